@@ -1,0 +1,1 @@
+//! lnet-config
