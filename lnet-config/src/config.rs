@@ -1,0 +1,168 @@
+//! The model that every format is read into.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use lnet_core::Pid;
+
+use crate::diagnostic::{ConfigError, Warning};
+use crate::draft::Draft;
+use crate::format::{self, Format};
+use crate::host::Host;
+use crate::networks::{self, InterfaceName};
+use crate::resolve::{self, LocalNi, Selection};
+use crate::settings::{LnetSettings, O2ibSettings, Settings, TcpSettings};
+use crate::source::{Source, Text};
+use crate::{files, modprobe, toml_file};
+
+/// A checked configuration, not yet tied to a host.
+///
+/// The default sets nothing and names no network.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub(crate) selection: Selection,
+    /// The interface of an o2ib network that names none.
+    pub(crate) ipif_name: Option<InterfaceName>,
+    pub(crate) pid: Option<Pid>,
+    pub(crate) settings: Settings,
+    /// Those about `selection` come last, so that they can be replaced along with it.
+    warnings: Vec<Warning>,
+    selection_warnings: usize,
+}
+
+impl Config {
+    /// Reads files in order; for each setting, the last one wins.
+    ///
+    /// A directory stands for its `*.conf` files in order of name. Each file's format is told
+    /// from its content.
+    ///
+    /// # Errors
+    ///
+    /// If a file cannot be read, is larger than 16 MiB, or holds a mistake.
+    pub fn load(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, ConfigError> {
+        let mut draft = Draft::default();
+        for path in paths {
+            let path = path.as_ref();
+            if path.is_dir() {
+                for member in files::conf_files(path)? {
+                    // Another package's broken file in modprobe.d must not stop us.
+                    read_file(&member, Some(Format::Modprobe), &mut draft)?;
+                }
+            } else {
+                read_file(path, None, &mut draft)?;
+            }
+        }
+        draft.finish()
+    }
+
+    /// Reads the text of one file. `name` is used only in messages.
+    ///
+    /// # Errors
+    ///
+    /// If the text is larger than 16 MiB or holds a mistake.
+    pub fn parse(name: &str, text: &str) -> Result<Self, ConfigError> {
+        files::check_size(name, text.len())?;
+        let source = Source::new(name, text);
+        let mut draft = Draft::default();
+        read(&source, format::detect(&source, None)?, &mut draft)?;
+        draft.finish()
+    }
+
+    /// A config that only names networks, as in `o2ib(ens2),tcp(ens2)`.
+    ///
+    /// # Errors
+    ///
+    /// If the string is not a valid value for `networks=`.
+    pub fn from_networks(networks: &str) -> Result<Self, ConfigError> {
+        let mut config = Self::default();
+        config.set_networks(networks)?;
+        Ok(config)
+    }
+
+    /// Replaces whatever `networks` or `ip2nets` said, and keeps the other settings.
+    ///
+    /// # Errors
+    ///
+    /// If the string is not a valid value for `networks=`. The config is then unchanged.
+    pub fn set_networks(&mut self, networks: &str) -> Result<(), ConfigError> {
+        files::check_size("the list of networks", networks.len())?;
+        let text = Text::tidied(&Source::new("", networks));
+        let mut habits = Default::default();
+        let nis = networks::parse(&text, text.as_str(), &mut habits)?;
+        self.select(Selection::Networks(nis), habits.into_warnings());
+        Ok(())
+    }
+
+    /// Whether the config says which networks to use, through `networks` or `ip2nets`.
+    pub fn names_networks(&self) -> bool {
+        !matches!(self.selection, Selection::Default)
+    }
+
+    /// The PID that this process is to take.
+    pub fn pid(&self) -> Option<Pid> {
+        self.pid
+    }
+
+    /// The settings that are not a driver's.
+    pub fn lnet(&self) -> &LnetSettings {
+        &self.settings.lnet
+    }
+
+    /// The settings of every tcp network.
+    pub fn tcp(&self) -> &TcpSettings {
+        &self.settings.tcp
+    }
+
+    /// The settings of every o2ib network.
+    pub fn o2ib(&self) -> &O2ibSettings {
+        &self.settings.o2ib
+    }
+
+    /// What the user should be told although the config can be used.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
+    }
+
+    /// The NIs that this config gives `host`: at least one, the primary first, without `0@lo`.
+    ///
+    /// A config that names no network means `tcp`, as it does to the kernel.
+    ///
+    /// # Errors
+    ///
+    /// If an interface is missing or cannot be used, or no `ip2nets` entry fits the host.
+    pub fn resolve(&self, host: &Host) -> Result<Vec<LocalNi>, ConfigError> {
+        resolve::local_nis(&self.selection, self.ipif_name.as_ref(), host)
+    }
+
+    pub(crate) fn warn(&mut self, warning: Warning) {
+        let before_selection = self.warnings.len() - self.selection_warnings;
+        self.warnings.insert(before_selection, warning);
+    }
+
+    pub(crate) fn select(&mut self, selection: Selection, warnings: Vec<Warning>) {
+        self.warnings
+            .truncate(self.warnings.len() - self.selection_warnings);
+        self.selection_warnings = warnings.len();
+        self.warnings.extend(warnings);
+        self.selection = selection;
+    }
+}
+
+fn read_file(path: &Path, fallback: Option<Format>, draft: &mut Draft) -> Result<(), ConfigError> {
+    let file = files::read(path)?;
+    let format = format::detect(&file.source, fallback)?;
+    if file.is_utf16 && format == Format::Modprobe {
+        draft.warn(Warning::new(
+            file.source.span(0..0),
+            "modprobe cannot read UTF-16, so the kernel would get none of this; save it as UTF-8",
+        ));
+    }
+    read(&file.source, format, draft)
+}
+
+fn read(source: &Arc<Source>, format: Format, draft: &mut Draft) -> Result<(), ConfigError> {
+    match format {
+        Format::Modprobe => modprobe::read(source, draft),
+        Format::Toml => toml_file::read(source, draft),
+    }
+}

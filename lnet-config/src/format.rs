@@ -1,0 +1,68 @@
+//! Tells a file's format from its content.
+
+use std::sync::Arc;
+
+use crate::diagnostic::ConfigError;
+use crate::modprobe;
+use crate::source::{Source, Text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Modprobe,
+    Toml,
+}
+
+const WHAT_TO_WRITE: &str = "write modprobe options, as in `options lnet networks=o2ib(ib0),tcp(eth0)`,\n\
+    or TOML, as in `networks = \"o2ib(ib0),tcp(eth0)\"`";
+
+/// `fallback` is assumed for text that looks like no format.
+pub(crate) fn detect(
+    source: &Arc<Source>,
+    fallback: Option<Format>,
+) -> Result<Format, ConfigError> {
+    if source.text.contains('\0') {
+        return Err(ConfigError::new(
+            None,
+            format!("{} is not a text file", source.name),
+            "check that this is the right file, and save it as UTF-8",
+        ));
+    }
+    let text = Text::tidied(source);
+    let mut lines = (text.as_str().lines().map(str::trim))
+        .filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let Some(first) = lines.clone().next() else {
+        return Ok(Format::Modprobe);
+    };
+    if lines.any(modprobe::starts_with_command) {
+        Ok(Format::Modprobe)
+    } else if first.starts_with('[') || starts_with_key(first, '=') {
+        Ok(Format::Toml)
+    } else if is_yaml(first) {
+        Err(ConfigError::new(
+            text.span_of(first),
+            "this is lnetctl YAML, which is not supported",
+            WHAT_TO_WRITE,
+        )
+        .with_note("each `net type` with its `interfaces` becomes one item, such as `o2ib(ib0)`"))
+    } else if modprobe::looks_like_options(first) {
+        Ok(Format::Modprobe)
+    } else {
+        fallback.ok_or_else(|| {
+            let cause = "this is neither modprobe options nor TOML";
+            ConfigError::new(text.span_of(first), cause, WHAT_TO_WRITE)
+        })
+    }
+}
+
+fn is_yaml(line: &str) -> bool {
+    ["---", "%YAML", "- net"]
+        .iter()
+        .any(|mark| line.starts_with(mark))
+        || starts_with_key(line, ':')
+}
+
+fn starts_with_key(line: &str, separator: char) -> bool {
+    let is_key_char = |c: char| c.is_ascii_alphanumeric() || "_-.\"'".contains(c);
+    line.split_once(separator)
+        .is_some_and(|(key, _)| !key.is_empty() && key.trim_end().chars().all(is_key_char))
+}

@@ -1,0 +1,119 @@
+//! Finds out from sysfs which interfaces an RDMA device serves, without the RDMA libraries.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// `ARPHRD_INFINIBAND`, the link type of IPoIB interfaces, their pkey children and their bonds.
+const INFINIBAND_LINK: &str = "32";
+/// Linux stacks interfaces no deeper.
+const DEEPEST_STACK: usize = 8;
+
+pub(super) struct Devices {
+    net: PathBuf,
+    /// The interfaces that some RDMA device names as its own.
+    claimed: HashSet<String>,
+}
+
+impl Devices {
+    /// `class` is normally `/sys/class`. What cannot be read counts as absent.
+    pub(super) fn scan(class: &Path) -> Self {
+        let mut claimed = HashSet::new();
+        for device in entries(&class.join("infiniband")) {
+            // Software devices have no hardware in common with their interface.
+            claimed.extend(contents(&device.join("parent")));
+            for port in entries(&device.join("ports")) {
+                claimed.extend(
+                    entries(&port.join("gid_attrs/ndevs")).filter_map(|gid| contents(&gid)),
+                );
+            }
+        }
+        Self {
+            net: class.join("net"),
+            claimed,
+        }
+    }
+
+    pub(super) fn serves(&self, interface: &str) -> bool {
+        let link = interface
+            .split_once(':')
+            .map_or(interface, |(link, _label)| link);
+        self.serves_link(link, DEEPEST_STACK)
+    }
+
+    fn serves_link(&self, name: &str, depth: usize) -> bool {
+        let link = self.net.join(name);
+        if self.claimed.contains(name)
+            || contents(&link.join("type")).as_deref() == Some(INFINIBAND_LINK)
+            || entries(&link.join("device/infiniband")).next().is_some()
+        {
+            return true;
+        }
+        // A bridge has lower links too, but RDMA does not pass through one.
+        let passes_rdma = |line: &str| matches!(line, "DEVTYPE=vlan" | "DEVTYPE=bond");
+        depth > 0
+            && contents(&link.join("uevent")).is_some_and(|event| event.lines().any(passes_rdma))
+            && entries(&link).any(|entry| {
+                let lower = entry
+                    .file_name()
+                    .and_then(|name| name.to_str()?.strip_prefix("lower_"));
+                lower.is_some_and(|lower| self.serves_link(lower, depth - 1))
+            })
+    }
+}
+
+fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+}
+
+fn contents(file: &Path) -> Option<String> {
+    Some(fs::read_to_string(file).ok()?.trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_rdma_interface_is_found() {
+        let class = tempfile::tempdir().unwrap();
+        for (path, text) in [
+            ("infiniband/rxe0/parent", "soft0\n"),
+            ("infiniband/mlx5_0/ports/1/gid_attrs/ndevs/3", "macvlan0\n"),
+            ("net/roce0/device/infiniband/mlx5_0/node_type", "1: CA\n"),
+            ("net/ib0.8012/type", "32\n"),
+            ("net/bond0/uevent", "DEVTYPE=bond\nINTERFACE=bond0\n"),
+            ("net/bond0/lower_roce0", ""),
+            ("net/bond0.412/uevent", "DEVTYPE=vlan\n"),
+            ("net/bond0.412/lower_bond0", ""),
+            ("net/br0/uevent", "DEVTYPE=bridge\n"),
+            ("net/br0/lower_roce0", ""),
+            ("net/eth0/type", "1\n"),
+            ("net/eth0.7/uevent", "DEVTYPE=vlan\n"),
+            ("net/eth0.7/lower_eth0", ""),
+        ] {
+            let path = class.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let devices = Devices::scan(class.path());
+        for name in [
+            "soft0",
+            "macvlan0",
+            "roce0",
+            "roce0:1",
+            "ib0.8012",
+            "bond0",
+            "bond0.412",
+        ] {
+            assert!(devices.serves(name), "{name}");
+        }
+        for name in ["br0", "eth0", "eth0.7", "absent0"] {
+            assert!(!devices.serves(name), "{name}");
+        }
+    }
+}

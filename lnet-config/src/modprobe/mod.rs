@@ -1,0 +1,195 @@
+//! Reads modprobe files for what their author meant, and notes where the kernel would not.
+
+mod lines;
+mod options;
+
+use std::sync::Arc;
+
+use crate::diagnostic::{ConfigError, Habits, nearest, quoted};
+use crate::draft::{Draft, Given};
+use crate::format::Format;
+use crate::params::Module;
+use crate::source::Source;
+
+use lines::Line;
+
+const COMMANDS: [&str; 8] = [
+    "options",
+    "alias",
+    "install",
+    "remove",
+    "softdep",
+    "weakdep",
+    "blacklist",
+    "include",
+];
+
+const CAPITALS: &str =
+    "modprobe and the kernel would ignore a name with capitals; write it in lower case";
+
+pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), ConfigError> {
+    let mut habits = Habits::default();
+    for line in lines::read(source) {
+        read_line(&line, draft, &mut habits)?;
+    }
+    for warning in habits.into_warnings() {
+        draft.warn(warning);
+    }
+    Ok(())
+}
+
+/// Whether `line` can only be from a modprobe file.
+pub(crate) fn starts_with_command(line: &str) -> bool {
+    let (word, rest) = first_word(line);
+    COMMANDS
+        .iter()
+        .any(|command| word.eq_ignore_ascii_case(command))
+        && !rest.is_empty()
+        && !rest.starts_with(['=', ':'])
+}
+
+/// Whether `line` tries to set one of our parameters, whatever else is wrong with it.
+pub(crate) fn looks_like_options(line: &str) -> bool {
+    assigned_names(line).any(|name| {
+        Module::ALL
+            .iter()
+            .any(|module| module.param(name).is_some())
+    })
+}
+
+fn read_line(line: &Line, draft: &mut Draft, habits: &mut Habits) -> Result<(), ConfigError> {
+    let text = &line.text;
+    let (command, rest) = first_word(text.as_str());
+    let (name, options) = first_word(rest);
+    let module = kernel_module(name);
+    let is_options = command.eq_ignore_ascii_case("options");
+
+    if let (true, Some(module)) = (is_options, module) {
+        if command != "options" || name != module.kernel_name() {
+            habits.note(text.span_of(command), CAPITALS);
+        }
+        for option in options::read(line, options, habits)? {
+            let (name, span) = (option.name.as_str(), option.name.span());
+            let param = module.require(name, &span, Format::Modprobe)?;
+            if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+                habits.note(span.clone(), CAPITALS);
+            }
+            draft.set(param, span, Given::Text(option.value), Format::Modprobe);
+        }
+        line.note_quirks(habits);
+        return Ok(());
+    }
+
+    if let Some(swallowed) = &line.swallowed {
+        let message =
+            "this line has no effect, because the one before it ends in `\\`; remove the `\\`";
+        habits.note(swallowed.clone(), message);
+    } else if command.is_empty() || command.starts_with('#') {
+    } else if is_options {
+        check_other_module(line, name, options, habits)?;
+    } else if command.eq_ignore_ascii_case("include") {
+        habits.note(
+            text.span_of(command),
+            "`include` is not followed; name that file as well",
+        );
+    } else if !starts_with_command(text.as_str()) {
+        check_stray_line(line, command, habits)?;
+    } else if module.is_some() && looks_like_options(options) {
+        let message = "commands are not run, so the parameters in this one have no effect; \
+            move them to an `options` line";
+        habits.note(text.span_of(command), message);
+    }
+    Ok(())
+}
+
+/// A slip in the module's name would lose the whole line, and start the node on the wrong network.
+fn check_other_module(
+    line: &Line,
+    name: &str,
+    options: &str,
+    habits: &mut Habits,
+) -> Result<(), ConfigError> {
+    let span = line.text.span_of(name);
+    if name
+        .split_once(['-', '_'])
+        .is_some_and(|(base, _)| kernel_module(base).is_some())
+    {
+        let message = "options for an alias have no effect, since they depend on the name by which \
+            the module is loaded; to use them, write the module's own name";
+        habits.note(span, message);
+        return Ok(());
+    }
+    if name.contains('=') && looks_like_options(name) {
+        let fix = "name the module first, as in `options lnet networks=tcp(eth0)`";
+        return Err(ConfigError::new(
+            span,
+            "`options` is not followed by a module's name",
+            fix,
+        ));
+    }
+    let is_meant = |module: &Module| {
+        let is_near = nearest(name, [module.kernel_name(), module.table_name()]).is_some();
+        assigned_names(options)
+            .filter_map(|name| module.param(name))
+            .any(|param| is_near || matches!(param.name, "networks" | "ip2nets"))
+    };
+    match Module::ALL.into_iter().find(is_meant) {
+        Some(module) => Err(ConfigError::new(
+            span,
+            format!(
+                "these are LNet's parameters, but {} is not one of its modules",
+                quoted(name)
+            ),
+            format!("did you mean `options {}`?", module.kernel_name()),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// modprobe skips a line that it does not understand. So do we, unless the line is about LNet.
+fn check_stray_line(line: &Line, command: &str, habits: &mut Habits) -> Result<(), ConfigError> {
+    let whole = line.text.as_str();
+    let span = line.text.span_of(command);
+    if !looks_like_options(whole) {
+        habits.note(
+            span,
+            "this is not a modprobe command, so the line is skipped; start a comment with `#`",
+        );
+        return Ok(());
+    }
+    let fix = if nearest(command, ["options"]).is_some() {
+        "did you mean `options`?"
+    } else if command.starts_with([';', '/']) {
+        "start a comment with `#`"
+    } else {
+        "start the line with `options` and the module's name, or end the line before it with `\\`"
+    };
+    Err(ConfigError::new(
+        span,
+        format!("{} is not a modprobe command", quoted(command)),
+        fix,
+    ))
+}
+
+fn kernel_module(name: &str) -> Option<Module> {
+    Module::ALL
+        .into_iter()
+        .find(|module| name.eq_ignore_ascii_case(module.kernel_name()))
+}
+
+/// The word before each `=`.
+fn assigned_names(text: &str) -> impl Iterator<Item = &str> {
+    text.split_inclusive('=').filter_map(|piece| {
+        piece
+            .strip_suffix('=')?
+            .trim_end()
+            .rsplit([' ', '\t', '"', '\''])
+            .next()
+    })
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    let text = text.trim_start();
+    let (word, rest) = text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()));
+    (word, rest.trim_start())
+}

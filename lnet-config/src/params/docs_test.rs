@@ -1,0 +1,92 @@
+//! Keeps the table of parameters true, in the code and in the docs.
+
+use super::table::PARAMS;
+use super::value::Kind;
+use super::{Effect, Param, Reason};
+use crate::Config;
+
+#[test]
+fn the_docs_list_every_parameter_as_it_behaves() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/configuration.md");
+    let docs = std::fs::read_to_string(path).unwrap();
+    let section = docs
+        .split("\n## ")
+        .find(|section| section.starts_with("Parameters"))
+        .unwrap();
+    // The last column, the meaning, is free prose.
+    let documented: Vec<_> = (section.lines().filter(|line| line.starts_with("| `")))
+        .map(|line| line.split_inclusive('|').take(5).collect::<String>())
+        .collect();
+    for (param, documented) in PARAMS.iter().zip(&documented) {
+        assert_eq!(*documented, row(param));
+    }
+    assert_eq!(documented.len(), PARAMS.len());
+}
+
+#[test]
+fn every_parameter_changes_a_setting_of_its_own_or_warns() {
+    let mut outcomes = vec![format!("{:?}", Config::default().settings)];
+    for param in PARAMS {
+        let text = format!(
+            "[{}]\n{} = {}",
+            param.module.table_name(),
+            param.name,
+            largest_value(param)
+        );
+        let config = Config::parse("test.toml", &text).unwrap_or_else(|error| panic!("{error}"));
+        match param.effect {
+            Effect::Sets(_) => {
+                let outcome = format!("{:?}", config.settings);
+                let field = format!(
+                    " {}: Some(",
+                    param
+                        .name
+                        .trim_start_matches("lnet_peer_")
+                        .trim_start_matches("lnet_")
+                );
+                assert!(
+                    outcome.contains(&field) && !outcomes.contains(&outcome),
+                    "{text}"
+                );
+                outcomes.push(outcome);
+            }
+            Effect::Networks | Effect::Ip2nets => assert!(config.names_networks()),
+            Effect::DefaultInterface => assert!(config.ipif_name.is_some()),
+            Effect::Routes | Effect::Ignored(_) => {
+                assert!(
+                    config.warnings()[0].to_string().contains(param.name),
+                    "{text}"
+                );
+            }
+        }
+    }
+}
+
+fn row(param: &Param) -> String {
+    let effect = match param.effect {
+        Effect::Ignored(Reason::KernelOnly) => "kernel only",
+        Effect::Ignored(Reason::Unsupported(_)) | Effect::Routes => "not supported",
+        Effect::Ignored(Reason::Obsolete(_)) => "obsolete",
+        _ if param.toml_only => "applies, TOML only",
+        _ => "applies",
+    };
+    format!(
+        "| `{}` | `{}` | {} | {effect} |",
+        param.module.kernel_name(),
+        param.name,
+        param.kind
+    )
+}
+
+fn largest_value(param: &Param) -> String {
+    match (param.effect, param.kind) {
+        (Effect::Ip2nets, _) => "'tcp 10.*.*.*'".into(),
+        (Effect::Routes, _) => "'tcp1 10.0.0.1@tcp'".into(),
+        (_, Kind::Text | Kind::Algorithm) => "'tcp'".into(),
+        (_, Kind::Switch) => "true".into(),
+        (_, Kind::Number(range)) => range.max.to_string(),
+        (_, Kind::Mtu) => "4096".into(),
+        (_, Kind::Word(words)) => format!("'{}'", words[0]),
+        (_, Kind::Cpus) => "[8191]".into(),
+    }
+}

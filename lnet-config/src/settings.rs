@@ -1,0 +1,127 @@
+//! The parameters that take effect.
+//!
+//! A field is `None` when the config does not set it, or sets it to the value that means
+//! "automatic" to the kernel. Defaults belong to whoever uses the field.
+
+use std::time::Duration;
+
+/// Parameters of the `lnet` module, or of the `[lnet]` table.
+///
+/// `None` means not set.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LnetSettings {
+    /// Which source ports may open a TCP connection.
+    pub accept: Option<Accept>,
+    /// The TCP port of PID 12345.
+    pub accept_port: Option<u16>,
+    /// The TCP port of PID 12345 for bulk connections.
+    pub accept_port_bulk: Option<u16>,
+    /// The length of the listen queue.
+    pub accept_backlog: Option<u32>,
+    /// The time that an incoming connection has for its handshake.
+    pub accept_timeout: Option<Duration>,
+    /// How long to wait for an ACK or a REPLY (`lnet_transaction_timeout`).
+    pub transaction_timeout: Option<Duration>,
+    /// Do not learn peers' NID lists (`lnet_peer_discovery_disabled`).
+    pub discovery_disabled: Option<bool>,
+    /// The number of threads that own connections. TOML only.
+    pub workers: Option<usize>,
+    /// Whether workers poll without sleeping. TOML only.
+    pub busy_poll: Option<bool>,
+    /// The CPUs that workers are pinned to; never empty. TOML only.
+    pub worker_cpus: Option<Vec<usize>>,
+}
+
+/// Which source ports may open a TCP connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Accept {
+    /// Only ports below 1024.
+    Secure,
+    /// Any port.
+    All,
+    /// None: nothing listens.
+    None,
+}
+
+/// Parameters of the `ksocklnd` module, or of the `[tcp]` table.
+///
+/// `None` means not set, or set to the kernel's value for "automatic".
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TcpSettings {
+    /// Sends in progress on one NI.
+    pub credits: Option<u32>,
+    /// Sends in progress to one peer NI.
+    pub peer_credits: Option<u32>,
+    /// How long I/O may stall before the connection is given up.
+    pub sock_timeout: Option<Duration>,
+    /// Bulk connections each way to one peer NI.
+    pub conns_per_peer: Option<u32>,
+    /// Whether control and bulk messages use separate sockets.
+    pub typed_conns: Option<bool>,
+    /// The size in bytes from which a message is bulk.
+    pub min_bulk: Option<u32>,
+    /// The socket's send buffer, in bytes.
+    pub tx_buffer_size: Option<usize>,
+    /// The socket's receive buffer, in bytes.
+    pub rx_buffer_size: Option<usize>,
+    /// Whether Nagle's algorithm is on.
+    pub nagle: Option<bool>,
+    /// The quiet time before a NOOP frame is sent. Zero sends none.
+    pub keepalive: Option<Duration>,
+    /// The quiet time before the first TCP keepalive probe. Zero turns the probes off.
+    pub keepalive_idle: Option<Duration>,
+    /// The time between TCP keepalive probes. Zero turns the probes off.
+    pub keepalive_intvl: Option<Duration>,
+    /// Unanswered TCP keepalive probes that end a connection. Zero turns the probes off.
+    pub keepalive_count: Option<u32>,
+    /// The IP type of service.
+    pub tos: Option<u8>,
+    /// The TCP congestion control algorithm, such as `cubic`. TOML only.
+    pub congestion_control: Option<String>,
+}
+
+/// Parameters of the `ko2iblnd` module, or of the `[o2ib]` table.
+///
+/// `None` means not set, or set to the kernel's value for "automatic".
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct O2ibSettings {
+    /// The RDMA CM port of PID 12345.
+    pub service: Option<u16>,
+    /// The time limit on a transfer.
+    pub timeout: Option<Duration>,
+    /// The quiet time before a NOOP is sent. Zero sends none.
+    pub keepalive: Option<Duration>,
+    /// Sends in progress on one NI.
+    pub credits: Option<u32>,
+    /// Sends in progress to one peer NI, which is also the queue depth.
+    pub peer_credits: Option<u32>,
+    /// Credits owed to a peer that force a NOOP to return them.
+    pub peer_credits_hiw: Option<u32>,
+    /// Queue pairs to one peer NI.
+    pub conns_per_peer: Option<u32>,
+    /// Retransmissions of an unacknowledged packet, 0 to 7.
+    pub retry_count: Option<u8>,
+    /// Retransmissions to a receiver that is not ready, 0 to 7.
+    pub rnr_retry_count: Option<u8>,
+    /// The type of service, which sets the traffic class on RoCE.
+    pub tos: Option<u8>,
+    /// The path MTU in bytes: 256, 512, 1024, 2048 or 4096.
+    pub ib_mtu: Option<u32>,
+    /// Whether messages carry a checksum.
+    pub cksum: Option<bool>,
+    /// Whether to connect from a port below 1024.
+    pub use_privileged_port: Option<bool>,
+    /// Whether to refuse connections from other ports.
+    pub require_privileged_port: Option<bool>,
+}
+
+/// Everything that a single parameter can set.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) lnet: LnetSettings,
+    pub(crate) tcp: TcpSettings,
+    pub(crate) o2ib: O2ibSettings,
+}
