@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use lnet_core::Pid;
 
-use crate::diagnostic::{ConfigError, Warning};
+use crate::diagnostic::{ConfigError, Habits, Warning};
 use crate::draft::Draft;
 use crate::format::{self, Format};
 use crate::host::Host;
@@ -87,7 +87,7 @@ impl Config {
     pub fn set_networks(&mut self, networks: &str) -> Result<(), ConfigError> {
         files::check_size("the list of networks", networks.len())?;
         let text = Text::tidied(&Source::new("", networks));
-        let mut habits = Default::default();
+        let mut habits = Habits::default();
         let nis = networks::parse(&text, text.as_str(), &mut habits)?;
         self.select(Selection::Networks(nis), habits.into_warnings());
         Ok(())

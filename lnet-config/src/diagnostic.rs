@@ -4,6 +4,7 @@ use std::fmt;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
+use crate::format::Format;
 use crate::source::Span;
 
 /// A config that cannot be used: where, why, and what to do about it.
@@ -115,9 +116,24 @@ impl fmt::Display for Warning {
 #[derive(Default)]
 pub(crate) struct Habits {
     seen: Vec<Warning>,
+    in_modprobe_file: bool,
 }
 
 impl Habits {
+    pub(crate) fn of(format: Format) -> Self {
+        Self {
+            seen: Vec::new(),
+            in_modprobe_file: format == Format::Modprobe,
+        }
+    }
+
+    /// For a habit that does no harm in text that only we read.
+    pub(crate) fn note_if_modprobe(&mut self, span: Span, message: &'static str) {
+        if self.in_modprobe_file {
+            self.note(span, message);
+        }
+    }
+
     pub(crate) fn note(&mut self, span: Span, message: &'static str) {
         if !self.seen.iter().any(|warning| warning.message == message) {
             self.seen.push(Warning::new(span, message));

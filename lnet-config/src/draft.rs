@@ -97,7 +97,7 @@ impl Draft {
             }
         };
         let is_empty = text.as_str().trim().is_empty();
-        let mut habits = Habits::default();
+        let mut habits = Habits::of(assignment.format);
         let no_effect = match param.effect {
             Effect::Networks | Effect::Ip2nets | Effect::DefaultInterface if is_empty => {
                 "is empty, which is the same as not setting it".to_owned()

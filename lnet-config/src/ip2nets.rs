@@ -33,7 +33,7 @@ pub(crate) fn parse(text: &Text, habits: &mut Habits) -> Result<Rules, ConfigErr
         if !comment.is_empty() && text.span_of(comment).written().contains('\n') {
             let message = "this comment runs on to the next `;`, across the end of the line; \
                 end it with `;` if the next line is an entry";
-            habits.note(text.span_of(comment), message);
+            habits.note_if_modprobe(text.span_of(comment), message);
         }
         let words = brackets::split(text, entry, char::is_whitespace)?;
         let Some((list, patterns)) = words.split_first() else {

@@ -39,7 +39,7 @@ pub(crate) fn parse(
         if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
             let message =
                 "the kernel would refuse a network name with capitals; write it in lower case";
-            habits.note(text.span_of(name), message);
+            habits.note_if_modprobe(text.span_of(name), message);
         }
         let mut interfaces = Vec::new();
         let rest = match rest.strip_prefix('(').and_then(|rest| rest.split_once(')')) {

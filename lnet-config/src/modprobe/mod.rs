@@ -28,7 +28,7 @@ const CAPITALS: &str =
     "modprobe and the kernel would ignore a name with capitals; write it in lower case";
 
 pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), ConfigError> {
-    let mut habits = Habits::default();
+    let mut habits = Habits::of(Format::Modprobe);
     for line in lines::read(source) {
         read_line(&line, draft, &mut habits)?;
     }

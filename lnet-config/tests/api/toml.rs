@@ -1,0 +1,90 @@
+use std::time::Duration;
+
+use lnet_core::Pid;
+
+use crate::{assert_mentions, nids, parse, refusal, warnings};
+
+#[test]
+fn every_way_to_name_networks_means_the_same() {
+    for text in [
+        "networks = \"o2ib(ens2),tcp(eth0)\"",
+        "version = 1\nnetworks = ['o2ib(ens2)', 'tcp']",
+        "[lnet]\nnetworks = \"\"\"\n  o2ib(ens2),\n  tcp(eth\\u0030)\"\"\"",
+        "[[net]]\nname = 'o2ib0'\ninterfaces = ['ens2']\n[[net]]\nname = 'tcp'",
+        "net = [{ name = 'o2ib', interfaces = 'ens2' }, { name = 'tcp' }]",
+        "ip2nets = '''\no2ib(ens2) 10.2.*.*  # storage\ntcp(eth0) 192.168.0.5\n'''",
+        "ip2nets = ['o2ib(ens2) 10.2.*.*', 'tcp 192.168.0.5']",
+        "networks = 'o2ib,tcp'\no2ib.ipif_name = 'ens2'",
+        "\u{feff}Networks\u{a0}=\t“O2IB(ens2),tcp(eth0)”\r\n",
+    ] {
+        let config = parse(text);
+        assert_eq!(nids(&config), "10.2.0.5@o2ib 192.168.0.5@tcp", "{text}");
+        assert_eq!(warnings(&config), "", "{text}");
+    }
+}
+
+#[test]
+fn values_reach_their_settings() {
+    let config = parse(
+        "pid = 7001\n\
+         [lnet]\nworkers = 4\nbusy_poll = true\nworker_cpus = [8, '2-4']\naccept_timeout = '2m'\n\
+         [tcp]\ncongestion_control = 'bbr'\ntyped_conns = 0\nmin_bulk = 4_096\nrx_buffer_size = '4MiB'\n\
+         [o2ib]\ntos = 0x6a",
+    );
+    assert_eq!(config.pid(), Some(Pid::new(7001)));
+    let (lnet, tcp) = (config.lnet(), config.tcp());
+    assert_eq!((lnet.workers, lnet.busy_poll), (Some(4), Some(true)));
+    assert_eq!(lnet.worker_cpus, Some(vec![8, 2, 3, 4]));
+    assert_eq!(lnet.accept_timeout, Some(Duration::from_secs(120)));
+    assert_eq!(tcp.congestion_control.as_deref(), Some("bbr"));
+    assert_eq!(
+        (tcp.typed_conns, tcp.min_bulk, tcp.rx_buffer_size),
+        (Some(false), Some(4096), Some(4 << 20))
+    );
+    assert_eq!(config.o2ib().tos, Some(106));
+    assert_eq!(warnings(&config), "");
+}
+
+#[test]
+fn mistakes_come_with_a_fix() {
+    for (text, words) in [
+        ("novelty = 1\nversion = 2", "this file is version 2"),
+        ("version = 0", "write `version = 1`"),
+        ("network = 'tcp'", "did you mean `networks`?"),
+        ("networks = tcp(eth0)", "double quotes"),
+        ("networks = 'tcp'\nnetworks = 'o2ib'", "set each key once"),
+        ("networks = 'tcp'\n[[net]]\nname = 'o2ib'", "set twice"),
+        ("pid = 1\nPID = 2", "set twice"),
+        ("networks = 'tcp'\nip2nets = 'tcp *.*.*.*'", "both set"),
+        ("pid = 70000", "from 1 to 65535"),
+        ("ib_mtu = 1024", "move it under `[o2ib]`"),
+        ("tcp = 1", "must be a table"),
+        ("[ko2iblnd]\ntos = 1", "call the table `[o2ib]`"),
+        ("[tcp]\npid = 7001", "move it above"),
+        ("[tcp]\nnagel = true", "did you mean `nagle`?"),
+        ("[tcp]\ncredits = [1]", "single value"),
+        ("[tcp]\nsock_timeout = 0.5", "whole seconds"),
+        (
+            "[lnet]\ntransaction_timeout = 5",
+            "did you mean `lnet_transaction_timeout`?",
+        ),
+        ("[lnet]\nworker_cpus = [1, 1]", "listed twice"),
+        ("[[net]]\ninterfaces = ['eth0']", "no `name`"),
+        (
+            "[[net]]\nname = 'tcp'\ninterface = 'eth0'",
+            "did you mean `interfaces`?",
+        ),
+        ("[[net]]\nname = 'tcp'\ninterfaces = []", "is empty"),
+        (
+            "[[net]]\nname = 'tcp'\ncredits = 8",
+            "move it under `[tcp]` or `[o2ib]`",
+        ),
+    ] {
+        assert_mentions(&refusal(text), words);
+    }
+}
+
+#[test]
+fn the_caret_points_inside_a_string() {
+    assert_mentions(&refusal("\nnetworks = \"tcp,o2bi\""), "test:2:17");
+}
