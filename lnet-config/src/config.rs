@@ -51,6 +51,7 @@ impl Config {
             } else {
                 read_file(path, None, &mut draft)?;
             }
+            draft.end_of(path.display());
         }
         draft.finish()
     }
@@ -65,6 +66,7 @@ impl Config {
         let source = Source::new(name, text);
         let mut draft = Draft::default();
         read(&source, format::detect(&source, None)?, &mut draft)?;
+        draft.end_of(name);
         draft.finish()
     }
 

@@ -90,14 +90,14 @@ impl std::error::Error for ConfigError {}
 /// It prints as one line, `file:line: message`, with no `warning:` before it.
 #[derive(Clone, Debug)]
 pub struct Warning {
-    span: Span,
+    span: Option<Span>,
     message: String,
 }
 
 impl Warning {
-    pub(crate) fn new(span: Span, message: impl Into<String>) -> Self {
+    pub(crate) fn new(span: impl Into<Option<Span>>, message: impl Into<String>) -> Self {
         Self {
-            span,
+            span: span.into(),
             message: message.into(),
         }
     }
@@ -105,8 +105,8 @@ impl Warning {
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.span.file().is_some() {
-            write!(f, "{}: ", self.span)?;
+        if let Some(span) = self.span.as_ref().filter(|span| span.file().is_some()) {
+            write!(f, "{span}: ")?;
         }
         f.write_str(&self.message)
     }
@@ -142,7 +142,7 @@ impl Habits {
 
     pub(crate) fn into_warnings(mut self) -> Vec<Warning> {
         self.seen
-            .sort_by_cached_key(|warning| warning.span.excerpt().number);
+            .sort_by_cached_key(|warning| warning.span.as_ref().map(Span::start));
         self.seen
     }
 }

@@ -1,5 +1,7 @@
 //! Collects what each file says, lets later settings win, and builds the [`Config`].
 
+use std::fmt::Display;
+
 use lnet_core::Pid;
 
 use crate::config::Config;
@@ -17,6 +19,8 @@ pub(crate) struct Draft {
     assignments: Vec<Assignment>,
     pid: Option<(Pid, Span)>,
     warnings: Vec<Warning>,
+    /// Whether anything has been set since the last [`Draft::end_of`].
+    has_news: bool,
 }
 
 /// A parameter's value as a file gives it. Only the last one is checked, as only it is used.
@@ -37,6 +41,7 @@ struct Assignment {
 
 impl Draft {
     pub(crate) fn set(&mut self, param: &'static Param, name: Span, given: Given, format: Format) {
+        self.has_news = true;
         let earlier = (self.assignments.iter())
             .position(|earlier| std::ptr::eq(earlier.param, param))
             .map(|index| self.assignments.remove(index));
@@ -56,6 +61,7 @@ impl Draft {
     }
 
     pub(crate) fn set_pid(&mut self, pid: Pid, name: Span) {
+        self.has_news = true;
         if let Some((old, earlier)) = self.pid.replace((pid, name.clone()))
             && old != pid
         {
@@ -65,6 +71,14 @@ impl Draft {
 
     pub(crate) fn warn(&mut self, warning: Warning) {
         self.warnings.push(warning);
+    }
+
+    /// Ends a file or directory that the user named. One that sets nothing is the wrong one, or
+    /// was cut short, and the node would otherwise start on its defaults without a word.
+    pub(crate) fn end_of(&mut self, name: impl Display) {
+        if !std::mem::take(&mut self.has_news) {
+            self.warn(Warning::new(None, format!("{name} holds no LNet setting")));
+        }
     }
 
     pub(crate) fn finish(mut self) -> Result<Config, ConfigError> {

@@ -1,5 +1,6 @@
 //! Turns the networks that a config names into the NIs of one host.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use lnet_core::{Net, NetType, Nid};
@@ -48,7 +49,7 @@ pub(crate) fn local_nis(
         Selection::Ip2nets(rules) => applying(rules, host)?,
     };
     let mut nis: Vec<LocalNi> = Vec::new();
-    let mut index_of = std::collections::HashMap::new();
+    let mut index_of = HashMap::new();
     for spec in specs {
         let ni = local_ni(spec.net, choose(spec, ipif_name, host)?, Some(spec.span()))?;
         let Some(earlier) = nis.get(*index_of.entry(ni.nid).or_insert(nis.len())) else {

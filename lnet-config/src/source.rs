@@ -69,6 +69,10 @@ impl Span {
         Some(self.source.name.as_str()).filter(|name| !name.is_empty())
     }
 
+    pub(crate) fn start(&self) -> usize {
+        self.range.start
+    }
+
     /// The text as it stands in the source.
     pub(crate) fn written(&self) -> &str {
         &self.source.text[self.range.clone()]

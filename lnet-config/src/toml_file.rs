@@ -1,10 +1,11 @@
 //! Reads our TOML format.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use lnet_core::Pid;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeString, DeTable, DeValue};
 
 use crate::diagnostic::{ConfigError, nearest, quoted};
 use crate::draft::{Draft, Given};
@@ -52,7 +53,8 @@ struct Key {
 
 impl Reader<'_> {
     fn version(&self, item: &Item<'_>) -> Result<(), ConfigError> {
-        let (cause, fix) = match integer(item) {
+        let as_string = || item.get_ref().as_str()?.parse().ok();
+        let (cause, fix) = match integer(item).or_else(as_string) {
             Some(VERSION) => return Ok(()),
             Some(newer) if newer > VERSION => (
                 format!(
@@ -231,7 +233,7 @@ impl Reader<'_> {
     }
 
     fn entries<'t, 'i>(&self, table: &'t DeTable<'i>) -> Vec<(Key, &'t Item<'i>)> {
-        let key = |key: &Spanned<std::borrow::Cow<'_, str>>| Key {
+        let key = |key: &Spanned<DeString<'_>>| Key {
             name: key.get_ref().to_ascii_lowercase(),
             span: self.text.span_at(key.span()),
         };
@@ -256,7 +258,7 @@ fn one_or_many<'t, 'i>(item: &'t Item<'i>) -> &'t [Item<'i>] {
 
 /// TOML allows keys that differ only in letter case, which are one key to us.
 fn reject_repeats(entries: &[(Key, &Item<'_>)]) -> Result<(), ConfigError> {
-    let mut seen = std::collections::HashMap::new();
+    let mut seen = HashMap::new();
     entries
         .iter()
         .try_for_each(|(key, _)| match seen.insert(&key.name, &key.span) {

@@ -85,6 +85,7 @@ fn read_line(line: &Line, draft: &mut Draft, habits: &mut Habits) -> Result<(), 
             "this line has no effect, because the one before it ends in `\\`; remove the `\\`";
         habits.note(swallowed.clone(), message);
     } else if command.is_empty() || command.starts_with('#') {
+        return Ok(());
     } else if is_options {
         check_other_module(line, name, options, habits)?;
     } else if command.eq_ignore_ascii_case("include") {

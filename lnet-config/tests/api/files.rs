@@ -113,8 +113,8 @@ fn files_that_cannot_be_configs_are_refused_by_name() {
 }
 
 #[test]
-fn an_empty_file_sets_nothing() {
+fn a_file_that_sets_nothing_is_reported() {
     let config = load(b"# nothing yet\n").unwrap();
     assert!(!config.names_networks());
-    assert_eq!(warnings(&config), "");
+    assert_mentions(&warnings(&config), "saved holds no LNet setting");
 }

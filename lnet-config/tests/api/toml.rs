@@ -8,7 +8,7 @@ use crate::{assert_mentions, nids, parse, refusal, warnings};
 fn every_way_to_name_networks_means_the_same() {
     for text in [
         "networks = \"o2ib(ens2),tcp(eth0)\"",
-        "version = 1\nnetworks = ['o2ib(ens2)', 'tcp']",
+        "version = '1'\nnetworks = ['o2ib(ens2)', 'tcp']",
         "[lnet]\nnetworks = \"\"\"\n  o2ib(ens2),\n  tcp(eth\\u0030)\"\"\"",
         "[[net]]\nname = 'o2ib0'\ninterfaces = ['ens2']\n[[net]]\nname = 'tcp'",
         "net = [{ name = 'o2ib', interfaces = 'ens2' }, { name = 'tcp' }]",
