@@ -1,1 +1,35 @@
-//! lnet-core
+//! The core of LNet: addresses, portals, messages and the trait that drivers implement.
+//!
+//! A [`Node`] is one process on one or more networks. It offers memory to its peers with
+//! [`Node::attach`], and reaches theirs with [`Node::put`] and [`Node::get`]. The network in a
+//! peer's [`Nid`] picks the [driver](driver::Driver) that carries the message.
+//!
+//! Most programs use the `lnet` crate, which starts a node from a config file.
+
+mod address;
+mod buffer;
+mod credits;
+pub mod driver;
+mod error;
+mod event;
+mod header;
+mod loopback;
+mod node;
+mod operations;
+mod ping;
+mod portals;
+mod statistics;
+#[cfg(feature = "testing")]
+pub mod testing;
+
+pub use address::{Net, NetType, Nid, Pid, ProcessId, Target};
+pub use buffer::{Buffer, Pool, SharedBuffer};
+pub use error::{Error, ErrorKind, Fault};
+pub use event::{Event, EventKind, EventQueue, Handler, PeerEvent};
+pub use node::{Completion, Get, NiInfo, Node, NodeBuilder, Put};
+pub use ping::PingReply;
+pub use portals::{Descriptor, EntryHandle, MatchBits, MatchEntry, Portal};
+pub use statistics::Statistics;
+
+/// The largest payload of one message, in bytes.
+pub const MAX_PAYLOAD: usize = 1 << 20;

@@ -1,0 +1,177 @@
+use std::{fmt, str::FromStr};
+
+use super::Nid;
+use crate::{Error, ErrorKind};
+
+/// Tells apart the processes that share a NID. It is not the operating system's process id.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Pid(u32);
+
+impl Pid {
+    /// The PID of every kernel LNet. It listens on the well-known ports.
+    pub const LUSTRE: Self = Self(12345);
+    /// Where a server goes when it cannot be [`Pid::LUSTRE`].
+    pub const FALLBACK: Self = Self(9880);
+
+    const USER_FLAG: u32 = 0x8000_0000;
+
+    /// The PID with this value on the wire.
+    pub const fn new(value: u32) -> Self {
+        Self(value)
+    }
+
+    /// The user-flag PID with this number, which prints as `U<number>`.
+    pub const fn user(number: u32) -> Self {
+        Self(Self::USER_FLAG | number)
+    }
+
+    /// The value on the wire.
+    pub const fn get(self) -> u32 {
+        self.0
+    }
+
+    /// Whether the process listens nowhere, and is answered over connections that it opened.
+    pub const fn is_user(self) -> bool {
+        self.0 & Self::USER_FLAG != 0
+    }
+
+    /// The port on which the process listens, given a driver's `well_known` one.
+    pub fn port(self, well_known: u16) -> Option<u16> {
+        match self {
+            Self::LUSTRE => Some(well_known),
+            Self(0) => None,
+            Self(number) => number.try_into().ok(),
+        }
+    }
+}
+
+impl FromStr for Pid {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let pid = match text.strip_prefix(['U', 'u']) {
+            Some(number) => number.parse().ok().filter(|&n| n < 1 << 28).map(Self::user),
+            None => text.parse::<u16>().ok().filter(|&n| n != 0).map(|n| Self(n.into())),
+        };
+        pid.ok_or_else(|| {
+            Error::new(ErrorKind::InvalidInput, format!("`{text}` is not a PID"))
+                .with_fix("a PID is 12345, or the port from 1 to 65535 that the process listens on")
+        })
+    }
+}
+
+impl fmt::Display for Pid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let flag = if self.is_user() { "U" } else { "" };
+        write!(f, "{flag}{}", self.0 & !Self::USER_FLAG)
+    }
+}
+
+impl fmt::Debug for Pid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// One process, reached through one of its NIDs: `12345-10.0.0.5@tcp`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProcessId {
+    /// The interface.
+    pub nid: Nid,
+    /// The process behind it.
+    pub pid: Pid,
+}
+
+impl ProcessId {
+    /// The process `pid` behind `nid`.
+    pub const fn new(nid: Nid, pid: Pid) -> Self {
+        Self { nid, pid }
+    }
+}
+
+impl FromStr for ProcessId {
+    type Err = Error;
+
+    /// Reads `[PID-]NID`. Without a PID it is [`Pid::LUSTRE`].
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let target: Target = text.parse()?;
+        Ok(Self::new(target.nid, target.pid.unwrap_or(Pid::LUSTRE)))
+    }
+}
+
+impl fmt::Display for ProcessId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.pid, self.nid)
+    }
+}
+
+impl fmt::Debug for ProcessId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A process as a user names it, perhaps without its PID. [`Node::locate`](crate::Node::locate)
+/// finds the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// The interface.
+    pub nid: Nid,
+    /// The process. `None` means [`Pid::LUSTRE`], then [`Pid::FALLBACK`].
+    pub pid: Option<Pid>,
+}
+
+impl From<Nid> for Target {
+    fn from(nid: Nid) -> Self {
+        Self { nid, pid: None }
+    }
+}
+
+impl From<ProcessId> for Target {
+    fn from(ProcessId { nid, pid }: ProcessId) -> Self {
+        Self { nid, pid: Some(pid) }
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.split_once('-') {
+            Some((pid, nid)) => Ok(ProcessId::new(nid.parse()?, pid.parse()?).into()),
+            None => Ok(text.parse::<Nid>()?.into()),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pid {
+            Some(pid) => ProcessId::new(self.nid, pid).fmt(f),
+            None => self.nid.fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pid_names_its_port() {
+        assert_eq!(Pid::LUSTRE.port(988), Some(988));
+        assert_eq!(Pid::new(7001).port(988), Some(7001));
+        for pid in [Pid::user(7001), Pid::new(0), Pid::new(70_000)] {
+            assert_eq!(pid.port(988), None);
+        }
+    }
+
+    #[test]
+    fn targets_print_as_they_are_read() {
+        for text in ["7001-10.0.0.5@tcp", "U42-10.0.0.5@o2ib1", "10.0.0.5@tcp"] {
+            assert_eq!(text.parse::<Target>().unwrap().to_string(), text);
+        }
+        assert_eq!("10.0.0.5@tcp".parse::<ProcessId>().unwrap().pid, Pid::LUSTRE);
+        assert!("70000-10.0.0.5@tcp".parse::<Target>().is_err());
+    }
+}

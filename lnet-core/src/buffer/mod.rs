@@ -1,0 +1,264 @@
+//! Memory that every driver can send from and receive into without a copy.
+//!
+//! A [`Buffer`] is the only handle to its range of a [`Region`], and a [`SharedBuffer`]'s range is
+//! written by nobody. Everything `unsafe` in this crate rests on those two rules.
+
+#![allow(unsafe_code)]
+
+mod pool;
+mod region;
+
+use std::{
+    fmt,
+    mem::ManuallyDrop,
+    ops::{Deref, DerefMut, Range},
+    slice,
+    sync::Arc,
+};
+
+pub use pool::Pool;
+pub use region::{Attachment, Region};
+
+/// Bytes that one owner may write.
+///
+/// An operation takes the buffer and hands it back when the socket or device has finished with
+/// it. From 4 KiB up it starts on a page boundary. An RDMA device registers it on first use and
+/// not again, so reuse buffers, or take them from a [`Pool`].
+pub struct Buffer(View);
+
+impl Buffer {
+    /// A new buffer of `len` zeros.
+    pub fn zeroed(len: usize) -> Self {
+        Self(View::whole(Arc::new(Region::zeroed(len, None))))
+    }
+
+    /// A new buffer that holds a copy of `bytes`.
+    pub fn copy_of(bytes: &[u8]) -> Self {
+        let mut buffer = Self::zeroed(bytes.len());
+        buffer.copy_from_slice(bytes);
+        buffer
+    }
+
+    /// Shortens the buffer to at most `len` bytes.
+    pub fn truncate(&mut self, len: usize) {
+        self.0.len = self.0.len.min(len);
+    }
+
+    /// Takes the first `len` bytes off as a buffer of their own, without a copy.
+    ///
+    /// # Panics
+    ///
+    /// If the buffer is shorter than `len`.
+    #[must_use]
+    pub fn split_to(&mut self, len: usize) -> Self {
+        let front = self.0.slice(0..len);
+        self.0.start += len;
+        self.0.len -= len;
+        Self(front)
+    }
+
+    /// Makes the buffer read-only, so that it can be sent.
+    pub fn freeze(self) -> SharedBuffer {
+        SharedBuffer(self.0)
+    }
+
+    pub(crate) fn region(&self) -> &Region {
+        &self.0.region
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the range is initialised and in bounds, and no other handle covers it.
+        unsafe { slice::from_raw_parts_mut(self.0.pointer(), self.0.len) }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer({} bytes)", self.len())
+    }
+}
+
+/// Read-only bytes that any number of messages may send at once. Cloning copies nothing.
+#[derive(Clone)]
+pub struct SharedBuffer(View);
+
+impl SharedBuffer {
+    /// A part of the buffer, without a copy.
+    ///
+    /// # Panics
+    ///
+    /// If `range` is out of bounds.
+    #[must_use]
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        Self(self.0.slice(range))
+    }
+
+    /// Makes the buffer writable again, if nothing else refers to its allocation.
+    pub fn try_into_mut(mut self) -> Result<Buffer, Self> {
+        match Arc::get_mut(&mut self.0.region) {
+            Some(_) => Ok(Buffer(self.0)),
+            None => Err(self),
+        }
+    }
+
+    pub(crate) fn region(&self) -> &Region {
+        &self.0.region
+    }
+}
+
+impl From<Buffer> for SharedBuffer {
+    fn from(buffer: Buffer) -> Self {
+        buffer.freeze()
+    }
+}
+
+impl Deref for SharedBuffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+impl fmt::Debug for SharedBuffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SharedBuffer({} bytes)", self.len())
+    }
+}
+
+/// A buffer that lends disjoint ranges to several writers at once.
+pub(crate) struct Lender {
+    whole: Buffer,
+    lent: Vec<Range<usize>>,
+}
+
+/// One range of a [`Lender`]'s buffer.
+pub(crate) struct Loan(Buffer);
+
+impl Lender {
+    pub(crate) fn new(whole: Buffer) -> Self {
+        Self { whole, lent: Vec::new() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.whole.0.len
+    }
+
+    /// `None` while a part of `range` is lent.
+    pub(crate) fn lend(&mut self, range: Range<usize>) -> Option<Loan> {
+        let view = self.whole.0.slice(range);
+        let range = view.addresses();
+        if self.lent.iter().any(|lent| lent.start < range.end && range.start < lent.end) {
+            return None;
+        }
+        self.lent.push(range);
+        Some(Loan(Buffer(view)))
+    }
+
+    pub(crate) fn take_back(&mut self, Loan(Buffer(view)): Loan) {
+        if let Some(index) = self.lent.iter().position(|lent| *lent == view.addresses()) {
+            self.lent.swap_remove(index);
+        }
+    }
+
+    /// `None` if a loan never came back.
+    pub(crate) fn into_buffer(self) -> Option<Buffer> {
+        self.lent.is_empty().then_some(self.whole)
+    }
+}
+
+impl Loan {
+    pub(crate) fn bytes(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+
+    pub(crate) fn region(&self) -> &Region {
+        self.0.region()
+    }
+}
+
+#[derive(Clone)]
+struct View {
+    region: ManuallyDrop<Arc<Region>>,
+    start: usize,
+    len: usize,
+}
+
+impl View {
+    fn whole(region: Arc<Region>) -> Self {
+        Self { start: 0, len: region.len(), region: ManuallyDrop::new(region) }
+    }
+
+    fn slice(&self, range: Range<usize>) -> Self {
+        assert!(
+            range.start <= range.end && range.end <= self.len,
+            "{range:?} is outside a buffer of {} bytes",
+            self.len
+        );
+        Self { region: self.region.clone(), start: self.start + range.start, len: range.len() }
+    }
+
+    fn pointer(&self) -> *mut u8 {
+        self.region.as_ptr().wrapping_add(self.start)
+    }
+
+    fn addresses(&self) -> Range<usize> {
+        self.pointer().addr()..self.pointer().addr() + self.len
+    }
+
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: the range is initialised and in bounds. Only a `Buffer` writes, through
+        // `&mut self`, and no other handle covers its range.
+        unsafe { slice::from_raw_parts(self.pointer(), self.len) }
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        pool::recycle(unsafe { ManuallyDrop::take(&mut self.region) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_buffers_start_on_a_page() {
+        assert_eq!(Buffer::zeroed(4096).as_ptr().addr() % 4096, 0);
+        assert!(Buffer::zeroed(0).is_empty());
+    }
+
+    #[test]
+    fn a_shared_buffer_is_writable_only_when_alone() {
+        let mut rest = Buffer::copy_of(b"abcdef");
+        let front = rest.split_to(2).freeze();
+        assert_eq!((&front[..], &rest[..]), (&b"ab"[..], &b"cdef"[..]));
+        let front = front.try_into_mut().unwrap_err();
+        drop(rest);
+        assert_eq!(&front.try_into_mut().unwrap()[..], b"ab");
+    }
+
+    #[test]
+    fn loans_never_overlap() {
+        let mut lender = Lender::new(Buffer::zeroed(8));
+        let mut first = lender.lend(0..4).unwrap();
+        assert!(lender.lend(3..5).is_none());
+        let second = lender.lend(4..8).unwrap();
+        first.bytes().fill(7);
+        lender.take_back(first);
+        lender.take_back(second);
+        assert_eq!(&lender.into_buffer().unwrap()[..], [7, 7, 7, 7, 0, 0, 0, 0]);
+    }
+}

@@ -1,0 +1,91 @@
+//! What a network driver implements, and what the core gives it.
+//!
+//! The core starts a [`Driver`] once for each local NI of its network type, and then passes every
+//! message for that NI to the resulting [`Transport`]. The driver reports what arrives to its
+//! [`Ni`], which answers with the memory that the payload belongs in.
+//!
+//! [`Outgoing`], [`Sink`] and [`Source`] each keep their memory alive and stand for one
+//! operation. Finish each one once the socket or device no longer touches that memory; dropping
+//! one counts as a failure. Finishing runs handlers, which may call [`Transport::send`], so
+//! **hold no lock that `send` takes** while finishing or dropping one, or while calling the
+//! [`Ni`]. Inside `send` itself it is safe: the core then completes the message later.
+
+mod ni;
+mod outgoing;
+mod shard;
+mod sink;
+mod source;
+mod stamp;
+
+use std::{future::Future, pin::Pin, sync::Arc};
+
+pub use ni::{Interface, Ni};
+pub use outgoing::Outgoing;
+pub use shard::Shard;
+pub(crate) use shard::{Shards, Workers};
+pub(crate) use sink::Landing;
+pub use sink::Sink;
+pub use source::Source;
+pub use stamp::Stamp;
+
+use crate::{Error, NetType};
+pub use crate::{
+    buffer::{Attachment, Region},
+    header::{Header, MessageType},
+};
+
+/// Carries messages over one type of network.
+pub trait Driver: Send + Sync + 'static {
+    /// The type of network.
+    fn net_type(&self) -> NetType;
+
+    /// Brings up one NI. When this returns, the NI listens if its PID has a port.
+    ///
+    /// It is called inside a tokio runtime. Run tasks on the NI's [shards](Ni::shard).
+    fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error>;
+}
+
+/// One running NI.
+pub trait Transport: Send + Sync + 'static {
+    /// Queues a message for its [next hop](Outgoing::next_hop), connecting first if need be.
+    ///
+    /// It is called from any thread, and must not block.
+    fn send(&self, message: Outgoing);
+
+    /// The NI's limits and nature.
+    fn info(&self) -> TransportInfo;
+
+    /// Sends what is queued, for a moment at most, then closes everything.
+    ///
+    /// When the future ends the port is free, and every message, sink and source is finished.
+    /// Later messages fail.
+    fn shutdown(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>>;
+}
+
+/// What a [`Transport`] says about itself.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TransportInfo {
+    /// The most messages that the core lets the NI hold at once. `None` is no limit.
+    pub credits: Option<u32>,
+    /// The same for each peer.
+    pub peer_credits: u32,
+    /// The device, where it has a name of its own, such as `mlx5_0`.
+    pub device: Option<String>,
+    /// Whether the device is emulated on the CPU, as soft-RoCE is.
+    pub software_device: bool,
+    /// How many bytes of buffers can stay registered at once. `None` is no limit.
+    pub registered_limit: Option<usize>,
+}
+
+impl Default for TransportInfo {
+    fn default() -> Self {
+        Self {
+            credits: None,
+            peer_credits: 8,
+            device: None,
+            software_device: false,
+            registered_limit: None,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+use std::{fmt, sync::Arc};
+
+use ipnet::IpNet;
+
+use super::{Header, Shard, Sink, Source, Stamp};
+use crate::{Error, Nid, Pid, ProcessId, node::NiState};
+
+/// The host interface behind an NI.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    nid: Nid,
+    name: String,
+    prefix_len: u8,
+}
+
+impl Interface {
+    /// The interface `name`, which has `nid`'s address in a subnet of `prefix_len` bits.
+    pub fn new(nid: Nid, name: impl Into<String>, prefix_len: u8) -> Self {
+        Self { nid, name: name.into(), prefix_len }
+    }
+
+    /// The NI's NID.
+    pub fn nid(&self) -> Nid {
+        self.nid
+    }
+
+    /// The interface's name, such as `ens2`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The length of its subnet's prefix, in bits.
+    pub fn prefix_len(&self) -> u8 {
+        self.prefix_len
+    }
+
+    /// Whether `other`'s address is in the interface's subnet.
+    pub fn shares_subnet(&self, other: Nid) -> bool {
+        IpNet::new(self.nid.ip(), self.prefix_len).is_ok_and(|subnet| subnet.contains(&other.ip()))
+    }
+}
+
+/// A driver's handle to the core, for one local NI. Clones are cheap.
+#[derive(Clone)]
+pub struct Ni(pub(crate) Arc<NiState>);
+
+impl Ni {
+    /// The NI's NID.
+    pub fn nid(&self) -> Nid {
+        self.0.interface.nid
+    }
+
+    /// This process's PID, which also says [where it listens](Pid::port).
+    pub fn pid(&self) -> Pid {
+        self.0.core.pid
+    }
+
+    /// The stamp for this run's handshakes.
+    pub fn stamp(&self) -> Stamp {
+        self.0.core.stamp
+    }
+
+    /// The host interface.
+    pub fn interface(&self) -> &Interface {
+        &self.0.interface
+    }
+
+    /// The shard at `index`, which wraps round.
+    pub fn shard(&self, index: usize) -> &Shard {
+        self.0.core.shards.get(index)
+    }
+
+    /// How many shards the node has. At least 1.
+    pub fn shard_count(&self) -> usize {
+        self.0.core.shards.len()
+    }
+
+    /// The index of the shard whose turn it is to take a new peer.
+    pub fn next_shard_index(&self) -> usize {
+        self.0.core.shards.next_index()
+    }
+
+    /// Reports a header that the directly connected process `from` sent.
+    ///
+    /// With a sink, put the first [`Sink::len`] bytes of the payload in it, discard the rest and
+    /// finish it; the length may be 0. With `None`, discard the whole payload. After an error,
+    /// close the connection.
+    pub fn receive(&self, from: ProcessId, header: &Header) -> Result<Option<Sink>, Error> {
+        self.0.receive(from, header)
+    }
+
+    /// Reports a GET whose data the driver will write straight into the initiator's
+    /// [sink](super::Outgoing::direct_sink), so that no REPLY is sent.
+    ///
+    /// `None` means that nothing matched. After an error, close the connection.
+    pub fn receive_direct_get(
+        &self,
+        from: ProcessId,
+        header: &Header,
+    ) -> Result<Option<Source>, Error> {
+        self.0.receive_direct_get(from, header)
+    }
+
+    /// Reports that established connections to `peer` have closed, for whatever reason.
+    ///
+    /// Operations that were sent there and still await a response fail with `error`.
+    pub fn peer_lost(&self, peer: ProcessId, error: Error) {
+        self.0.peer_lost(peer, error);
+    }
+}
+
+impl fmt::Debug for Ni {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Ni({}-{})", self.pid(), self.nid())
+    }
+}

@@ -1,0 +1,173 @@
+use std::{fmt, sync::Arc};
+
+use tokio::sync::mpsc;
+
+use crate::{Buffer, Error, MatchBits, Nid, Portal, ProcessId, SharedBuffer};
+
+/// Something that happened to an operation or to an attached entry.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Event {
+    /// What happened.
+    pub kind: EventKind,
+    /// The value given with the handler.
+    pub token: u64,
+    /// Whether it succeeded.
+    pub result: Result<(), Error>,
+    /// Set on the last event of an operation or entry, and only on that one.
+    pub unlinked: bool,
+    /// The other process. For the [`EventKind::Unlink`] of an entry, this node's loopback.
+    pub peer: ProcessId,
+    /// This node's NID in the exchange. Answer [from it](crate::Put::source).
+    pub local: Nid,
+    /// The portal addressed.
+    pub portal: Portal,
+    /// The message's match bits.
+    pub match_bits: MatchBits,
+    /// A PUT's [header data](crate::Put::header_data).
+    pub header_data: u64,
+    /// The bytes that the initiator offered or asked for.
+    pub requested: usize,
+    /// The bytes that moved.
+    pub accepted: usize,
+    /// Where in the target's descriptor they lie.
+    pub offset: usize,
+    /// Writable memory handed back: a GET's buffer with its last event, and a sink's as
+    /// [`Descriptor::sink`](crate::Descriptor::sink) describes.
+    pub buffer: Option<Buffer>,
+    /// Read-only memory handed back with the last event of a PUT or of a source.
+    pub payload: Option<SharedBuffer>,
+}
+
+impl Event {
+    pub(crate) fn new(
+        kind: EventKind,
+        peer: ProcessId,
+        local: Nid,
+        portal: Portal,
+        match_bits: MatchBits,
+    ) -> Self {
+        Self {
+            kind,
+            token: 0,
+            result: Ok(()),
+            unlinked: false,
+            peer,
+            local,
+            portal,
+            match_bits,
+            header_data: 0,
+            requested: 0,
+            accepted: 0,
+            offset: 0,
+            buffer: None,
+            payload: None,
+        }
+    }
+}
+
+/// The kinds of [`Event`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// At the target: the data for a peer's GET has been sent.
+    Get,
+    /// At the target: a peer's PUT is stored.
+    Put,
+    /// At the initiator: a GET's data has arrived.
+    Reply,
+    /// At the initiator: the target has stored a PUT.
+    Ack,
+    /// At the initiator: the driver has finished with the PUT or GET. It proves no delivery.
+    Send,
+    /// An entry was unlinked, or an operation ended without its response.
+    Unlink,
+}
+
+/// Receives events on the thread that moved the data, with no task in between.
+///
+/// A handler must not block. It may call the node, and it never runs inside such a call, so a
+/// caller may hold a lock that the handler takes. Several threads may run it at once.
+pub trait Handler: Send + Sync + 'static {
+    /// Takes one event.
+    fn handle(&self, event: Event);
+}
+
+impl<F: Fn(Event) + Send + Sync + 'static> Handler for F {
+    fn handle(&self, event: Event) {
+        self(event);
+    }
+}
+
+/// Collects events for an async task.
+///
+/// It holds one event for each operation that its owner's descriptors and requests allow, so
+/// their thresholds are its bound.
+pub struct EventQueue {
+    handler: Arc<dyn Handler>,
+    events: mpsc::UnboundedReceiver<Event>,
+}
+
+impl EventQueue {
+    /// An empty queue.
+    pub fn new() -> Self {
+        let (sender, events) = mpsc::unbounded_channel();
+        let handler = Arc::new(move |event| drop(sender.send(event)));
+        Self { handler, events }
+    }
+
+    /// The handler that fills this queue.
+    pub fn handler(&self) -> Arc<dyn Handler> {
+        self.handler.clone()
+    }
+
+    /// Waits for the next event. Cancel-safe.
+    pub async fn next(&mut self) -> Event {
+        self.events.recv().await.expect("the queue holds a sender")
+    }
+
+    /// The next event, if one is waiting.
+    pub fn try_next(&mut self) -> Option<Event> {
+        self.events.try_recv().ok()
+    }
+}
+
+impl Default for EventQueue {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for EventQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "EventQueue({} waiting)", self.events.len())
+    }
+}
+
+/// A change in a peer's state, from [`Node::peer_events`](crate::Node::peer_events).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum PeerEvent {
+    /// The connections to a peer broke. Whatever was in flight on them is gone.
+    #[non_exhaustive]
+    Lost {
+        /// The peer.
+        peer: ProcessId,
+        /// Why.
+        error: Error,
+    },
+}
+
+/// Where the events of one operation or entry go.
+#[derive(Clone)]
+pub(crate) struct Listener {
+    pub(crate) handler: Arc<dyn Handler>,
+    pub(crate) token: u64,
+}
+
+impl Listener {
+    pub(crate) fn raise(&self, mut event: Event) {
+        event.token = self.token;
+        self.handler.handle(event);
+    }
+}

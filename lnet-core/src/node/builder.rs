@@ -1,0 +1,154 @@
+//! Describing and starting a node.
+
+use std::{
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixDatagram},
+    },
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{Core, NiState, Node, lifecycle::Running};
+use crate::{
+    Error, ErrorKind, Nid, Pid,
+    driver::{Driver, Interface, Shards, Workers},
+    loopback::Loopback,
+    ping,
+};
+
+/// Longer timeouts are cut to this, so that no deadline overflows.
+pub(super) const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
+
+/// Describes a [`Node`].
+#[derive(Clone)]
+#[must_use]
+pub struct NodeBuilder {
+    pid: Option<Pid>,
+    timeout: Duration,
+    workers: Workers,
+    drivers: Vec<Arc<dyn Driver>>,
+    interfaces: Vec<Interface>,
+}
+
+impl Default for NodeBuilder {
+    fn default() -> Self {
+        Self {
+            pid: None,
+            timeout: Duration::from_secs(50),
+            workers: Workers::default(),
+            drivers: Vec::new(),
+            interfaces: Vec::new(),
+        }
+    }
+}
+
+impl NodeBuilder {
+    /// Sets the PID, and with it [the port](Pid::port). Without one the node listens nowhere, and
+    /// takes a user-flag PID that no other process on the host has.
+    pub fn pid(mut self, pid: Pid) -> Self {
+        self.pid = Some(pid);
+        self
+    }
+
+    /// Adds the driver for one type of network. It replaces an earlier one of that type.
+    pub fn driver(mut self, driver: impl Driver) -> Self {
+        self.drivers.insert(0, Arc::new(driver));
+        self
+    }
+
+    /// Adds a local NI. The first has the primary NID.
+    pub fn interface(mut self, interface: Interface) -> Self {
+        self.interfaces.push(interface);
+        self
+    }
+
+    /// Sets how long an operation waits by default: 50 s unless set.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(LONGEST_TIMEOUT);
+        self
+    }
+
+    /// Runs connections on this many threads of the node's own. With 0, the default, they run on
+    /// the caller's runtime.
+    pub fn workers(mut self, count: usize) -> Self {
+        self.workers.count = count;
+        self
+    }
+
+    /// Pins the workers to these CPUs in turn. Unless their number is set, each CPU gets one.
+    pub fn worker_cpus(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
+        self.workers.cpus = cpus.into_iter().collect();
+        self
+    }
+
+    /// Makes workers spin while traffic is recent, which trades a core each for latency. It starts
+    /// one worker if there would be none.
+    pub fn busy_poll(mut self, busy_poll: bool) -> Self {
+        self.workers.busy_poll = busy_poll;
+        self
+    }
+
+    /// Starts every NI, or none. The runtime must have I/O and time enabled.
+    ///
+    /// Cancel-safe: whatever had started is shut down.
+    pub async fn start(self) -> Result<Node, Error> {
+        self.check()?;
+        let (pid, claim) = self.pid.map_or_else(unique_user_pid, |pid| (pid, None));
+        let core = Arc::new(Core::new(pid, self.timeout, Shards::start(&self.workers).await?));
+        let nids: Vec<_> = self.interfaces.iter().map(Interface::nid).collect();
+        ping::serve(&core, &nids)?;
+
+        let mut nis = vec![NiState::start(&core, Interface::new(Nid::LOOPBACK, "", 0), &Loopback)?];
+        let started = self.interfaces.iter().try_for_each(|interface| {
+            nis.push(NiState::start(&core, interface.clone(), self.driver_for(interface)?)?);
+            Ok(())
+        });
+        let node = Node(Running::start(core, nis, claim));
+        if started.is_err() {
+            node.shutdown().await;
+        }
+        started.map(|()| node)
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        if let Some(pid) = self.pid.filter(|pid| !pid.is_user() && pid.port(1).is_none()) {
+            return Err(Error::new(ErrorKind::Config, format!("PID {pid} names no port"))
+                .with_fix("use 12345, or a port from 1 to 65535"));
+        }
+        for (index, interface) in self.interfaces.iter().enumerate() {
+            let nid = interface.nid();
+            if self.interfaces[..index].iter().any(|earlier| earlier.nid() == nid) {
+                return Err(Error::new(ErrorKind::Config, format!("{nid} is configured twice"))
+                    .with_fix("name each interface once on each network"));
+            }
+        }
+        Ok(())
+    }
+
+    fn driver_for(&self, interface: &Interface) -> Result<&dyn Driver, Error> {
+        let net = interface.nid().net();
+        let driver = self.drivers.iter().find(|driver| driver.net_type() == net.net_type());
+        driver.map(Arc::as_ref).ok_or_else(|| {
+            Error::new(ErrorKind::Config, format!("there is no driver for network {net}"))
+                .with_fix("remove it from the config, or add a driver of that type")
+        })
+    }
+}
+
+/// A random user-flag PID, and the socket that keeps it ours.
+///
+/// Abstract socket names have the same scope as NIDs, the network namespace, so containers that
+/// share an address cannot collide. Numbers below 65536 are left to kernels, which derive them
+/// from source ports.
+fn unique_user_pid() -> (Pid, Option<UnixDatagram>) {
+    loop {
+        let pid = Pid::user(fastrand::u32(1 << 16..1 << 28));
+        let claim = SocketAddr::from_abstract_name(format!("lnet-pid-{pid}"))
+            .and_then(|name| UnixDatagram::bind_addr(&name));
+        match claim {
+            Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {}
+            claim => return (pid, claim.ok()),
+        }
+    }
+}

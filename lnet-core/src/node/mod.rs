@@ -1,0 +1,165 @@
+//! A running node.
+
+mod builder;
+mod lifecycle;
+mod ni;
+mod path;
+mod receive;
+mod request;
+mod shared;
+
+use std::{fmt, ops::Add, sync::Arc, time::Duration};
+
+use tokio::sync::broadcast;
+
+pub use builder::NodeBuilder;
+use lifecycle::Running;
+pub(crate) use ni::NiState;
+pub(crate) use path::{Message, Path};
+pub(crate) use receive::Arrival;
+pub use request::{Completion, Get, Put};
+pub(crate) use shared::Core;
+
+use crate::{
+    Buffer, Descriptor, EntryHandle, Error, ErrorKind, Handler, MatchBits, MatchEntry, Nid,
+    PeerEvent, Pid, Portal, ProcessId, SharedBuffer, Statistics,
+    driver::{Interface, TransportInfo},
+    event::Listener,
+    ping::PING_PORTAL,
+};
+
+/// One LNet process. Clones share it, and it shuts down when the last is dropped.
+#[derive(Clone)]
+pub struct Node(Arc<Running>);
+
+/// One of a node's local NIs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NiInfo {
+    /// Its NID and host interface.
+    pub interface: Interface,
+    /// What its driver says about it.
+    pub transport: TransportInfo,
+    /// Its traffic.
+    pub statistics: Statistics,
+}
+
+impl Node {
+    /// Begins to describe a node.
+    pub fn builder() -> NodeBuilder {
+        NodeBuilder::default()
+    }
+
+    /// This process's PID.
+    pub fn pid(&self) -> Pid {
+        self.core().pid
+    }
+
+    /// The node's NIDs, the primary first, without `0@lo`.
+    pub fn nids(&self) -> Vec<Nid> {
+        self.0.networked().map(|ni| ni.interface.nid()).collect()
+    }
+
+    /// The node's NIs, in the order of [`Self::nids`].
+    pub fn interfaces(&self) -> Vec<NiInfo> {
+        let describe = |ni: &Arc<NiState>| NiInfo {
+            interface: ni.interface.clone(),
+            transport: ni.info(),
+            statistics: ni.counters.read(),
+        };
+        self.0.networked().map(describe).collect()
+    }
+
+    /// The traffic of all NIs, loopback included.
+    pub fn statistics(&self) -> Statistics {
+        self.0.nis.iter().map(|ni| ni.counters.read()).fold(Statistics::default(), Add::add)
+    }
+
+    /// Prepares to send `payload` to an entry of `target`. Await the result, or
+    /// [submit](Put::submit) it.
+    pub fn put(
+        &self,
+        target: ProcessId,
+        portal: Portal,
+        bits: MatchBits,
+        payload: impl Into<SharedBuffer>,
+    ) -> Put<'_> {
+        Put::new(self, target, portal, bits, payload.into())
+    }
+
+    /// Prepares to fill `buffer` from an entry of `target`. Await the result, or
+    /// [submit](Get::submit) it.
+    pub fn get(
+        &self,
+        target: ProcessId,
+        portal: Portal,
+        bits: MatchBits,
+        buffer: Buffer,
+    ) -> Get<'_> {
+        Get::new(self, target, portal, bits, buffer)
+    }
+
+    /// Offers memory to peers. Its events go to `handler`, with `token`.
+    ///
+    /// The handler always gets a last event with the memory that is left, even when this fails.
+    pub fn attach(
+        &self,
+        entry: MatchEntry,
+        descriptor: Descriptor,
+        handler: Arc<dyn Handler>,
+        token: u64,
+    ) -> Result<EntryHandle, Error> {
+        let refusal = (entry.portal() == PING_PORTAL).then(|| {
+            Error::new(ErrorKind::InvalidInput, "portal 0 is reserved for pings")
+                .with_fix("use a portal from 1 to 63")
+        });
+        self.core().attach(entry, descriptor, Listener { handler, token }, refusal)
+    }
+
+    /// Withdraws an entry. Its last event follows once no transfer uses its memory.
+    ///
+    /// It does nothing if the entry has already gone.
+    pub fn unlink(&self, handle: EntryHandle) {
+        if let Some((listener, event)) = self.core().portals.unlink(handle) {
+            self.core().defer(move || listener.raise(event));
+        }
+    }
+
+    /// Makes PUTs that match nothing on `portal` wait for an entry, or be dropped again.
+    ///
+    /// They wait for the node's timeout at most, and up to 4 MiB for each peer.
+    pub fn set_lazy(&self, portal: Portal, lazy: bool) {
+        self.core().portals.set_lazy(portal, lazy);
+        if !lazy {
+            self.core().drop_waiting(portal, |_| true);
+        }
+    }
+
+    /// Subscribes to changes in peers' state.
+    pub fn peer_events(&self) -> broadcast::Receiver<PeerEvent> {
+        self.core().peer_events.subscribe()
+    }
+
+    /// How long an operation waits, unless it has a timeout of its own.
+    pub fn timeout(&self) -> Duration {
+        self.core().timeout
+    }
+
+    /// Refuses new operations, gives those in flight a second to end, then closes every
+    /// connection and unlinks every entry. It affects all clones.
+    ///
+    /// Cancel-safe: the shutdown goes on without the caller.
+    pub async fn shutdown(&self) {
+        self.0.shutdown().await;
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.0.core
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").field("pid", &self.pid()).field("nids", &self.nids()).finish()
+    }
+}

@@ -1,0 +1,351 @@
+//! What happens to a message that arrives.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{Core, Message, NiState, Path, path::Origin, shared::is_sending};
+use crate::{
+    Buffer, Error, ErrorKind, Portal, ProcessId, SharedBuffer,
+    driver::{Header, Landing, Sink, Source},
+    header::{Body, Handle},
+    portals::{Claim, Grant, Miss, Request, Reservation, Waiting},
+};
+
+/// What a sink's payload is for.
+pub(crate) enum Arrival {
+    Put { claim: Claim, ack: Handle },
+    Unmatched { request: Request, ack: Handle, reservation: Reservation },
+    Reply { cookie: u64 },
+}
+
+impl NiState {
+    pub(crate) fn receive(
+        self: &Arc<Self>,
+        from: ProcessId,
+        header: &Header,
+    ) -> Result<Option<Sink>, Error> {
+        let Some(path) = self.admit(from, header)? else { return Ok(None) };
+        Ok(match header.body {
+            Body::Put { handle, .. } => path.receive_put(header, handle),
+            Body::Reply { handle } => path.receive_reply(header, handle),
+            Body::Get { handle, .. } => {
+                if let Some((claim, payload)) = path.claim_get(header) {
+                    let request = claim.request;
+                    path.respond(
+                        &request,
+                        Body::Reply { handle },
+                        Some(payload),
+                        Origin::Reply(claim),
+                    );
+                }
+                None
+            }
+            Body::Ack { handle, accepted, .. } => {
+                let Core { run, ref operations, .. } = *self.core;
+                if handle.run == run && operations.acked(handle.cookie, accepted as usize) {
+                    self.counters.local().received.count(0);
+                } else {
+                    self.drop_message(header, "no PUT awaits it");
+                }
+                None
+            }
+        })
+    }
+
+    pub(crate) fn receive_direct_get(
+        self: &Arc<Self>,
+        from: ProcessId,
+        header: &Header,
+    ) -> Result<Option<Source>, Error> {
+        if header.requested_len().is_none() || header.destination.nid != self.interface.nid() {
+            let cause = format!("{from} sent a direct GET that is no GET for this NI");
+            return Err(Error::new(ErrorKind::Protocol, cause));
+        }
+        Ok(self.admit(from, header)?.and_then(|path| {
+            let (claim, payload) = path.claim_get(header)?;
+            Some(Source::new(path, payload, claim))
+        }))
+    }
+
+    /// The path that a message came by, unless the message is not for this NI.
+    fn admit(
+        self: &Arc<Self>,
+        from: ProcessId,
+        header: &Header,
+    ) -> Result<Option<Arc<Path>>, Error> {
+        let (own, destination) = (self.interface.nid(), header.destination.nid);
+        if destination == own || self.is_loopback() {
+            return Ok(self.path(from));
+        }
+        if destination.net() == own.net() {
+            let cause = format!("{from} sent {own} a message for {destination}");
+            return Err(Error::new(ErrorKind::Protocol, cause));
+        }
+        self.drop_message(header, "this node is not a router");
+        Ok(None)
+    }
+
+    fn drop_message(&self, header: &Header, reason: &str) {
+        tracing::debug!(?header, reason, "dropped a message");
+        self.counters.local().dropped.count(header.payload_len());
+    }
+}
+
+impl Path {
+    pub(crate) fn direct_sink(self: &Arc<Self>, message: &Message) -> Option<Sink> {
+        let Origin::Operation { cookie } = message.origin else { return None };
+        let len = message.header.requested_len()?;
+        if message.header.destination.nid != self.peer.nid {
+            return None;
+        }
+        self.clone().reply_sink(cookie, len)
+    }
+
+    pub(crate) fn finish_receive(
+        self: Arc<Self>,
+        landing: Landing,
+        arrival: Arrival,
+        result: Result<usize, Error>,
+    ) {
+        if is_sending() {
+            let core = self.ni.core.clone();
+            return core.defer(move || self.finish_receive(landing, arrival, result));
+        }
+        let core = &self.ni.core;
+        match (arrival, landing) {
+            (Arrival::Put { claim, ack }, landing) => {
+                let result = self.whole(result, claim.range.len());
+                self.finish_put(claim, ack, landing, result);
+            }
+            (Arrival::Reply { cookie }, Landing::Owned(buffer)) => {
+                self.count_received(result.as_ref().copied());
+                core.operations.replied(cookie, buffer, result);
+            }
+            (Arrival::Unmatched { request, ack, reservation }, Landing::Owned(payload)) => {
+                if let Err(error) = self.whole(result, request.len) {
+                    return self.count_received(Err(&error));
+                }
+                let expires = Instant::now() + core.timeout;
+                core.match_or_keep(Waiting { request, ack, payload, expires, reservation });
+            }
+            // Only a PUT borrows its memory.
+            (_, Landing::Lent(_)) => {}
+        }
+    }
+
+    pub(crate) fn finish_direct_get(
+        self: Arc<Self>,
+        payload: SharedBuffer,
+        claim: Claim,
+        result: Result<(), Error>,
+    ) {
+        if is_sending() {
+            let core = self.ni.core.clone();
+            return core.defer(move || self.finish_direct_get(payload, claim, result));
+        }
+        let counters = self.ni.counters.local();
+        match result {
+            Ok(()) => counters.sent.count_bytes(payload.len()),
+            Err(_) => counters.count_error(),
+        }
+        drop(payload);
+        self.ni.core.portals.settle(claim, None, result);
+    }
+
+    fn receive_put(self: Arc<Self>, header: &Header, ack: Handle) -> Option<Sink> {
+        let request = self.request(header)?;
+        let portals = &self.ni.core.portals;
+        let (landing, len, arrival) = match portals.claim(&request) {
+            Ok((claim, Grant::Sink(landing))) => {
+                (landing, claim.range.len(), Arrival::Put { claim, ack })
+            }
+            Err(Miss::NoEntry) if portals.is_lazy(request.portal) => {
+                let Some(reservation) = Reservation::new(&self, request.len) else {
+                    self.ni.drop_message(header, "too much already waits on lazy portals");
+                    return None;
+                };
+                let landing = Landing::Owned(Buffer::zeroed(request.len));
+                (landing, request.len, Arrival::Unmatched { request, ack, reservation })
+            }
+            other => return self.missed(header, other.err()),
+        };
+        Some(Sink::new(self, landing, len, None, arrival))
+    }
+
+    fn finish_put(
+        self: &Arc<Self>,
+        claim: Claim,
+        ack: Handle,
+        landing: Landing,
+        result: Result<(), Error>,
+    ) {
+        let (request, accepted) = (claim.request, claim.range.len());
+        self.count_received(result.as_ref().map(|()| accepted));
+        let acknowledge = result.is_ok() && claim.may_ack && ack != Handle::NONE;
+        self.ni.core.portals.settle_put(claim, landing, result);
+        if acknowledge {
+            let (match_bits, accepted) = (request.bits, accepted as u32);
+            let body = Body::Ack { handle: ack, match_bits, accepted };
+            self.clone().respond(&request, body, None, Origin::Ack);
+        }
+    }
+
+    fn claim_get(&self, header: &Header) -> Option<(Claim, SharedBuffer)> {
+        match self.ni.core.portals.claim(&self.request(header)?) {
+            Ok((claim, Grant::Source(payload))) => {
+                self.count_received(Ok(0));
+                Some((claim, payload))
+            }
+            other => self.missed(header, other.err()),
+        }
+    }
+
+    fn receive_reply(self: Arc<Self>, header: &Header, handle: Handle) -> Option<Sink> {
+        let sink = (handle.run == self.ni.core.run)
+            .then(|| self.clone().reply_sink(handle.cookie, header.payload_len()))
+            .flatten();
+        if sink.is_none() {
+            self.ni.drop_message(header, "no GET awaits it");
+        }
+        sink
+    }
+
+    fn reply_sink(self: Arc<Self>, cookie: u64, len: usize) -> Option<Sink> {
+        let (buffer, deadline) = self.ni.core.operations.lend(cookie)?;
+        let (room, peer) = (buffer.len(), self.peer);
+        let (landing, arrival) = (Landing::Owned(buffer), Arrival::Reply { cookie });
+        let sink = Sink::new(self, landing, len.min(room), Some(deadline), arrival);
+        if len > room {
+            let cause = format!("{peer} answered a GET for {room} bytes with {len}");
+            sink.finish(Err(Error::new(ErrorKind::Protocol, cause).with_unknown_outcome()));
+            return None;
+        }
+        Some(sink)
+    }
+
+    /// Answers from the NID that was addressed, through the hop that the request came from.
+    fn respond(
+        self: Arc<Self>,
+        request: &Request,
+        body: Body,
+        payload: Option<SharedBuffer>,
+        origin: Origin,
+    ) {
+        let header = Header {
+            destination: request.source,
+            source: ProcessId::new(request.local, self.ni.core.pid),
+            payload_len: payload.as_ref().map_or(0, |payload| payload.len() as u32),
+            body,
+        };
+        let deadline = Instant::now() + self.ni.core.timeout;
+        self.send(Message { header, payload, deadline, origin });
+    }
+
+    /// `None`, and the message is dropped, if it names no portal.
+    fn request(&self, header: &Header) -> Option<Request> {
+        let (is_put, portal, bits, header_data, offset, len) = match header.body {
+            Body::Put { portal, match_bits, header_data, offset, .. } => {
+                (true, portal, match_bits, header_data, offset, header.payload_len)
+            }
+            Body::Get { portal, match_bits, offset, len, .. } => {
+                (false, portal, match_bits, 0, offset, len)
+            }
+            Body::Ack { .. } | Body::Reply { .. } => return None,
+        };
+        let Some(portal) = Portal::new(portal) else { return self.missed(header, None) };
+        // Only a gateway speaks for others, and a process that listens nowhere is no gateway.
+        let direct = self.peer.pid.is_user() || header.source.nid == self.peer.nid;
+        Some(Request {
+            is_put,
+            source: if direct { self.peer } else { header.source },
+            local: header.destination.nid,
+            portal,
+            bits,
+            header_data,
+            offset: offset as usize,
+            len: len as usize,
+        })
+    }
+
+    fn missed<T>(&self, header: &Header, miss: Option<Miss>) -> Option<T> {
+        let reason = match miss {
+            Some(Miss::TooLong) => "it is too long for the entry that it matched",
+            _ => "no entry matches it",
+        };
+        self.ni.drop_message(header, reason);
+        None
+    }
+
+    /// A PUT that stops short has failed.
+    fn whole(&self, result: Result<usize, Error>, expected: usize) -> Result<(), Error> {
+        match result? {
+            stored if stored == expected => Ok(()),
+            stored => {
+                let cause = format!("{} sent {stored} bytes of {expected}", self.peer);
+                Err(Error::new(ErrorKind::Protocol, cause))
+            }
+        }
+    }
+
+    fn count_received(&self, result: Result<usize, &Error>) {
+        let counters = self.ni.counters.local();
+        match result {
+            Ok(bytes) => counters.received.count(bytes),
+            Err(_) => counters.count_error(),
+        }
+    }
+}
+
+/// Lazy portals.
+impl Core {
+    pub(super) fn match_waiting(&self, portal: Portal) {
+        let mut waiting = self.portals.waiting(portal).lock();
+        let mut matched = Vec::new();
+        for put in std::mem::take(&mut *waiting) {
+            match self.portals.claim(&put.request) {
+                Err(Miss::NoEntry) => waiting.push_back(put),
+                outcome => matched.push((put, outcome)),
+            }
+        }
+        drop(waiting);
+        for (put, outcome) in matched {
+            put.deliver(outcome);
+        }
+    }
+
+    pub(super) fn drop_waiting(&self, portal: Portal, due: impl Fn(&Waiting) -> bool) {
+        self.portals.waiting(portal).lock().retain(|put| {
+            let due = due(put);
+            if due {
+                put.count_dropped();
+            }
+            !due
+        });
+    }
+
+    /// An entry may have been attached while the payload was on its way.
+    fn match_or_keep(&self, put: Waiting) {
+        let mut waiting = self.portals.waiting(put.request.portal).lock();
+        match self.portals.claim(&put.request) {
+            Err(Miss::NoEntry) if !self.is_closing() => waiting.push_back(put),
+            outcome => {
+                drop(waiting);
+                put.deliver(outcome);
+            }
+        }
+    }
+}
+
+impl Waiting {
+    fn deliver(self, outcome: Result<(Claim, Grant), Miss>) {
+        let Ok((claim, Grant::Sink(landing))) = outcome else { return self.count_dropped() };
+        let (path, len) = (self.reservation.path.clone(), claim.range.len());
+        let arrival = Arrival::Put { claim, ack: self.ack };
+        Sink::new(path, landing, len, None, arrival).finish_with(&self.payload);
+    }
+
+    fn count_dropped(&self) {
+        self.reservation.path.ni.counters.local().dropped.count(self.request.len);
+    }
+}

@@ -1,0 +1,251 @@
+//! Starting a PUT or a GET.
+
+use std::{
+    future::{Future, IntoFuture},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Message, Node, Path, builder::LONGEST_TIMEOUT, path::Origin};
+use crate::{
+    Buffer, Error, ErrorKind, Event, EventKind, Handler, MAX_PAYLOAD, MatchBits, Nid, Portal,
+    ProcessId, SharedBuffer,
+    driver::Header,
+    event::Listener,
+    header::{Body, Handle},
+    operations::Plan,
+};
+
+/// A PUT that has not started. Awaiting it gives its last [`Event`].
+///
+/// That event hands the payload back. After a timeout a driver may still hold a clone of it for a
+/// while.
+#[must_use = "a PUT does nothing until it is awaited or submitted"]
+pub struct Put<'a> {
+    node: &'a Node,
+    plan: Plan,
+}
+
+/// A GET that has not started. Awaiting it gives its last [`Event`], which hands the buffer back.
+#[must_use = "a GET does nothing until it is awaited or submitted"]
+pub struct Get<'a> {
+    node: &'a Node,
+    plan: Plan,
+}
+
+impl<'a> Put<'a> {
+    pub(super) fn new(
+        node: &'a Node,
+        target: ProcessId,
+        portal: Portal,
+        bits: MatchBits,
+        payload: SharedBuffer,
+    ) -> Self {
+        let plan = node.plan(target, portal, bits, payload.len(), EventKind::Send);
+        Self { node, plan: Plan { payload: Some(payload), ..plan } }
+    }
+
+    /// Ends only when the target confirms that it has stored the payload.
+    pub fn ack(mut self) -> Self {
+        self.plan.ends_with = EventKind::Ack;
+        self
+    }
+
+    /// Sends 64 bits in the header, which the target finds in its event.
+    pub fn header_data(mut self, data: u64) -> Self {
+        self.plan.header_data = data;
+        self
+    }
+}
+
+impl<'a> Get<'a> {
+    pub(super) fn new(
+        node: &'a Node,
+        target: ProcessId,
+        portal: Portal,
+        bits: MatchBits,
+        buffer: Buffer,
+    ) -> Self {
+        let plan = node.plan(target, portal, bits, buffer.len(), EventKind::Reply);
+        Self { node, plan: Plan { buffer: Some(buffer), ..plan } }
+    }
+}
+
+macro_rules! operation {
+    ($name:ident) => {
+        impl $name<'_> {
+            /// Starts at this offset in a descriptor with
+            /// [remote offsets](crate::Descriptor::remote_offset).
+            pub fn offset(mut self, offset: u32) -> Self {
+                self.plan.offset = offset;
+                self
+            }
+
+            /// Sends from this local NID.
+            pub fn source(mut self, nid: Nid) -> Self {
+                self.plan.source = Some(nid);
+                self
+            }
+
+            /// Fails after this long, in place of the node's timeout.
+            pub fn timeout(mut self, timeout: Duration) -> Self {
+                self.plan.timeout = timeout.min(LONGEST_TIMEOUT);
+                self
+            }
+
+            /// Starts the operation, without allocating. Its events go to `handler`, with
+            /// `token`: a SEND, then the response if it has one. Any failure is its last event.
+            pub fn submit(self, handler: Arc<dyn Handler>, token: u64) {
+                self.node.start(self.plan, Listener { handler, token });
+            }
+        }
+
+        impl IntoFuture for $name<'_> {
+            type Output = Event;
+            type IntoFuture = Completion;
+
+            fn into_future(self) -> Completion {
+                let slot = Arc::new(Slot::default());
+                self.submit(slot.clone(), 0);
+                Completion(slot)
+            }
+        }
+    };
+}
+
+operation!(Put);
+operation!(Get);
+
+/// Waits for the last event of an operation that has started.
+///
+/// Dropping it is safe: the operation goes on, and its buffer is freed when it ends.
+#[must_use = "the operation's outcome is lost unless this is awaited"]
+pub struct Completion(Arc<Slot>);
+
+#[derive(Default)]
+struct Slot(Mutex<(Option<Event>, Option<Waker>)>);
+
+impl Handler for Slot {
+    fn handle(&self, event: Event) {
+        if event.unlinked {
+            let waker = std::mem::replace(&mut *self.0.lock(), (Some(event), None)).1;
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+}
+
+impl Future for Completion {
+    type Output = Event;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Event> {
+        let (event, waker) = &mut *self.0.0.lock();
+        event.take().map(Poll::Ready).unwrap_or_else(|| {
+            *waker = Some(context.waker().clone());
+            Poll::Pending
+        })
+    }
+}
+
+impl Node {
+    fn plan(
+        &self,
+        target: ProcessId,
+        portal: Portal,
+        bits: MatchBits,
+        len: usize,
+        ends_with: EventKind,
+    ) -> Plan {
+        Plan {
+            target,
+            source: None,
+            portal,
+            bits,
+            header_data: 0,
+            offset: 0,
+            len,
+            timeout: self.timeout(),
+            ends_with,
+            payload: None,
+            buffer: None,
+        }
+    }
+
+    fn start(&self, mut plan: Plan, listener: Listener) {
+        let core = self.core();
+        let (source, path) = match self.check(&plan).and_then(|()| self.select(&plan)) {
+            Ok(route) => route,
+            Err(error) => {
+                let event = plan.into_last_event(EventKind::Send, Err(error));
+                return core.defer(move || listener.raise(event));
+            }
+        };
+        plan.source = Some(source);
+        let Plan { target, bits: MatchBits(match_bits), header_data, offset, ends_with, .. } = plan;
+        let (portal, len, payload) = (plan.portal.get(), plan.len as u32, plan.payload.clone());
+        let deadline = Instant::now() + plan.timeout;
+        let cookie = core.operations.start(plan, listener, path.clone(), deadline);
+
+        let handle = match ends_with {
+            EventKind::Send => Handle::NONE,
+            _ => Handle { run: core.run, cookie },
+        };
+        let (payload_len, body) = match ends_with {
+            EventKind::Reply => (0, Body::Get { handle, match_bits, portal, offset, len }),
+            _ => (len, Body::Put { handle, match_bits, header_data, portal, offset }),
+        };
+        let source = ProcessId::new(source, core.pid);
+        let header = Header { destination: target, source, payload_len, body };
+        path.send(Message { header, payload, deadline, origin: Origin::Operation { cookie } });
+    }
+
+    fn check(&self, plan: &Plan) -> Result<(), Error> {
+        if plan.len > MAX_PAYLOAD {
+            let cause = format!("a message holds at most {MAX_PAYLOAD} bytes, not {}", plan.len);
+            return Err(Error::new(ErrorKind::InvalidInput, cause).with_fix("send it in parts"));
+        }
+        if self.core().is_closing() { Err(Error::shut_down()) } else { Ok(()) }
+    }
+
+    /// Picks the source NID and the path for an operation.
+    fn select(&self, plan: &Plan) -> Result<(Nid, Arc<Path>), Error> {
+        let Plan { target, source, .. } = *plan;
+        let is_own = |nid| self.0.networked().any(|ni| ni.interface.nid() == nid);
+        if target.nid == Nid::LOOPBACK || (target.pid == self.pid() && is_own(target.nid)) {
+            let path = self.0.loopback().path(ProcessId::new(target.nid, self.pid()));
+            return Ok((target.nid, path.ok_or_else(Error::shut_down)?));
+        }
+        let candidates = self.0.networked().filter(|ni| {
+            let nid = ni.interface.nid();
+            nid.net() == target.nid.net() && source.is_none_or(|source| source == nid)
+        });
+        let ni = candidates
+            .min_by_key(|ni| {
+                // A process that listens nowhere is reachable only where it has connected.
+                let unreachable = source.is_none() && target.pid.is_user() && !ni.knows(target);
+                let other_family = ni.interface.nid().ip().is_ipv4() != target.nid.ip().is_ipv4();
+                (unreachable, !ni.interface.shares_subnet(target.nid), other_family)
+            })
+            .ok_or_else(|| self.no_route(target, source))?;
+        Ok((ni.interface.nid(), ni.path(target).ok_or_else(Error::shut_down)?))
+    }
+
+    fn no_route(&self, target: ProcessId, source: Option<Nid>) -> Error {
+        let (nid, net) = (target.nid, target.nid.net());
+        if let Some(source) = source {
+            let cause = format!("{source} is not one of this node's NIDs on {net}");
+            return Error::new(ErrorKind::InvalidInput, cause);
+        }
+        let own: Vec<_> = self.nids().iter().map(Nid::to_string).collect();
+        let own = if own.is_empty() { "only 0@lo".into() } else { own.join(", ") };
+        Error::new(
+            ErrorKind::NoRoute,
+            format!("{nid} is on network {net}, and this node has {own}"),
+        )
+        .with_fix(format!("add {net}(INTERFACE) to networks=, or name a NID on a shared network"))
+    }
+}

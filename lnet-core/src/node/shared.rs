@@ -1,0 +1,105 @@
+//! The state that all of a node's NIs share.
+
+use std::{
+    cell::Cell,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use tokio::{runtime, sync::broadcast};
+
+use crate::{
+    Descriptor, EntryHandle, Error, MatchEntry, PeerEvent, Pid,
+    driver::{Shards, Stamp},
+    event::Listener,
+    operations::Operations,
+    portals::Portals,
+};
+
+pub(crate) struct Core {
+    pub(crate) pid: Pid,
+    pub(crate) stamp: Stamp,
+    /// Tells this run's handles from those of an earlier one.
+    pub(crate) run: u64,
+    pub(crate) timeout: Duration,
+    pub(crate) shards: Shards,
+    pub(crate) portals: Portals,
+    pub(crate) operations: Operations,
+    pub(crate) unmatched_bytes: AtomicUsize,
+    pub(crate) peer_events: broadcast::Sender<PeerEvent>,
+    pub(super) closing: AtomicBool,
+    runtime: runtime::Handle,
+}
+
+thread_local! {
+    /// Set while this thread is inside `Transport::send`.
+    static SENDING: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Core {
+    pub(super) fn new(pid: Pid, timeout: Duration, shards: Shards) -> Self {
+        Self {
+            pid,
+            stamp: Stamp::generate(pid),
+            run: fastrand::u64(1..u64::MAX),
+            timeout,
+            shards,
+            portals: Portals::new(),
+            operations: Operations::new(),
+            unmatched_bytes: AtomicUsize::new(0),
+            peer_events: broadcast::channel(1024).0,
+            closing: AtomicBool::new(false),
+            runtime: runtime::Handle::current(),
+        }
+    }
+
+    pub(crate) fn attach(
+        self: &Arc<Self>,
+        entry: MatchEntry,
+        descriptor: Descriptor,
+        listener: Listener,
+        refusal: Option<Error>,
+    ) -> Result<EntryHandle, Error> {
+        let refusal = refusal.or_else(|| self.is_closing().then(Error::shut_down));
+        let attached = self.portals.attach(entry, descriptor, listener, refusal);
+        let handle = attached.map_err(|(error, last)| {
+            self.defer(move || last.0.raise(last.1));
+            error
+        })?;
+        let portal = entry.portal();
+        if self.portals.is_lazy(portal) && !self.portals.waiting(portal).lock().is_empty() {
+            let core = self.clone();
+            self.defer(move || core.match_waiting(portal));
+        }
+        Ok(handle)
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.closing.load(SeqCst)
+    }
+
+    /// Runs `work` from a task, so that a handler never runs inside its owner's call to the node.
+    pub(super) fn defer(&self, work: impl FnOnce() + Send + 'static) {
+        self.runtime.spawn(async move { work() });
+    }
+}
+
+/// Runs a driver's `send`. Whatever the driver finishes meanwhile has to be deferred: the caller
+/// or the driver may hold locks, and a queue of failing messages would recurse.
+pub(super) fn while_sending(send: impl FnOnce()) {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            SENDING.set(self.0);
+        }
+    }
+    let _restore = Restore(SENDING.replace(true));
+    send();
+}
+
+pub(super) fn is_sending() -> bool {
+    SENDING.get()
+}

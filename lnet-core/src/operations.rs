@@ -1,0 +1,310 @@
+//! The initiator's side: every PUT and GET from its start to its last event.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use slab::Slab;
+use tokio::{sync::Notify, time::Instant};
+
+use crate::{
+    Buffer, Error, ErrorKind, Event, EventKind, MatchBits, Nid, Portal, ProcessId, SharedBuffer,
+    event::Listener,
+    node::Path,
+    statistics::{STRIPES, thread_stripe},
+};
+
+const INDEX_BITS: u32 = 22;
+
+/// What the caller asked for.
+pub(crate) struct Plan {
+    pub(crate) target: ProcessId,
+    pub(crate) source: Option<Nid>,
+    pub(crate) portal: Portal,
+    pub(crate) bits: MatchBits,
+    pub(crate) header_data: u64,
+    pub(crate) offset: u32,
+    pub(crate) len: usize,
+    pub(crate) timeout: Duration,
+    /// The event that ends it: `Send`, `Ack` or `Reply`.
+    pub(crate) ends_with: EventKind,
+    pub(crate) payload: Option<SharedBuffer>,
+    pub(crate) buffer: Option<Buffer>,
+}
+
+impl Plan {
+    pub(crate) fn into_last_event(self, kind: EventKind, result: Result<usize, Error>) -> Event {
+        let event = self.event(kind, result);
+        Event { unlinked: true, payload: self.payload, buffer: self.buffer, ..event }
+    }
+
+    fn event(&self, kind: EventKind, result: Result<usize, Error>) -> Event {
+        let local = self.source.unwrap_or(Nid::LOOPBACK);
+        Event {
+            header_data: self.header_data,
+            requested: self.len,
+            accepted: *result.as_ref().unwrap_or(&0),
+            offset: self.offset as usize,
+            result: result.map(drop),
+            ..Event::new(kind, self.target, local, self.portal, self.bits)
+        }
+    }
+}
+
+struct Operation {
+    cookie: u64,
+    plan: Plan,
+    listener: Listener,
+    path: Arc<Path>,
+    deadline: Instant,
+    stage: Stage,
+    /// A driver holds the GET's buffer, so the operation cannot end.
+    lent: bool,
+    outcome: Option<(EventKind, Result<usize, Error>)>,
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    /// Waiting for a credit, or with the driver.
+    Sending,
+    /// The SEND event is being delivered, and the last event must not overtake it.
+    Announcing,
+    Sent,
+}
+
+/// Each thread starts operations in a stripe of its own. A cookie holds a serial number, the
+/// stripe and the index, so a response finds its operation at once and a stale one finds nothing.
+pub(crate) struct Operations {
+    stripes: [Stripe; STRIPES],
+    epoch: Instant,
+    /// When the timer next looks, in nanoseconds after the epoch.
+    armed: AtomicU64,
+    rearm: Notify,
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Stripe(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    operations: Slab<Operation>,
+    serial: u64,
+}
+
+/// One operation, locked.
+struct Found<'a> {
+    table: MutexGuard<'a, Table>,
+    index: usize,
+}
+
+impl Operations {
+    pub(crate) fn new() -> Self {
+        Self {
+            stripes: Default::default(),
+            epoch: Instant::now(),
+            armed: AtomicU64::new(u64::MAX),
+            rearm: Notify::new(),
+        }
+    }
+
+    /// Returns the operation's cookie.
+    pub(crate) fn start(
+        &self,
+        plan: Plan,
+        listener: Listener,
+        path: Arc<Path>,
+        deadline: Instant,
+    ) -> u64 {
+        let stripe = thread_stripe();
+        let mut table = self.stripes[stripe].0.lock();
+        table.serial += 1;
+        let place = table.operations.vacant_key() * STRIPES + stripe;
+        let cookie = table.serial << (INDEX_BITS + STRIPES.ilog2()) | place as u64;
+        let (stage, lent, outcome) = (Stage::Sending, false, None);
+        let operation = Operation { cookie, plan, listener, path, deadline, stage, lent, outcome };
+        table.operations.insert(operation);
+        drop(table);
+        self.arm(deadline);
+        cookie
+    }
+
+    /// The driver has finished with the request.
+    pub(crate) fn sent(&self, cookie: u64, result: Result<(), Error>) {
+        let Some(mut found) = self.find(cookie) else { return };
+        let operation = found.get();
+        if result.is_err() || operation.plan.ends_with == EventKind::Send {
+            let len = operation.plan.len;
+            // A response that has already come outranks a late failure.
+            operation.outcome.get_or_insert((EventKind::Send, result.map(|()| len)));
+        } else {
+            operation.stage = Stage::Announcing;
+            let event = operation.plan.event(EventKind::Send, Ok(operation.plan.len));
+            let listener = operation.listener.clone();
+            MutexGuard::unlocked(&mut found.table, || listener.raise(event));
+        }
+        found.get().stage = Stage::Sent;
+        found.end_if_due();
+    }
+
+    /// Returns whether a PUT was waiting for this ACK.
+    pub(crate) fn acked(&self, cookie: u64, accepted: usize) -> bool {
+        let Some(mut found) = self.find_awaiting(cookie, EventKind::Ack) else { return false };
+        let operation = found.get();
+        operation.outcome = Some((EventKind::Ack, Ok(accepted.min(operation.plan.len))));
+        found.end_if_due();
+        true
+    }
+
+    /// Takes a GET's buffer for its data, with the operation's deadline.
+    pub(crate) fn lend(&self, cookie: u64) -> Option<(Buffer, Instant)> {
+        let mut found = self.find_awaiting(cookie, EventKind::Reply)?;
+        let operation = found.get();
+        let buffer = operation.plan.buffer.take()?;
+        operation.lent = true;
+        Some((buffer, operation.deadline))
+    }
+
+    /// Gives a lent buffer back.
+    pub(crate) fn replied(&self, cookie: u64, buffer: Buffer, result: Result<usize, Error>) {
+        let Some(mut found) = self.find(cookie) else { return };
+        let operation = found.get();
+        operation.plan.buffer = Some(buffer);
+        operation.lent = false;
+        if result.is_ok() || operation.outcome.is_none() {
+            operation.outcome = Some((EventKind::Reply, result));
+        }
+        // The timer passes over a lent buffer, and the request may still be with the driver.
+        let recheck = (operation.stage != Stage::Sent).then_some(operation.deadline);
+        found.end_if_due();
+        recheck.into_iter().for_each(|deadline| self.arm(deadline));
+    }
+
+    /// Fails what was sent over `path` and can no longer be answered.
+    pub(crate) fn fail_sent(&self, path: &Arc<Path>, error: &Error) {
+        self.abandon(|operation| {
+            let lost = operation.stage != Stage::Sending && Arc::ptr_eq(&operation.path, path);
+            lost.then(|| error.clone())
+        });
+    }
+
+    pub(crate) fn fail_all(&self, error: &Error) {
+        self.abandon(|_| Some(error.clone()));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.stripes.iter().all(|stripe| stripe.0.lock().operations.is_empty())
+    }
+
+    /// Times operations out, for as long as it is polled.
+    ///
+    /// One timer serves them all. It scans at the earliest deadline that it knows of, so under a
+    /// steady load that is once in each timeout.
+    pub(crate) async fn expire(&self) -> ! {
+        const LEAST_PAUSE: Duration = Duration::from_millis(5);
+        loop {
+            let due = match self.armed.load(SeqCst) {
+                u64::MAX => None,
+                nanos => Some(self.epoch + Duration::from_nanos(nanos)),
+            };
+            tokio::select! {
+                () = self.rearm.notified() => continue,
+                () = tokio::time::sleep_until(due.unwrap_or(self.epoch)), if due.is_some() => {}
+            }
+            self.armed.store(u64::MAX, SeqCst);
+            let now = Instant::now();
+            self.abandon(|operation| {
+                if operation.deadline <= now {
+                    return Some(operation.time_out());
+                }
+                self.arm(operation.deadline.max(now + LEAST_PAUSE));
+                None
+            });
+        }
+    }
+
+    fn arm(&self, deadline: Instant) {
+        let nanos = (deadline - self.epoch).as_nanos() as u64;
+        if nanos < self.armed.load(SeqCst) && nanos < self.armed.fetch_min(nanos, SeqCst) {
+            self.rearm.notify_one();
+        }
+    }
+
+    /// Ends the operations for which `reason` gives one, without waiting for their drivers.
+    ///
+    /// That is safe for a PUT, whose payload is read-only. A lent buffer has to come back first.
+    fn abandon(&self, mut reason: impl FnMut(&Operation) -> Option<Error>) {
+        for stripe in &self.stripes {
+            let mut table = stripe.0.lock();
+            let mut due = Vec::new();
+            for (index, operation) in table.operations.iter_mut().filter(|(_, op)| !op.lent) {
+                let Some(error) = reason(operation) else { continue };
+                let failure = (EventKind::Unlink, Err(error.with_unknown_outcome()));
+                operation.outcome.get_or_insert(failure);
+                if operation.stage != Stage::Announcing {
+                    due.push(index);
+                }
+            }
+            let due: Vec<_> = due.into_iter().map(|index| table.operations.remove(index)).collect();
+            drop(table);
+            due.into_iter().for_each(Operation::end);
+        }
+    }
+
+    fn find(&self, cookie: u64) -> Option<Found<'_>> {
+        let table = self.stripes[cookie as usize % STRIPES].0.lock();
+        let index = cookie as usize / STRIPES % (1 << INDEX_BITS);
+        (table.operations.get(index)?.cookie == cookie).then_some(Found { table, index })
+    }
+
+    fn find_awaiting(&self, cookie: u64, response: EventKind) -> Option<Found<'_>> {
+        let mut found = self.find(cookie)?;
+        let operation = found.get();
+        (operation.plan.ends_with == response && operation.outcome.is_none()).then_some(found)
+    }
+}
+
+impl Found<'_> {
+    fn get(&mut self) -> &mut Operation {
+        &mut self.table.operations[self.index]
+    }
+
+    fn end_if_due(mut self) {
+        let operation = self.get();
+        if operation.stage == Stage::Sent && !operation.lent && operation.outcome.is_some() {
+            let operation = self.table.operations.remove(self.index);
+            drop(self);
+            operation.end();
+        }
+    }
+}
+
+impl Operation {
+    fn end(self) {
+        if let Some((kind, result)) = self.outcome {
+            self.listener.raise(self.plan.into_last_event(kind, result));
+        }
+    }
+
+    fn time_out(&self) -> Error {
+        self.path.ni.counters.local().count_timeout();
+        let Plan { target, portal, timeout, .. } = self.plan;
+        let (cause, fix) = if self.stage == Stage::Sending {
+            (
+                format!("could not send to {target} within {timeout:?}"),
+                "check that the host is up, and that no firewall drops its LNet port",
+            )
+        } else {
+            (
+                format!("{target} did not answer on {portal} within {timeout:?}"),
+                "check that the peer is running and serves that portal, or allow more time",
+            )
+        };
+        Error::new(ErrorKind::TimedOut, cause).with_fix(fix)
+    }
+}

@@ -1,0 +1,217 @@
+use std::fmt;
+
+use crate::{Buffer, Nid, Pid, ProcessId, SharedBuffer};
+
+/// One of a node's 64 mailboxes. Portal 0 belongs to LNet itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Portal(u8);
+
+impl Portal {
+    pub(crate) const COUNT: usize = 64;
+
+    /// The portal at `index`. `None` above 63.
+    pub const fn new(index: u32) -> Option<Self> {
+        if index < Self::COUNT as u32 { Some(Self(index as u8)) } else { None }
+    }
+
+    /// The portal's index.
+    pub const fn get(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+impl fmt::Display for Portal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "portal {}", self.0)
+    }
+}
+
+/// The 64 bits by which a message picks an entry on a portal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct MatchBits(pub u64);
+
+/// Which messages an entry takes.
+///
+/// A message goes to the first entry that fits it. Entries that ignore bits are tried before the
+/// others. A portal's first entry makes it *unique*, if the entry names one process and ignores
+/// no bits, or else *wildcard*; the two kinds cannot share a portal.
+#[derive(Clone, Copy, Debug)]
+pub struct MatchEntry {
+    pub(super) portal: Portal,
+    pub(super) bits: u64,
+    pub(super) ignore: u64,
+    nid: Option<Nid>,
+    pid: Option<Pid>,
+    pub(super) at_head: bool,
+}
+
+impl MatchEntry {
+    /// Takes messages to `portal` with exactly these bits, from anyone.
+    pub fn new(portal: Portal, MatchBits(bits): MatchBits) -> Self {
+        Self { portal, bits, ignore: 0, nid: None, pid: None, at_head: false }
+    }
+
+    /// Leaves the bits that are set here out of the comparison.
+    #[must_use]
+    pub fn ignore(self, MatchBits(ignore): MatchBits) -> Self {
+        Self { ignore, ..self }
+    }
+
+    /// Takes messages from this process only.
+    #[must_use]
+    pub fn from(self, peer: ProcessId) -> Self {
+        self.from_nid(peer.nid).from_pid(peer.pid)
+    }
+
+    /// Takes messages from this NID only.
+    #[must_use]
+    pub fn from_nid(self, nid: Nid) -> Self {
+        Self { nid: Some(nid), ..self }
+    }
+
+    /// Takes messages from this PID only.
+    #[must_use]
+    pub fn from_pid(self, pid: Pid) -> Self {
+        Self { pid: Some(pid), ..self }
+    }
+
+    /// Goes before the entries that are already attached, and not after them.
+    #[must_use]
+    pub fn at_head(self) -> Self {
+        Self { at_head: true, ..self }
+    }
+
+    pub(crate) fn portal(&self) -> Portal {
+        self.portal
+    }
+
+    pub(super) fn is_unique(&self) -> bool {
+        self.nid.is_some() && self.pid.is_some() && self.ignore == 0
+    }
+
+    pub(super) fn fits(&self, source: ProcessId, bits: u64) -> bool {
+        (self.bits ^ bits) & !self.ignore == 0
+            && self.pid.is_none_or(|pid| pid == source.pid)
+            && self.nid.is_none_or(|nid| nid == source.nid)
+    }
+}
+
+/// The memory behind an entry, and how peers may use it: LNet's memory descriptor.
+///
+/// By default it serves one operation and is then unlinked, operations follow each other from
+/// the start of the memory, and one that is too long is dropped.
+#[derive(Debug)]
+pub struct Descriptor {
+    pub(super) memory: Offered,
+    pub(super) options: Options,
+}
+
+#[derive(Debug)]
+pub(super) enum Offered {
+    Sink(Buffer),
+    Source(SharedBuffer),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Options {
+    pub(super) threshold: Option<u32>,
+    pub(super) max_size: Option<usize>,
+    pub(super) remote_offset: bool,
+    pub(super) truncate: bool,
+    pub(super) ack: bool,
+    pub(super) retain: bool,
+}
+
+impl Descriptor {
+    /// Memory that peers PUT into.
+    ///
+    /// Each PUT's event hands over the part of the buffer that starts with its data. The PUT that
+    /// exhausts the descriptor, or else the unlink event, gets all that remains. With
+    /// [remote offsets](Self::remote_offset) the buffer comes back whole, in the last event.
+    pub fn sink(buffer: Buffer) -> Self {
+        Self::new(Offered::Sink(buffer))
+    }
+
+    /// Memory that peers GET from. It comes back in the last event.
+    pub fn source(buffer: impl Into<SharedBuffer>) -> Self {
+        Self::new(Offered::Source(buffer.into()))
+    }
+
+    /// Serves this many operations.
+    #[must_use]
+    pub fn threshold(mut self, operations: u32) -> Self {
+        self.options.threshold = Some(operations);
+        self
+    }
+
+    /// Serves any number of operations.
+    #[must_use]
+    pub fn unlimited(mut self) -> Self {
+        self.options.threshold = None;
+        self
+    }
+
+    /// Gives one operation at most `bytes`, and is exhausted once fewer than that remain.
+    #[must_use]
+    pub fn max_size(mut self, bytes: usize) -> Self {
+        self.options.max_size = Some(bytes);
+        self
+    }
+
+    /// Lets each message choose its offset.
+    ///
+    /// A PUT that overlaps another in progress is received aside and copied in afterwards.
+    #[must_use]
+    pub fn remote_offset(mut self) -> Self {
+        self.options.remote_offset = true;
+        self
+    }
+
+    /// Cuts an operation that is too long down to the room there is.
+    #[must_use]
+    pub fn truncate(mut self) -> Self {
+        self.options.truncate = true;
+        self
+    }
+
+    /// Sends no ACK, even when a PUT asks for one.
+    #[must_use]
+    pub fn no_ack(mut self) -> Self {
+        self.options.ack = false;
+        self
+    }
+
+    /// Stays attached when it is exhausted, until it is unlinked.
+    #[must_use]
+    pub fn retain(mut self) -> Self {
+        self.options.retain = true;
+        self
+    }
+
+    fn new(memory: Offered) -> Self {
+        let options = Options {
+            threshold: Some(1),
+            max_size: None,
+            remote_offset: false,
+            truncate: false,
+            ack: true,
+            retain: false,
+        };
+        Self { memory, options }
+    }
+}
+
+/// Names an attached entry to the node that it is attached to. Dropping it unlinks nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct EntryHandle {
+    pub(super) portal: Portal,
+    pub(super) list: u8,
+    pub(super) key: Key,
+}
+
+/// An entry's place in its list. The serial number is never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub(super) index: usize,
+    pub(super) serial: u64,
+}

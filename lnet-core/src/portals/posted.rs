@@ -1,0 +1,144 @@
+//! One attached entry: whether it takes a message, and which bytes it gives it.
+
+use std::ops::Range;
+
+use super::entry::{Descriptor, MatchEntry, Offered, Options};
+use crate::{
+    Buffer, Event, EventKind, MAX_PAYLOAD, MatchBits, Nid, Pid, Portal, ProcessId, SharedBuffer,
+    buffer::Lender, driver::Landing, event::Listener,
+};
+
+/// An incoming PUT or GET, as far as matching cares.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub(crate) is_put: bool,
+    pub(crate) source: ProcessId,
+    pub(crate) local: Nid,
+    pub(crate) portal: Portal,
+    pub(crate) bits: u64,
+    pub(crate) header_data: u64,
+    pub(crate) offset: usize,
+    pub(crate) len: usize,
+}
+
+/// The memory that an entry gives to one request.
+pub(crate) enum Grant {
+    Sink(Landing),
+    Source(SharedBuffer),
+}
+
+pub(super) struct Posted {
+    pub(super) entry: MatchEntry,
+    pub(super) listener: Listener,
+    pub(super) options: Options,
+    memory: Memory,
+    len: usize,
+    /// Where the next operation starts, unless peers choose.
+    offset: usize,
+    /// Operations that have matched, and whose events are not yet delivered.
+    pub(super) busy: u32,
+    pub(super) unlinking: bool,
+}
+
+enum Memory {
+    Source(SharedBuffer),
+    /// What remains of a sink that gives each PUT its own part.
+    Carved(Option<Buffer>),
+    Overwritten(Lender),
+}
+
+impl Posted {
+    pub(super) fn new(entry: MatchEntry, descriptor: Descriptor, listener: Listener) -> Self {
+        let Descriptor { memory, options } = descriptor;
+        let (len, memory) = match memory {
+            Offered::Source(buffer) => (buffer.len(), Memory::Source(buffer)),
+            Offered::Sink(buffer) if options.remote_offset => {
+                let lender = Lender::new(buffer);
+                (lender.len(), Memory::Overwritten(lender))
+            }
+            Offered::Sink(buffer) => (buffer.len(), Memory::Carved(Some(buffer))),
+        };
+        Self { entry, listener, options, memory, len, offset: 0, busy: 0, unlinking: false }
+    }
+
+    pub(super) fn takes(&self, request: &Request) -> bool {
+        self.is_open()
+            && request.is_put != matches!(self.memory, Memory::Source(_))
+            && self.entry.fits(request.source, request.bits)
+    }
+
+    /// Gives `request` its bytes. `None` if it is too long.
+    pub(super) fn grant(&mut self, request: &Request) -> Option<(Range<usize>, Grant)> {
+        let options = self.options;
+        let start = if options.remote_offset { request.offset } else { self.offset };
+        let room = self.len.saturating_sub(start);
+        let room = room.min(options.max_size.unwrap_or(MAX_PAYLOAD)).min(MAX_PAYLOAD);
+        if request.len > room && !options.truncate {
+            return None;
+        }
+        let start = start.min(self.len);
+        let range = start..start + request.len.min(room);
+        if !options.remote_offset {
+            self.offset = range.end;
+        }
+        self.options.threshold = options.threshold.map(|left| left - 1);
+        self.busy += 1;
+        let exhausted = self.is_exhausted();
+        let grant = match &mut self.memory {
+            Memory::Source(buffer) => Grant::Source(buffer.slice(range.clone())),
+            Memory::Carved(rest) if exhausted => Grant::Sink(Landing::Owned(rest.take()?)),
+            Memory::Carved(rest) => {
+                Grant::Sink(Landing::Owned(rest.as_mut()?.split_to(range.len())))
+            }
+            Memory::Overwritten(lender) => Grant::Sink(match lender.lend(range.clone()) {
+                Some(loan) => Landing::Lent(loan),
+                None => Landing::Owned(Buffer::zeroed(range.len())),
+            }),
+        };
+        Some((range, grant))
+    }
+
+    pub(super) fn lender(&mut self) -> Option<&mut Lender> {
+        match &mut self.memory {
+            Memory::Overwritten(lender) => Some(lender),
+            _ => None,
+        }
+    }
+
+    /// Whether it may still match.
+    pub(super) fn is_open(&self) -> bool {
+        !self.unlinking && !self.is_exhausted()
+    }
+
+    /// Whether it goes as soon as it is idle.
+    pub(super) fn is_spent(&self) -> bool {
+        self.unlinking || (self.is_exhausted() && !self.options.retain)
+    }
+
+    /// Whether `event` has room for the memory that is still here.
+    pub(super) fn can_end_with(&self, event: &Event) -> bool {
+        event.buffer.is_none() || !matches!(self.memory, Memory::Carved(Some(_)))
+    }
+
+    /// Makes `event` the last one, or a new unlink event if there is none.
+    pub(super) fn end(self, event: Option<Event>) -> (Listener, Event) {
+        let mut event = event.unwrap_or_else(|| {
+            let nobody = ProcessId::new(Nid::LOOPBACK, Pid::new(0));
+            let bits = MatchBits(self.entry.bits);
+            Event::new(EventKind::Unlink, nobody, Nid::LOOPBACK, self.entry.portal, bits)
+        });
+        event.unlinked = true;
+        match self.memory {
+            Memory::Source(buffer) => event.payload = Some(buffer),
+            Memory::Carved(None) => {}
+            Memory::Carved(rest) => event.buffer = rest,
+            Memory::Overwritten(lender) => event.buffer = lender.into_buffer(),
+        }
+        (self.listener, event)
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.options.threshold == Some(0)
+            || self.options.max_size.is_some_and(|size| self.len - self.offset < size)
+    }
+}

@@ -1,0 +1,255 @@
+//! All of a node's portals, and the life of an entry from attaching to its last event.
+
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    Descriptor, EntryHandle, Grant, MatchEntry, Portal, Request, Waiting, list::List,
+    posted::Posted,
+};
+use crate::{
+    Buffer, Error, ErrorKind, Event, EventKind, MatchBits, driver::Landing, event::Listener,
+    statistics::STRIPES,
+};
+
+/// The list of entries that ignore bits. The others are spread over the lists before it.
+const MASKED: usize = STRIPES;
+
+pub(crate) struct Portals([OnceLock<Box<State>>; Portal::COUNT]);
+
+#[derive(Default)]
+struct State {
+    lists: [Mutex<List>; STRIPES + 1],
+    has_masked: AtomicBool,
+    unique: OnceLock<bool>,
+    lazy: AtomicBool,
+    waiting: Mutex<VecDeque<Waiting>>,
+    /// PUTs that were received aside, until the range that they overlap is free.
+    overlapping: Mutex<Vec<(Claim, Buffer)>>,
+}
+
+/// One matched operation. Its entry stays until it is settled.
+pub(crate) struct Claim {
+    handle: EntryHandle,
+    pub(crate) request: Request,
+    pub(crate) range: Range<usize>,
+    pub(crate) may_ack: bool,
+}
+
+/// Why a request matched nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Miss {
+    NoEntry,
+    TooLong,
+}
+
+/// An entry's last event, which the caller must raise.
+pub(crate) type Last = (Listener, Event);
+
+impl Portals {
+    pub(crate) fn new() -> Self {
+        Self([const { OnceLock::new() }; Portal::COUNT])
+    }
+
+    /// On failure the descriptor's memory comes back in a last event.
+    pub(crate) fn attach(
+        &self,
+        entry: MatchEntry,
+        descriptor: Descriptor,
+        listener: Listener,
+        refusal: Option<Error>,
+    ) -> Result<EntryHandle, (Error, Box<Last>)> {
+        let state = self.state(entry.portal);
+        let posted = Posted::new(entry, descriptor, listener);
+        if let Some(error) = refusal.or_else(|| state.refusal(&posted)) {
+            let (listener, mut event) = posted.end(None);
+            event.result = Err(error.clone());
+            return Err((error, Box::new((listener, event))));
+        }
+        let (list, chain) = if entry.ignore == 0 {
+            (stripe(entry.bits), entry.bits)
+        } else {
+            state.has_masked.store(true, Relaxed);
+            (MASKED, 0)
+        };
+        let key = state.lists[list].lock().insert(chain, posted);
+        Ok(EntryHandle { portal: entry.portal, list: list as u8, key })
+    }
+
+    /// Stops an entry from matching. A busy one ends when its last operation does.
+    pub(crate) fn unlink(&self, handle: EntryHandle) -> Option<Last> {
+        let mut list = self.list(handle).lock();
+        let posted = list.get(handle.key)?;
+        posted.unlinking = true;
+        (posted.busy == 0).then(|| list.remove(handle.key).end(None))
+    }
+
+    pub(crate) fn handles(&self) -> Vec<EntryHandle> {
+        let mut handles = Vec::new();
+        for (portal, state) in self.in_use() {
+            for (list, entries) in (0..).zip(&state.lists) {
+                let keys = entries.lock().keys();
+                handles.extend(keys.into_iter().map(|key| EntryHandle { portal, list, key }));
+            }
+        }
+        handles
+    }
+
+    pub(crate) fn claim(&self, request: &Request) -> Result<(Claim, Grant), Miss> {
+        let state = self.0[request.portal.get() as usize].get().ok_or(Miss::NoEntry)?;
+        let masked = state.has_masked.load(Relaxed).then_some((MASKED, 0));
+        for (list, chain) in masked.into_iter().chain([(stripe(request.bits), request.bits)]) {
+            if let Some((key, posted)) = state.lists[list].lock().find(chain, request) {
+                let (range, grant) = posted.grant(request).ok_or(Miss::TooLong)?;
+                let handle = EntryHandle { portal: request.portal, list: list as u8, key };
+                let may_ack = posted.options.ack;
+                return Ok((Claim { handle, request: *request, range, may_ack }, grant));
+            }
+        }
+        Err(Miss::NoEntry)
+    }
+
+    /// Ends a PUT, and any that waited for its range.
+    pub(crate) fn settle_put(&self, claim: Claim, landing: Landing, result: Result<(), Error>) {
+        let handle = claim.handle;
+        let mut list = self.list(handle).lock();
+        let Some(lender) = list.get(handle.key).and_then(Posted::lender) else {
+            drop(list);
+            let Landing::Owned(buffer) = landing else { return };
+            return self.settle(claim, Some(buffer), result);
+        };
+        let mut overlapping = self.state(handle.portal).overlapping.lock();
+        let mut finished = None;
+        match landing {
+            Landing::Owned(aside) if result.is_ok() => overlapping.push((claim, aside)),
+            Landing::Owned(_) => finished = Some(claim),
+            Landing::Lent(loan) => {
+                lender.take_back(loan);
+                finished = Some(claim);
+            }
+        }
+        let copied: Vec<_> = overlapping
+            .extract_if(.., |(claim, aside)| {
+                let loan = (claim.handle == handle).then(|| lender.lend(claim.range.clone()));
+                let Some(mut loan) = loan.flatten() else { return false };
+                loan.bytes().copy_from_slice(aside);
+                lender.take_back(loan);
+                true
+            })
+            .collect();
+        drop((overlapping, list));
+        if let Some(claim) = finished {
+            self.settle(claim, None, result);
+        }
+        for (claim, _) in copied {
+            self.settle(claim, None, Ok(()));
+        }
+    }
+
+    /// Raises an operation's event, and ends its entry if that is due.
+    pub(crate) fn settle(&self, claim: Claim, buffer: Option<Buffer>, result: Result<(), Error>) {
+        let key = claim.handle.key;
+        let entries = self.list(claim.handle);
+        let event = claim.into_event(buffer, result);
+
+        let mut list = entries.lock();
+        let Some(posted) = list.get(key) else { return };
+        if posted.busy == 1 && posted.is_spent() && posted.can_end_with(&event) {
+            let (listener, event) = list.remove(key).end(Some(event));
+            drop(list);
+            return listener.raise(event);
+        }
+        // The entry stays busy while the handler runs, so that no other thread can deliver the
+        // last event ahead of this one.
+        let listener = posted.listener.clone();
+        drop(list);
+        listener.raise(event);
+
+        let mut list = entries.lock();
+        let Some(posted) = list.get(key) else { return };
+        posted.busy -= 1;
+        if posted.busy == 0 && posted.is_spent() {
+            let (listener, event) = list.remove(key).end(None);
+            drop(list);
+            listener.raise(event);
+        }
+    }
+
+    pub(crate) fn set_lazy(&self, portal: Portal, lazy: bool) {
+        self.state(portal).lazy.store(lazy, Relaxed);
+    }
+
+    pub(crate) fn is_lazy(&self, portal: Portal) -> bool {
+        self.0[portal.get() as usize].get().is_some_and(|state| state.lazy.load(Relaxed))
+    }
+
+    /// The PUTs that wait on a lazy portal. Match while holding the lock, so that an entry which
+    /// is attached meanwhile cannot be missed.
+    pub(crate) fn waiting(&self, portal: Portal) -> &Mutex<VecDeque<Waiting>> {
+        &self.state(portal).waiting
+    }
+
+    pub(crate) fn portals(&self) -> impl Iterator<Item = Portal> {
+        self.in_use().map(|(portal, _)| portal)
+    }
+
+    fn in_use(&self) -> impl Iterator<Item = (Portal, &State)> {
+        (0..).zip(&self.0).filter_map(|(index, state)| Some((Portal::new(index)?, &**state.get()?)))
+    }
+
+    fn state(&self, portal: Portal) -> &State {
+        self.0[portal.get() as usize].get_or_init(Box::default)
+    }
+
+    fn list(&self, handle: EntryHandle) -> &Mutex<List> {
+        &self.state(handle.portal).lists[usize::from(handle.list)]
+    }
+}
+
+impl State {
+    fn refusal(&self, posted: &Posted) -> Option<Error> {
+        let invalid = |cause: String, fix| Error::new(ErrorKind::InvalidInput, cause).with_fix(fix);
+        if !posted.is_open() {
+            return Some(invalid(
+                "the descriptor can serve no operation".into(),
+                "give it a threshold above 0, and at least max_size bytes",
+            ));
+        }
+        let unique = posted.entry.is_unique();
+        (*self.unique.get_or_init(|| unique) != unique).then(|| {
+            invalid(
+                format!("{} would mix unique and wildcard entries", posted.entry.portal),
+                "keep entries that name one process and ignore no bits on a portal of their own",
+            )
+        })
+    }
+}
+
+impl Claim {
+    fn into_event(self, buffer: Option<Buffer>, result: Result<(), Error>) -> Event {
+        let Request { is_put, source, local, portal, bits, header_data, len, .. } = self.request;
+        let kind = if is_put { EventKind::Put } else { EventKind::Get };
+        Event {
+            header_data,
+            requested: len,
+            accepted: if result.is_ok() { self.range.len() } else { 0 },
+            offset: self.range.start,
+            result,
+            buffer,
+            ..Event::new(kind, source, local, portal, MatchBits(bits))
+        }
+    }
+}
+
+fn stripe(bits: u64) -> usize {
+    // Ids often differ only in their high bits, or step by a power of two.
+    (bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % STRIPES
+}

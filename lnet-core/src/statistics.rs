@@ -1,0 +1,116 @@
+use std::{
+    ops::Add,
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+};
+
+/// Counts of traffic since the node started. Bytes are payload only.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// PUTs, GETs, ACKs and REPLYs that a driver sent.
+    pub sent_messages: u64,
+    /// Their bytes, and those served to direct GETs.
+    pub sent_bytes: u64,
+    /// Messages that arrived and were used.
+    pub received_messages: u64,
+    /// Their bytes.
+    pub received_bytes: u64,
+    /// Messages that arrived and matched nothing.
+    pub dropped_messages: u64,
+    /// Their bytes.
+    pub dropped_bytes: u64,
+    /// Messages that failed on their way out or in.
+    pub errors: u64,
+    /// Operations that got no response in time.
+    pub timeouts: u64,
+}
+
+impl Add for Statistics {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            sent_messages: self.sent_messages + other.sent_messages,
+            sent_bytes: self.sent_bytes + other.sent_bytes,
+            received_messages: self.received_messages + other.received_messages,
+            received_bytes: self.received_bytes + other.received_bytes,
+            dropped_messages: self.dropped_messages + other.dropped_messages,
+            dropped_bytes: self.dropped_bytes + other.dropped_bytes,
+            errors: self.errors + other.errors,
+            timeouts: self.timeouts + other.timeouts,
+        }
+    }
+}
+
+/// How many ways the per-message tables are split, so that threads seldom share a cache line.
+pub(crate) const STRIPES: usize = 16;
+
+/// The stripe that this thread uses.
+pub(crate) fn thread_stripe() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static STRIPE: usize = NEXT.fetch_add(1, Relaxed) % STRIPES);
+    STRIPE.with(|stripe| *stripe)
+}
+
+#[derive(Default)]
+pub(crate) struct Counters([Stripe; STRIPES]);
+
+#[derive(Default)]
+#[repr(align(64))]
+pub(crate) struct Stripe {
+    pub(crate) sent: Traffic,
+    pub(crate) received: Traffic,
+    pub(crate) dropped: Traffic,
+    errors: AtomicU64,
+    timeouts: AtomicU64,
+}
+
+#[derive(Default)]
+pub(crate) struct Traffic {
+    messages: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl Counters {
+    pub(crate) fn local(&self) -> &Stripe {
+        &self.0[thread_stripe()]
+    }
+
+    pub(crate) fn read(&self) -> Statistics {
+        self.0.iter().map(Stripe::read).fold(Statistics::default(), Add::add)
+    }
+}
+
+impl Stripe {
+    pub(crate) fn count_error(&self) {
+        self.errors.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn count_timeout(&self) {
+        self.timeouts.fetch_add(1, Relaxed);
+    }
+
+    fn read(&self) -> Statistics {
+        Statistics {
+            sent_messages: self.sent.messages.load(Relaxed),
+            sent_bytes: self.sent.bytes.load(Relaxed),
+            received_messages: self.received.messages.load(Relaxed),
+            received_bytes: self.received.bytes.load(Relaxed),
+            dropped_messages: self.dropped.messages.load(Relaxed),
+            dropped_bytes: self.dropped.bytes.load(Relaxed),
+            errors: self.errors.load(Relaxed),
+            timeouts: self.timeouts.load(Relaxed),
+        }
+    }
+}
+
+impl Traffic {
+    pub(crate) fn count(&self, bytes: usize) {
+        self.messages.fetch_add(1, Relaxed);
+        self.count_bytes(bytes);
+    }
+
+    pub(crate) fn count_bytes(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes as u64, Relaxed);
+    }
+}
