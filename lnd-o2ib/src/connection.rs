@@ -1,0 +1,427 @@
+//! An established connection.
+//!
+//! Any thread posts its own sends, under the connection's lock. One task on the connection's shard
+//! takes the completions, and releases that lock whenever it calls the core.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use lnet_core::driver::{Header, Outgoing};
+use lnet_core::{Error, ErrorKind, ProcessId};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::{Sleep, sleep_until};
+
+use crate::device::local_failure;
+use crate::link::{Finished, VerbsLink};
+use crate::proto::handshake::Agreement;
+use crate::proto::session::{Config, Delivery, Method, Session};
+use crate::proto::wire::{MAX_IMMEDIATE, Message};
+use crate::rail::{Rail, shut_down};
+use crate::setup::{Endpoint, Resources};
+use crate::transfer::{Operation, Transfer};
+use crate::verbs::{CmEvent, Completion, WorkError};
+
+/// Batches of completions that a task handles before it lets others run.
+const BATCHES_PER_TURN: usize = 8;
+/// How long a busy-polling shard spins after a connection's last completion.
+const SPIN: Duration = Duration::from_millis(100);
+
+/// The part of a connection that senders share.
+pub(crate) struct Connection {
+    /// The run of the peer that it leads to.
+    pub(crate) stamp: u64,
+    /// `None` once it has closed.
+    state: Mutex<Option<State>>,
+    task: Waker,
+    timeout: Duration,
+}
+
+struct State {
+    // Declared first: it must stop the device before the session drops an exposed sink.
+    link: VerbsLink,
+    session: Session<Transfer>,
+    /// The task is handling a batch, and will post whatever is queued meanwhile in one chain.
+    /// Until then it has not reposted the buffers whose credits a message would return.
+    corked: bool,
+    /// When the task's timer fires.
+    timer: Instant,
+    /// Close at this time, or as soon as nothing is under way.
+    drain_until: Option<Instant>,
+    /// Close now.
+    failure: Option<Error>,
+}
+
+/// Runs a connection from the end of its handshake until it has closed.
+pub(crate) async fn run(
+    rail: &Arc<Rail>,
+    endpoint: Endpoint,
+    peer: ProcessId,
+    agreement: Agreement,
+    on_ready: impl FnOnce(),
+) {
+    let (options, now) = (&rail.options, Instant::now());
+    let config = Config {
+        local: rail.identity.endpoint,
+        peer: agreement.peer,
+        depth: agreement.depth,
+        high_water: options.high_water(agreement.depth),
+        timeout: options.timeout,
+        keepalive: options.keepalive,
+    };
+    let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    let Endpoint { queue_pair, resources } = endpoint;
+    let state = State {
+        link: VerbsLink::new(queue_pair, resources.device.clone(), options.cksum, waker.clone()),
+        session: Session::new(config, now),
+        corked: true,
+        timer: now,
+        drain_until: None,
+        failure: None,
+    };
+    let connection = Arc::new(Connection {
+        stamp: agreement.peer.stamp,
+        state: Mutex::new(Some(state)),
+        task: waker,
+        timeout: options.timeout,
+    });
+    let mut task = Task {
+        rail,
+        peer,
+        connection,
+        finished: Vec::new(),
+        spin_until: now,
+        reason: shut_down(),
+        resources,
+    };
+    tracing::debug!(%peer, depth = agreement.depth, "connected");
+    rail.adopt(peer, &task.connection);
+    on_ready();
+
+    let mut timer = pin!(sleep_until(now.into()));
+    // An acceptor may hold a batch from before the handshake ended.
+    task.reason = match task.handle_batch() {
+        Ok(()) => {
+            poll_fn(|cx| task.turn(cx, timer.as_mut()).err().map_or(Poll::Pending, Poll::Ready))
+                .await
+        }
+        Err(error) => error,
+    };
+}
+
+impl Connection {
+    /// Gives the message back if the connection has closed. It never calls a handler.
+    #[allow(clippy::result_large_err)]
+    pub(crate) fn send(&self, message: Outgoing) -> Result<(), Outgoing> {
+        let now = Instant::now();
+        let mut state = self.state.lock();
+        let Some(state) = state.as_mut() else { return Err(message) };
+        let wants_rdma =
+            message.header().requested_len().is_some_and(|length| length > MAX_IMMEDIATE);
+        if let Some(sink) = wants_rdma.then(|| message.direct_sink()).flatten() {
+            state.session.send_request(
+                Method::Get,
+                Transfer::new(Operation::Get(message, sink)),
+                now,
+            );
+        } else if message.payload().len() > MAX_IMMEDIATE {
+            state.session.send_request(Method::Put, Transfer::new(Operation::Send(message)), now);
+        } else {
+            state.session.send_immediate(Transfer::new(Operation::Send(message)), now);
+        }
+        if !state.corked {
+            state.transmit(now);
+            if state.failure.is_some()
+                || !state.link.finished.is_empty()
+                || state.alarm(self.timeout) < state.timer
+            {
+                self.task.wake_by_ref();
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes without waiting for what is under way.
+    pub(crate) fn abort(&self, reason: Error) {
+        self.instruct(|state| state.failure = Some(reason));
+    }
+
+    /// Closes once nothing is under way, or at `deadline`.
+    pub(crate) fn drain(&self, deadline: Instant) {
+        self.instruct(|state| state.drain_until = Some(deadline));
+    }
+
+    fn instruct(&self, change: impl FnOnce(&mut State)) {
+        self.state.lock().as_mut().map(change);
+        self.task.wake_by_ref();
+    }
+}
+
+impl State {
+    fn transmit(&mut self, now: Instant) {
+        if self.failure.is_none() {
+            self.session.transmit(&mut self.link, now);
+            self.failure = self
+                .link
+                .flush(now)
+                .err()
+                .map(|error| local_failure("post to a send queue", &error));
+        }
+    }
+
+    fn stalls_at(&self, timeout: Duration) -> Option<Instant> {
+        self.link.busy_since().map(|since| since + timeout)
+    }
+
+    fn alarm(&self, timeout: Duration) -> Instant {
+        [self.stalls_at(timeout), self.drain_until]
+            .into_iter()
+            .flatten()
+            .fold(self.session.alarm(), Instant::min)
+    }
+}
+
+/// The part of a connection that its task owns. Dropping it closes the connection, so that also
+/// happens when the runtime goes first.
+struct Task<'a> {
+    rail: &'a Arc<Rail>,
+    peer: ProcessId,
+    connection: Arc<Connection>,
+    /// Swapped with the link's list, so that neither is allocated again.
+    finished: Finished,
+    spin_until: Instant,
+    reason: Error,
+    resources: Resources,
+}
+
+type Locked<'a> = MutexGuard<'a, Option<State>>;
+
+fn open<'a>(locked: &'a mut Locked<'_>) -> &'a mut State {
+    locked.as_mut().expect("only dropping the task closes a connection")
+}
+
+impl Task<'_> {
+    /// Does a bounded amount of work and arranges to be woken. An error ends the connection.
+    fn turn(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Result<(), Error> {
+        let mut batches = 0;
+        while batches < BATCHES_PER_TURN && self.fill(cx)? {
+            self.handle_batch()?;
+            batches += 1;
+        }
+        if batches == 0 {
+            // Woken for something else: memory, a finished transfer or an instruction.
+            self.handle_batch()?;
+        } else if batches == BATCHES_PER_TURN {
+            cx.waker().wake_by_ref();
+        }
+
+        let mut locked = self.connection.state.lock();
+        let state = open(&mut locked);
+        if let Poll::Ready(event) = state.link.queue_pair.poll_event(cx, &self.resources.watch) {
+            drop(locked);
+            cx.waker().wake_by_ref();
+            return self.handle_event(
+                event.map_err(|error| local_failure("read a connection event", &error))?,
+            );
+        }
+        let fired = timer.as_mut().poll(cx).is_ready();
+        if fired {
+            self.handle_timeout(state)?;
+        }
+        let alarm = state.alarm(self.connection.timeout);
+        if fired || alarm < state.timer {
+            state.timer = alarm;
+            timer.reset(alarm.into());
+            cx.waker().wake_by_ref();
+        }
+        if !state.link.finished.is_empty() {
+            cx.waker().wake_by_ref();
+        } else if state.drain_until.is_some()
+            && state.session.is_idle()
+            && state.link.busy_since().is_none()
+        {
+            return Err(shut_down());
+        }
+        state.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn fill(&mut self, cx: &mut Context<'_>) -> Result<bool, Error> {
+        let (completions, busy_poll) = (&mut self.resources.completions, self.resources.busy_poll);
+        let spin_from = busy_poll.then(Instant::now);
+        let filled = if spin_from.is_some_and(|now| now < self.spin_until) {
+            completions.try_fill().inspect(|&filled| {
+                if !filled {
+                    cx.waker().wake_by_ref();
+                }
+            })
+        } else {
+            match completions.poll_fill(cx) {
+                Poll::Ready(result) => result.map(|()| true),
+                Poll::Pending => Ok(false),
+            }
+        };
+        if let (Some(now), Ok(true)) = (spin_from, &filled) {
+            self.spin_until = now + SPIN;
+        }
+        filled.map_err(|error| local_failure("poll a completion queue", &error))
+    }
+
+    fn handle_batch(&mut self) -> Result<(), Error> {
+        let now = Instant::now();
+        let mut locked = self.connection.state.lock();
+        open(&mut locked).corked = true;
+        for completion in self.resources.completions.batch() {
+            match completion {
+                Completion::Sent(mark) => open(&mut locked).link.handle_sent(mark),
+                Completion::Received(bytes) => self.receive(&mut locked, bytes, now)?,
+                Completion::Failed(error) => return Err(self.work_failed(error)),
+            }
+        }
+        let link = &mut open(&mut locked).link;
+        link.queue_pair
+            .post_receives(&mut self.resources.completions)
+            .map_err(|error| local_failure("post receive buffers", &error))?;
+        if !link.finished.is_empty() {
+            std::mem::swap(&mut link.finished, &mut self.finished);
+            MutexGuard::unlocked(&mut locked, || {
+                self.finished
+                    .drain(..)
+                    .for_each(|(transfer, outcome)| transfer.finish(outcome, self.peer, None));
+            });
+        }
+        let state = open(&mut locked);
+        state.corked = false;
+        state.transmit(now);
+        Ok(())
+    }
+
+    fn receive(&self, locked: &mut Locked<'_>, bytes: &[u8], now: Instant) -> Result<(), Error> {
+        let (ni, peer) = (&self.rail.ni, self.peer);
+        let message = Message::decode(bytes).map_err(|error| self.violation(error))?;
+        let State { session, link, .. } = open(locked);
+        match session.handle_message(message, link, now).map_err(|error| self.violation(error))? {
+            None => {}
+            Some(Delivery::Immediate(header, payload)) => {
+                let header = Header::decode_short(header)?;
+                if payload.len() < header.payload_len() {
+                    return Err(self.violation("less payload than its header announces"));
+                }
+                MutexGuard::unlocked(locked, || {
+                    ni.receive(peer, &header).map(|sink| sink.map(|sink| sink.finish_with(payload)))
+                })?;
+            }
+            Some(Delivery::Put(header, cookie)) => {
+                let header = Header::decode_short(header)?;
+                let sink = MutexGuard::unlocked(locked, || {
+                    let mut sink = ni.receive(peer, &header)?;
+                    if let Some(empty) = sink.take_if(|sink| sink.is_empty()) {
+                        empty.finish(Ok(0));
+                    }
+                    Ok::<_, Error>(sink)
+                })?;
+                open(locked).session.answer_put(
+                    cookie,
+                    sink.map(Operation::Receive).map(Transfer::new),
+                    now,
+                );
+            }
+            Some(Delivery::Get(header, cookie, sink)) => {
+                let header = Header::decode_short(header)?;
+                let source = MutexGuard::unlocked(locked, || ni.receive_direct_get(peer, &header))?;
+                open(locked).session.answer_get(
+                    cookie,
+                    sink,
+                    source.map(Operation::Serve).map(Transfer::new),
+                    now,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn handle_event(&mut self, event: CmEvent) -> Result<(), Error> {
+        let (peer, device) = (self.peer, self.resources.device.domain.name());
+        let error = match event {
+            CmEvent::Disconnected | CmEvent::Rejected { .. } => {
+                Error::new(ErrorKind::ConnectionLost, format!("{peer} closed the connection"))
+            }
+            CmEvent::Failed(error) => Error::new(
+                ErrorKind::ConnectionLost,
+                format!("the connection to {peer} failed: {error}"),
+            ),
+            CmEvent::DeviceRemoved => {
+                return Err(Error::new(ErrorKind::Device, format!("{device} was removed")));
+            }
+            CmEvent::AddressChanged => Error::new(
+                ErrorKind::ConnectionLost,
+                format!("our address moved away from {device}"),
+            ),
+            _ => return Ok(()),
+        };
+        // What the peer sent before it left still counts. A full queue is this many batches.
+        for _ in 0..self.resources.completions.capacity_in_batches() {
+            if !self.resources.completions.try_fill().unwrap_or(false)
+                || self.handle_batch().is_err()
+            {
+                break;
+            }
+        }
+        Err(error)
+    }
+
+    fn handle_timeout(&self, state: &mut State) -> Result<(), Error> {
+        let now = Instant::now();
+        if state.drain_until.is_some_and(|deadline| deadline <= now) {
+            return Err(shut_down());
+        }
+        let stalled = state.stalls_at(self.connection.timeout).is_some_and(|due| due <= now);
+        if stalled || state.session.handle_timeout(&mut state.link, now).is_err() {
+            return Err(Error::new(
+                ErrorKind::TimedOut,
+                format!("{} did not finish a transfer in time", self.peer),
+            )
+            .with_fix("check the peer and the fabric, or allow more time"));
+        }
+        state.transmit(now);
+        Ok(())
+    }
+
+    fn violation(&self, what: impl std::fmt::Display) -> Error {
+        Error::new(ErrorKind::Protocol, format!("{} sent {what}", self.peer))
+    }
+
+    fn work_failed(&self, error: WorkError) -> Error {
+        let peer = self.peer;
+        if error.is_silence() {
+            return Error::new(
+                ErrorKind::ConnectionLost,
+                format!("{peer} stopped acknowledging ({error})"),
+            )
+            .with_fix("check that its host is up, and that every link on the way carries our MTU");
+        }
+        Error::new(ErrorKind::ConnectionLost, format!("the connection to {peer} failed: {error}"))
+    }
+}
+
+impl Drop for Task<'_> {
+    fn drop(&mut self) {
+        let (peer, reason) = (self.peer, &self.reason);
+        match reason.kind() {
+            ErrorKind::Protocol | ErrorKind::TimedOut => {
+                self.rail.warn(format_args!("closing a connection: {reason}"))
+            }
+            _ => tracing::debug!(%peer, %reason, "closing a connection"),
+        }
+        // Senders that lose the race with this find another connection, or dial.
+        self.rail.forget(peer, &self.connection, reason);
+        let Some(State { mut link, session, .. }) = self.connection.state.lock().take() else {
+            return;
+        };
+        session.close(&mut link);
+        for (transfer, outcome) in link.close() {
+            transfer.finish(outcome, peer, Some(reason));
+        }
+    }
+}

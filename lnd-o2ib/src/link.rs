@@ -1,0 +1,177 @@
+//! Turns a session's steps into work requests, and holds each transfer until they are done.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::task::{Poll, Waker, ready};
+use std::time::Instant;
+
+use crate::device::Device;
+use crate::memory::{self, Role, Waiter};
+use crate::proto::link::{Link, Outcome, Transfer as _};
+use crate::proto::wire::{Body, Descriptor, Message};
+use crate::transfer::Transfer;
+use crate::verbs::{Mark, QueuePair};
+
+/// Transfers that the device is done with, for the core to hear of once no lock is held.
+pub(crate) type Finished = Vec<(Transfer, Outcome<io::Error>)>;
+
+pub(crate) struct VerbsLink {
+    // Declared first, so that the device lets go of every buffer before any is dropped.
+    pub(crate) queue_pair: QueuePair,
+    /// Transfers that end when the send queue reaches their mark, in its order.
+    draining: VecDeque<(Mark, Transfer, Outcome<io::Error>)>,
+    pub(crate) finished: Finished,
+    noops: VecDeque<Mark>,
+    /// Since when the send queue has had work and completed none.
+    busy_since: Option<Instant>,
+    waiter: Waiter,
+    checksum: bool,
+    device: Arc<Device>,
+}
+
+impl VerbsLink {
+    /// `waker` is woken when memory that the link waits for may be free.
+    pub(crate) fn new(
+        queue_pair: QueuePair,
+        device: Arc<Device>,
+        checksum: bool,
+        waker: Waker,
+    ) -> Self {
+        Self {
+            queue_pair,
+            draining: VecDeque::new(),
+            finished: Vec::new(),
+            noops: VecDeque::new(),
+            busy_since: None,
+            waiter: memory::waiter(waker),
+            checksum,
+            device,
+        }
+    }
+
+    /// Posts what the session has just transmitted.
+    pub(crate) fn flush(&mut self, now: Instant) -> io::Result<()> {
+        self.waiter.settle();
+        if self.queue_pair.completed() < self.queue_pair.mark() {
+            self.busy_since.get_or_insert(now);
+        }
+        self.queue_pair.flush()
+    }
+
+    pub(crate) fn handle_sent(&mut self, mark: Mark) {
+        self.queue_pair.handle_sent(mark);
+        self.busy_since = None;
+        while self.noops.pop_front_if(|noop| *noop <= mark).is_some() {}
+        while let Some((_, transfer, outcome)) =
+            self.draining.pop_front_if(|(done_at, ..)| *done_at <= mark)
+        {
+            self.finished.push((transfer, outcome));
+        }
+    }
+
+    /// `None` while the send queue is empty.
+    pub(crate) fn busy_since(&self) -> Option<Instant> {
+        self.busy_since
+    }
+
+    /// Destroys the queue pair and its windows, which frees every transfer.
+    pub(crate) fn close(mut self) -> Finished {
+        drop(self.queue_pair);
+        self.finished.extend(self.draining.into_iter().map(
+            |(_, transfer, outcome)| match outcome {
+                Outcome::Queued => (transfer, Outcome::Interrupted),
+                outcome => (transfer, outcome),
+            },
+        ));
+        self.finished
+    }
+
+    fn lease(
+        &mut self,
+        role: Role,
+        attempt: impl FnOnce(&Device) -> io::Result<Option<memory::Lease>>,
+    ) -> Poll<io::Result<memory::Lease>> {
+        self.waiter
+            .in_turn(role, || attempt(&self.device).transpose())
+            .map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Link for VerbsLink {
+    type Transfer = Transfer;
+    type Error = io::Error;
+
+    fn can_send(&self) -> bool {
+        self.queue_pair.can_send()
+    }
+
+    fn noops_in_flight(&self) -> usize {
+        self.noops.len()
+    }
+
+    fn send(&mut self, message: &Message<'_>) {
+        self.queue_pair.send(|buffer| message.encode(buffer, self.checksum));
+        if matches!(message.body, Body::Noop) {
+            self.noops.push_back(self.queue_pair.mark());
+        }
+    }
+
+    fn expose(&mut self, transfer: &mut Transfer) -> Poll<io::Result<Descriptor>> {
+        let sink = transfer.sink().ok_or(io::ErrorKind::InvalidInput)?;
+        let (address, length) = (sink.as_mut_slice().as_mut_ptr() as usize, sink.len());
+        let lease = ready!(self.lease(Role::Sink, |device| device.registry.lease(
+            sink.region(),
+            address,
+            length,
+            Role::Sink
+        )))?;
+        let key = if self.device.registry.has_windows() {
+            // SAFETY: the transfer keeps the lease and the sink. It leaves the session only by
+            // `finish`, which holds it until the window is invalid or the queue pair is gone.
+            #[allow(unsafe_code)]
+            let window = unsafe { self.queue_pair.bind(&lease, sink.as_mut_slice()) }?;
+            transfer.window.insert(window).key
+        } else {
+            lease.remote_key()
+        };
+        transfer.lease = Some(lease);
+        Poll::Ready(Ok(Descriptor::contiguous(key, address as u64, length as u32)))
+    }
+
+    fn write(
+        &mut self,
+        transfer: &mut Transfer,
+        length: usize,
+        sink: &Descriptor,
+    ) -> Poll<io::Result<()>> {
+        let Some(region) = transfer.source_region().filter(|_| length > 0) else {
+            return Poll::Ready(Ok(()));
+        };
+        let data = &transfer.payload()[..length];
+        let lease = ready!(self.lease(Role::Source, |device| device.registry.lease(
+            region,
+            data.as_ptr() as usize,
+            length,
+            Role::Source
+        )))?;
+        for (address, piece) in sink.scatter(data) {
+            self.queue_pair.write(&lease, piece, address, sink.key);
+        }
+        transfer.lease = Some(lease);
+        Poll::Ready(Ok(()))
+    }
+
+    fn finish(&mut self, mut transfer: Transfer, outcome: Outcome<io::Error>) {
+        if let Some(window) = transfer.window.take() {
+            self.queue_pair.invalidate(window);
+        } else if !matches!(outcome, Outcome::Queued) {
+            return self.finished.push((transfer, outcome));
+        }
+        // A bulk buffer goes back as soon as it can, not at the end of a long chain.
+        if transfer.lease.is_some() {
+            self.queue_pair.signal();
+        }
+        self.draining.push_back((self.queue_pair.mark(), transfer, outcome));
+    }
+}

@@ -1,0 +1,198 @@
+//! An NI's hold on its address: it listens there, and notices when the device goes and returns.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddrV4;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use lnet_core::{Error, ErrorKind};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::sleep;
+
+use crate::device::{Port, local_failure};
+use crate::proto::handshake::{NO_SUCH_NI, Request};
+use crate::rail::{Rail, Shift};
+use crate::verbs::{CmEvent, CmId, forget_removed_devices};
+
+const BACKLOG: i32 = 1024;
+/// Handshakes under way at once, each with its rings. Further requests wait in the backlog.
+const MAX_PENDING: usize = 256;
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Two networks on one address have one port between them, and a request names its NID.
+static LISTENERS: Mutex<Vec<Weak<Listener>>> = Mutex::new(Vec::new());
+
+/// A rail's share of a listener, and its use of the device. Dropping it gives up both.
+pub(crate) struct Membership {
+    rail: Arc<Rail>,
+    listener: Arc<Listener>,
+}
+
+/// Each member polls it, so it outlives whichever NI made it.
+struct Listener {
+    address: SocketAddrV4,
+    id: Mutex<CmId>,
+    rails: Mutex<Vec<Arc<Rail>>>,
+    pending: Arc<Semaphore>,
+    /// The device no longer serves the address.
+    lost: watch::Sender<bool>,
+}
+
+/// Serves the rail's address until the rail stops.
+pub(crate) async fn run(membership: Membership, mut shift: Shift) {
+    let rail = membership.rail.clone();
+    let serve = async move {
+        let mut membership = membership;
+        loop {
+            let rdma = rail.port().map(|port| port.rdma);
+            let reason = membership.serve().await;
+            tracing::warn!("{} is down until its RDMA device returns: {reason}", rail.ni.nid());
+            drop(membership);
+            membership = loop {
+                sleep(RETRY_INTERVAL).await;
+                rdma.iter().for_each(|rdma| forget_removed_devices(rdma));
+                if let Ok(membership) = Rail::open_port(&rail.ni, &rail.options)
+                    .and_then(|port| Membership::join(&rail, port))
+                {
+                    break membership;
+                }
+            };
+            tracing::info!("{} is up again", rail.ni.nid());
+        }
+    };
+    shift.unless_stopped::<()>(serve).await;
+}
+
+impl Membership {
+    /// A PID without a port only binds, which is enough to hear of the device's removal.
+    pub(crate) fn join(rail: &Arc<Rail>, port: Port) -> Result<Self, Error> {
+        let address =
+            SocketAddrV4::new(port.address, rail.ni.pid().port(rail.options.service).unwrap_or(0));
+        let mut listeners = LISTENERS.lock();
+        listeners.retain(|listener| listener.strong_count() > 0);
+        let shared = listeners
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|listener| listener.admits(rail, address));
+        let listener = match shared {
+            Some(listener) => listener,
+            None => {
+                let listener = Arc::new(
+                    Listener::new(&port, address, rail.options.tos)
+                        .map_err(|error| explain(rail, address, &error))?,
+                );
+                listeners.push(Arc::downgrade(&listener));
+                listener
+            }
+        };
+        rail.set_port(Some(port));
+        listener.rails.lock().push(rail.clone());
+        Ok(Self { rail: rail.clone(), listener })
+    }
+
+    /// Returns only when the address is lost, with the reason.
+    async fn serve(&self) -> String {
+        let mut lost = self.listener.lost.subscribe();
+        tokio::select! {
+            _ = lost.wait_for(|&lost| lost) => "its address is no longer served".into(),
+            reason = self.take_requests() => reason.unwrap_or_else(|error| error.to_string()),
+        }
+    }
+
+    async fn take_requests(&self) -> io::Result<String> {
+        let listener = &self.listener;
+        let watch = listener.id.lock().watch_shared()?;
+        loop {
+            let pending =
+                listener.pending.clone().acquire_owned().await.map_err(io::Error::other)?;
+            let reason = match poll_fn(|cx| listener.id.lock().poll_event(cx, &watch)).await {
+                Ok(CmEvent::ConnectRequest(mut id, private_data)) => {
+                    let request = Request::decode(&private_data);
+                    match request
+                        .and_then(|request| Some((listener.rail_for(request.to.nid)?, request)))
+                    {
+                        Some((rail, request)) => rail.accept(id, request, pending),
+                        None => {
+                            tracing::debug!(from = ?id.peer_address(), "rejected a request that is for no NI here");
+                            id.reject(&NO_SUCH_NI.encode());
+                        }
+                    }
+                    continue;
+                }
+                Ok(CmEvent::DeviceRemoved) => "the device was removed",
+                Ok(CmEvent::AddressChanged) => "its address moved to another device",
+                Ok(_) => continue,
+                Err(error) => {
+                    self.rail.warn(format_args!(
+                        "{}",
+                        local_failure("take a connection request", &error)
+                    ));
+                    sleep(RETRY_INTERVAL / 10).await;
+                    continue;
+                }
+            };
+            listener.lost.send_replace(true);
+            return Ok(reason.into());
+        }
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.listener.rails.lock().retain(|rail| !Arc::ptr_eq(rail, &self.rail));
+        self.rail.set_port(None);
+    }
+}
+
+impl Listener {
+    fn new(port: &Port, address: SocketAddrV4, tos: Option<u8>) -> io::Result<Self> {
+        let mut id = CmId::new(port.rdma)?;
+        id.bind(address)?;
+        if address.port() != 0 {
+            // Accepted iWARP connections inherit it.
+            tos.map_or(Ok(()), |tos| id.set_tos(tos))?;
+            id.listen(BACKLOG)?;
+        }
+        Ok(Self {
+            address,
+            id: Mutex::new(id),
+            rails: Mutex::default(),
+            pending: Arc::new(Semaphore::new(MAX_PENDING)),
+            lost: watch::Sender::new(false),
+        })
+    }
+
+    /// Only another NI of the same node may share the port.
+    fn admits(&self, rail: &Rail, address: SocketAddrV4) -> bool {
+        let sibling = |other: &Arc<Rail>| {
+            other.ni.stamp() == rail.ni.stamp() && other.ni.nid() != rail.ni.nid()
+        };
+        self.address == address && !*self.lost.borrow() && self.rails.lock().iter().all(sibling)
+    }
+
+    fn rail_for(&self, nid: u64) -> Option<Arc<Rail>> {
+        self.rails.lock().iter().find(|rail| rail.identity.endpoint.nid == nid).cloned()
+    }
+}
+
+fn explain(rail: &Rail, address: SocketAddrV4, error: &io::Error) -> Error {
+    let (port, nid) = (address.port(), rail.ni.nid());
+    match error.kind() {
+        // The kernel says "not available" when the holder has bound but does not listen.
+        io::ErrorKind::AddrInUse | io::ErrorKind::AddrNotAvailable => Error::new(
+            ErrorKind::PortInUse,
+            format!("RDMA port {port} of {nid} is in use"),
+        )
+        .with_fix(
+            "choose another PID, or stop the LNet that `rdma resource show cm_id` lists there",
+        ),
+        io::ErrorKind::PermissionDenied => Error::new(
+            ErrorKind::PortNotPermitted,
+            format!("this process may not listen on RDMA port {port}"),
+        )
+        .with_fix("choose a PID from 1024 up other than 12345, or run with CAP_NET_BIND_SERVICE"),
+        _ => local_failure(&format!("listen on RDMA port {port} of {nid}"), error),
+    }
+}

@@ -1,0 +1,131 @@
+//! The driver's tunables.
+
+use std::time::Duration;
+
+use lnet_core::{Error, ErrorKind};
+
+/// Longer times are refused, so that no deadline overflows.
+const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+
+/// Tunables, with the names and meanings of `ko2iblnd`'s module options.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct O2ibOptions {
+    /// The RDMA CM port of PID 12345. Default: 987.
+    pub service: u16,
+    /// How long a peer may leave a transfer waiting before its connection closes. Default: 50 s.
+    pub timeout: Duration,
+    /// How long a connection stays silent before it is tested. Zero is for ever. Default: 100 s.
+    pub keepalive: Duration,
+    /// Messages in flight to one peer, from 1 to 255. It is also the queue depth that a connection
+    /// offers, which is at least 8. Default: 8.
+    pub peer_credits: u32,
+    /// How many credits are owed before a message is sent only to return them. Default: half the
+    /// queue depth.
+    pub peer_credits_hiw: Option<u32>,
+    /// Messages in flight to all peers of an NI. Default: no limit.
+    pub credits: Option<u32>,
+    /// Connections that are opened to each peer and used in turn, from 1 to 127. Default: 1.
+    pub conns_per_peer: u32,
+    /// How often the adapter resends what is not acknowledged, at most 7. Default: 5.
+    pub retry_count: u8,
+    /// How often it resends to a peer with no receive buffer. 7 is for ever. Default: 6.
+    pub rnr_retry_count: u8,
+    /// The type of service of connections that we open. Default: the system's.
+    pub tos: Option<u8>,
+    /// The highest path MTU of connections that we open: 256, 512, 1024, 2048 or 4096.
+    /// Default: the path's own.
+    pub ib_mtu: Option<u32>,
+    /// Whether our messages carry a checksum. RDMA data never does. Default: no.
+    pub cksum: bool,
+    /// Whether to connect from a port below 1024 when the process may. Default: yes.
+    pub use_privileged_port: bool,
+    /// Whether to reject connections from other ports. Default: no.
+    pub require_privileged_port: bool,
+}
+
+impl Default for O2ibOptions {
+    fn default() -> Self {
+        Self {
+            service: 987,
+            timeout: Duration::from_secs(50),
+            keepalive: Duration::from_secs(100),
+            peer_credits: 8,
+            peer_credits_hiw: None,
+            credits: None,
+            conns_per_peer: 1,
+            retry_count: 5,
+            rnr_retry_count: 6,
+            tos: None,
+            ib_mtu: None,
+            cksum: false,
+            use_privileged_port: true,
+            require_privileged_port: false,
+        }
+    }
+}
+
+impl O2ibOptions {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let is_mtu = |mtu: u32| mtu.is_power_of_two() && (256..=4096).contains(&mtu);
+        let rules = [
+            ("service", self.service != 0, "a port from 1 to 65535"),
+            (
+                "timeout",
+                !self.timeout.is_zero() && self.timeout <= LONGEST,
+                "more than 0, and at most a year",
+            ),
+            ("keepalive", self.keepalive <= LONGEST, "at most a year, or 0 for none"),
+            ("peer_credits", (1..=255).contains(&self.peer_credits), "a number from 1 to 255"),
+            ("credits", self.credits != Some(0), "at least 1"),
+            ("conns_per_peer", (1..=127).contains(&self.conns_per_peer), "a number from 1 to 127"),
+            ("retry_count", self.retry_count <= 7, "a number from 0 to 7"),
+            ("rnr_retry_count", self.rnr_retry_count <= 7, "a number from 0 to 7"),
+            ("ib_mtu", self.ib_mtu.is_none_or(is_mtu), "256, 512, 1024, 2048 or 4096"),
+        ];
+        rules.iter().find(|(_, holds, _)| !holds).map_or(Ok(()), |(name, _, range)| {
+            Err(Error::new(ErrorKind::Config, format!("the o2ib option {name} is out of range"))
+                .with_fix(format!("set it to {range}")))
+        })
+    }
+
+    /// The queue depth to offer. A kernel's floor is 8 too.
+    pub(crate) fn depth(&self) -> u8 {
+        self.peer_credits.clamp(8, 255) as u8
+    }
+
+    /// The high-water mark, scaled to the depth that a connection agreed on.
+    pub(crate) fn high_water(&self, depth: u8) -> u8 {
+        let offered = u32::from(self.depth());
+        let mark = self.peer_credits_hiw.unwrap_or(offered / 2).min(offered);
+        (mark * u32::from(depth) / offered) as u8
+    }
+
+    /// How long one handshake may take. The CM resends a lost packet after about 4 s.
+    pub(crate) fn handshake_timeout(&self) -> Duration {
+        (self.timeout / 4).clamp(Duration::from_secs(5), Duration::from_secs(10))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_option_is_named_with_its_range() {
+        assert!(O2ibOptions::default().check().is_ok());
+        let error = O2ibOptions { ib_mtu: Some(1500), ..Default::default() }.check().unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "the o2ib option ib_mtu is out of range; set it to 256, 512, 1024, 2048 or 4096"
+        );
+    }
+
+    #[test]
+    fn the_high_water_mark_follows_the_agreed_depth() {
+        let options =
+            O2ibOptions { peer_credits: 128, peer_credits_hiw: Some(96), ..Default::default() };
+        assert_eq!([128, 8].map(|depth| options.high_water(depth)), [96, 6]);
+        assert_eq!(O2ibOptions::default().high_water(8), 4);
+    }
+}

@@ -1,0 +1,235 @@
+//! The exchange of private data that opens a connection.
+
+use std::time::Duration;
+
+use lnet_core::Pid;
+use lnet_core::driver::Stamp;
+
+use super::wire::{
+    Body, Endpoint, MAX_FRAGMENTS, MESSAGE_SIZE, Malformed, Message, Reason, Reject, Terms, VERSION,
+};
+
+/// The receiver's stamp in a request from any PID but 12345.
+///
+/// A kernel files connections under the NID alone, so ours would evict those of a kernel on our
+/// host. It rejects this stamp as stale before it looks at its peers. We take it as "unknown".
+pub(super) const PROBE: u64 = 1;
+
+/// A kernel gives way after it has rejected 20 attempts in a race.
+const MAX_RETRIES: u32 = 24;
+const RETRY_STEP: Duration = Duration::from_millis(5);
+
+/// A CONNREQ or a CONNACK.
+pub(crate) type PrivateData = [u8; 56];
+
+/// Our side of every handshake on one NI.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Identity {
+    pub(crate) endpoint: Endpoint,
+    /// The highest queue depth.
+    pub(crate) depth: u8,
+    pub(crate) checksum: bool,
+}
+
+/// What a handshake settles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Agreement {
+    pub(crate) peer: Endpoint,
+    pub(crate) depth: u8,
+}
+
+/// The connecting side, across all its attempts.
+pub(crate) struct Initiator {
+    local: Identity,
+    peer: Endpoint,
+    peer_pid: Pid,
+    offer: Terms,
+    retries: u32,
+}
+
+/// A request that is well formed, before the NI that it names has been found.
+pub(crate) struct Request {
+    pub(crate) from: Endpoint,
+    pub(crate) to: Endpoint,
+    offer: Terms,
+}
+
+/// Why an initiator gives up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    /// The peer is a kernel, and we are not PID 12345.
+    Kernel,
+    /// The port belongs to another PID than the one we want.
+    OtherPid(Pid),
+    /// For good, or too often.
+    Rejected(Reason),
+    Malformed(Malformed),
+    /// The acceptance does not answer our request.
+    Mismatch,
+}
+
+/// The process that a stamp belongs to.
+pub(crate) fn pid_of(stamp: u64) -> Pid {
+    Stamp::new(stamp).pid().unwrap_or(Pid::LUSTRE)
+}
+
+/// The reject for a request that no NI has been found for.
+pub(crate) const NO_SUCH_NI: Reject = Reject {
+    version: VERSION,
+    reason: Reason::FATAL,
+    stamp: 0,
+    limits: Terms { depth: 0, fragments: 0, message_size: MESSAGE_SIZE as u32 },
+};
+
+impl Identity {
+    /// Grants the lower of the offer and our limits.
+    ///
+    /// It never rejects for a race: a second connection is harmless, and kernels of different
+    /// versions disagree on who wins.
+    pub(crate) fn answer(&self, request: &Request) -> Result<(Agreement, PrivateData), Reject> {
+        let Request { from, to, offer } = *request;
+        if ![0, PROBE, self.endpoint.stamp].contains(&to.stamp) {
+            return Err(self.reject(Reason::STALE));
+        }
+        let same_network = from.nid >> 32 == self.endpoint.nid >> 32;
+        if to.nid != self.endpoint.nid || !same_network || from.stamp == 0 || !is_usable(offer) {
+            return Err(self.reject(Reason::FATAL));
+        }
+        let limits = self.limits();
+        let granted = Terms {
+            depth: offer.depth.min(limits.depth),
+            fragments: offer.fragments.min(limits.fragments),
+            ..limits
+        };
+        Ok((
+            Agreement { peer: from, depth: granted.depth as u8 },
+            self.private_data(from, Body::ConnAck(granted)),
+        ))
+    }
+
+    pub(crate) fn reject(&self, reason: Reason) -> Reject {
+        Reject { version: VERSION, reason, stamp: self.endpoint.stamp, limits: self.limits() }
+    }
+
+    fn limits(&self) -> Terms {
+        Terms {
+            depth: self.depth.into(),
+            fragments: MAX_FRAGMENTS,
+            message_size: MESSAGE_SIZE as u32,
+        }
+    }
+
+    fn may_reach_kernels(&self) -> bool {
+        pid_of(self.endpoint.stamp) == Pid::LUSTRE
+    }
+
+    fn private_data(&self, to: Endpoint, body: Body<'_>) -> PrivateData {
+        let mut bytes = [0; 56];
+        Message { credits: 0, from: self.endpoint, to, body }.encode(&mut bytes, self.checksum);
+        bytes
+    }
+}
+
+impl Request {
+    pub(crate) fn decode(private_data: &[u8]) -> Option<Self> {
+        match Message::decode(private_data) {
+            Ok(Message { from, to, body: Body::ConnReq(offer), .. }) => {
+                Some(Self { from, to, offer })
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Initiator {
+    pub(crate) fn new(local: Identity, peer_nid: u64, peer_pid: Pid) -> Self {
+        let stamp = if local.may_reach_kernels() { 0 } else { PROBE };
+        Self {
+            local,
+            peer: Endpoint { nid: peer_nid, stamp },
+            peer_pid,
+            offer: local.limits(),
+            retries: 0,
+        }
+    }
+
+    /// The depth that the next attempt must post buffers for.
+    pub(crate) fn depth(&self) -> u8 {
+        self.offer.depth as u8
+    }
+
+    pub(crate) fn request(&self) -> PrivateData {
+        self.local.private_data(self.peer, Body::ConnReq(self.offer))
+    }
+
+    pub(crate) fn handle_accept(&self, private_data: &[u8]) -> Result<Agreement, Failure> {
+        let Message { from, to, body, .. } =
+            Message::decode(private_data).map_err(Failure::Malformed)?;
+        let Body::ConnAck(granted) = body else { return Err(Failure::Mismatch) };
+        let within_offer =
+            granted.depth <= self.offer.depth && granted.fragments <= self.offer.fragments;
+        if from.nid != self.peer.nid
+            || to != self.local.endpoint
+            || !within_offer
+            || !is_usable(granted)
+        {
+            return Err(Failure::Mismatch);
+        }
+        self.check_process(from.stamp)?;
+        Ok(Agreement { peer: from, depth: granted.depth as u8 })
+    }
+
+    /// Returns how long to wait before the next attempt.
+    pub(crate) fn handle_reject(&mut self, private_data: &[u8]) -> Result<Duration, Failure> {
+        let Reject { version, reason, stamp, limits } =
+            Reject::decode(private_data).map_err(Failure::Malformed)?;
+        if version != VERSION {
+            return Err(Failure::Malformed(Malformed::Version(version)));
+        }
+        if stamp != 0 {
+            self.check_process(stamp)?;
+        }
+        match reason {
+            Reason::RACE | Reason::STALE | Reason::EARLY => {}
+            Reason::DEPTH if (1..self.offer.depth).contains(&limits.depth) => {
+                self.offer.depth = limits.depth
+            }
+            Reason::FRAGMENTS if (1..self.offer.fragments).contains(&limits.fragments) => {
+                self.offer.fragments = limits.fragments
+            }
+            _ => return Err(Failure::Rejected(reason)),
+        }
+        if self.local.may_reach_kernels() {
+            self.peer.stamp = stamp;
+        }
+        self.retry(reason)
+    }
+
+    /// The peer's CM still remembered an earlier connection from the same queue pair number.
+    pub(crate) fn handle_stale_connection(&mut self) -> Result<Duration, Failure> {
+        self.retry(Reason::STALE)
+    }
+
+    fn retry(&mut self, reason: Reason) -> Result<Duration, Failure> {
+        if self.retries == MAX_RETRIES {
+            return Err(Failure::Rejected(reason));
+        }
+        self.retries += 1;
+        Ok(RETRY_STEP * (self.retries - 1))
+    }
+
+    fn check_process(&self, stamp: u64) -> Result<(), Failure> {
+        if Stamp::new(stamp).pid().is_none() && !self.local.may_reach_kernels() {
+            return Err(Failure::Kernel);
+        }
+        match pid_of(stamp) {
+            pid if pid == self.peer_pid => Ok(()),
+            pid => Err(Failure::OtherPid(pid)),
+        }
+    }
+}
+
+/// The message size is stated but not negotiated: a peer sends up to 4096 bytes regardless.
+fn is_usable(terms: Terms) -> bool {
+    terms.depth > 0 && terms.fragments > 0 && terms.message_size as usize <= MESSAGE_SIZE
+}

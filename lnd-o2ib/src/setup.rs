@@ -1,0 +1,97 @@
+//! What dialling and accepting share: a queue pair that is ready to connect.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+
+use lnet_core::{Error, ProcessId};
+
+use crate::device::{Device, Port, local_failure};
+use crate::memory::Reservation;
+use crate::rail::Rail;
+use crate::verbs::{CmEvent, CmId, Completions, QueuePair, Retries, Watch};
+
+/// Our end of a connection, with every receive buffer posted.
+pub(crate) struct Endpoint {
+    pub(crate) queue_pair: QueuePair,
+    pub(crate) resources: Resources,
+}
+
+/// What outlives the queue pair.
+pub(crate) struct Resources {
+    pub(crate) completions: Completions,
+    pub(crate) watch: Watch,
+    pub(crate) busy_poll: bool,
+    _rings: Reservation,
+    pub(crate) device: Arc<Device>,
+}
+
+impl Endpoint {
+    /// Call it on `shard`. On failure the id comes back if it can, so that a request can be
+    /// rejected.
+    pub(crate) async fn new(
+        rail: &Rail,
+        port: &Port,
+        shard: usize,
+        id: CmId,
+        watch: Watch,
+        depth: u8,
+    ) -> Result<Self, (Option<CmId>, Error)> {
+        let (shape, device) = (port.shape(depth), port.device.clone());
+        let rings = match crate::memory::reserve_rings(shape.locked_bytes()).await {
+            Ok(rings) => rings,
+            Err(error) => return Err((Some(id), error)),
+        };
+        let failure = |error| {
+            local_failure(&format!("create a queue pair on {}", port.device.domain.name()), &error)
+        };
+        let (mut queue_pair, mut completions) = QueuePair::new(id, &device.domain, shape, shard)
+            .map_err(|(id, error)| (Some(id), failure(error)))?;
+        queue_pair.post_receives(&mut completions).map_err(|error| (None, failure(error)))?;
+        let busy_poll = rail.ni.shard(shard).busy_poll();
+        Ok(Self {
+            queue_pair,
+            resources: Resources { completions, watch, busy_poll, _rings: rings, device },
+        })
+    }
+
+    /// Cancel-safe.
+    pub(crate) async fn next_event(&mut self) -> io::Result<CmEvent> {
+        poll_fn(|cx| self.queue_pair.poll_event(cx, &self.resources.watch)).await
+    }
+
+    /// Warns, once for each NI and setting, of a connection that `ib_mtu` or `tos` did not shape.
+    pub(crate) fn check_path(&self, rail: &Rail, peer: ProcessId, dialled: bool) {
+        let options = &rail.options;
+        if options.ib_mtu.is_none() && options.tos.is_none()
+            || self.resources.device.domain.is_iwarp()
+        {
+            return;
+        }
+        let Ok((mtu, tos)) = self.queue_pair.mtu_and_tos() else { return };
+        let why = match dialled {
+            true => "that is what the path to it allows",
+            false => "the side that connects chooses, so set it there too",
+        };
+        if let Some(wanted) = options.ib_mtu.filter(|&wanted| wanted != mtu) {
+            rail.warned_of_mtu.call_once(|| {
+                tracing::warn!(
+                    "the connection with {peer} has an MTU of {mtu}, not ib_mtu={wanted}: {why}"
+                )
+            });
+        }
+        // On InfiniBand the subnet manager maps it to a service level. On RoCE the two low bits
+        // are ECN's, and belong to the adapter.
+        if let Some(wanted) = options.tos.filter(|&wanted| !dialled && wanted >> 2 != tos >> 2) {
+            rail.warned_of_tos.call_once(|| {
+                tracing::warn!(
+                    "the connection with {peer} has traffic class {tos}, not tos={wanted}: {why}"
+                )
+            });
+        }
+    }
+}
+
+pub(crate) fn retries(rail: &Rail) -> Retries {
+    Retries { timeout: rail.options.retry_count, receiver_not_ready: rail.options.rnr_retry_count }
+}

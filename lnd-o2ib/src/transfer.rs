@@ -1,0 +1,148 @@
+//! The core's messages, sinks and sources, as the protocol moves them.
+
+use std::io;
+use std::time::Instant;
+
+use lnet_core::driver::{Outgoing, Region, Sink, Source};
+use lnet_core::{Error, ErrorKind, ProcessId};
+
+use crate::device::local_failure;
+use crate::memory::Lease;
+use crate::proto::link::{self, Outcome};
+use crate::proto::session::ENODATA;
+use crate::proto::wire::LnetHeader;
+use crate::verbs::Window;
+
+/// One operation, and what the device holds of its memory.
+pub(crate) struct Transfer {
+    pub(crate) window: Option<Window>,
+    // Declared before the operation, whose memory may be freed as soon as that ends.
+    pub(crate) lease: Option<Lease>,
+    operation: Operation,
+}
+
+// Boxing the large variant would cost an allocation for each GET.
+#[allow(clippy::large_enum_variant)]
+pub(crate) enum Operation {
+    /// A message of ours, with its payload if it has one.
+    Send(Outgoing),
+    /// A GET of ours that the peer answers by writing into the sink.
+    Get(Outgoing, Sink),
+    /// Where the peer's PUT or REPLY belongs.
+    Receive(Sink),
+    /// What the peer's direct GET matched.
+    Serve(Source),
+}
+
+impl Transfer {
+    pub(crate) fn new(operation: Operation) -> Self {
+        Self { window: None, lease: None, operation }
+    }
+
+    pub(crate) fn sink(&mut self) -> Option<&mut Sink> {
+        match &mut self.operation {
+            Operation::Get(_, sink) | Operation::Receive(sink) => Some(sink),
+            Operation::Send(_) | Operation::Serve(_) => None,
+        }
+    }
+
+    /// The allocation that holds the payload.
+    pub(crate) fn source_region(&self) -> Option<&Region> {
+        match &self.operation {
+            Operation::Send(message) => message.region(),
+            Operation::Serve(source) => Some(source.region()),
+            Operation::Get(..) | Operation::Receive(_) => None,
+        }
+    }
+
+    /// Tells the core, which runs handlers: hold no lock. `closed` is why the connection closed,
+    /// if it has.
+    pub(crate) fn finish(
+        self,
+        outcome: Outcome<io::Error>,
+        peer: ProcessId,
+        closed: Option<&Error>,
+    ) {
+        drop(self.lease);
+        let answered = matches!(outcome, Outcome::Filled(_) | Outcome::Refused(_));
+        let result = describe(outcome, peer, closed);
+        match self.operation {
+            Operation::Send(message) => message.finish(result.map(drop)),
+            Operation::Get(message, sink) => {
+                message.finish(if answered { Ok(()) } else { result.clone().map(drop) });
+                sink.finish(result);
+            }
+            Operation::Receive(sink) => sink.finish(result),
+            Operation::Serve(source) => source.finish(result.map(drop)),
+        }
+    }
+}
+
+impl link::Transfer for Transfer {
+    fn header(&self) -> LnetHeader {
+        let (Operation::Send(message) | Operation::Get(message, _)) = &self.operation else {
+            unreachable!("only our own messages are queued as messages");
+        };
+        message.header().encode_short().expect("`Rail::send` admits only short NIDs")
+    }
+
+    fn payload(&self) -> &[u8] {
+        match &self.operation {
+            Operation::Send(message) => message.payload(),
+            Operation::Serve(source) => source.payload(),
+            Operation::Get(..) | Operation::Receive(_) => &[],
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        match &self.operation {
+            Operation::Send(message) => Some(message.deadline().into_std()),
+            Operation::Get(_, sink) | Operation::Receive(sink) => {
+                sink.deadline().map(|deadline| deadline.into_std())
+            }
+            Operation::Serve(_) => None,
+        }
+    }
+}
+
+/// The number of bytes that were stored here, or what went wrong.
+fn describe(
+    outcome: Outcome<io::Error>,
+    peer: ProcessId,
+    closed: Option<&Error>,
+) -> Result<usize, Error> {
+    let closed = || {
+        closed.cloned().unwrap_or_else(|| {
+            Error::new(ErrorKind::ConnectionLost, format!("the connection to {peer} closed"))
+        })
+    };
+    Err(match outcome {
+        Outcome::Queued | Outcome::Declined => return Ok(0),
+        Outcome::Filled(count) => return Ok(count),
+        Outcome::Refused(ENODATA) => {
+            Error::new(ErrorKind::NoMatch, format!("{peer} has no entry that matches"))
+                .with_fix("check the portal and the match bits")
+        }
+        Outcome::Refused(errno) => {
+            let reason = io::Error::from_raw_os_error(errno);
+            Error::new(ErrorKind::Rejected, format!("{peer} failed a transfer: {reason}"))
+                .with_fix("see that peer's log")
+                .with_unknown_outcome()
+        }
+        Outcome::Mismatched => Error::new(
+            ErrorKind::Protocol,
+            format!("{peer} disagrees about the length of a transfer"),
+        )
+        .with_unknown_outcome(),
+        Outcome::Expired => Error::new(
+            ErrorKind::TimedOut,
+            format!("a transfer with {peer} could not start in time"),
+        )
+        .with_fix("allow more time, or keep fewer operations in flight"),
+        Outcome::Unsent => closed(),
+        Outcome::Interrupted => closed().with_unknown_outcome(),
+        Outcome::Local(error) => {
+            local_failure("register a buffer for RDMA", &error).with_unknown_outcome()
+        }
+    })
+}

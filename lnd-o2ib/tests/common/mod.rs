@@ -1,0 +1,126 @@
+//! Nodes on the lab's first rail, and checked transfers between them.
+
+#![allow(dead_code)]
+
+use std::fs;
+use std::io::Write;
+use std::sync::{Mutex, Once};
+use std::time::Duration;
+
+use lnd_o2ib::{O2ibDriver, O2ibOptions};
+use lnet_core::driver::Interface;
+use lnet_core::{
+    Buffer, Descriptor, EventQueue, MatchBits, MatchEntry, Node, NodeBuilder, Pid, Portal,
+    ProcessId,
+};
+
+pub const MIB: usize = 1 << 20;
+pub const PORTAL: Portal = Portal::new(10).unwrap();
+/// Generous, for an emulated host.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+
+/// This node's number in `tests/rdma-lab`.
+pub fn host() -> u8 {
+    let node = std::env::var("NODE").expect("run this through tests/lab/o2ib.sh");
+    node.parse().expect("$NODE is a number")
+}
+
+pub fn interface(net: &str) -> Interface {
+    Interface::new(format!("10.10.0.{}@{net}", host()).parse().unwrap(), "ens2", 24)
+}
+
+pub fn builder(change: impl FnOnce(&mut O2ibOptions)) -> NodeBuilder {
+    record_warnings();
+    let mut options = O2ibOptions::default();
+    change(&mut options);
+    Node::builder().driver(O2ibDriver::new(options)).interface(interface("o2ib")).timeout(PATIENCE)
+}
+
+pub async fn start(pid: u32, change: impl FnOnce(&mut O2ibOptions)) -> Node {
+    builder(change).pid(Pid::new(pid)).start().await.expect("a node starts")
+}
+
+pub fn id(node: &Node) -> ProcessId {
+    ProcessId::new(node.nids()[0], node.pid())
+}
+
+pub fn process(pid: u32, nid: &str) -> ProcessId {
+    ProcessId::new(nid.parse().unwrap(), Pid::new(pid))
+}
+
+pub fn pattern(size: usize) -> Vec<u8> {
+    let mut data = vec![0; size];
+    fastrand::fill(&mut data);
+    data
+}
+
+pub fn offer(node: &Node, descriptor: Descriptor) -> (MatchBits, EventQueue) {
+    let (bits, events) = (MatchBits(fastrand::u64(1..)), EventQueue::new());
+    node.attach(MatchEntry::new(PORTAL, bits), descriptor, events.handler(), 0).expect("attach");
+    (bits, events)
+}
+
+pub async fn put(from: &Node, to: &Node, size: usize) {
+    let data = pattern(size);
+    let (bits, mut events) = offer(to, Descriptor::sink(Buffer::zeroed(size)));
+    from.put(id(to), PORTAL, bits, Buffer::copy_of(&data)).ack().await.result.expect("a PUT");
+    assert!(events.next().await.buffer.expect("the sink")[..] == data[..], "a PUT is damaged");
+}
+
+pub async fn get(from: &Node, to: &Node, size: usize) {
+    let data = pattern(size);
+    let (bits, _events) = offer(to, Descriptor::source(Buffer::copy_of(&data)));
+    let reply = from.get(id(to), PORTAL, bits, Buffer::zeroed(size)).await;
+    reply.result.expect("a GET");
+    assert!(reply.buffer.expect("the buffer")[..] == data[..], "a GET is damaged");
+}
+
+/// What the kernel has pinned for this process.
+pub fn pinned_kib() -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmPin:")).unwrap();
+    line.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+/// How many objects of a kind, such as `qp`, this process has on any device.
+pub fn rdma_objects(kind: &str) -> usize {
+    let owner = format!(" pid {} ", std::process::id());
+    shell(&format!("rdma resource show {kind}"))
+        .lines()
+        .filter(|line| line.contains(&owner))
+        .count()
+}
+
+pub fn shell(command: &str) -> String {
+    let output = std::process::Command::new("sh").args(["-c", command]).output().unwrap();
+    assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// How many warnings so far hold `text`.
+pub fn warnings(text: &str) -> usize {
+    String::from_utf8_lossy(&LOG.lock().unwrap()).matches(text).count()
+}
+
+fn record_warnings() {
+    struct Recorder;
+    impl Write for Recorder {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            eprint!("{}", String::from_utf8_lossy(bytes));
+            LOG.lock().unwrap().write(bytes)
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::WARN)
+            .with_writer(|| Recorder)
+            .init()
+    });
+}
