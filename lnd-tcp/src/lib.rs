@@ -1,1 +1,61 @@
-//! lnd-tcp
+//! LNet over TCP, with the wire protocol of Lustre's socklnd.
+//!
+//! ```
+//! use lnd_tcp::{TcpDriver, TcpOptions};
+//! use lnet_core::{Node, driver::Interface};
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), lnet_core::Error> {
+//! let node = Node::builder()
+//!     .driver(TcpDriver::new(TcpOptions::default()))
+//!     .interface(Interface::new("127.0.0.1@tcp".parse()?, "lo", 8))
+//!     .start()
+//!     .await?;
+//! # node.shutdown().await; Ok(()) }
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod connection;
+mod dial;
+mod endpoint;
+mod failure;
+mod link;
+mod listen;
+mod options;
+mod peer;
+mod proto;
+mod reader;
+mod socket;
+mod writer;
+
+use std::sync::Arc;
+
+use lnet_core::{
+    Error, NetType,
+    driver::{Driver, Ni, Transport},
+};
+pub use options::{Accept, TcpOptions};
+
+/// The driver for `tcp` networks.
+pub struct TcpDriver {
+    options: TcpOptions,
+    listeners: listen::Listeners,
+}
+
+impl TcpDriver {
+    /// A driver with these settings for all of its NIs.
+    pub fn new(options: TcpOptions) -> Self {
+        Self { options, listeners: listen::Listeners::default() }
+    }
+}
+
+impl Driver for TcpDriver {
+    fn net_type(&self) -> NetType {
+        NetType::TCP
+    }
+
+    fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error> {
+        let transport = endpoint::TcpTransport::start(ni, self.options.clone(), &self.listeners)?;
+        Ok(Arc::new(transport))
+    }
+}

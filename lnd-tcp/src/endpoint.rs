@@ -1,0 +1,111 @@
+//! One running NI.
+
+use std::{future::Future, pin::Pin, sync::Arc, time::Duration};
+
+use dashmap::DashMap;
+use lnet_core::{
+    Error, ProcessId,
+    driver::{Ni, Outgoing, Transport, TransportInfo},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    TcpOptions, failure,
+    listen::{Listeners, Membership},
+    peer::Peer,
+    socket,
+};
+
+/// How long a shutdown lets a handshake finish. A kernel logs an error for each that is cut off.
+const HANDSHAKE_GRACE: Duration = Duration::from_millis(200);
+
+pub(crate) struct TcpTransport {
+    endpoint: Arc<Endpoint>,
+    listeners: Vec<Membership>,
+}
+
+pub(crate) struct Endpoint {
+    pub(crate) ni: Ni,
+    pub(crate) options: TcpOptions,
+    pub(crate) bulk_pairs: usize,
+    pub(crate) peers: DashMap<ProcessId, Arc<Peer>, foldhash::fast::RandomState>,
+    pub(crate) dials: TaskTracker,
+    pub(crate) connections: TaskTracker,
+    pub(crate) stopping: CancellationToken,
+}
+
+impl TcpTransport {
+    pub(crate) fn start(ni: Ni, options: TcpOptions, listeners: &Listeners) -> Result<Self, Error> {
+        socket::check(ni.interface(), &options)?;
+        let endpoint = Arc::new(Endpoint {
+            bulk_pairs: bulk_pairs(&ni, &options),
+            ni,
+            options,
+            peers: DashMap::default(),
+            dials: TaskTracker::new(),
+            connections: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        });
+        Ok(Self { listeners: listeners.join(&endpoint)?, endpoint })
+    }
+}
+
+impl Transport for TcpTransport {
+    fn send(&self, mut message: Outgoing) {
+        // A peer that is being forgotten hands the message back.
+        while let Some(returned) = self.endpoint.peer(message.next_hop()).send(message) {
+            message = returned;
+        }
+    }
+
+    fn info(&self) -> TransportInfo {
+        let mut info = TransportInfo::default();
+        info.credits = self.endpoint.options.credits;
+        info.peer_credits = self.endpoint.options.peer_credits;
+        info
+    }
+
+    fn shutdown(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
+        Box::pin(async move {
+            let Endpoint { peers, dials, connections, stopping, .. } = &*self.endpoint;
+            for listener in &self.listeners {
+                listener.leave().await;
+            }
+            dials.close();
+            let _ = tokio::time::timeout(HANDSHAKE_GRACE, dials.wait()).await;
+            stopping.cancel();
+            dials.wait().await;
+            let known: Vec<_> = peers.iter().map(|peer| peer.clone()).collect();
+            known.iter().for_each(|peer| peer.close(failure::shut_down()));
+            connections.close();
+            connections.wait().await;
+        })
+    }
+}
+
+impl Endpoint {
+    pub(crate) fn id(&self) -> ProcessId {
+        ProcessId::new(self.ni.nid(), self.ni.pid())
+    }
+
+    pub(crate) fn peer(self: &Arc<Self>, id: ProcessId) -> Arc<Peer> {
+        match self.peers.get(&id) {
+            Some(peer) => peer.clone(),
+            None => self.peers.entry(id).or_insert_with(|| Peer::new(self.clone(), id)).clone(),
+        }
+    }
+}
+
+/// The kernel's rule by link speed, but no more connections than there are threads to serve them.
+fn bulk_pairs(ni: &Ni, options: &TcpOptions) -> usize {
+    if !options.typed_conns {
+        return 0;
+    }
+    if let Some(count) = options.conns_per_peer {
+        return count.clamp(1, 127) as usize;
+    }
+    let speed = std::fs::read_to_string(format!("/sys/class/net/{}/speed", ni.interface().name()));
+    let megabits: usize = speed.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
+    let threads = ni.shard_count().max(tokio::runtime::Handle::current().metrics().num_workers());
+    threads.min(1 + (megabits / 1000).max(1).ilog2() as usize / 2)
+}

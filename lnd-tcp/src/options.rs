@@ -1,0 +1,86 @@
+use std::time::Duration;
+
+/// The settings of the TCP driver. They have the names of the kernel's module parameters.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TcpOptions {
+    /// Which source ports may connect.
+    pub accept: Accept,
+    /// The port of PID 12345, on every node.
+    pub accept_port: u16,
+    /// Its port for bulk connections, if that differs.
+    pub accept_port_bulk: Option<u16>,
+    /// The length of the listen queue.
+    pub accept_backlog: u32,
+    /// The time allowed to connect, and again for the handshake.
+    pub accept_timeout: Duration,
+    /// The time for which a connection may stall in the middle of a message.
+    pub sock_timeout: Duration,
+    /// Messages in progress on one NI. `None` leaves only the limit for each peer.
+    pub credits: Option<u32>,
+    /// Messages in progress to one peer.
+    pub peer_credits: u32,
+    /// Bulk connections each way. `None` follows the link speed, up to one for each worker.
+    pub conns_per_peer: Option<u32>,
+    /// Whether to open bulk connections at all.
+    pub typed_conns: bool,
+    /// The frame length from which a message takes a bulk connection.
+    pub min_bulk: usize,
+    /// `SO_SNDBUF`. `None` lets the kernel size it.
+    pub tx_buffer_size: Option<usize>,
+    /// `SO_RCVBUF`. `None` lets the kernel size it.
+    pub rx_buffer_size: Option<usize>,
+    /// Whether to use Nagle's algorithm.
+    pub nagle: bool,
+    /// The quiet time before a keepalive frame. Zero sends none.
+    pub keepalive: Duration,
+    /// The quiet time before TCP's own probes. Zero in any of the three turns them off.
+    pub keepalive_idle: Duration,
+    /// The time between those probes.
+    pub keepalive_intvl: Duration,
+    /// How many of them may go unanswered.
+    pub keepalive_count: u32,
+    /// The IP type of service.
+    pub tos: Option<u8>,
+    /// The congestion control algorithm. `None` is the host's.
+    pub congestion_control: Option<String>,
+}
+
+impl Default for TcpOptions {
+    fn default() -> Self {
+        Self {
+            accept: Accept::All,
+            accept_port: 988,
+            accept_port_bulk: None,
+            accept_backlog: 1024,
+            accept_timeout: Duration::from_secs(5),
+            sock_timeout: Duration::from_secs(50),
+            credits: None,
+            peer_credits: 128,
+            conns_per_peer: None,
+            typed_conns: true,
+            min_bulk: 1024,
+            tx_buffer_size: None,
+            rx_buffer_size: None,
+            nagle: false,
+            keepalive: Duration::from_secs(30),
+            keepalive_idle: Duration::from_secs(30),
+            keepalive_intvl: Duration::from_secs(5),
+            keepalive_count: 5,
+            tos: None,
+            congestion_control: None,
+        }
+    }
+}
+
+/// Which source ports may connect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Accept {
+    /// Any.
+    All,
+    /// Those below 1024.
+    Secure,
+    /// None: the node does not listen.
+    None,
+}

@@ -1,0 +1,171 @@
+//! The decisions of a handshake: who the peer is, which connections to open, which to refuse.
+
+use std::time::Duration;
+
+use lnet_core::{Error, ErrorKind, Pid, ProcessId, driver::Stamp};
+
+use super::{
+    hello::{Hello, Kind, Version},
+    violation,
+};
+
+/// The most connections to one peer.
+const MOST_LINKS: usize = 257;
+/// For this long, a second control connection is the late loser of a race.
+const RACE_WINDOW: Duration = Duration::from_secs(1);
+
+/// The hello that `own` sends when it connects to `peer`.
+///
+/// A kernel takes the loss of an ordinary PID's connection for the loss of the whole NID, which
+/// may be another kernel's. So where a kernel may be listening, a process other than 12345 shows a
+/// user-flag PID. Our own acceptor finds the real one in the stamp.
+pub(crate) fn greeting(own: ProcessId, stamp: Stamp, peer: ProcessId, kind: Kind) -> Hello {
+    let disguise = peer.pid == Pid::LUSTRE && own.pid != Pid::LUSTRE;
+    let pid = if disguise { Pid::user(own.pid.get()) } else { own.pid };
+    Hello { version: Version::for_nid(peer.nid), nid: own.nid, pid, stamp, kind: Some(kind) }
+}
+
+/// The process that sent `hello`.
+pub(crate) fn sender(hello: &Hello) -> ProcessId {
+    let real = hello.stamp.pid().filter(|real| Pid::user(real.get()) == hello.pid);
+    ProcessId::new(hello.nid, real.unwrap_or(hello.pid))
+}
+
+/// Checks the answer to `sent`. `false` means "refused, try again".
+pub(crate) fn is_accepted(sent: &Hello, answer: &Hello, peer: ProcessId) -> Result<bool, Error> {
+    let found = sender(answer);
+    if found.nid.net() != peer.nid.net() {
+        let (wanted, net) = (peer.nid.net(), found.nid.net());
+        return Err(Error::new(
+            ErrorKind::Rejected,
+            format!("it is on network {net}, not {wanted}"),
+        )
+        .with_fix(format!("use the same network on both nodes, and name it as {}", found.nid)));
+    }
+    if found != peer {
+        return Err(Error::new(ErrorKind::Rejected, format!("{found} answered in its place"))
+            .with_fix("name that process, or correct accept_port"));
+    }
+    if answer.version != sent.version {
+        return Err(violation(format!("an answer in socklnd version {}", answer.version as u32)));
+    }
+    match answer.kind {
+        None => Ok(false),
+        kind if kind == sent.kind.map(Kind::mirror) => Ok(true),
+        Some(kind) => Err(violation(format!("the wrong connection type, {kind:?}"))),
+    }
+}
+
+/// The next connection that an initiator opens, if it lacks any.
+pub(crate) fn next_kind(open: &[Kind], bulk_pairs: usize) -> Option<Kind> {
+    let count = |kind| open.iter().filter(|&&other| other == kind).count();
+    let (bulk_in, bulk_out) = (count(Kind::BulkIn), count(Kind::BulkOut));
+    if count(Kind::Control) == 0 {
+        Some(Kind::Control)
+    } else if bulk_in.min(bulk_out) >= bulk_pairs {
+        None
+    } else {
+        Some(if bulk_in <= bulk_out { Kind::BulkIn } else { Kind::BulkOut })
+    }
+}
+
+/// The connections that already exist to the sender of a hello.
+pub(crate) struct Existing<'a> {
+    pub(crate) stamp: Stamp,
+    pub(crate) version: Version,
+    pub(crate) kinds: &'a [Kind],
+    /// How long ago this end opened the first. `None` if the peer did.
+    pub(crate) dialled_ago: Option<Duration>,
+}
+
+impl Existing<'_> {
+    pub(crate) fn is_same_run(&self, hello: &Hello) -> bool {
+        (self.stamp, self.version) == (hello.stamp, hello.version)
+    }
+}
+
+/// What an acceptor does with a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// Adds it to those that exist.
+    Join,
+    /// Closes any that exist, since the peer has lost them, and starts afresh.
+    Replace,
+    Refuse,
+}
+
+pub(crate) fn judge(
+    own: ProcessId,
+    hello: &Hello,
+    dialling: bool,
+    existing: Option<Existing<'_>>,
+) -> Verdict {
+    if dialling && sender(hello) < own {
+        return Verdict::Refuse;
+    }
+    let Some(existing) = existing.filter(|existing| existing.is_same_run(hello)) else {
+        return Verdict::Replace;
+    };
+    if hello.kind == Some(Kind::Control) && existing.kinds.contains(&Kind::Control) {
+        let raced = existing.dialled_ago.is_some_and(|age| age < RACE_WINDOW);
+        return if raced { Verdict::Refuse } else { Verdict::Replace };
+    }
+    if existing.kinds.len() < MOST_LINKS { Verdict::Join } else { Verdict::Refuse }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(text: &str) -> ProcessId {
+        text.parse().unwrap()
+    }
+
+    fn hello(from: ProcessId, to: ProcessId, kind: Kind) -> Hello {
+        greeting(from, Stamp::generate(from.pid), to, kind)
+    }
+
+    #[test]
+    fn the_higher_process_wins_a_race() {
+        for (low, high) in [
+            (id("10.0.0.2@tcp"), id("10.0.1.1@tcp")),
+            (id("7001-10.0.0.1@tcp"), id("12345-10.0.0.1@tcp")),
+        ] {
+            assert_eq!(judge(high, &hello(low, high, Kind::Control), true, None), Verdict::Refuse);
+            assert_eq!(judge(low, &hello(high, low, Kind::Control), true, None), Verdict::Replace);
+        }
+    }
+
+    #[test]
+    fn a_second_control_connection_replaces_the_first_unless_it_raced() {
+        let (own, peer) = (id("10.0.0.2@tcp"), id("10.0.0.1@tcp"));
+        let control = hello(peer, own, Kind::Control);
+        let verdict = |hello: &Hello, dialled_ago| {
+            let (stamp, version, kinds) = (control.stamp, control.version, &[Kind::Control]);
+            judge(own, hello, false, Some(Existing { stamp, version, kinds, dialled_ago }))
+        };
+        let just_now = Some(Duration::ZERO);
+        assert_eq!(verdict(&control, just_now), Verdict::Refuse);
+        assert_eq!(verdict(&control, Some(RACE_WINDOW)), Verdict::Replace);
+        assert_eq!(verdict(&control, None), Verdict::Replace);
+        assert_eq!(verdict(&Hello { kind: Some(Kind::BulkIn), ..control }, None), Verdict::Join);
+        assert_eq!(verdict(&Hello { stamp: Stamp::new(1), ..control }, just_now), Verdict::Replace);
+    }
+
+    #[test]
+    fn a_kernel_never_sees_an_ordinary_pid_but_12345() {
+        let (own, kernel) = (id("7001-10.0.0.1@tcp"), id("10.0.0.2@tcp"));
+        let shown = hello(own, kernel, Kind::Control);
+        assert_eq!((shown.pid, sender(&shown)), (Pid::user(7001), own));
+        assert_eq!(hello(kernel, own, Kind::Control).pid, Pid::LUSTRE);
+    }
+
+    #[test]
+    fn control_comes_first_then_bulk_in_pairs() {
+        let mut open = Vec::new();
+        while let Some(kind) = next_kind(&open, 2) {
+            open.push(kind);
+        }
+        assert_eq!(open, [Kind::Control, Kind::BulkIn, Kind::BulkOut, Kind::BulkIn, Kind::BulkOut]);
+    }
+}

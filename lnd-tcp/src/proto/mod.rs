@@ -1,0 +1,11 @@
+//! The protocol, without sockets or clocks.
+
+pub(crate) mod frame;
+pub(crate) mod handshake;
+pub(crate) mod hello;
+
+use lnet_core::{Error, ErrorKind};
+
+fn violation(what: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Protocol, format!("it sent {what}"))
+}

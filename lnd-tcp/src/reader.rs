@@ -1,0 +1,134 @@
+//! Turns a connection's bytes into deliveries, without copying large payloads.
+//!
+//! Each read fills the matched buffer first, and then a look-ahead buffer. After a small message
+//! the look-ahead is long, so that one call fetches many. Otherwise it ends with the next head.
+
+use std::io::IoSliceMut;
+
+use lnet_core::{
+    Error, ErrorKind, ProcessId,
+    driver::{Ni, Sink},
+};
+use tokio::time::Instant;
+
+use crate::proto::{
+    frame::{Announced, HeadDecoder},
+    hello::Version,
+};
+
+/// The largest payload that is cheaper to copy than to fetch with a call of its own.
+const SMALL: usize = 8192;
+
+pub(crate) struct Reader {
+    ni: Ni,
+    peer: ProcessId,
+    heads: HeadDecoder,
+    payload: Option<Payload>,
+    after_small: bool,
+    /// Cookies of payloads that have been read, which the peer wants back.
+    pub(crate) cookies: Vec<u64>,
+}
+
+struct Payload {
+    /// `None` discards.
+    sink: Option<Sink>,
+    read: usize,
+    len: usize,
+    cookie: u64,
+}
+
+impl Reader {
+    pub(crate) fn new(ni: Ni, peer: ProcessId, version: Version) -> Self {
+        let heads = HeadDecoder::new(version);
+        Self { ni, peer, heads, payload: None, after_small: false, cookies: Vec::new() }
+    }
+
+    /// Where the next bytes belong.
+    pub(crate) fn buffers<'a>(&'a mut self, ahead: &'a mut [u8]) -> [IoSliceMut<'a>; 2] {
+        let (direct, unread) = match &mut self.payload {
+            Some(payload) => {
+                let unread = payload.len - payload.read;
+                (payload.unfilled(), unread)
+            }
+            None => (Default::default(), 0),
+        };
+        let to_next_payload = unread - direct.len() + self.heads.missing();
+        let len = if self.after_small { ahead.len() } else { to_next_payload.min(ahead.len()) };
+        [IoSliceMut::new(direct), IoSliceMut::new(&mut ahead[..len])]
+    }
+
+    /// Handles `count` bytes that were read into [`Self::buffers`].
+    pub(crate) fn handle_read(&mut self, mut count: usize, ahead: &[u8]) -> Result<(), Error> {
+        if let Some(payload) = &mut self.payload {
+            let direct = payload.unfilled().len().min(count);
+            payload.read += direct;
+            count -= direct;
+        }
+        let mut input = &ahead[..count];
+        loop {
+            if let Some(payload) = &mut self.payload {
+                if !payload.absorb(&mut input) {
+                    return Ok(());
+                }
+                self.deliver();
+            }
+            let Some(Announced { header, cookie }) = self.heads.decode(&mut input)? else {
+                return Ok(());
+            };
+            let len = header.payload_len();
+            self.after_small = len <= SMALL;
+            let sink = self.ni.receive(self.peer, &header)?;
+            self.payload = Some(Payload { sink, read: 0, len, cookie });
+        }
+    }
+
+    pub(crate) fn is_between_frames(&self) -> bool {
+        self.payload.is_none() && self.heads.is_between_frames()
+    }
+
+    /// Gives an overdue buffer back. The rest of its payload is discarded as it comes.
+    pub(crate) fn handle_timeout(&mut self, now: Instant) {
+        if self.sink().and_then(|sink| sink.deadline()).is_some_and(|deadline| deadline <= now) {
+            let cause = format!("the data from {} did not arrive in time", self.peer);
+            self.fail(&Error::new(ErrorKind::TimedOut, cause));
+        }
+    }
+
+    pub(crate) fn fail(&mut self, error: &Error) {
+        if let Some(sink) = self.payload.as_mut().and_then(|payload| payload.sink.take()) {
+            sink.finish(Err(error.clone().with_unknown_outcome()));
+        }
+    }
+
+    fn sink(&self) -> Option<&Sink> {
+        self.payload.as_ref()?.sink.as_ref()
+    }
+
+    fn deliver(&mut self) {
+        let Some(Payload { sink, cookie, len, .. }) = self.payload.take() else { return };
+        if cookie != 0 {
+            self.cookies.push(cookie);
+        }
+        if let Some(sink) = sink {
+            sink.finish(Ok(len));
+        }
+    }
+}
+
+impl Payload {
+    fn unfilled(&mut self) -> &mut [u8] {
+        let memory = self.sink.as_mut().map(Sink::as_mut_slice).unwrap_or_default();
+        memory.get_mut(self.read..).unwrap_or_default()
+    }
+
+    /// Takes its share of `input`. Returns whether it is now complete.
+    fn absorb(&mut self, input: &mut &[u8]) -> bool {
+        let (own, rest) = input.split_at(input.len().min(self.len - self.read));
+        let unfilled = self.unfilled();
+        let wanted = unfilled.len().min(own.len());
+        unfilled[..wanted].copy_from_slice(&own[..wanted]);
+        self.read += own.len();
+        *input = rest;
+        self.read == self.len
+    }
+}
