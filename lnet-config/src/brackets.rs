@@ -15,12 +15,7 @@ pub(crate) struct Stride {
 
 impl Stride {
     pub(crate) fn between(low: u32, high: u32) -> Self {
-        Self {
-            low,
-            high,
-            step: 1,
-            width: 0,
-        }
+        Self { low, high, step: 1, width: 0 }
     }
 
     pub(crate) fn contains(self, value: u32) -> bool {
@@ -38,9 +33,7 @@ impl Stride {
 
 /// Reads `list`, the part of `text` between a pair of brackets.
 pub(crate) fn ranges(text: &Text, list: &str, max: u32) -> Result<Vec<Stride>, ConfigError> {
-    list.split(',')
-        .map(|item| stride(text, item.trim(), max))
-        .collect()
+    list.split(',').map(|item| stride(text, item.trim(), max)).collect()
 }
 
 fn stride(text: &Text, item: &str, max: u32) -> Result<Stride, ConfigError> {
@@ -74,11 +67,7 @@ fn stride(text: &Text, item: &str, max: u32) -> Result<Stride, ConfigError> {
     } else {
         return Ok(stride);
     };
-    Err(ConfigError::new(
-        text.span_of(item),
-        format!("the range {} {cause}", quoted(item)),
-        fix,
-    ))
+    Err(ConfigError::new(text.span_of(item), format!("the range {} {cause}", quoted(item)), fix))
 }
 
 pub(crate) fn is_number(word: &str) -> bool {
@@ -87,18 +76,10 @@ pub(crate) fn is_number(word: &str) -> bool {
 
 /// Reads `digits`, a part of `text` for which [`is_number`] holds.
 pub(crate) fn number(text: &Text, digits: &str, max: u32) -> Result<u32, ConfigError> {
-    digits
-        .parse()
-        .ok()
-        .filter(|&number| number <= max)
-        .ok_or_else(|| {
-            let cause = format!("{} is too large", quoted(digits));
-            ConfigError::new(
-                text.span_of(digits),
-                cause,
-                format!("use a number up to {max}"),
-            )
-        })
+    digits.parse().ok().filter(|&number| number <= max).ok_or_else(|| {
+        let cause = format!("{} is too large", quoted(digits));
+        ConfigError::new(text.span_of(digits), cause, format!("use a number up to {max}"))
+    })
 }
 
 /// What lies between the brackets, if `part` is wrapped in them.
@@ -118,11 +99,7 @@ pub(crate) fn split<'a>(
         let open = &part[at..=at];
         let close = if open == "(" { ')' } else { ']' };
         let cause = format!("this `{open}` is not closed");
-        ConfigError::new(
-            text.span_of(open),
-            cause,
-            format!("add the missing `{close}`"),
-        )
+        ConfigError::new(text.span_of(open), cause, format!("add the missing `{close}`"))
     };
     let mut pieces = Vec::new();
     let mut start = 0;

@@ -142,8 +142,7 @@ impl Config {
     }
 
     pub(crate) fn select(&mut self, selection: Selection, warnings: Vec<Warning>) {
-        self.warnings
-            .truncate(self.warnings.len() - self.selection_warnings);
+        self.warnings.truncate(self.warnings.len() - self.selection_warnings);
         self.selection_warnings = warnings.len();
         self.warnings.extend(warnings);
         self.selection = selection;

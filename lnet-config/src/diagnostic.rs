@@ -96,10 +96,7 @@ pub struct Warning {
 
 impl Warning {
     pub(crate) fn new(span: impl Into<Option<Span>>, message: impl Into<String>) -> Self {
-        Self {
-            span: span.into(),
-            message: message.into(),
-        }
+        Self { span: span.into(), message: message.into() }
     }
 }
 
@@ -121,10 +118,7 @@ pub(crate) struct Habits {
 
 impl Habits {
     pub(crate) fn of(format: Format) -> Self {
-        Self {
-            seen: Vec::new(),
-            in_modprobe_file: format == Format::Modprobe,
-        }
+        Self { seen: Vec::new(), in_modprobe_file: format == Format::Modprobe }
     }
 
     /// For a habit that does no harm in text that only we read.
@@ -141,8 +135,7 @@ impl Habits {
     }
 
     pub(crate) fn into_warnings(mut self) -> Vec<Warning> {
-        self.seen
-            .sort_by_cached_key(|warning| warning.span.as_ref().map(Span::start));
+        self.seen.sort_by_cached_key(|warning| warning.span.as_ref().map(Span::start));
         self.seen
     }
 }
@@ -176,12 +169,7 @@ pub(crate) fn nearest<'a>(
     let word = word.to_ascii_lowercase();
     let tolerance = (word.len() / 3).max(1);
     (candidates.into_iter())
-        .map(|name| {
-            (
-                strsim::osa_distance(&word, &name.to_ascii_lowercase()),
-                name,
-            )
-        })
+        .map(|name| (strsim::osa_distance(&word, &name.to_ascii_lowercase()), name))
         .filter(|&(distance, _)| distance <= tolerance)
         .min_by_key(|&(distance, _)| distance)
         .map(|(_, name)| name)

@@ -51,13 +51,7 @@ impl Draft {
             }
             _ => Some(earlier.name),
         });
-        self.assignments.push(Assignment {
-            param,
-            name,
-            given,
-            format,
-            replaces,
-        });
+        self.assignments.push(Assignment { param, name, given, format, replaces });
     }
 
     pub(crate) fn set_pid(&mut self, pid: Pid, name: Span) {
@@ -143,10 +137,7 @@ impl Draft {
                 reason.to_string()
             }
         };
-        config.warn(Warning::new(
-            name.clone(),
-            format!("`{}` {no_effect}", param.name),
-        ));
+        config.warn(Warning::new(name.clone(), format!("`{}` {no_effect}", param.name)));
         Ok(())
     }
 
@@ -195,34 +186,13 @@ impl Draft {
         let within_credits = "it cannot exceed `credits`";
         let tcp = &mut config.settings.tcp;
         let most = tcp.credits.unwrap_or(u32::MAX);
-        fit(
-            Module::Tcp,
-            "peer_credits",
-            &mut tcp.peer_credits,
-            1,
-            most,
-            within_credits,
-        );
+        fit(Module::Tcp, "peer_credits", &mut tcp.peer_credits, 1, most, within_credits);
 
         let o2ib = &mut config.settings.o2ib;
         let most = o2ib.credits.unwrap_or(u32::MAX);
         let depth = "an o2ib queue is 8 to 255 deep";
-        fit(
-            Module::O2ib,
-            "peer_credits",
-            &mut o2ib.peer_credits,
-            8,
-            255,
-            depth,
-        );
-        fit(
-            Module::O2ib,
-            "peer_credits",
-            &mut o2ib.peer_credits,
-            1,
-            most,
-            within_credits,
-        );
+        fit(Module::O2ib, "peer_credits", &mut o2ib.peer_credits, 8, 255, depth);
+        fit(Module::O2ib, "peer_credits", &mut o2ib.peer_credits, 1, most, within_credits);
         if let Some(depth) = o2ib.peer_credits {
             let rule = "it is kept from half of `peer_credits` to one less than it";
             fit(
@@ -241,8 +211,5 @@ impl Draft {
 }
 
 fn replaced(name: &str, later: Span, earlier: &Span) -> Warning {
-    Warning::new(
-        later,
-        format!("`{name}` is set again, so its value at {earlier} is lost"),
-    )
+    Warning::new(later, format!("`{name}` is set again, so its value at {earlier} is lost"))
 }

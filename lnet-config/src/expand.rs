@@ -76,18 +76,12 @@ impl<'a> Template<'a> {
                 return Err(refuse("has brackets that hold no range", fix));
             }
             let strides = brackets::ranges(text, list, u32::MAX)?;
-            longest += before.len()
-                + strides
-                    .iter()
-                    .fold(1, |most, stride| stride.width.max(most));
+            longest += before.len() + strides.iter().fold(1, |most, stride| stride.width.max(most));
             parts.push((before, strides));
             tail = after;
         }
         if longest + tail.len() > LONGEST_ENTRY {
-            return Err(refuse(
-                "is too long for a NID",
-                "put commas or spaces between NIDs",
-            ));
+            return Err(refuse("is too long for a NID", "put commas or spaces between NIDs"));
         }
         Ok(Self { parts, tail })
     }
@@ -105,11 +99,7 @@ impl<'a> Template<'a> {
             for entry in &entries {
                 for stride in strides {
                     let width = stride.width;
-                    longer.extend(
-                        stride
-                            .values()
-                            .map(|n| format!("{entry}{before}{n:0width$}")),
-                    );
+                    longer.extend(stride.values().map(|n| format!("{entry}{before}{n:0width$}")));
                 }
             }
             entries = longer;

@@ -33,11 +33,7 @@ pub(crate) fn read(path: &Path) -> Result<TextFile, ConfigError> {
 /// The files that modprobe would read from `directory`, in its order.
 pub(crate) fn conf_files(directory: &Path) -> Result<Vec<PathBuf>, ConfigError> {
     let mut paths = fs::read_dir(directory)
-        .and_then(|entries| {
-            entries
-                .map(|entry| Ok(entry?.path()))
-                .collect::<io::Result<Vec<_>>>()
-        })
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>())
         .map_err(|error| unreadable(directory, &error))?;
     paths.retain(|path| {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();
@@ -70,11 +66,7 @@ fn unreadable(path: &Path, error: &io::Error) -> ConfigError {
         io::ErrorKind::PermissionDenied => "let this user read it, or use a copy",
         _ => "check the path",
     };
-    ConfigError::new(
-        None,
-        format!("cannot read {}: {error}", path.display()),
-        fix,
-    )
+    ConfigError::new(None, format!("cannot read {}: {error}", path.display()), fix)
 }
 
 /// Without a byte-order mark, UTF-16 shows in the zero half of its first, ASCII, character.

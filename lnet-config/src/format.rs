@@ -55,9 +55,7 @@ pub(crate) fn detect(
 }
 
 fn is_yaml(line: &str) -> bool {
-    ["---", "%YAML", "- net"]
-        .iter()
-        .any(|mark| line.starts_with(mark))
+    ["---", "%YAML", "- net"].iter().any(|mark| line.starts_with(mark))
         || starts_with_key(line, ':')
 }
 

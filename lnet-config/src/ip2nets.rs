@@ -44,22 +44,14 @@ pub(crate) fn parse(text: &Text, habits: &mut Habits) -> Result<Rules, ConfigErr
             let cause = format!("{} has no address pattern after it", quoted(list));
             return Err(ConfigError::new(text.span_of(list), cause, EXAMPLE));
         }
-        let patterns = (patterns.iter())
-            .map(|word| Pattern::parse(text, word))
-            .collect::<Result<_, _>>()?;
+        let patterns =
+            (patterns.iter()).map(|word| Pattern::parse(text, word)).collect::<Result<_, _>>()?;
         entries.push(Entry { nis, patterns });
     }
     if entries.is_empty() {
-        return Err(ConfigError::new(
-            text.span(),
-            "`ip2nets` has no entry",
-            EXAMPLE,
-        ));
+        return Err(ConfigError::new(text.span(), "`ip2nets` has no entry", EXAMPLE));
     }
-    Ok(Rules {
-        entries,
-        span: text.span(),
-    })
+    Ok(Rules { entries, span: text.span() })
 }
 
 /// Each entry with its comment; either may be empty. `routes=` is divided in the same way.
@@ -94,10 +86,7 @@ impl Pattern {
         }
         let fields: Vec<_> = word.split('.').collect();
         let [a, b, c, d] = fields[..] else {
-            return Err(malformed(
-                &format!(": it has {} fields", fields.len()),
-                four_fields,
-            ));
+            return Err(malformed(&format!(": it has {} fields", fields.len()), four_fields));
         };
         let field = |field: &str| match brackets::inside(field) {
             Some(list) => brackets::ranges(text, list, 255),

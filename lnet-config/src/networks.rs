@@ -82,10 +82,7 @@ pub(crate) fn finish(mut nis: Vec<NiSpec>, span: Span) -> Result<Vec<NiSpec>, Co
     }
     let mut seen = HashSet::new();
     for ni in &nis {
-        let name = ni
-            .interface
-            .as_ref()
-            .map(|interface| interface.name.as_str());
+        let name = ni.interface.as_ref().map(|interface| interface.name.as_str());
         if !seen.insert((ni.net, name)) {
             let cause = match name {
                 Some(name) => format!("{} is listed twice for {}", quoted(name), ni.net),
@@ -124,11 +121,7 @@ pub(crate) fn net(text: &Text, name: &str) -> Result<Net, ConfigError> {
 impl NiSpec {
     /// One NI for each interface, or a single one if there are none.
     pub(crate) fn for_each(net: Net, net_span: Span, interfaces: Vec<InterfaceName>) -> Vec<Self> {
-        let on = |interface| Self {
-            net,
-            net_span: net_span.clone(),
-            interface,
-        };
+        let on = |interface| Self { net, net_span: net_span.clone(), interface };
         match interfaces.is_empty() {
             true => vec![on(None)],
             false => interfaces.into_iter().map(Some).map(on).collect(),
@@ -136,10 +129,7 @@ impl NiSpec {
     }
 
     pub(crate) fn span(&self) -> Span {
-        self.interface
-            .as_ref()
-            .map_or(&self.net_span, |interface| &interface.span)
-            .clone()
+        self.interface.as_ref().map_or(&self.net_span, |interface| &interface.span).clone()
     }
 }
 
@@ -155,10 +145,7 @@ impl InterfaceName {
                 "write each name as `ip link` shows it, with commas between names",
             ));
         }
-        Ok(Self {
-            name: name.to_owned(),
-            span,
-        })
+        Ok(Self { name: name.to_owned(), span })
     }
 }
 

@@ -75,15 +75,10 @@ pub(crate) fn local_nis(
 fn applying<'a>(rules: &'a Rules, host: &Host) -> Result<Vec<&'a NiSpec>, ConfigError> {
     let fits = |entry: &Entry, interface: &Interface| {
         // Otherwise `*.*.*.*` would fit a host that has no address yet.
-        let is_named = |ni: &NiSpec| {
-            ni.interface
-                .as_ref()
-                .is_some_and(|named| named.name == interface.name())
-        };
+        let is_named =
+            |ni: &NiSpec| ni.interface.as_ref().is_some_and(|named| named.name == interface.name());
         (!interface.is_loopback() || entry.nis.iter().any(is_named))
-            && interface
-                .ipv4_addresses()
-                .any(|address| entry.fits(address))
+            && interface.ipv4_addresses().any(|address| entry.fits(address))
     };
     let interfaces = || host.interfaces().iter();
     let specs: Vec<_> = (rules.entries.iter())
@@ -101,23 +96,17 @@ fn applying<'a>(rules: &'a Rules, host: &Host) -> Result<Vec<&'a NiSpec>, Config
     }
     let tried: Vec<_> = (interfaces().filter(|interface| !interface.is_loopback()))
         .flat_map(|found| {
-            found
-                .ipv4_addresses()
-                .map(move |address| format!("{address} ({})", found.name()))
+            found.ipv4_addresses().map(move |address| format!("{address} ({})", found.name()))
         })
         .collect();
     if tried.is_empty() {
         let cause = "this host has no IPv4 address for `ip2nets` to match";
         let fix = "bring an interface up and give it an address";
-        return Err(ConfigError::new(span, cause, fix)
-            .with_note(inventory(host))
-            .blaming_host());
+        return Err(ConfigError::new(span, cause, fix).with_note(inventory(host)).blaming_host());
     }
     let fix = "widen a pattern to take in this host, or add an entry for it";
-    Err(
-        ConfigError::new(span, "no `ip2nets` entry fits this host", fix)
-            .with_note(format!("the addresses tried were {}", tried.join(", "))),
-    )
+    Err(ConfigError::new(span, "no `ip2nets` entry fits this host", fix)
+        .with_note(format!("the addresses tried were {}", tried.join(", "))))
 }
 
 fn choose<'a>(
@@ -142,45 +131,33 @@ fn choose<'a>(
 fn named<'a>(wanted: &InterfaceName, host: &'a Host) -> Result<&'a Interface, ConfigError> {
     let name = wanted.name.as_str();
     let interfaces = || host.interfaces().iter();
-    interfaces()
-        .find(|interface| interface.name() == name)
-        .ok_or_else(|| {
-            let holder = interfaces().find(|found| {
-                found
-                    .addresses()
-                    .iter()
-                    .any(|(ip, _)| name.parse() == Ok(*ip))
-            });
-            let meant = holder
-                .map(Interface::name)
-                .or_else(|| nearest(name, interfaces().map(Interface::name)));
-            let fix = match meant {
-                Some(meant) => format!("name one that exists; did you mean `{meant}`?"),
-                None => "name one that exists, or load the driver that provides it".to_owned(),
-            };
-            let cause = format!("this host has no interface {}", quoted(name));
-            ConfigError::new(wanted.span.clone(), cause, fix).with_note(inventory(host))
-        })
+    interfaces().find(|interface| interface.name() == name).ok_or_else(|| {
+        let holder = interfaces()
+            .find(|found| found.addresses().iter().any(|(ip, _)| name.parse() == Ok(*ip)));
+        let meant = holder
+            .map(Interface::name)
+            .or_else(|| nearest(name, interfaces().map(Interface::name)));
+        let fix = match meant {
+            Some(meant) => format!("name one that exists; did you mean `{meant}`?"),
+            None => "name one that exists, or load the driver that provides it".to_owned(),
+        };
+        let cause = format!("this host has no interface {}", quoted(name));
+        ConfigError::new(wanted.span.clone(), cause, fix).with_note(inventory(host))
+    })
 }
 
 fn first_for_tcp(host: &Host, span: Option<Span>) -> Result<&Interface, ConfigError> {
-    let usable = || {
-        host.interfaces()
-            .iter()
-            .filter(|found| found.is_usable() && !found.is_loopback())
-    };
-    usable()
-        .find(|found| found.has_ipv4())
-        .or_else(|| usable().next())
-        .ok_or_else(|| {
-            ConfigError::new(
-                span,
-                "no interface is up with a carrier and an address, so tcp has none to use",
-                "bring one up, or use the network `tcp(lo)` to stay on this host",
-            )
-            .with_note(inventory(host))
-            .blaming_host()
-        })
+    let usable =
+        || host.interfaces().iter().filter(|found| found.is_usable() && !found.is_loopback());
+    usable().find(|found| found.has_ipv4()).or_else(|| usable().next()).ok_or_else(|| {
+        ConfigError::new(
+            span,
+            "no interface is up with a carrier and an address, so tcp has none to use",
+            "bring one up, or use the network `tcp(lo)` to stay on this host",
+        )
+        .with_note(inventory(host))
+        .blaming_host()
+    })
 }
 
 fn first_for_o2ib<'a>(host: &'a Host, spec: &NiSpec) -> Result<&'a Interface, ConfigError> {
@@ -213,18 +190,15 @@ fn local_ni(net: Net, interface: &Interface, span: Option<Span>) -> Result<Local
             "check its cable and switch port, and on InfiniBand that a subnet manager is running"
                 .to_owned(),
         ),
-        None if interface.addresses().is_empty() => (
-            format!("the interface {name} has no address"),
-            add_address(),
-        ),
-        None => (
-            format!("the interface {name} has no address that is not link-local"),
-            add_address(),
-        ),
-        Some((IpAddr::V6(_), _)) if net.net_type() != NetType::TCP => (
-            format!("the interface {name} has no IPv4 address, which {net} needs"),
-            add_address(),
-        ),
+        None if interface.addresses().is_empty() => {
+            (format!("the interface {name} has no address"), add_address())
+        }
+        None => {
+            (format!("the interface {name} has no address that is not link-local"), add_address())
+        }
+        Some((IpAddr::V6(_), _)) if net.net_type() != NetType::TCP => {
+            (format!("the interface {name} has no IPv4 address, which {net} needs"), add_address())
+        }
         Some((address, prefix_len)) => {
             return Ok(LocalNi {
                 nid: Nid::new(address, net),

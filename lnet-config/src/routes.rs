@@ -52,9 +52,7 @@ fn listed(word: &str) -> Vec<&str> {
 }
 
 fn check_nets(text: &Text, word: &str) -> Result<(), ConfigError> {
-    listed(word)
-        .into_iter()
-        .try_for_each(|name| net_type(text, name).map(drop))
+    listed(word).into_iter().try_for_each(|name| net_type(text, name).map(drop))
 }
 
 /// The type of `tcp1` or of `tcp[1-3]`.
@@ -78,11 +76,7 @@ fn check_gateway(text: &Text, gateway: &str) -> Result<(), ConfigError> {
     let (net, priority) = rest.split_once(':').unwrap_or((rest, "0"));
     if !brackets::is_number(priority) {
         let cause = format!("a priority cannot be {}", quoted(priority));
-        return Err(ConfigError::new(
-            text.span_of(priority),
-            cause,
-            "use a number; 0 is the best",
-        ));
+        return Err(ConfigError::new(text.span_of(priority), cause, "use a number; 0 is the best"));
     }
     let net_type = net_type(text, net)?;
     let has_ip_addresses = net_type == NetType::TCP || net_type == NetType::O2IB;

@@ -13,19 +13,13 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self {
-            name: name.into(),
-            text: text.into(),
-        })
+        Arc::new(Self { name: name.into(), text: text.into() })
     }
 
     pub(crate) fn span(self: &Arc<Self>, range: Range<usize>) -> Span {
         let start = self.text.floor_char_boundary(range.start);
         let end = self.text.ceil_char_boundary(range.end).max(start);
-        Span {
-            source: Arc::clone(self),
-            range: start..end,
-        }
+        Span { source: Arc::clone(self), range: start..end }
     }
 
     /// Each line without its ending, and the offset at which it starts.
@@ -35,15 +29,7 @@ impl Source {
             let start = next?;
             let rest = &self.text[start..];
             let end = rest.find(['\r', '\n']);
-            next = end.map(|end| {
-                start
-                    + end
-                    + if rest[end..].starts_with("\r\n") {
-                        2
-                    } else {
-                        1
-                    }
-            });
+            next = end.map(|end| start + end + if rest[end..].starts_with("\r\n") { 2 } else { 1 });
             Some((start, &rest[..end.unwrap_or(rest.len())]))
         })
     }
@@ -126,11 +112,7 @@ impl Text {
 
     /// A value that is not spelt as its source is, so that only the whole can be pointed at.
     pub(crate) fn standing_for(origin: Span, value: impl Into<String>) -> Self {
-        Self {
-            value: value.into(),
-            runs: Vec::new(),
-            origin,
-        }
+        Self { value: value.into(), runs: Vec::new(), origin }
     }
 
     /// The whole of `source`, passed through [`plain`].

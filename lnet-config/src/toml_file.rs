@@ -23,20 +23,14 @@ type Item<'i> = Spanned<DeValue<'i>>;
 pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), ConfigError> {
     let text = Text::tidied(source);
     let document = DeTable::parse(text.as_str()).map_err(|error| syntax_error(&text, &error))?;
-    let mut reader = Reader {
-        text: &text,
-        draft,
-        seen: Vec::new(),
-    };
+    let mut reader = Reader { text: &text, draft, seen: Vec::new() };
     let entries = reader.entries(document.get_ref());
     // A newer file may hold anything, so its version has to be the first complaint.
     for (_, item) in entries.iter().filter(|(key, _)| key.name == "version") {
         reader.version(item)?;
     }
     reject_repeats(&entries)?;
-    entries
-        .iter()
-        .try_for_each(|(key, item)| reader.top_level(key, item))
+    entries.iter().try_for_each(|(key, item)| reader.top_level(key, item))
 }
 
 struct Reader<'a> {
@@ -71,9 +65,7 @@ impl Reader<'_> {
     }
 
     fn top_level(&mut self, key: &Key, item: &Item<'_>) -> Result<(), ConfigError> {
-        let table = Module::ALL
-            .into_iter()
-            .find(|module| module.table_name() == key.name);
+        let table = Module::ALL.into_iter().find(|module| module.table_name() == key.name);
         match (key.name.as_str(), table) {
             (_, Some(module)) => self.module(module, key, item),
             ("version", _) => Ok(()),
@@ -108,9 +100,7 @@ impl Reader<'_> {
                 fix,
             ));
         };
-        self.entries(table)
-            .iter()
-            .try_for_each(|(key, item)| self.param(module, key, item))
+        self.entries(table).iter().try_for_each(|(key, item)| self.param(module, key, item))
     }
 
     fn param(&mut self, module: Module, key: &Key, item: &Item<'_>) -> Result<(), ConfigError> {
@@ -125,9 +115,8 @@ impl Reader<'_> {
         };
         let text = match (item.get_ref().as_array(), separator) {
             (Some(items), Some(separator)) => {
-                let items = items
-                    .iter()
-                    .map(|item| Ok(self.scalar(key, item)?.as_str().to_owned()));
+                let items =
+                    items.iter().map(|item| Ok(self.scalar(key, item)?.as_str().to_owned()));
                 let items = items.collect::<Result<Vec<_>, ConfigError>>()?;
                 Text::standing_for(self.span(item), items.join(separator))
             }
@@ -191,11 +180,7 @@ impl Reader<'_> {
 
     /// Order means nothing within a TOML file, so a second value cannot be said to win.
     fn set(&mut self, param: &'static Param, key: &Key, given: Given) -> Result<(), ConfigError> {
-        if let Some((_, first)) = self
-            .seen
-            .iter()
-            .find(|(seen, _)| std::ptr::eq(*seen, param))
-        {
+        if let Some((_, first)) = self.seen.iter().find(|(seen, _)| std::ptr::eq(*seen, param)) {
             return Err(set_twice(param.name, first, &key.span));
         }
         self.seen.push((param, key.span.clone()));
@@ -251,20 +236,16 @@ fn integer(item: &Item<'_>) -> Option<i64> {
 }
 
 fn one_or_many<'t, 'i>(item: &'t Item<'i>) -> &'t [Item<'i>] {
-    item.get_ref()
-        .as_array()
-        .map_or(std::slice::from_ref(item), |items| items)
+    item.get_ref().as_array().map_or(std::slice::from_ref(item), |items| items)
 }
 
 /// TOML allows keys that differ only in letter case, which are one key to us.
 fn reject_repeats(entries: &[(Key, &Item<'_>)]) -> Result<(), ConfigError> {
     let mut seen = HashMap::new();
-    entries
-        .iter()
-        .try_for_each(|(key, _)| match seen.insert(&key.name, &key.span) {
-            Some(first) => Err(set_twice(&key.name, first, &key.span)),
-            None => Ok(()),
-        })
+    entries.iter().try_for_each(|(key, _)| match seen.insert(&key.name, &key.span) {
+        Some(first) => Err(set_twice(&key.name, first, &key.span)),
+        None => Ok(()),
+    })
 }
 
 fn set_twice(name: &str, first: &Span, second: &Span) -> ConfigError {
@@ -273,50 +254,33 @@ fn set_twice(name: &str, first: &Span, second: &Span) -> ConfigError {
         format!("{} is set twice in this file", quoted(name)),
         "keep one of the two",
     )
-    .with_note(format!(
-        "it is also set by {} at {first}",
-        quoted(first.written())
-    ))
+    .with_note(format!("it is also set by {} at {first}", quoted(first.written())))
 }
 
 fn reject_misplaced(key: &Key) -> Result<(), ConfigError> {
     if !TOP_LEVEL_KEYS.contains(&key.name.as_str()) {
         return Ok(());
     }
-    let cause = format!(
-        "`{}` is below a table's header, which makes it part of that table",
-        key.name
-    );
-    Err(ConfigError::new(
-        key.span.clone(),
-        cause,
-        "move it above the first `[...]` line",
-    ))
+    let cause =
+        format!("`{}` is below a table's header, which makes it part of that table", key.name);
+    Err(ConfigError::new(key.span.clone(), cause, "move it above the first `[...]` line"))
 }
 
 fn unknown_top_level(key: &Key) -> ConfigError {
     let name = key.name.as_str();
-    let known = TOP_LEVEL_KEYS
-        .into_iter()
-        .chain(["net", "lnet", "tcp", "o2ib"]);
-    let fix = if let Some(module) = Module::ALL
-        .into_iter()
-        .find(|module| module.kernel_name() == name)
-    {
-        format!("call the table `[{}]`", module.table_name())
-    } else if let Some(owners) = Module::owners(name, Format::Toml) {
-        format!("move it under {owners}")
-    } else if let Some(meant) = nearest(name, known) {
-        format!("did you mean `{meant}`?")
-    } else {
-        "use `version`, `pid`, `networks`, `ip2nets`, `[[net]]`, `[lnet]`, `[tcp]` or `[o2ib]`"
-            .to_owned()
-    };
-    ConfigError::new(
-        key.span.clone(),
-        format!("{} is not a top-level key", quoted(name)),
-        fix,
-    )
+    let known = TOP_LEVEL_KEYS.into_iter().chain(["net", "lnet", "tcp", "o2ib"]);
+    let fix =
+        if let Some(module) = Module::ALL.into_iter().find(|module| module.kernel_name() == name) {
+            format!("call the table `[{}]`", module.table_name())
+        } else if let Some(owners) = Module::owners(name, Format::Toml) {
+            format!("move it under {owners}")
+        } else if let Some(meant) = nearest(name, known) {
+            format!("did you mean `{meant}`?")
+        } else {
+            "use `version`, `pid`, `networks`, `ip2nets`, `[[net]]`, `[lnet]`, `[tcp]` or `[o2ib]`"
+                .to_owned()
+        };
+    ConfigError::new(key.span.clone(), format!("{} is not a top-level key", quoted(name)), fix)
 }
 
 fn unknown_in_net(key: &Key) -> ConfigError {
@@ -328,26 +292,16 @@ fn unknown_in_net(key: &Key) -> ConfigError {
     } else {
         NET_EXAMPLE.to_owned()
     };
-    ConfigError::new(
-        key.span.clone(),
-        format!("`[[net]]` has no key {}", quoted(name)),
-        fix,
-    )
+    ConfigError::new(key.span.clone(), format!("`[[net]]` has no key {}", quoted(name)), fix)
 }
 
 fn syntax_error(text: &Text, error: &toml::de::Error) -> ConfigError {
-    let span = error
-        .span()
-        .map_or_else(|| text.span(), |range| text.span_at(range));
+    let span = error.span().map_or_else(|| text.span(), |range| text.span_at(range));
     let fix = if error.message().contains("duplicate") {
         "set each key once, and give each table one header"
     } else {
         "write `key = value` with text in double quotes, as in `networks = \"tcp(eth0)\"`;\n\
          if this is a modprobe file, start the line with `options lnet`"
     };
-    ConfigError::new(
-        span,
-        format!("this is not valid TOML: {}", error.message()),
-        fix,
-    )
+    ConfigError::new(span, format!("this is not valid TOML: {}", error.message()), fix)
 }

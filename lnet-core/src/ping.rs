@@ -24,6 +24,8 @@ const ROUTING_OFF: u32 = 0x04;
 const MULTI_RAIL: u32 = 0x08;
 const LARGE_ENTRIES: u32 = 0x20;
 const LARGE_PRIMARY: u32 = 0x40;
+/// Ours. Kernels pass over bits that they do not know.
+const USER_SPACE: u32 = 1 << 31;
 
 /// A peer's answer to a ping.
 #[derive(Clone, Debug)]
@@ -35,6 +37,8 @@ pub struct PingReply {
     pub nids: Vec<Nid>,
     /// Whether it spreads its traffic over its NIDs.
     pub multi_rail: bool,
+    /// Whether it is Lustre's kernel LNet.
+    pub kernel: bool,
     /// How long the answer took, including any time to connect.
     pub round_trip: Duration,
 }
@@ -58,7 +62,8 @@ impl Node {
         let (nids, features) = decode(bytes).map_err(|what| {
             Error::new(ErrorKind::Protocol, format!("{peer} answered a ping with {what}"))
         })?;
-        Ok(PingReply { peer, nids, multi_rail: features & MULTI_RAIL != 0, round_trip })
+        let (multi_rail, kernel) = (features & MULTI_RAIL != 0, features & USER_SPACE == 0);
+        Ok(PingReply { peer, nids, multi_rail, kernel, round_trip })
     }
 
     /// Pings a target whose PID may be unknown: [`Pid::LUSTRE`] first, then [`Pid::FALLBACK`].
@@ -110,7 +115,7 @@ fn encode(pid: Pid, nids: &[Nid]) -> Vec<u8> {
     const SEQUENCE: u32 = 1;
     let short: Vec<_> = [Nid::LOOPBACK].iter().chain(nids).filter_map(|n| n.to_short()).collect();
     let large: Vec<_> = nids.iter().filter(|nid| nid.to_short().is_none()).collect();
-    let mut features = HAS_STATUS | ROUTING_OFF;
+    let mut features = HAS_STATUS | ROUTING_OFF | USER_SPACE;
     let mut total = 0;
     if let Some(first) = large.first() {
         features |= LARGE_ENTRIES | if nids.first() == Some(first) { LARGE_PRIMARY } else { 0 };

@@ -30,10 +30,7 @@ impl Host {
         let mut interfaces: Vec<Interface> = Vec::new();
         for entry in getifaddrs()? {
             let address = ip_address(&entry);
-            match interfaces
-                .iter_mut()
-                .find(|known| known.name == entry.interface_name)
-            {
+            match interfaces.iter_mut().find(|known| known.name == entry.interface_name) {
                 Some(known) => known.addresses.extend(address),
                 None => interfaces.push(Interface {
                     addresses: address.into_iter().collect(),
@@ -50,9 +47,7 @@ impl Host {
 
     /// A host with exactly these interfaces, in this order.
     pub fn new(interfaces: impl IntoIterator<Item = Interface>) -> Self {
-        Self {
-            interfaces: interfaces.into_iter().collect(),
-        }
+        Self { interfaces: interfaces.into_iter().collect() }
     }
 
     /// Every interface, usable or not.
@@ -162,14 +157,8 @@ impl Interface {
 
 fn ip_address(entry: &InterfaceAddress) -> Option<(IpAddr, u8)> {
     let ip = |address: &SockaddrStorage| {
-        let v4 = address
-            .as_sockaddr_in()
-            .map(|address| IpAddr::V4(address.ip()));
-        v4.or_else(|| {
-            address
-                .as_sockaddr_in6()
-                .map(|address| IpAddr::V6(address.ip()))
-        })
+        let v4 = address.as_sockaddr_in().map(|address| IpAddr::V4(address.ip()));
+        v4.or_else(|| address.as_sockaddr_in6().map(|address| IpAddr::V6(address.ip())))
     };
     let address = ip(entry.address.as_ref()?)?;
     let prefix_len = match entry.netmask.as_ref().and_then(ip) {

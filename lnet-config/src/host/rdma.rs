@@ -28,16 +28,11 @@ impl Devices {
                 );
             }
         }
-        Self {
-            net: class.join("net"),
-            claimed,
-        }
+        Self { net: class.join("net"), claimed }
     }
 
     pub(super) fn serves(&self, interface: &str) -> bool {
-        let link = interface
-            .split_once(':')
-            .map_or(interface, |(link, _label)| link);
+        let link = interface.split_once(':').map_or(interface, |(link, _label)| link);
         self.serves_link(link, DEEPEST_STACK)
     }
 
@@ -54,20 +49,15 @@ impl Devices {
         depth > 0
             && contents(&link.join("uevent")).is_some_and(|event| event.lines().any(passes_rdma))
             && entries(&link).any(|entry| {
-                let lower = entry
-                    .file_name()
-                    .and_then(|name| name.to_str()?.strip_prefix("lower_"));
+                let lower =
+                    entry.file_name().and_then(|name| name.to_str()?.strip_prefix("lower_"));
                 lower.is_some_and(|lower| self.serves_link(lower, depth - 1))
             })
     }
 }
 
 fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(directory)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 fn contents(file: &Path) -> Option<String> {
@@ -101,15 +91,7 @@ mod tests {
             fs::write(path, text).unwrap();
         }
         let devices = Devices::scan(class.path());
-        for name in [
-            "soft0",
-            "macvlan0",
-            "roce0",
-            "roce0:1",
-            "ib0.8012",
-            "bond0",
-            "bond0.412",
-        ] {
+        for name in ["soft0", "macvlan0", "roce0", "roce0:1", "ib0.8012", "bond0", "bond0.412"] {
             assert!(devices.serves(name), "{name}");
         }
         for name in ["br0", "eth0", "eth0.7", "absent0"] {

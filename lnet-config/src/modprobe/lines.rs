@@ -51,8 +51,7 @@ pub(super) fn read(source: &Arc<Source>) -> impl Iterator<Item = Line> {
             line.joins.push(line.text.as_str().len());
             let (command, rest) = first_word(row);
             if command == "options" && kernel_module(first_word(rest).0).is_some() {
-                line.swallowed
-                    .get_or_insert_with(|| source.span(start..start + row.len()));
+                line.swallowed.get_or_insert_with(|| source.span(start..start + row.len()));
             }
         }
     })
@@ -105,9 +104,7 @@ fn continued<'a>(row: &'a str, next: &str) -> Option<&'a str> {
     // To modprobe, a backslash with spaces after it continues nothing. It was surely meant to,
     // unless the next line stands on its own.
     let is_meant = trimmed.len() == row.len() || !starts_with_command(next);
-    trimmed
-        .strip_suffix('\\')
-        .filter(|_| backslashes % 2 == 1 && is_meant)
+    trimmed.strip_suffix('\\').filter(|_| backslashes % 2 == 1 && is_meant)
 }
 
 const BARE_CR: &str =

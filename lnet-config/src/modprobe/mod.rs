@@ -13,16 +13,8 @@ use crate::source::Source;
 
 use lines::Line;
 
-const COMMANDS: [&str; 8] = [
-    "options",
-    "alias",
-    "install",
-    "remove",
-    "softdep",
-    "weakdep",
-    "blacklist",
-    "include",
-];
+const COMMANDS: [&str; 8] =
+    ["options", "alias", "install", "remove", "softdep", "weakdep", "blacklist", "include"];
 
 const CAPITALS: &str =
     "modprobe and the kernel would ignore a name with capitals; write it in lower case";
@@ -41,20 +33,14 @@ pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), Config
 /// Whether `line` can only be from a modprobe file.
 pub(crate) fn starts_with_command(line: &str) -> bool {
     let (word, rest) = first_word(line);
-    COMMANDS
-        .iter()
-        .any(|command| word.eq_ignore_ascii_case(command))
+    COMMANDS.iter().any(|command| word.eq_ignore_ascii_case(command))
         && !rest.is_empty()
         && !rest.starts_with(['=', ':'])
 }
 
 /// Whether `line` tries to set one of our parameters, whatever else is wrong with it.
 pub(crate) fn looks_like_options(line: &str) -> bool {
-    assigned_names(line).any(|name| {
-        Module::ALL
-            .iter()
-            .any(|module| module.param(name).is_some())
-    })
+    assigned_names(line).any(|name| Module::ALL.iter().any(|module| module.param(name).is_some()))
 }
 
 fn read_line(line: &Line, draft: &mut Draft, habits: &mut Habits) -> Result<(), ConfigError> {
@@ -89,10 +75,7 @@ fn read_line(line: &Line, draft: &mut Draft, habits: &mut Habits) -> Result<(), 
     } else if is_options {
         check_other_module(line, name, options, habits)?;
     } else if command.eq_ignore_ascii_case("include") {
-        habits.note(
-            text.span_of(command),
-            "`include` is not followed; name that file as well",
-        );
+        habits.note(text.span_of(command), "`include` is not followed; name that file as well");
     } else if !starts_with_command(text.as_str()) {
         check_stray_line(line, command, habits)?;
     } else if module.is_some() && looks_like_options(options) {
@@ -111,10 +94,7 @@ fn check_other_module(
     habits: &mut Habits,
 ) -> Result<(), ConfigError> {
     let span = line.text.span_of(name);
-    if name
-        .split_once(['-', '_'])
-        .is_some_and(|(base, _)| kernel_module(base).is_some())
-    {
+    if name.split_once(['-', '_']).is_some_and(|(base, _)| kernel_module(base).is_some()) {
         let message = "options for an alias have no effect, since they depend on the name by which \
             the module is loaded; to use them, write the module's own name";
         habits.note(span, message);
@@ -122,11 +102,7 @@ fn check_other_module(
     }
     if name.contains('=') && looks_like_options(name) {
         let fix = "name the module first, as in `options lnet networks=tcp(eth0)`";
-        return Err(ConfigError::new(
-            span,
-            "`options` is not followed by a module's name",
-            fix,
-        ));
+        return Err(ConfigError::new(span, "`options` is not followed by a module's name", fix));
     }
     let is_meant = |module: &Module| {
         let is_near = nearest(name, [module.kernel_name(), module.table_name()]).is_some();
@@ -137,10 +113,7 @@ fn check_other_module(
     match Module::ALL.into_iter().find(is_meant) {
         Some(module) => Err(ConfigError::new(
             span,
-            format!(
-                "these are LNet's parameters, but {} is not one of its modules",
-                quoted(name)
-            ),
+            format!("these are LNet's parameters, but {} is not one of its modules", quoted(name)),
             format!("did you mean `options {}`?", module.kernel_name()),
         )),
         None => Ok(()),
@@ -165,27 +138,17 @@ fn check_stray_line(line: &Line, command: &str, habits: &mut Habits) -> Result<(
     } else {
         "start the line with `options` and the module's name, or end the line before it with `\\`"
     };
-    Err(ConfigError::new(
-        span,
-        format!("{} is not a modprobe command", quoted(command)),
-        fix,
-    ))
+    Err(ConfigError::new(span, format!("{} is not a modprobe command", quoted(command)), fix))
 }
 
 fn kernel_module(name: &str) -> Option<Module> {
-    Module::ALL
-        .into_iter()
-        .find(|module| name.eq_ignore_ascii_case(module.kernel_name()))
+    Module::ALL.into_iter().find(|module| name.eq_ignore_ascii_case(module.kernel_name()))
 }
 
 /// The word before each `=`.
 fn assigned_names(text: &str) -> impl Iterator<Item = &str> {
     text.split_inclusive('=').filter_map(|piece| {
-        piece
-            .strip_suffix('=')?
-            .trim_end()
-            .rsplit([' ', '\t', '"', '\''])
-            .next()
+        piece.strip_suffix('=')?.trim_end().rsplit([' ', '\t', '"', '\'']).next()
     })
 }
 

@@ -32,20 +32,14 @@ pub(super) fn read(
         let Some((name, value)) = word.as_str().split_once('=') else {
             return Err(not_a_setting(&word, settings.last()));
         };
-        let value = match value
-            .strip_prefix('\'')
-            .and_then(|value| value.strip_suffix('\''))
-        {
+        let value = match value.strip_prefix('\'').and_then(|value| value.strip_suffix('\'')) {
             Some(inner) => {
                 habits.note(word.span_of(value), SINGLE_QUOTES);
                 inner
             }
             None => value,
         };
-        settings.push(Setting {
-            name: word.slice(name.trim()),
-            value: word.slice(value),
-        });
+        settings.push(Setting { name: word.slice(name.trim()), value: word.slice(value) });
     }
     Ok(settings)
 }
@@ -80,11 +74,7 @@ fn not_a_setting(word: &Text, previous: Option<&Setting>) -> ConfigError {
         }
         .to_owned()
     };
-    ConfigError::new(
-        word.span(),
-        format!("expected name=value, not {}", quoted(written)),
-        fix,
-    )
+    ConfigError::new(word.span(), format!("expected name=value, not {}", quoted(written)), fix)
 }
 
 /// Splits at spaces outside quotes, and drops the quotes and any comment.
@@ -108,9 +98,7 @@ fn words(line: &Line, options: &str, habits: &mut Habits) -> Result<Vec<Text>, C
                 let message = "modprobe passes a comment after options to the kernel as more \
                     parameters; move it to a line of its own";
                 habits.note(here(), message);
-                let next_row = line
-                    .joins
-                    .get(line.joins.partition_point(|&join| join <= at));
+                let next_row = line.joins.get(line.joins.partition_point(|&join| join <= at));
                 comment_end = next_row.copied().unwrap_or(usize::MAX);
             }
             continue;

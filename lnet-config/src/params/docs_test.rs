@@ -9,10 +9,7 @@ use crate::Config;
 fn the_docs_list_every_parameter_as_it_behaves() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/configuration.md");
     let docs = std::fs::read_to_string(path).unwrap();
-    let section = docs
-        .split("\n## ")
-        .find(|section| section.starts_with("Parameters"))
-        .unwrap();
+    let section = docs.split("\n## ").find(|section| section.starts_with("Parameters")).unwrap();
     // The last column, the meaning, is free prose.
     let documented: Vec<_> = (section.lines().filter(|line| line.starts_with("| `")))
         .map(|line| line.split_inclusive('|').take(5).collect::<String>())
@@ -27,36 +24,23 @@ fn the_docs_list_every_parameter_as_it_behaves() {
 fn every_parameter_changes_a_setting_of_its_own_or_warns() {
     let mut outcomes = vec![format!("{:?}", Config::default().settings)];
     for param in PARAMS {
-        let text = format!(
-            "[{}]\n{} = {}",
-            param.module.table_name(),
-            param.name,
-            largest_value(param)
-        );
+        let text =
+            format!("[{}]\n{} = {}", param.module.table_name(), param.name, largest_value(param));
         let config = Config::parse("test.toml", &text).unwrap_or_else(|error| panic!("{error}"));
         match param.effect {
             Effect::Sets(_) => {
                 let outcome = format!("{:?}", config.settings);
                 let field = format!(
                     " {}: Some(",
-                    param
-                        .name
-                        .trim_start_matches("lnet_peer_")
-                        .trim_start_matches("lnet_")
+                    param.name.trim_start_matches("lnet_peer_").trim_start_matches("lnet_")
                 );
-                assert!(
-                    outcome.contains(&field) && !outcomes.contains(&outcome),
-                    "{text}"
-                );
+                assert!(outcome.contains(&field) && !outcomes.contains(&outcome), "{text}");
                 outcomes.push(outcome);
             }
             Effect::Networks | Effect::Ip2nets => assert!(config.names_networks()),
             Effect::DefaultInterface => assert!(config.ipif_name.is_some()),
             Effect::Routes | Effect::Ignored(_) => {
-                assert!(
-                    config.warnings()[0].to_string().contains(param.name),
-                    "{text}"
-                );
+                assert!(config.warnings()[0].to_string().contains(param.name), "{text}");
             }
         }
     }
@@ -70,12 +54,7 @@ fn row(param: &Param) -> String {
         _ if param.toml_only => "applies, TOML only",
         _ => "applies",
     };
-    format!(
-        "| `{}` | `{}` | {} | {effect} |",
-        param.module.kernel_name(),
-        param.name,
-        param.kind
-    )
+    format!("| `{}` | `{}` | {} | {effect} |", param.module.kernel_name(), param.name, param.kind)
 }
 
 fn largest_value(param: &Param) -> String {

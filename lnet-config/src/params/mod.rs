@@ -59,10 +59,7 @@ impl fmt::Display for Reason {
             Self::KernelOnly => f.write_str("has no meaning outside the kernel"),
             Self::Unsupported(feature) => write!(f, "has no effect: {feature} is not supported"),
             Self::Obsolete(successor) => {
-                write!(
-                    f,
-                    "has no effect, and Lustre has replaced it with {successor}"
-                )
+                write!(f, "has no effect, and Lustre has replaced it with {successor}")
             }
         }
     }
@@ -90,14 +87,9 @@ impl Module {
     /// Letter case does not matter, and `-` is `_`, as it is to the kernel.
     pub(crate) fn param(self, name: &str) -> Option<&'static Param> {
         let fold = |byte: u8| {
-            if byte == b'-' {
-                b'_'
-            } else {
-                byte.to_ascii_lowercase()
-            }
+            if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() }
         };
-        self.params()
-            .find(|param| name.bytes().map(fold).eq(param.name.bytes()))
+        self.params().find(|param| name.bytes().map(fold).eq(param.name.bytes()))
     }
 
     /// Like [`Module::param`], with an error that says what was probably meant.
@@ -127,18 +119,14 @@ impl Module {
 
     /// Where `name` may be written, as in "`[tcp]` or `[o2ib]`".
     pub(crate) fn owners(name: &str, format: Format) -> Option<String> {
-        let owners = Self::ALL
-            .into_iter()
-            .filter(|module| module.param(name).is_some());
+        let owners = Self::ALL.into_iter().filter(|module| module.param(name).is_some());
         let places: Vec<_> = owners.map(|module| module.place(format)).collect();
         (!places.is_empty()).then(|| places.join(" or "))
     }
 
     fn suggest(self, name: &str, format: Format) -> String {
         let names = || {
-            let allowed = self
-                .params()
-                .filter(|param| !param.toml_only || format == Format::Toml);
+            let allowed = self.params().filter(|param| !param.toml_only || format == Format::Toml);
             allowed.map(|param| param.name)
         };
         // lnetctl's names for the same things lack the prefix.
@@ -161,8 +149,6 @@ impl Module {
     }
 
     fn params(self) -> impl Iterator<Item = &'static Param> {
-        table::PARAMS
-            .iter()
-            .filter(move |param| param.module == self)
+        table::PARAMS.iter().filter(move |param| param.module == self)
     }
 }

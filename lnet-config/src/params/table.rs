@@ -144,20 +144,11 @@ const fn obsolete(successor: &'static str) -> Effect {
 }
 
 const fn kernel(module: Module, name: &'static str, kind: Kind, effect: Effect) -> Param {
-    Param {
-        module,
-        name,
-        effect,
-        kind,
-        toml_only: false,
-    }
+    Param { module, name, effect, kind, toml_only: false }
 }
 
 const fn ours(module: Module, name: &'static str, kind: Kind, effect: Effect) -> Param {
-    Param {
-        toml_only: true,
-        ..kernel(module, name, kind, effect)
-    }
+    Param { toml_only: true, ..kernel(module, name, kind, effect) }
 }
 
 const fn count(min: i64, max: i64) -> Kind {
@@ -173,12 +164,7 @@ const fn bytes(min: i64, max: i64) -> Kind {
 }
 
 const fn number(min: i64, max: i64, unit: Unit) -> Kind {
-    Kind::Number(Range {
-        min,
-        max,
-        unit,
-        automatic: None,
-    })
+    Kind::Number(Range { min, max, unit, automatic: None })
 }
 
 /// Adds the value that means the same as not setting the parameter.

@@ -63,10 +63,7 @@ impl Param {
         if matches!(self.kind, Kind::Number(_) | Kind::Mtu) && could_be_octal(written) {
             return Err(ConfigError::new(
                 text.span(),
-                format!(
-                    "{} starts with 0, which makes it octal to the kernel",
-                    quoted(written)
-                ),
+                format!("{} starts with 0, which makes it octal to the kernel", quoted(written)),
                 "write the number in decimal, without the leading 0",
             ));
         }
@@ -74,9 +71,7 @@ impl Param {
             Kind::Switch => switch(&folded),
             Kind::Number(range) => range.read(&folded),
             Kind::Mtu => mtu(&folded),
-            Kind::Word(words) => words
-                .contains(&&*folded)
-                .then(|| Value::Word(folded.clone())),
+            Kind::Word(words) => words.contains(&&*folded).then(|| Value::Word(folded.clone())),
             Kind::Algorithm => is_algorithm(&folded).then(|| Value::Word(folded.clone())),
             Kind::Cpus => Some(cpus(text)?),
             Kind::Text => Some(Value::Word(written.to_owned())),
@@ -124,19 +119,11 @@ impl fmt::Display for Kind {
             Self::Cpus => f.write_str("a list of CPU numbers"),
             Self::Text => f.write_str("text"),
             Self::Word(words) => {
-                let words: Vec<_> = words
-                    .iter()
-                    .filter(|w| !w.is_empty())
-                    .map(|w| quoted(w))
-                    .collect();
+                let words: Vec<_> =
+                    words.iter().filter(|w| !w.is_empty()).map(|w| quoted(w)).collect();
                 f.write_str(&words.join(" or "))
             }
-            Self::Number(Range {
-                min,
-                max,
-                unit,
-                automatic,
-            }) => {
+            Self::Number(Range { min, max, unit, automatic }) => {
                 f.write_str(match unit {
                     Unit::None => "a whole number",
                     Unit::Seconds => "whole seconds",
@@ -199,9 +186,7 @@ impl Range {
         if Some(number) == self.automatic {
             return Some(Value::Automatic);
         }
-        (self.min..=self.max)
-            .contains(&number)
-            .then_some(Value::Number(number))
+        (self.min..=self.max).contains(&number).then_some(Value::Number(number))
     }
 }
 
@@ -263,10 +248,7 @@ fn cpus(text: &Text) -> Result<Value, ConfigError> {
     }
     let mut cpus = Vec::new();
     let mut seen = HashSet::new();
-    for cpu in brackets::ranges(text, list, LAST_CPU)?
-        .iter()
-        .flat_map(|range| range.values())
-    {
+    for cpu in brackets::ranges(text, list, LAST_CPU)?.iter().flat_map(|range| range.values()) {
         if !seen.insert(cpu) {
             let cause = format!("CPU {cpu} is listed twice");
             return Err(ConfigError::new(text.span(), cause, "list each CPU once"));

@@ -13,11 +13,7 @@ fn in_crate(path: &str) -> PathBuf {
 }
 
 fn strings(list: &Value) -> Vec<&str> {
-    list.as_array()
-        .unwrap()
-        .iter()
-        .map(|item| item.as_str().unwrap())
-        .collect()
+    list.as_array().unwrap().iter().map(|item| item.as_str().unwrap()).collect()
 }
 
 #[test]
@@ -28,9 +24,7 @@ fn each_case_gives_what_its_author_meant() {
         let host = Host::new(strings(&case["interfaces"]).into_iter().map(interface));
         let config = Config::load([in_crate("tests/cases").join(file)]);
         if let Some(words) = case.get("error_mentions") {
-            let error = config
-                .and_then(|config| config.resolve(&host))
-                .expect_err(file);
+            let error = config.and_then(|config| config.resolve(&host)).expect_err(file);
             assert!(!error.is_host_fault(), "{error}");
             for word in strings(words).into_iter().chain([file]) {
                 assert_mentions(&error.to_string(), word);
@@ -38,11 +32,7 @@ fn each_case_gives_what_its_author_meant() {
             continue;
         }
         let config = config.unwrap_or_else(|error| panic!("{error}"));
-        assert_eq!(
-            nids_on(&config, &host),
-            strings(&case["nids"]).join(" "),
-            "{file}"
-        );
+        assert_eq!(nids_on(&config, &host), strings(&case["nids"]).join(" "), "{file}");
         if let Some(words) = case["warning_mentions"].as_str() {
             assert_mentions(&warnings(&config), words);
         }
@@ -52,9 +42,7 @@ fn each_case_gives_what_its_author_meant() {
 #[test]
 fn lnetctl_yaml_is_refused_with_what_to_write_instead() {
     for file in ["lnetctl-hand-written.yaml", "lnetctl-2.17-backup.yaml"] {
-        let error = Config::load([in_crate("tests/cases").join(file)])
-            .unwrap_err()
-            .to_string();
+        let error = Config::load([in_crate("tests/cases").join(file)]).unwrap_err().to_string();
         assert_mentions(&error, "lnetctl YAML");
         assert_mentions(&error, "options lnet networks=");
     }
@@ -79,21 +67,16 @@ fn each_example_resolves_without_a_warning() {
 fn the_two_roce_examples_say_the_same() {
     let [modprobe, toml] = ["../conf/roce.conf", "../conf/roce.toml"]
         .map(|path| Config::load([in_crate(path)]).unwrap());
-    assert_eq!(
-        (toml.o2ib().tos, toml.o2ib().ib_mtu),
-        (Some(106), Some(1024))
-    );
+    assert_eq!((toml.o2ib().tos, toml.o2ib().ib_mtu), (Some(106), Some(1024)));
     assert_eq!(modprobe.o2ib(), toml.o2ib());
 }
 
 #[test]
 fn each_config_in_the_docs_resolves_without_a_warning() {
     let docs = fs::read_to_string(in_crate("../docs/configuration.md")).unwrap();
-    let blocks = docs.split("```").filter_map(|block| {
-        block
-            .strip_prefix("conf\n")
-            .or(block.strip_prefix("toml\n"))
-    });
+    let blocks = docs
+        .split("```")
+        .filter_map(|block| block.strip_prefix("conf\n").or(block.strip_prefix("toml\n")));
     let configs: Vec<_> = blocks.map(crate::parse).collect();
     assert!(configs.len() >= 4);
     for config in configs {

@@ -15,16 +15,13 @@ fn load(bytes: &[u8]) -> Result<Config, ConfigError> {
 
 #[test]
 fn utf16_is_read_in_either_order_with_or_without_a_mark() {
-    for (text, warns) in [
-        ("options lnet networks=tcp(ens2)\r\n", true),
-        ("networks = 'tcp(ens2)'\r\n", false),
-    ] {
+    for (text, warns) in
+        [("options lnet networks=tcp(ens2)\r\n", true), ("networks = 'tcp(ens2)'\r\n", false)]
+    {
         for mark in ["", "\u{feff}"] {
             for order in [u16::to_le_bytes, u16::to_be_bytes] {
-                let bytes: Vec<_> = format!("{mark}{text}")
-                    .encode_utf16()
-                    .flat_map(order)
-                    .collect();
+                let bytes: Vec<_> =
+                    format!("{mark}{text}").encode_utf16().flat_map(order).collect();
                 let config = load(&bytes).unwrap();
                 assert_eq!(nids(&config), "10.2.0.5@tcp");
                 assert_eq!(warnings(&config).contains("UTF-16"), warns);
@@ -44,10 +41,7 @@ fn a_directory_is_its_conf_files_in_order() {
     let directory = tempfile::tempdir().unwrap();
     for (name, text) in [
         ("20-host.conf", "options lnet networks=tcp(ens2)"),
-        (
-            "10-site.conf",
-            "options lnet networks=tcp(eth0) accept_port=7988",
-        ),
+        ("10-site.conf", "options lnet networks=tcp(eth0) accept_port=7988"),
         ("30-host.conf.rpmsave", "options lnet networks=tcp(ib0)"),
         (".40-hidden.conf", "options lnet accept_port=1"),
         ("50-broken.conf", "nouveau modeset=0"),
@@ -70,44 +64,23 @@ fn a_later_file_wins_whatever_its_format() {
         "options ko2iblnd tos=106 ib_mtu=1024\noptions lnet ip2nets=\"tcp 1.*.*.*\"",
     )
     .unwrap();
-    fs::write(
-        &paths[1],
-        "ip2nets = ''\nnetworks = 'o2ib'\n[o2ib]\ntos = -1",
-    )
-    .unwrap();
+    fs::write(&paths[1], "ip2nets = ''\nnetworks = 'o2ib'\n[o2ib]\ntos = -1").unwrap();
     let config = Config::load(&paths).unwrap();
-    assert_eq!(
-        (config.o2ib().tos, config.o2ib().ib_mtu),
-        (None, Some(1024))
-    );
+    assert_eq!((config.o2ib().tos, config.o2ib().ib_mtu), (None, Some(1024)));
     assert_eq!(nids(&config), "10.1.0.5@o2ib");
 }
 
 #[test]
 fn files_that_cannot_be_configs_are_refused_by_name() {
     let refusal = |bytes: &[u8]| load(bytes).unwrap_err().to_string();
-    assert_mentions(
-        &refusal(&vec![b'\n'; (16 << 20) + 1]),
-        "saved is larger than 16 MiB",
-    );
-    assert_mentions(
-        &refusal(b"\x7fELF\x02\x01\x01\0"),
-        "saved is not a text file",
-    );
-    assert_mentions(
-        &refusal(b"lnetctl net add --net tcp"),
-        "neither modprobe options nor TOML",
-    );
+    assert_mentions(&refusal(&vec![b'\n'; (16 << 20) + 1]), "saved is larger than 16 MiB");
+    assert_mentions(&refusal(b"\x7fELF\x02\x01\x01\0"), "saved is not a text file");
+    assert_mentions(&refusal(b"lnetctl net add --net tcp"), "neither modprobe options nor TOML");
 
     let empty = tempfile::tempdir().unwrap();
+    assert_mentions(&Config::load([empty.path()]).unwrap_err().to_string(), "no *.conf file");
     assert_mentions(
-        &Config::load([empty.path()]).unwrap_err().to_string(),
-        "no *.conf file",
-    );
-    assert_mentions(
-        &Config::load([empty.path().join("absent")])
-            .unwrap_err()
-            .to_string(),
+        &Config::load([empty.path().join("absent")]).unwrap_err().to_string(),
         "absent: No such file",
     );
 }

@@ -31,9 +31,7 @@ fn host() -> Host {
 
 #[track_caller]
 fn nids_on(config: &Config, host: &Host) -> String {
-    let nis = config
-        .resolve(host)
-        .unwrap_or_else(|error| panic!("{error}"));
+    let nis = config.resolve(host).unwrap_or_else(|error| panic!("{error}"));
     let nids: Vec<_> = nis.iter().map(|ni| ni.nid.to_string()).collect();
     nids.join(" ")
 }
@@ -54,11 +52,7 @@ fn refusal(text: &str) -> String {
 }
 
 fn warnings(config: &Config) -> String {
-    config
-        .warnings()
-        .iter()
-        .map(|warning| format!("{warning}\n"))
-        .collect()
+    config.warnings().iter().map(|warning| format!("{warning}\n")).collect()
 }
 
 #[track_caller]

@@ -70,10 +70,7 @@ fn no_input_panics() {
             for config in [Config::parse("test", &text), Config::from_networks(&text)] {
                 let nis = config.and_then(|config| {
                     assert!(
-                        config
-                            .warnings()
-                            .iter()
-                            .all(|warning| !warning.to_string().contains('\n'))
+                        config.warnings().iter().all(|warning| !warning.to_string().contains('\n'))
                     );
                     config.resolve(&host)
                 });
@@ -90,10 +87,8 @@ fn damaged(rng: &mut fastrand::Rng) -> String {
     for _ in 0..rng.usize(1..=4) {
         let start = text.floor_char_boundary(rng.usize(..=text.len()));
         let end = text.ceil_char_boundary(start + rng.choice([0, 0, 1, 5, 30]).unwrap());
-        let piece = rng
-            .choice(PIECES)
-            .unwrap()
-            .repeat(rng.choice([0, 1, 1, 1, 1, 2, 150]).unwrap());
+        let piece =
+            rng.choice(PIECES).unwrap().repeat(rng.choice([0, 1, 1, 1, 1, 2, 150]).unwrap());
         text.replace_range(start..end, &piece);
     }
     text

@@ -64,21 +64,12 @@ fn mistakes_come_with_a_fix() {
         ("[tcp]\nnagel = true", "did you mean `nagle`?"),
         ("[tcp]\ncredits = [1]", "single value"),
         ("[tcp]\nsock_timeout = 0.5", "whole seconds"),
-        (
-            "[lnet]\ntransaction_timeout = 5",
-            "did you mean `lnet_transaction_timeout`?",
-        ),
+        ("[lnet]\ntransaction_timeout = 5", "did you mean `lnet_transaction_timeout`?"),
         ("[lnet]\nworker_cpus = [1, 1]", "listed twice"),
         ("[[net]]\ninterfaces = ['eth0']", "no `name`"),
-        (
-            "[[net]]\nname = 'tcp'\ninterface = 'eth0'",
-            "did you mean `interfaces`?",
-        ),
+        ("[[net]]\nname = 'tcp'\ninterface = 'eth0'", "did you mean `interfaces`?"),
         ("[[net]]\nname = 'tcp'\ninterfaces = []", "is empty"),
-        (
-            "[[net]]\nname = 'tcp'\ncredits = 8",
-            "move it under `[tcp]` or `[o2ib]`",
-        ),
+        ("[[net]]\nname = 'tcp'\ncredits = 8", "move it under `[tcp]` or `[o2ib]`"),
     ] {
         assert_mentions(&refusal(text), words);
     }

@@ -13,12 +13,14 @@ use crate::{
     statistics::Counters,
 };
 
+type Addressed = (Arc<Path>, Message);
+
 pub(crate) struct NiState {
     pub(crate) core: Arc<Core>,
     pub(crate) interface: Interface,
     pub(crate) counters: Counters,
     /// Set only when the NI has a limit of its own, since all of its peers share this lock.
-    pub(super) credits: OnceLock<Mutex<Credits<(Arc<Path>, Message)>>>,
+    pub(super) credits: OnceLock<Mutex<Credits<Addressed>>>,
     paths: DashMap<ProcessId, Arc<Path>, foldhash::fast::RandomState>,
     transport: Mutex<Option<Arc<dyn Transport>>>,
 }
