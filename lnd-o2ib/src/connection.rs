@@ -74,7 +74,12 @@ pub(crate) async fn run(
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let Endpoint { queue_pair, resources } = endpoint;
     let state = State {
-        link: VerbsLink::new(queue_pair, resources.device.clone(), options.cksum, waker.clone()),
+        link: VerbsLink::new(
+            queue_pair,
+            resources.device.clone(),
+            agreement.checksum,
+            waker.clone(),
+        ),
         session: Session::new(config, now),
         corked: true,
         timer: now,

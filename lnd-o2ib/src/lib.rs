@@ -32,6 +32,8 @@ mod proto;
 mod rail;
 mod setup;
 mod sys;
+#[cfg(test)]
+mod tests;
 mod transfer;
 mod verbs;
 

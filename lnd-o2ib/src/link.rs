@@ -9,7 +9,7 @@ use std::time::Instant;
 use crate::device::Device;
 use crate::memory::{self, Role, Waiter};
 use crate::proto::link::{Link, Outcome, Transfer as _};
-use crate::proto::wire::{Body, Descriptor, Message};
+use crate::proto::wire::{Body, Checksum, Descriptor, Message};
 use crate::transfer::Transfer;
 use crate::verbs::{Mark, QueuePair};
 
@@ -26,7 +26,7 @@ pub(crate) struct VerbsLink {
     /// Since when the send queue has had work and completed none.
     busy_since: Option<Instant>,
     waiter: Waiter,
-    checksum: bool,
+    checksum: Option<Checksum>,
     device: Arc<Device>,
 }
 
@@ -35,7 +35,7 @@ impl VerbsLink {
     pub(crate) fn new(
         queue_pair: QueuePair,
         device: Arc<Device>,
-        checksum: bool,
+        checksum: Option<Checksum>,
         waker: Waker,
     ) -> Self {
         Self {

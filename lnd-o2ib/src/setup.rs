@@ -7,7 +7,7 @@ use std::sync::Arc;
 use lnet_core::{Error, ProcessId};
 
 use crate::device::{Device, Port, local_failure};
-use crate::memory::Reservation;
+use crate::memory::{self, Reservation};
 use crate::rail::Rail;
 use crate::verbs::{CmEvent, CmId, Completions, QueuePair, Retries, Watch};
 
@@ -33,20 +33,29 @@ impl Endpoint {
         rail: &Rail,
         port: &Port,
         shard: usize,
-        id: CmId,
+        mut id: CmId,
         watch: Watch,
         depth: u8,
     ) -> Result<Self, (Option<CmId>, Error)> {
         let (shape, device) = (port.shape(depth), port.device.clone());
-        let rings = match crate::memory::reserve_rings(shape.locked_bytes()).await {
+        let rings = match memory::reserve_rings(shape.locked_bytes()).await {
             Ok(rings) => rings,
             Err(error) => return Err((Some(id), error)),
         };
         let failure = |error| {
             local_failure(&format!("create a queue pair on {}", port.device.domain.name()), &error)
         };
-        let (mut queue_pair, mut completions) = QueuePair::new(id, &device.domain, shape, shard)
-            .map_err(|(id, error)| (Some(id), failure(error)))?;
+        let (mut queue_pair, mut completions) = loop {
+            match QueuePair::new(id, &device.domain, shape, shard) {
+                Ok(halves) => break halves,
+                Err((back, error))
+                    if error.kind() == io::ErrorKind::OutOfMemory && memory::evict_one() =>
+                {
+                    id = back
+                }
+                Err((id, error)) => return Err((Some(id), failure(error))),
+            }
+        };
         queue_pair.post_receives(&mut completions).map_err(|error| (None, failure(error)))?;
         let busy_poll = rail.ni.shard(shard).busy_poll();
         Ok(Self {

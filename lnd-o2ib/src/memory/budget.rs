@@ -95,16 +95,17 @@ impl Budget {
     }
 
     /// Takes the kernel's word that no more fits: something else in the process pins memory too.
-    /// False if the limit cannot go lower.
-    pub(crate) fn shrink_to_fit(&self) -> bool {
-        self.update(|ledger| {
+    /// Lowers the limit, or failing that evicts. False if trying again would be no different.
+    pub(crate) fn back_off(&self) -> bool {
+        let lowered = self.update(|ledger| {
             let fitting = ledger.rings + ledger.wanted + ledger.buffers.max(2 * self.largest);
             let lower = fitting < ledger.limit && ledger.limit != usize::MAX;
             if lower {
                 ledger.limit = fitting;
             }
             lower
-        })
+        });
+        lowered || self.evict_one()
     }
 
     /// The bytes that buffers may keep registered beside today's rings, if there is a limit.

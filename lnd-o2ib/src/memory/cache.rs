@@ -90,8 +90,7 @@ impl<R: Send + Sync + 'static> Entry<R> {
                 Ok(registration) => return Ok(Some(Registered { registration, _charge: charge })),
                 Err(error) => {
                     drop(charge);
-                    let short = error.kind() == io::ErrorKind::OutOfMemory;
-                    if !(short && (self.budget.shrink_to_fit() || self.budget.evict_one())) {
+                    if !(error.kind() == io::ErrorKind::OutOfMemory && self.budget.back_off()) {
                         return Err(error);
                     }
                 }

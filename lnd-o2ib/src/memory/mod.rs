@@ -81,6 +81,11 @@ pub(crate) async fn reserve_rings(bytes: usize) -> Result<Reservation, Error> {
     Ok(reservation)
 }
 
+/// Gives up an idle registration, for rings that the kernel refused although the budget had room.
+pub(crate) fn evict_one() -> bool {
+    BUDGET.evict_one()
+}
+
 pub(crate) fn waiter(waker: std::task::Waker) -> Waiter {
     Waiter::new(BUDGET.clone(), waker)
 }

@@ -6,7 +6,8 @@ use lnet_core::Pid;
 use lnet_core::driver::Stamp;
 
 use super::wire::{
-    Body, Endpoint, MAX_FRAGMENTS, MESSAGE_SIZE, Malformed, Message, Reason, Reject, Terms, VERSION,
+    Body, Checksum, Endpoint, MAX_FRAGMENTS, MESSAGE_SIZE, Malformed, Message, Reason, Reject,
+    Terms, VERSION,
 };
 
 /// The receiver's stamp in a request from any PID but 12345.
@@ -36,6 +37,8 @@ pub(crate) struct Identity {
 pub(crate) struct Agreement {
     pub(crate) peer: Endpoint,
     pub(crate) depth: u8,
+    /// What our messages carry.
+    pub(crate) checksum: Option<Checksum>,
 }
 
 /// The connecting side, across all its attempts.
@@ -44,6 +47,7 @@ pub(crate) struct Initiator {
     peer: Endpoint,
     peer_pid: Pid,
     offer: Terms,
+    checksum: Option<Checksum>,
     retries: u32,
 }
 
@@ -52,6 +56,7 @@ pub(crate) struct Request {
     pub(crate) from: Endpoint,
     pub(crate) to: Endpoint,
     offer: Terms,
+    checksum: Option<Checksum>,
 }
 
 /// Why an initiator gives up.
@@ -87,7 +92,7 @@ impl Identity {
     /// It never rejects for a race: a second connection is harmless, and kernels of different
     /// versions disagree on who wins.
     pub(crate) fn answer(&self, request: &Request) -> Result<(Agreement, PrivateData), Reject> {
-        let Request { from, to, offer } = *request;
+        let Request { from, to, offer, checksum } = *request;
         if ![0, PROBE, self.endpoint.stamp].contains(&to.stamp) {
             return Err(self.reject(Reason::STALE));
         }
@@ -101,10 +106,11 @@ impl Identity {
             fragments: offer.fragments.min(limits.fragments),
             ..limits
         };
-        Ok((
-            Agreement { peer: from, depth: granted.depth as u8 },
-            self.private_data(from, Body::ConnAck(granted)),
-        ))
+        // A kernel that sends no checksum gets none, since the wrong kind would be fatal.
+        let any_kind = Stamp::new(from.stamp).pid().map(|_| Checksum::Signed);
+        let checksum = checksum.or(any_kind).filter(|_| self.checksum);
+        let agreement = Agreement { peer: from, depth: granted.depth as u8, checksum };
+        Ok((agreement, self.private_data(from, Body::ConnAck(granted), checksum)))
     }
 
     pub(crate) fn reject(&self, reason: Reason) -> Reject {
@@ -123,18 +129,23 @@ impl Identity {
         pid_of(self.endpoint.stamp) == Pid::LUSTRE
     }
 
-    fn private_data(&self, to: Endpoint, body: Body<'_>) -> PrivateData {
+    fn private_data(
+        &self,
+        to: Endpoint,
+        body: Body<'_>,
+        checksum: Option<Checksum>,
+    ) -> PrivateData {
         let mut bytes = [0; 56];
-        Message { credits: 0, from: self.endpoint, to, body }.encode(&mut bytes, self.checksum);
+        Message { credits: 0, from: self.endpoint, to, body }.encode(&mut bytes, checksum);
         bytes
     }
 }
 
 impl Request {
     pub(crate) fn decode(private_data: &[u8]) -> Option<Self> {
-        match Message::decode(private_data) {
-            Ok(Message { from, to, body: Body::ConnReq(offer), .. }) => {
-                Some(Self { from, to, offer })
+        match Message::decode_with_checksum(private_data) {
+            Ok((Message { from, to, body: Body::ConnReq(offer), .. }, checksum)) => {
+                Some(Self { from, to, offer, checksum })
             }
             _ => None,
         }
@@ -149,6 +160,7 @@ impl Initiator {
             peer: Endpoint { nid: peer_nid, stamp },
             peer_pid,
             offer: local.limits(),
+            checksum: local.checksum.then_some(Checksum::Signed),
             retries: 0,
         }
     }
@@ -159,7 +171,7 @@ impl Initiator {
     }
 
     pub(crate) fn request(&self) -> PrivateData {
-        self.local.private_data(self.peer, Body::ConnReq(self.offer))
+        self.local.private_data(self.peer, Body::ConnReq(self.offer), self.checksum)
     }
 
     pub(crate) fn handle_accept(&self, private_data: &[u8]) -> Result<Agreement, Failure> {
@@ -176,7 +188,7 @@ impl Initiator {
             return Err(Failure::Mismatch);
         }
         self.check_process(from.stamp)?;
-        Ok(Agreement { peer: from, depth: granted.depth as u8 })
+        Ok(Agreement { peer: from, depth: granted.depth as u8, checksum: self.checksum })
     }
 
     /// Returns how long to wait before the next attempt.
@@ -196,6 +208,10 @@ impl Initiator {
             }
             Reason::FRAGMENTS if (1..self.offer.fragments).contains(&limits.fragments) => {
                 self.offer.fragments = limits.fragments
+            }
+            // A kernel that sums the other way cannot read the request, and says no more than this.
+            Reason::FATAL if stamp == 0 && self.checksum == Some(Checksum::Signed) => {
+                self.checksum = Some(Checksum::Unsigned);
             }
             _ => return Err(Failure::Rejected(reason)),
         }

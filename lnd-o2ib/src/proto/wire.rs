@@ -99,6 +99,14 @@ pub(crate) struct Reject {
     pub(crate) limits: Terms,
 }
 
+/// A kernel adds bytes as C's `char`, and accepts only its own sum. That type is signed on x86
+/// before Linux 6.2, and unsigned since then and on ARM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Checksum {
+    Signed,
+    Unsigned,
+}
+
 /// Open-ended, since a later kernel may add reasons.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Reason(pub(crate) u8);
@@ -122,6 +130,13 @@ pub(crate) enum Malformed {
 impl<'a> Message<'a> {
     /// `bytes` may run past the message, as padded private data does.
     pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        Self::decode_with_checksum(bytes).map(|(message, _)| message)
+    }
+
+    /// Also tells which kind of checksum the message had.
+    pub(crate) fn decode_with_checksum(
+        bytes: &'a [u8],
+    ) -> Result<(Self, Option<Checksum>), Malformed> {
         let mut reader = Reader::after_magic(bytes)?;
         match reader.u16()? {
             VERSION => {}
@@ -131,13 +146,10 @@ impl<'a> Message<'a> {
         let bytes = bytes.get(..reader.u32()? as usize).ok_or(Malformed::Short)?;
         let sum = reader.u32()?;
         reader.rest = bytes.get(CHECKSUM_FIELD.end..).ok_or(Malformed::Short)?;
-        // The kernel adds bytes as C's `char`, whose sign depends on how it was built.
-        if sum != 0
-            && sum != checksum(bytes, u32::from)
-            && sum != checksum(bytes, |byte| byte as i8 as u32)
-        {
-            return Err(Malformed::Checksum);
-        }
+        let matching = || {
+            [Checksum::Signed, Checksum::Unsigned].into_iter().find(|kind| kind.of(bytes) == sum)
+        };
+        let checksum = (sum != 0).then(|| matching().ok_or(Malformed::Checksum)).transpose()?;
         let (from, to) = (reader.endpoint()?, reader.endpoint()?);
         let body = match kind {
             CONNREQ => Body::ConnReq(reader.terms()?),
@@ -160,11 +172,11 @@ impl<'a> Message<'a> {
             GET_DONE => Body::GetDone { cookie: reader.cookie()?, status: reader.u32()? as i32 },
             other => return Err(Malformed::Type(other)),
         };
-        Ok(Self { credits, from, to, body })
+        Ok((Self { credits, from, to, body }, checksum))
     }
 
     /// Writes the message at the start of `buffer`, which must hold it, and returns its length.
-    pub(crate) fn encode(&self, buffer: &mut [u8], with_checksum: bool) -> usize {
+    pub(crate) fn encode(&self, buffer: &mut [u8], checksum: Option<Checksum>) -> usize {
         let capacity = buffer.len();
         let mut out = &mut *buffer;
         out.put_u32_le(MAGIC);
@@ -178,8 +190,8 @@ impl<'a> Message<'a> {
         self.body.encode(&mut out);
         let length = capacity - out.len();
         buffer[LENGTH_FIELD].copy_from_slice(&(length as u32).to_le_bytes());
-        if with_checksum {
-            let sum = checksum(&buffer[..length], u32::from);
+        if let Some(checksum) = checksum {
+            let sum = checksum.of(&buffer[..length]);
             buffer[CHECKSUM_FIELD].copy_from_slice(&sum.to_le_bytes());
         }
         length
@@ -306,10 +318,15 @@ impl Reason {
     pub(crate) const EARLY: Self = Self(9);
 }
 
-fn checksum(message: &[u8], widen: impl Fn(u8) -> u32) -> u32 {
-    let bytes =
-        message[..CHECKSUM_FIELD.start].iter().chain(&[0; 4]).chain(&message[CHECKSUM_FIELD.end..]);
-    bytes.fold(0u32, |sum, &byte| sum.rotate_left(1).wrapping_add(widen(byte))).max(1)
+impl Checksum {
+    fn of(self, message: &[u8]) -> u32 {
+        let widen = |byte: u8| if self == Self::Signed { byte as i8 as u32 } else { byte.into() };
+        let bytes = message[..CHECKSUM_FIELD.start]
+            .iter()
+            .chain(&[0; 4])
+            .chain(&message[CHECKSUM_FIELD.end..]);
+        bytes.fold(0u32, |sum, &byte| sum.rotate_left(1).wrapping_add(widen(byte))).max(1)
+    }
 }
 
 /// Reads fields in the sender's byte order.

@@ -10,8 +10,8 @@ use std::time::Duration;
 use lnd_o2ib::{O2ibDriver, O2ibOptions};
 use lnet_core::driver::Interface;
 use lnet_core::{
-    Buffer, Descriptor, EventQueue, MatchBits, MatchEntry, Node, NodeBuilder, Pid, Portal,
-    ProcessId,
+    Buffer, Descriptor, Error, ErrorKind, EventQueue, MatchBits, MatchEntry, Node, NodeBuilder,
+    Pid, Portal, ProcessId,
 };
 
 pub const MIB: usize = 1 << 20;
@@ -77,6 +77,15 @@ pub async fn get(from: &Node, to: &Node, size: usize) {
     assert!(reply.buffer.expect("the buffer")[..] == data[..], "a GET is damaged");
 }
 
+/// Checks for a failure that names its cause and has a fix.
+#[track_caller]
+pub fn expect<T>(result: Result<T, Error>, kind: ErrorKind, cause: &str) {
+    let error = result.err().expect("a failure");
+    println!("{error}");
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(error.cause().contains(cause) && error.fix().is_some(), "{error}");
+}
+
 /// What the kernel has pinned for this process.
 pub fn pinned_kib() -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
@@ -84,17 +93,16 @@ pub fn pinned_kib() -> usize {
     line.split_whitespace().next().unwrap().parse().unwrap()
 }
 
-/// How many objects of a kind, such as `qp`, this process has on any device.
+/// How many objects of a kind, such as `qp`, are open on this host outside the kernel.
 pub fn rdma_objects(kind: &str) -> usize {
-    let owner = format!(" pid {} ", std::process::id());
     shell(&format!("rdma resource show {kind}"))
         .lines()
-        .filter(|line| line.contains(&owner))
+        .filter(|line| line.contains(" pid "))
         .count()
 }
 
 pub fn shell(command: &str) -> String {
-    let output = std::process::Command::new("sh").args(["-c", command]).output().unwrap();
+    let output = std::process::Command::new("bash").args(["-c", command]).output().unwrap();
     assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }

@@ -1,1 +1,5 @@
-
+mod frames;
+mod handshake;
+mod pair;
+mod session;
+mod wire;
