@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use lnet_core::driver::{Header, Outgoing};
+use lnet_core::driver::{Header, Outgoing, Stamp};
 use lnet_core::{Error, ErrorKind, ProcessId};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Sleep, sleep_until};
@@ -123,8 +123,10 @@ impl Connection {
         let now = Instant::now();
         let mut state = self.state.lock();
         let Some(state) = state.as_mut() else { return Err(message) };
-        let wants_rdma =
-            message.header().requested_len().is_some_and(|length| length > MAX_IMMEDIATE);
+        // When a direct GET matches less than it asks for, Lustre 2.17 can leave out its last RDMA
+        // WRITE and still report every byte. Its REPLY to a plain GET has a sink of the exact size.
+        let wants_rdma = Stamp::new(self.stamp).pid().is_some()
+            && message.header().requested_len().is_some_and(|length| length > MAX_IMMEDIATE);
         if let Some(sink) = wants_rdma.then(|| message.direct_sink()).flatten() {
             state.session.send_request(
                 Method::Get,
