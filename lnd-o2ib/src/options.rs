@@ -36,7 +36,8 @@ pub struct O2ibOptions {
     /// The highest path MTU of connections that we open: 256, 512, 1024, 2048 or 4096.
     /// Default: the path's own.
     pub ib_mtu: Option<u32>,
-    /// Whether our messages carry a checksum. RDMA data never does. Default: no.
+    /// Whether our messages carry a checksum. RDMA data never does, and neither does a connection
+    /// that a kernel opened without one. Default: no.
     pub cksum: bool,
     /// Whether to connect from a port below 1024 when the process may. Default: yes.
     pub use_privileged_port: bool,

@@ -212,6 +212,21 @@ async fn an_ni_lets_its_device_be_removed_and_resumes_when_it_returns() {
     tokio::join!(a.shutdown(), b.shutdown());
 }
 
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn a_port_that_is_down_is_named() {
+    let interface = Interface::new(format!("10.11.0.{}@o2ib", host()).parse().unwrap(), "ens3", 24);
+    let node = Node::builder().driver(lnd_o2ib::O2ibDriver::default()).interface(interface.clone());
+    let node = node.start().await.unwrap();
+    shell("ip link set ens3 down");
+    let pinged = node.ping(process(7001, "10.11.0.99@o2ib"), PATIENCE).await;
+    let probed = lnd_o2ib::probe(Some(("ens3", interface.nid().ip())));
+    shell("ip link set ens3 up");
+    expect(pinged, ErrorKind::Device, "port 1 of rxe1 is down");
+    expect(probed, ErrorKind::Device, "rxe1");
+    node.shutdown().await;
+}
+
 fn cpu_ticks() -> u64 {
     let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
     let after_name = stat.rsplit(')').next().unwrap();

@@ -99,6 +99,25 @@ async fn a_peer_that_restarts_unseen_replaces_its_old_connections() {
     node.shutdown().await;
 }
 
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn a_host_that_answers_ip_but_not_rdma_is_named() {
+    let node = start(12345, |options| options.timeout = Duration::from_secs(20)).await;
+    if host() == 1 {
+        shell("ip address add 10.10.0.50/32 dev lo");
+    }
+    barrier("deaf-ready").await;
+    if host() == 2 {
+        let pinged = node.ping(process(12345, "10.10.0.50@o2ib"), PATIENCE).await;
+        expect(pinged, ErrorKind::Unreachable, "does not answer RDMA");
+    }
+    barrier("deaf-done").await;
+    if host() == 1 {
+        shell("ip address delete 10.10.0.50/32 dev lo");
+    }
+    node.shutdown().await;
+}
+
 fn other() -> ProcessId {
     process(12345, &format!("10.10.0.{}@o2ib", 3 - host()))
 }

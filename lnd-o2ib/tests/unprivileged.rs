@@ -13,6 +13,38 @@ async fn the_well_known_port_is_not_permitted() {
     expect(started, ErrorKind::PortNotPermitted, "RDMA port 987");
 }
 
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_limit_that_holds_no_transfer_is_refused_at_once() {
+    let set_limit =
+        |bytes: usize| shell(&format!("prlimit --pid {} --memlock={bytes}:", std::process::id()));
+    set_limit(64 << 10);
+    let probed = lnd_o2ib::probe(Some(("ens2", interface("o2ib").nid().ip())));
+    set_limit(8 * MIB);
+    expect(probed, ErrorKind::Exhausted, "the locked-memory limit is 64 KiB");
+}
+
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn a_buffer_is_registered_once_or_without_windows_once_for_each_role() {
+    let (a, b) = (start(7001, |_| ()).await, start(7002, |_| ()).await);
+    let (sink, _stored) =
+        offer(&b, Descriptor::sink(Buffer::zeroed(8192)).remote_offset().unlimited());
+    let (source, _served) =
+        offer(&b, Descriptor::source(Buffer::zeroed(8192)).remote_offset().unlimited());
+    let mut buffer = Buffer::zeroed(8192);
+    for _ in 0..3 {
+        let filled = a.get(id(&b), PORTAL, source, buffer).await.buffer.unwrap();
+        let ack = a.put(id(&b), PORTAL, sink, filled).ack().await;
+        ack.result.unwrap();
+        buffer = ack.payload.unwrap().try_into_mut().unwrap();
+    }
+    let (rings, buffers, again) =
+        (4, 3, usize::from(std::env::var_os("LNET_O2IB_WINDOWS").is_some()));
+    assert_eq!(rdma_objects("mr"), rings + buffers + again);
+    tokio::join!(a.shutdown(), b.shutdown());
+}
+
 #[tokio::test]
 #[ignore = "needs an RDMA device"]
 async fn far_more_buffers_than_the_limit_holds_are_in_flight_both_ways() {

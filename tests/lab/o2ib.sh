@@ -8,7 +8,7 @@
 set -euo pipefail
 
 [ $# -ge 1 ] || { sed -n '2,7s/^# \?//p' "$0" >&2; exit 2; }
-[ -n "${LAB:-}" ] || exec "$(dirname "$0")/../rdma-lab" -t 230 "$(realpath "$0")" "$@"
+declare -F barrier >/dev/null || exec "$(dirname "$0")/../rdma-lab" -t 230 "$(realpath "$0")" "$@"
 
 declare -A binaries
 for binary; do
@@ -64,6 +64,7 @@ if [ "$NODE" = 1 ]; then
 else
     wrapper=as_ordinary_user run unprivileged
     wrapper=as_ordinary_user run conformance with_defaults
+    wrapper='as_ordinary_user env LNET_O2IB_WINDOWS=off' run unprivileged
     wrapper='as_ordinary_user env LNET_O2IB_WINDOWS=off' run conformance with_defaults
 fi
 

@@ -14,62 +14,62 @@ use lnet_core::{
     Pid, Portal, ProcessId,
 };
 
-pub const MIB: usize = 1 << 20;
-pub const PORTAL: Portal = Portal::new(10).unwrap();
+pub(crate) const MIB: usize = 1 << 20;
+pub(crate) const PORTAL: Portal = Portal::new(10).unwrap();
 /// Generous, for an emulated host.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
 /// This node's number in `tests/rdma-lab`.
-pub fn host() -> u8 {
+pub(crate) fn host() -> u8 {
     let node = std::env::var("NODE").expect("run this through tests/lab/o2ib.sh");
     node.parse().expect("$NODE is a number")
 }
 
-pub fn interface(net: &str) -> Interface {
+pub(crate) fn interface(net: &str) -> Interface {
     Interface::new(format!("10.10.0.{}@{net}", host()).parse().unwrap(), "ens2", 24)
 }
 
-pub fn builder(change: impl FnOnce(&mut O2ibOptions)) -> NodeBuilder {
+pub(crate) fn builder(change: impl FnOnce(&mut O2ibOptions)) -> NodeBuilder {
     record_warnings();
     let mut options = O2ibOptions::default();
     change(&mut options);
     Node::builder().driver(O2ibDriver::new(options)).interface(interface("o2ib")).timeout(PATIENCE)
 }
 
-pub async fn start(pid: u32, change: impl FnOnce(&mut O2ibOptions)) -> Node {
+pub(crate) async fn start(pid: u32, change: impl FnOnce(&mut O2ibOptions)) -> Node {
     builder(change).pid(Pid::new(pid)).start().await.expect("a node starts")
 }
 
-pub fn id(node: &Node) -> ProcessId {
+pub(crate) fn id(node: &Node) -> ProcessId {
     ProcessId::new(node.nids()[0], node.pid())
 }
 
-pub fn process(pid: u32, nid: &str) -> ProcessId {
+pub(crate) fn process(pid: u32, nid: &str) -> ProcessId {
     ProcessId::new(nid.parse().unwrap(), Pid::new(pid))
 }
 
-pub fn pattern(size: usize) -> Vec<u8> {
+pub(crate) fn pattern(size: usize) -> Vec<u8> {
     let mut data = vec![0; size];
     fastrand::fill(&mut data);
     data
 }
 
-pub fn offer(node: &Node, descriptor: Descriptor) -> (MatchBits, EventQueue) {
+pub(crate) fn offer(node: &Node, descriptor: Descriptor) -> (MatchBits, EventQueue) {
     let (bits, events) = (MatchBits(fastrand::u64(1..)), EventQueue::new());
     node.attach(MatchEntry::new(PORTAL, bits), descriptor, events.handler(), 0).expect("attach");
     (bits, events)
 }
 
-pub async fn put(from: &Node, to: &Node, size: usize) {
+pub(crate) async fn put(from: &Node, to: &Node, size: usize) {
     let data = pattern(size);
     let (bits, mut events) = offer(to, Descriptor::sink(Buffer::zeroed(size)));
     from.put(id(to), PORTAL, bits, Buffer::copy_of(&data)).ack().await.result.expect("a PUT");
     assert!(events.next().await.buffer.expect("the sink")[..] == data[..], "a PUT is damaged");
 }
 
-pub async fn get(from: &Node, to: &Node, size: usize) {
+pub(crate) async fn get(from: &Node, to: &Node, size: usize) {
     let data = pattern(size);
     let (bits, _events) = offer(to, Descriptor::source(Buffer::copy_of(&data)));
     let reply = from.get(id(to), PORTAL, bits, Buffer::zeroed(size)).await;
@@ -79,7 +79,7 @@ pub async fn get(from: &Node, to: &Node, size: usize) {
 
 /// Checks for a failure that names its cause and has a fix.
 #[track_caller]
-pub fn expect<T>(result: Result<T, Error>, kind: ErrorKind, cause: &str) {
+pub(crate) fn expect<T>(result: Result<T, Error>, kind: ErrorKind, cause: &str) {
     let error = result.err().expect("a failure");
     println!("{error}");
     assert_eq!(error.kind(), kind, "{error}");
@@ -87,28 +87,28 @@ pub fn expect<T>(result: Result<T, Error>, kind: ErrorKind, cause: &str) {
 }
 
 /// What the kernel has pinned for this process.
-pub fn pinned_kib() -> usize {
+pub(crate) fn pinned_kib() -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("VmPin:")).unwrap();
     line.split_whitespace().next().unwrap().parse().unwrap()
 }
 
 /// How many objects of a kind, such as `qp`, are open on this host outside the kernel.
-pub fn rdma_objects(kind: &str) -> usize {
+pub(crate) fn rdma_objects(kind: &str) -> usize {
     shell(&format!("rdma resource show {kind}"))
         .lines()
         .filter(|line| line.contains(" pid "))
         .count()
 }
 
-pub fn shell(command: &str) -> String {
+pub(crate) fn shell(command: &str) -> String {
     let output = std::process::Command::new("bash").args(["-c", command]).output().unwrap();
     assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
 /// How many warnings so far hold `text`.
-pub fn warnings(text: &str) -> usize {
+pub(crate) fn warnings(text: &str) -> usize {
     String::from_utf8_lossy(&LOG.lock().unwrap()).matches(text).count()
 }
 

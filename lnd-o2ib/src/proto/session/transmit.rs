@@ -1,0 +1,183 @@
+//! Choosing what a session sends next.
+
+use std::task::Poll;
+use std::time::Instant;
+
+use super::{Awaiting, EMSGSIZE, ENOMEM, GRACE, Method, Session, Timed, Write, has_expired};
+use crate::proto::credits::MAX_NOOPS;
+use crate::proto::link::{Link, Outcome, Transfer};
+use crate::proto::wire::{Body, Cookie, Message};
+
+impl<T: Transfer> Session<T> {
+    /// Sends all that credits, memory and the link allow. Responses go first: they cost nothing,
+    /// and each frees something at the peer. Writes go after the small messages that would
+    /// otherwise wait behind them.
+    pub(crate) fn transmit(&mut self, link: &mut impl Link<Transfer = T>, now: Instant) {
+        while link.can_send() && (self.next_refusal(link, now) || self.next_acceptance(link, now)) {
+        }
+        while link.can_send() && self.next_message(link, now) {}
+        while link.can_send() && self.next_write(link, now) {}
+        let idle = self.keepalive_at().is_some_and(|due| due <= now);
+        if (idle || self.credits.needs_noop())
+            && link.can_send()
+            && link.noops_in_flight() < MAX_NOOPS
+        {
+            self.emit(Body::Noop, link, now);
+        }
+    }
+
+    // Each `next_*` takes one step, sends at most one message, and says whether it got anywhere.
+
+    fn next_refusal(&mut self, link: &mut impl Link<Transfer = T>, now: Instant) -> bool {
+        let Some(body) = self.refusals.pop_front() else { return false };
+        self.credits.sent_response();
+        self.emit(body, link, now);
+        true
+    }
+
+    fn next_acceptance(&mut self, link: &mut impl Link<Transfer = T>, now: Instant) -> bool {
+        // Our GETs want the same memory, and the older transfer has it first.
+        let get_first =
+            self.requests.front().zip(self.accepted.front()).is_some_and(|(request, put)| {
+                request.step == Method::Get && request.stuck_at < put.stuck_at
+            });
+        if get_first && self.next_request(link, now) {
+            return true;
+        }
+        let Some(mut timed) = self.accepted.pop_front() else { return false };
+        let cookie = timed.step;
+        match link.expose(&mut timed.transfer) {
+            Poll::Pending => {
+                self.accepted.push_front(timed);
+                return false;
+            }
+            Poll::Ready(Ok(sink)) => {
+                let sink_cookie =
+                    self.await_peer(timed.transfer, Awaiting::PutDone(sink.length() as usize), now);
+                self.credits.sent_response();
+                self.emit(Body::PutAck { cookie, sink_cookie, sink }, link, now);
+            }
+            Poll::Ready(Err(error)) => {
+                self.refuse_put(cookie, -ENOMEM);
+                link.finish(timed.transfer, Outcome::Local(error));
+            }
+        }
+        true
+    }
+
+    /// Whatever has waited longest gets the next send credit, unless it waits for more than that.
+    fn next_message(&mut self, link: &mut impl Link<Transfer = T>, now: Instant) -> bool {
+        let request_first = match (self.requests.front(), self.immediates.front()) {
+            (Some(request), Some(immediate)) => request.stuck_at <= immediate.stuck_at,
+            (request, _) => request.is_some(),
+        };
+        request_first && self.next_request(link, now) || self.next_immediate(link, now)
+    }
+
+    fn next_immediate(&mut self, link: &mut impl Link<Transfer = T>, now: Instant) -> bool {
+        let Some(Timed { transfer, .. }) =
+            self.immediates.pop_front_if(|_| self.credits.can_send())
+        else {
+            return false;
+        };
+        if has_expired(&transfer, now) {
+            link.finish(transfer, Outcome::Expired);
+            return true;
+        }
+        self.credits.sent_immediate();
+        self.emit(
+            Body::Immediate { header: &transfer.header(), payload: transfer.payload() },
+            link,
+            now,
+        );
+        link.finish(transfer, Outcome::Queued);
+        true
+    }
+
+    fn next_request(&mut self, link: &mut impl Link<Transfer = T>, now: Instant) -> bool {
+        // A GET takes memory only once it has its credits. Otherwise two sides could each hold
+        // the memory that the other's PUTs, and so its credits, are waiting for.
+        let Some(mut timed) = self.requests.pop_front_if(|_| self.credits.can_request()) else {
+            return false;
+        };
+        if has_expired(&timed.transfer, now) {
+            link.finish(timed.transfer, Outcome::Expired);
+            return true;
+        }
+        let header = &timed.transfer.header();
+        let body = match timed.step {
+            Method::Put => Body::PutReq {
+                header,
+                cookie: self.await_peer(timed.transfer, Awaiting::PutAck, now),
+            },
+            Method::Get => match link.expose(&mut timed.transfer) {
+                Poll::Pending => {
+                    self.requests.push_front(timed);
+                    return false;
+                }
+                Poll::Ready(Ok(sink)) => {
+                    let cookie = self.await_peer(
+                        timed.transfer,
+                        Awaiting::GetDone(sink.length() as usize),
+                        now,
+                    );
+                    Body::GetReq { header, cookie, sink }
+                }
+                Poll::Ready(Err(error)) => {
+                    link.finish(timed.transfer, Outcome::Local(error));
+                    return true;
+                }
+            },
+        };
+        self.credits.sent_request();
+        self.emit(body, link, now);
+        true
+    }
+
+    fn next_write(&mut self, link: &mut impl Link<Transfer = T>, now: Instant) -> bool {
+        let Some(mut timed) = self.writes.pop_front() else { return false };
+        let Write { method, cookie, ref sink } = timed.step;
+        let (payload, room) = (timed.transfer.payload().len() as u64, sink.length());
+        // A PUT's sink says how much it takes; a GET's source says how much it gives.
+        let length = if method == Method::Put { room } else { payload };
+        let (status, outcome) = if length > payload.min(room) {
+            (-EMSGSIZE, Outcome::Mismatched)
+        } else {
+            match link.write(&mut timed.transfer, length as usize, sink) {
+                Poll::Pending => {
+                    self.writes.push_front(timed);
+                    return false;
+                }
+                Poll::Ready(Ok(())) => (length as i32, Outcome::Queued),
+                Poll::Ready(Err(error)) => (-ENOMEM, Outcome::Local(error)),
+            }
+        };
+        match method {
+            Method::Put => self.emit(Body::PutDone { cookie, status }, link, now),
+            Method::Get => {
+                self.credits.sent_response();
+                self.emit(Body::GetDone { cookie, status }, link, now);
+            }
+        }
+        link.finish(timed.transfer, outcome);
+        true
+    }
+
+    fn emit(&mut self, body: Body<'_>, link: &mut impl Link, now: Instant) {
+        link.send(&Message {
+            credits: self.credits.take_owed(),
+            from: self.config.local,
+            to: self.config.peer,
+            body,
+        });
+        self.last_sent = now;
+    }
+
+    fn await_peer(&mut self, transfer: T, step: Awaiting, now: Instant) -> Cookie {
+        // A sink that the peer knows of cannot be withdrawn alone: a late write would fail the
+        // queue pair anyway. A payload is only read, so its owner does not wait for it.
+        let deadline = transfer.deadline().filter(|_| !matches!(step, Awaiting::PutAck));
+        let timed = self.timed(deadline.map(|deadline| deadline + GRACE), transfer, step, now);
+        self.awaiting.insert(timed)
+    }
+}
