@@ -35,6 +35,7 @@ pub struct LnetSettings {
 
 /// Which source ports may open a TCP connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Accept {
     /// Only ports below 1024.
     Secure,

@@ -1,0 +1,212 @@
+//! The task that answers a console's requests, one at a time.
+
+use std::{sync::Arc, time::Duration};
+
+use ipnet::IpNet;
+use lnet_core::{Buffer, MatchBits, Nid, Node, ProcessId};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    server::{Caller, Server},
+    session::{SESSION_TIMEOUT, Session},
+};
+use crate::{
+    call::next_loss,
+    sample::Sample,
+    wire::{
+        self, AddTest, BYTE_LENGTHS, DATA_PORTAL, DESTINATION_LEN, MOST_CONCURRENCY,
+        MOST_DESTINATIONS, Name, Reply, ReplyBody, Request, RequestBody, Service, SessionId,
+        Status,
+    },
+};
+
+/// How long a console gets to hand over a list of servers.
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) enum Asked {
+    Control(Request),
+    Sample { reply_id: u64 },
+}
+
+pub(super) struct Control {
+    node: Node,
+    server: Arc<Server>,
+    consoles: Vec<IpNet>,
+    session: Option<Session>,
+}
+
+impl Control {
+    pub(super) fn new(node: &Node, server: Arc<Server>, consoles: Vec<IpNet>) -> Self {
+        Self { node: node.clone(), server, consoles, session: None }
+    }
+
+    pub(super) async fn run(mut self, mut requests: mpsc::Receiver<(Caller, Asked)>) {
+        let mut peers = self.node.peer_events();
+        loop {
+            let expiry = self.session.as_ref().map(|session| session.last_heard + SESSION_TIMEOUT);
+            tokio::select! {
+                // A loss comes before the requests of whoever takes the lost console's place.
+                biased;
+                (peer, _) = next_loss(&mut peers) => {
+                    if let Some(session) = self.session.as_mut().filter(|s| s.console == peer) {
+                        session.orphaned = true;
+                    }
+                }
+                () = sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() => {
+                    tracing::info!("the selftest session has expired");
+                    self.set_session(None);
+                }
+                request = requests.recv() => match request {
+                    Some((caller, Asked::Control(request))) => self.answer(caller, request).await,
+                    Some((caller, Asked::Sample { reply_id })) => self.sample(caller, reply_id),
+                    None => return,
+                },
+            }
+        }
+    }
+
+    async fn answer(&mut self, caller: Caller, request: Request) {
+        let service = request.body.service();
+        let trusted = self.trusts(caller.peer);
+        let result =
+            if trusted { self.obey(caller, request).await } else { Err(Status::NOT_PERMITTED) };
+        let session = self.session.as_ref().filter(|_| trusted);
+        let body = match (service, session) {
+            (Service::MakeSession | Service::Debug, Some(session)) => ReplyBody::Session {
+                timeout_s: SESSION_TIMEOUT.as_secs() as u32,
+                name: session.name,
+            },
+            _ => result.unwrap_or(ReplyBody::Empty),
+        };
+        let reply = Reply {
+            features: session.map_or(BYTE_LENGTHS, |session| session.features),
+            status: result.err().unwrap_or(Status::OK),
+            session: session.map_or(SessionId::NONE, |session| session.id),
+            body,
+        };
+        self.server.reply(caller, request.reply_id, service, &reply);
+    }
+
+    async fn obey(&mut self, caller: Caller, request: Request) -> Result<ReplyBody, Status> {
+        let (node, server, features) = (self.node.clone(), self.server.clone(), request.features);
+        match request.body {
+            RequestBody::MakeSession { session, force, name } => {
+                self.make_session(caller.peer, session, name, features, force)?;
+            }
+            RequestBody::RemoveSession { session } => {
+                let other = if self.session.is_some() { Status::BUSY } else { Status::NO_SESSION };
+                let session = self.current(session, features, other)?;
+                session.references -= 1;
+                if session.references == 0 {
+                    self.set_session(None);
+                }
+            }
+            RequestBody::Debug { session } => {
+                // Any session is described, but only its own console keeps it alive.
+                let _ = self.current(session, features, Status::NO_SESSION);
+                self.session.as_ref().ok_or(Status::NO_SESSION)?;
+            }
+            RequestBody::AddTest(test) => {
+                let session = self.current(test.session, features, Status::NOT_FOUND)?;
+                session.add_test(&test, fetch_servers(&node, caller, &test).await?)?;
+            }
+            RequestBody::Batch { session, batch, action } => {
+                let session = self.current(session, features, Status::NO_SESSION)?;
+                return Ok(ReplyBody::Batch { active: session.control(&node, batch, action)? });
+            }
+            RequestBody::Stat { session } => {
+                let session = self.current(session, features, Status::NO_SESSION)?;
+                return Ok(ReplyBody::Stat(session.counters(server.counters())));
+            }
+            RequestBody::Refused(_, status) => return Err(status),
+            RequestBody::Bulk { .. } | RequestBody::Ping { .. } => return Err(Status::INVALID),
+        }
+        Ok(ReplyBody::Empty)
+    }
+
+    fn make_session(
+        &mut self,
+        console: ProcessId,
+        id: SessionId,
+        name: Name,
+        features: u32,
+        force: bool,
+    ) -> Result<(), Status> {
+        let free = force || self.session.as_ref().is_none_or(|other| other.orphaned);
+        match self.current(id, features, Status::BUSY) {
+            Ok(session) => session.references = session.references.saturating_add(1),
+            Err(Status::BUSY) if free => {
+                tracing::info!("{console} started the selftest session `{name}`");
+                self.set_session(Some(Session::new(id, name, features, console)));
+            }
+            Err(status) => return Err(status),
+        }
+        Ok(())
+    }
+
+    /// The session, if `id` names it. That counts as a sign of life from its console.
+    fn current(
+        &mut self,
+        id: SessionId,
+        features: u32,
+        other: Status,
+    ) -> Result<&mut Session, Status> {
+        if id.is_none() {
+            return Err(Status::INVALID);
+        }
+        let session = self.session.as_mut().filter(|session| session.id == id).ok_or(other)?;
+        (session.last_heard, session.orphaned) = (Instant::now(), false);
+        if session.features == features { Ok(session) } else { Err(Status::PROTOCOL) }
+    }
+
+    fn set_session(&mut self, session: Option<Session>) {
+        self.server.set_in_session(session.is_some());
+        self.session = session;
+    }
+
+    fn sample(&self, caller: Caller, reply_id: u64) {
+        let Some(session) = self.session.as_ref().filter(|_| self.trusts(caller.peer)) else {
+            return;
+        };
+        let mut sample = Sample::take(&self.node, |nid| nid == caller.local);
+        let latencies = &mut session.tally.lock().latencies;
+        let buckets = latencies.iter_recorded();
+        sample.latencies =
+            buckets.map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value())).collect();
+        latencies.reset();
+        if let Ok(json) = serde_json::to_vec(&sample) {
+            self.server.send_untracked(caller, reply_id, Buffer::copy_of(&json).freeze());
+        }
+    }
+
+    fn trusts(&self, console: ProcessId) -> bool {
+        console.nid == Nid::LOOPBACK
+            || self.consoles.iter().any(|subnet| subnet.contains(&console.nid.ip()))
+    }
+}
+
+/// Checks a test, and fetches a client's list of servers from the console.
+async fn fetch_servers(
+    node: &Node,
+    caller: Caller,
+    test: &AddTest,
+) -> Result<Vec<ProcessId>, Status> {
+    let count = test.destinations as usize;
+    if test.loops == 0 || !(1..=MOST_CONCURRENCY).contains(&test.concurrency) {
+        return Err(Status::INVALID);
+    }
+    if !test.is_client {
+        return Ok(Vec::new());
+    }
+    if !(1..=MOST_DESTINATIONS).contains(&count) {
+        return Err(Status::INVALID);
+    }
+    let list = Buffer::zeroed(count * DESTINATION_LEN);
+    let get = node.get(caller.peer, DATA_PORTAL, MatchBits(test.list_id), list);
+    let event = get.source(caller.local).timeout(LIST_TIMEOUT).await;
+    let list = event.buffer.filter(|list| event.result.is_ok() && event.accepted == list.len());
+    wire::decode_destinations(&list.ok_or(Status::IO)?).ok_or(Status::INVALID)
+}

@@ -1,0 +1,80 @@
+//! Keeps buffers attached for one service's requests.
+
+use std::sync::{Arc, Weak};
+
+use lnet_core::{
+    Descriptor, EntryHandle, Error, Event, EventKind, Handler, MatchBits, MatchEntry, Node, Pool,
+    Portal,
+};
+use parking_lot::Mutex;
+
+use crate::{load::take, wire::MESSAGE_LEN};
+
+/// One fills while the other is replaced. The portal is lazy, so a burst that outruns both waits.
+const BUFFERS: usize = 2;
+const REQUESTS_PER_BUFFER: usize = 256;
+
+/// Dropping it withdraws the buffers.
+pub(super) struct Inbox(Arc<Buffers>);
+
+type Serve = dyn Fn(&Event, &[u8]) + Send + Sync;
+
+struct Buffers {
+    this: Weak<Self>,
+    node: Node,
+    entry: MatchEntry,
+    pool: Pool,
+    serve: Box<Serve>,
+    /// `None` once the inbox has closed.
+    attached: Mutex<Option<[Option<EntryHandle>; BUFFERS]>>,
+}
+
+impl Inbox {
+    pub(super) fn open(
+        node: &Node,
+        portal: Portal,
+        bits: MatchBits,
+        serve: impl Fn(&Event, &[u8]) + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let inbox = Self(Arc::new_cyclic(|this| Buffers {
+            this: this.clone(),
+            node: node.clone(),
+            entry: MatchEntry::new(portal, bits),
+            pool: Pool::new(MESSAGE_LEN * REQUESTS_PER_BUFFER, BUFFERS + 1),
+            serve: Box::new(serve),
+            attached: Mutex::new(Some([None; BUFFERS])),
+        }));
+        (0..BUFFERS).try_for_each(|slot| inbox.0.attach(slot))?;
+        Ok(inbox)
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        let attached = self.0.attached.lock().take();
+        attached.into_iter().flatten().flatten().for_each(|entry| self.0.node.unlink(entry));
+    }
+}
+
+impl Buffers {
+    fn attach(&self, slot: usize) -> Result<(), Error> {
+        if let (Some(attached), Some(this)) = (&mut *self.attached.lock(), self.this.upgrade()) {
+            let descriptor = Descriptor::sink(take(&self.pool)).unlimited().max_size(MESSAGE_LEN);
+            attached[slot] = Some(self.node.attach(self.entry, descriptor, this, slot as u64)?);
+        }
+        Ok(())
+    }
+}
+
+impl Handler for Buffers {
+    fn handle(&self, event: Event) {
+        if let (EventKind::Put, Ok(()), Some(buffer)) = (event.kind, &event.result, &event.buffer) {
+            (self.serve)(&event, &buffer[..event.accepted]);
+        }
+        let refused = event.kind == EventKind::Unlink && event.result.is_err();
+        if event.unlinked && !refused {
+            // It fails only when the node is shutting down.
+            let _ = self.attach(event.token as usize);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! A test node: it serves tests, and runs them as a client when a console asks.
+
+mod control;
+mod inbox;
+mod server;
+mod session;
+
+use std::{net::IpAddr, sync::Arc};
+
+use ipnet::IpNet;
+use lnet_core::{Error, ErrorKind, Event, Node};
+use tokio::{sync::mpsc, task::JoinHandle};
+
+pub(crate) use self::server::sink_size;
+use self::{
+    control::{Asked, Control},
+    inbox::Inbox,
+    server::Server,
+};
+use crate::{
+    sample::{SAMPLE_BITS, SAMPLE_PORTAL},
+    wire::{CONTROL_PORTAL, Request, Service, TEST_PORTAL},
+};
+
+/// Control requests that may wait. More are dropped.
+const CONTROL_BACKLOG: usize = 256;
+
+/// Lets consoles run selftests on a node, until it is dropped.
+///
+/// A console can make the node send test traffic to any peer. By default only consoles in the
+/// subnets of the node's own NIs may.
+pub struct Agent {
+    _inboxes: Vec<Inbox>,
+    control: JoinHandle<()>,
+    consoles: Vec<IpNet>,
+}
+
+/// The settings of an [`Agent`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct AgentOptions {
+    /// Further subnets whose consoles are trusted, each as an address and a prefix length.
+    pub consoles: Vec<(IpAddr, u8)>,
+}
+
+impl Agent {
+    /// Starts to serve on portals 50 to 52 and 60. It must be called inside a tokio runtime.
+    pub fn start(node: &Node, options: AgentOptions) -> Result<Self, Error> {
+        let consoles = trusted(node, options)?;
+        let server = Server::new(node);
+        let (requests, received) = mpsc::channel(CONTROL_BACKLOG);
+        let mut inboxes = Vec::new();
+        for portal in [TEST_PORTAL, CONTROL_PORTAL, SAMPLE_PORTAL] {
+            node.set_lazy(portal, true);
+        }
+        for service in Service::ALL {
+            let (server, requests) = (Arc::clone(&server), requests.clone());
+            let serve = move |event: &Event, bytes: &[u8]| {
+                let Some(request) = Request::decode(service, bytes) else {
+                    return server.count_dropped();
+                };
+                server.count_received();
+                if service.portal() == TEST_PORTAL {
+                    server.serve(event.into(), request);
+                } else if requests.try_send((event.into(), Asked::Control(request))).is_err() {
+                    server.count_dropped();
+                }
+            };
+            inboxes.push(Inbox::open(node, service.portal(), service.bits(), serve)?);
+        }
+        inboxes.push(Inbox::open(
+            node,
+            SAMPLE_PORTAL,
+            SAMPLE_BITS,
+            move |event: &Event, _: &[u8]| {
+                let _ = requests
+                    .try_send((event.into(), Asked::Sample { reply_id: event.header_data }));
+            },
+        )?);
+        let control = tokio::spawn(Control::new(node, server, consoles.clone()).run(received));
+        Ok(Self { _inboxes: inboxes, control, consoles })
+    }
+
+    /// The subnets whose consoles are trusted, each as an address and a prefix length.
+    pub fn consoles(&self) -> Vec<(IpAddr, u8)> {
+        self.consoles.iter().map(|subnet| (subnet.network(), subnet.prefix_len())).collect()
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.control.abort();
+    }
+}
+
+fn trusted(node: &Node, options: AgentOptions) -> Result<Vec<IpNet>, Error> {
+    let own = node
+        .interfaces()
+        .into_iter()
+        .map(|ni| (ni.interface.nid().ip(), ni.interface.prefix_len()));
+    let subnet = |(address, prefix_len)| {
+        IpNet::new(address, prefix_len).map_err(|_| {
+            Error::new(ErrorKind::InvalidInput, format!("{address}/{prefix_len} is not a subnet"))
+        })
+    };
+    let subnets: Result<Vec<_>, _> = own.chain(options.consoles).map(subnet).collect();
+    Ok(IpNet::aggregate(&subnets?))
+}

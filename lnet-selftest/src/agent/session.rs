@@ -1,0 +1,173 @@
+//! A test node's one session, with its batches and tests.
+
+use std::{sync::Arc, time::Duration};
+
+use lnet_core::{Node, ProcessId};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{
+    load::{Load, LoadSpec, Tally},
+    wire::{AddTest, BatchAction, Counters, Name, SessionId, Status, Test},
+};
+
+/// How long a session outlives its console's last request.
+pub(super) const SESSION_TIMEOUT: Duration = Duration::from_secs(100);
+const TEST_TIMEOUT: Duration = Duration::from_secs(64);
+
+/// What one session may ask of the node.
+const MOST_TESTS: usize = 4096;
+const MOST_UNITS: usize = 1 << 18;
+const MOST_BYTES: usize = 4 << 30;
+
+pub(super) struct Session {
+    pub(super) id: SessionId,
+    pub(super) name: Name,
+    pub(super) features: u32,
+    pub(super) console: ProcessId,
+    /// The console makes the session once for each of our NIDs that it knows.
+    pub(super) references: u32,
+    pub(super) last_heard: Instant,
+    /// The console's connection broke, and it has said nothing since.
+    pub(super) orphaned: bool,
+    pub(super) tally: Arc<Mutex<Tally>>,
+    started: Instant,
+    tests: Vec<Added>,
+}
+
+struct Added {
+    batch: u64,
+    /// A client's test.
+    spec: Option<LoadSpec>,
+    /// Made when the batch runs, and freed when it has ended.
+    load: Option<Load>,
+}
+
+impl Session {
+    pub(super) fn new(id: SessionId, name: Name, features: u32, console: ProcessId) -> Self {
+        let now = Instant::now();
+        Self {
+            id,
+            name,
+            features,
+            console,
+            references: 1,
+            last_heard: now,
+            orphaned: false,
+            tally: Arc::default(),
+            started: now,
+            tests: Vec::new(),
+        }
+    }
+
+    /// `servers` is empty for a server's test.
+    pub(super) fn add_test(
+        &mut self,
+        test: &AddTest,
+        servers: Vec<ProcessId>,
+    ) -> Result<(), Status> {
+        if self.batch(test.batch).any(Added::is_running) {
+            return Err(Status::BUSY);
+        }
+        if self.tests.len() >= MOST_TESTS {
+            return Err(Status::NO_MEMORY);
+        }
+        let spec = test.is_client.then(|| LoadSpec {
+            work: test.work,
+            features: self.features,
+            servers,
+            concurrency: test.concurrency as usize,
+            loops: Some(test.loops).filter(|&loops| loops != u32::MAX),
+            stop_on_error: test.stop_on_error,
+            timeout: TEST_TIMEOUT,
+        });
+        if !fits(self.batch(test.batch).filter_map(|added| added.spec.as_ref()).chain(&spec)) {
+            return Err(Status::NO_MEMORY);
+        }
+        self.tests.push(Added { batch: test.batch, spec, load: None });
+        Ok(())
+    }
+
+    /// Returns the count of what is active.
+    pub(super) fn control(
+        &mut self,
+        node: &Node,
+        batch: u64,
+        action: BatchAction,
+    ) -> Result<u32, Status> {
+        for added in &mut self.tests {
+            added.load.take_if(|load| load.active() == 0);
+        }
+        if self.batch(batch).next().is_none() {
+            return Err(Status::NOT_FOUND);
+        }
+        let running = self.batch(batch).filter(|added| added.is_running()).count();
+        match action {
+            BatchAction::Run if running == 0 => self.run(node, batch)?,
+            BatchAction::Run => {}
+            BatchAction::Stop { abort } => {
+                let loads = self.batch(batch).filter_map(|added| added.load.as_ref());
+                loads.for_each(if abort { Load::abort } else { Load::stop });
+            }
+            BatchAction::Query { test: 0 } => return Ok(running as u32),
+            BatchAction::Query { test } => {
+                let added = self.batch(batch).nth(test as usize - 1).ok_or(Status::NOT_FOUND)?;
+                return Ok(added.load.as_ref().map_or(0, Load::active) as u32);
+            }
+        }
+        Ok(0)
+    }
+
+    /// Adds the session's counters to the node's.
+    pub(super) fn counters(&self, node: Counters) -> Counters {
+        let running = self.tests.iter().filter(|added| added.is_running());
+        let mut batches: Vec<_> = running.map(|added| added.batch).collect();
+        batches.sort_unstable();
+        batches.dedup();
+        let tally = self.tally.lock();
+        let errors = tally.bulk_errors + tally.ping_errors;
+        Counters {
+            session_ms: self.started.elapsed().as_millis() as u32,
+            running_batches: batches.len() as u32,
+            bulk_errors: tally.bulk_errors as u32,
+            ping_errors: tally.ping_errors as u32,
+            rpc_errors: node.rpc_errors.wrapping_add(errors as u32),
+            rpcs_sent: (tally.done + errors) as u32,
+            rpcs_expired: tally.expired as u32,
+            ..node
+        }
+    }
+
+    fn run(&mut self, node: &Node, batch: u64) -> Result<(), Status> {
+        let together = self.tests.iter().filter(|added| added.batch == batch || added.is_running());
+        if !fits(together.filter_map(|added| added.spec.as_ref())) {
+            return Err(Status::NO_MEMORY);
+        }
+        for added in self.tests.iter_mut().filter(|added| added.batch == batch) {
+            added.load = added.spec.clone().map(|spec| Load::new(node, spec, self.tally.clone()));
+            added.load.iter().for_each(Load::start);
+        }
+        Ok(())
+    }
+
+    fn batch(&self, batch: u64) -> impl Iterator<Item = &Added> {
+        self.tests.iter().filter(move |added| added.batch == batch)
+    }
+}
+
+impl Added {
+    fn is_running(&self) -> bool {
+        self.load.as_ref().is_some_and(|load| load.active() > 0)
+    }
+}
+
+/// Whether these tests may run at once.
+fn fits<'a>(specs: impl Iterator<Item = &'a LoadSpec>) -> bool {
+    let (mut units, mut bytes) = (0, 0);
+    for spec in specs {
+        let own = spec.servers.len() * spec.concurrency;
+        units += own;
+        bytes += spec.work.size * if spec.work.test == Test::Read { own } else { 1 };
+    }
+    units <= MOST_UNITS && bytes <= MOST_BYTES
+}

@@ -1,0 +1,116 @@
+//! A run with this node as the client.
+//!
+//! Nothing is in flight when the clocks are read, so bytes, time and CPU cover the same work.
+
+use std::{sync::Arc, time::Duration};
+
+use lnet_core::Error;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::{
+    cost::Usage,
+    network::{FAREWELL, Measured, Network, Tick},
+};
+use crate::{
+    console::{KEEPALIVE, TestSpec},
+    load::{Load, LoadSpec, Tally},
+    wire::BYTE_LENGTHS,
+};
+
+const TICK: Duration = Duration::from_millis(250);
+
+pub(super) async fn measure(
+    network: &Network<'_>,
+    spec: TestSpec,
+    tick: Tick<'_>,
+) -> Result<Measured, Error> {
+    let (plan, tally) = (network.plan, Arc::<Mutex<Tally>>::default());
+    let spec = LoadSpec {
+        work: spec.work,
+        features: BYTE_LENGTHS,
+        servers: network.server_ids(),
+        concurrency: spec.concurrency as usize,
+        loops: None,
+        stop_on_error: true,
+        timeout: plan.timeout,
+    };
+    let load = Load::new(&network.console.node, spec, tally.clone());
+    if !plan.warm_up_time().is_zero() {
+        apply(network, &load, plan.warm_up_time(), &mut |_| {}).await;
+    }
+    let mut result = std::mem::take(&mut *tally.lock());
+    let warm_up_ops = std::mem::take(&mut result.done);
+    result.latencies.reset();
+
+    let (mut seconds, mut usage) = (0.0, Usage::default());
+    if result.first_error.is_none() && !network.stopped.is_cancelled() {
+        let before = network.sample().await?;
+        let started = Instant::now();
+        apply(network, &load, plan.duration, &mut |elapsed| {
+            let done = tally.lock().done;
+            tick(elapsed, done);
+        })
+        .await;
+        result = std::mem::take(&mut *tally.lock());
+        seconds = (result.last_done.unwrap_or_else(Instant::now) - started).as_secs_f64();
+        // What was measured is worth reporting, even if a server has gone.
+        if result.first_error.is_none() {
+            let patience = if network.stopped.is_cancelled() { FAREWELL } else { plan.timeout * 2 };
+            match timeout(patience, network.sample()).await {
+                Ok(Ok(after)) => usage = Usage::between(&before, &after),
+                Ok(Err(error)) => result.first_error = Some(error),
+                Err(_) => {}
+            }
+        }
+    }
+    Ok(Measured {
+        seconds,
+        ops: result.done,
+        warm_up_ops,
+        errors: result.bulk_errors + result.ping_errors,
+        first_error: result.first_error,
+        latencies: result.latencies,
+        usage,
+    })
+}
+
+/// Runs the load for `duration`, and waits for its last operation.
+async fn apply(
+    network: &Network<'_>,
+    load: &Load,
+    duration: Duration,
+    tick: &mut (dyn FnMut(Duration) + Send),
+) {
+    let started = Instant::now();
+    load.start();
+    let pace = async {
+        while started.elapsed() < duration {
+            sleep_until((Instant::now() + TICK).min(started + duration)).await;
+            tick(started.elapsed());
+        }
+        load.stop();
+        std::future::pending().await
+    };
+    let keep_session = async {
+        loop {
+            tokio::time::sleep(KEEPALIVE).await;
+            // A server that has gone fails the load too, which reports it.
+            let _ = network
+                .each(network.members(), async |console, peer| console.debug(peer).await)
+                .await;
+        }
+    };
+    let interrupt = async {
+        network.stopped.cancelled().await;
+        load.stop();
+        tokio::time::sleep(FAREWELL).await;
+        load.abort();
+    };
+    tokio::select! {
+        () = load.idle() => {}
+        () = pace => {}
+        () = keep_session => {}
+        () = interrupt => {}
+    }
+}

@@ -1,0 +1,170 @@
+//! Runs a plan: finds the nodes, then measures one network at a time.
+
+mod cost;
+mod local;
+mod network;
+mod plan;
+mod remote;
+
+use std::{future::Future, time::Duration};
+
+use lnet_core::{Error, ErrorKind, Net, Node, Pid, PingReply, ProcessId, Target};
+pub use plan::Plan;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use self::network::Network;
+use crate::{Failure, Report, Test};
+
+/// How far a selftest has come.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The run under way, counted from 0.
+    pub run: usize,
+    /// How many runs there are in all.
+    pub runs: usize,
+    /// Its network.
+    pub net: Net,
+    /// Its test.
+    pub test: Test,
+    /// Its size in bytes. 0 for a ping.
+    pub size: usize,
+    /// How long it has been measuring.
+    pub elapsed: Duration,
+    /// The operations that it has completed.
+    pub ops: u64,
+}
+
+/// Measures `plan`, with `node` as the console, and as the client unless the plan names others.
+///
+/// It fails only if the plan is wrong or a node cannot be found. Later failures are in the report.
+/// When `stop` ends, so does the run under way, and the report holds what was measured.
+///
+/// It is not cancel-safe: dropping it leaves its session on the test nodes until that expires.
+pub async fn run(
+    node: &Node,
+    plan: &Plan,
+    mut on_progress: impl FnMut(Progress) + Send,
+    stop: impl Future<Output = ()>,
+) -> Result<Report, Error> {
+    plan.check()?;
+    let stopped = CancellationToken::new();
+    let mut measuring = std::pin::pin!(run_all(node, plan, &mut on_progress, &stopped));
+    tokio::select! {
+        report = &mut measuring => return report,
+        () = stop => stopped.cancel(),
+    }
+    measuring.await
+}
+
+/// Finds the process that [`run`] would test at `target`. Cancel-safe.
+///
+/// That is what [`Node::locate`] finds, unless it is a kernel that `node` cannot test and one of
+/// our servers runs beside it.
+pub async fn locate(node: &Node, target: Target, timeout: Duration) -> Result<PingReply, Error> {
+    let found = node.locate(target, timeout).await?;
+    if found.kernel && target.pid.is_none() && node.pid() != Pid::LUSTRE {
+        let beside = node.ping(ProcessId::new(target.nid, Pid::FALLBACK), timeout).await;
+        return Ok(beside.unwrap_or(found));
+    }
+    Ok(found)
+}
+
+async fn run_all(
+    node: &Node,
+    plan: &Plan,
+    on_progress: &mut (dyn FnMut(Progress) + Send),
+    stopped: &CancellationToken,
+) -> Result<Report, Error> {
+    let mut report = Report::default();
+    let networks = stopped.run_until_cancelled(find_networks(node, plan, stopped)).await;
+    let networks = networks.transpose()?.unwrap_or_default();
+    let runs = plan.work().len();
+    for (index, network) in networks.iter().enumerate() {
+        let mut on_progress = |progress: Progress| {
+            let (run, runs) = (index * runs + progress.run, networks.len() * runs);
+            on_progress(Progress { run, runs, ..progress });
+        };
+        if let Err(error) = network.measure(&mut report, &mut on_progress).await {
+            report
+                .failures
+                .push(Failure { net: network.net.to_string(), reason: error.to_string() });
+        }
+    }
+    report.interrupted = stopped.is_cancelled();
+    report.verdict = report.compare();
+    Ok(report)
+}
+
+/// The networks to measure, in the order in which the plan first names them.
+async fn find_networks<'a>(
+    node: &Node,
+    plan: &'a Plan,
+    stopped: &'a CancellationToken,
+) -> Result<Vec<Network<'a>>, Error> {
+    let (servers, clients) = tokio::try_join!(
+        locate_all(node, &plan.servers, plan),
+        locate_all(node, &plan.clients, plan)
+    )?;
+    if let Some(kernel) = servers.iter().chain(&clients).find(|found| found.kernel) {
+        check_kernel(node, plan, kernel)?;
+    }
+    let mut networks: Vec<Network<'_>> = Vec::new();
+    for net in servers.iter().map(|server| server.peer.nid.net()) {
+        if networks.iter().all(|network| network.net != net) {
+            let on_net = |found: &[PingReply]| {
+                found.iter().filter(|found| found.peer.nid.net() == net).cloned().collect()
+            };
+            networks.push(Network::new(
+                node,
+                plan,
+                stopped,
+                net,
+                on_net(&servers),
+                on_net(&clients),
+            ));
+        }
+    }
+    Ok(networks)
+}
+
+/// Pings all of `targets` at once, and keeps their order.
+async fn locate_all(node: &Node, targets: &[Target], plan: &Plan) -> Result<Vec<PingReply>, Error> {
+    let mut pings = JoinSet::new();
+    for (index, &target) in targets.iter().enumerate() {
+        let (node, timeout) = (node.clone(), plan.timeout);
+        pings.spawn(async move { (index, locate(&node, target, timeout).await) });
+    }
+    let mut answers = pings.join_all().await;
+    answers.sort_by_key(|&(index, _)| index);
+    let mut found: Vec<PingReply> = Vec::new();
+    for (_, answer) in answers {
+        let answer = answer?;
+        if found.iter().all(|earlier| earlier.peer != answer.peer) {
+            found.push(answer);
+        }
+    }
+    Ok(found)
+}
+
+fn check_kernel(node: &Node, plan: &Plan, kernel: &PingReply) -> Result<(), Error> {
+    let nid = kernel.peer.nid;
+    if let Some(work) = plan.work().iter().find(|work| !work.size.is_multiple_of(8)) {
+        let (size, rounded) = (work.size, work.size.next_multiple_of(8));
+        let cause = format!("{nid} is kernel LNet, which a size of {size} bytes can halt");
+        return Err(Error::new(ErrorKind::InvalidInput, cause)
+            .with_fix(format!("use a multiple of 8, such as {rounded}")));
+    }
+    if node.pid() != Pid::LUSTRE {
+        let cause = format!(
+            "{nid} is kernel LNet, whose selftest answers only PID 12345, and this process is {}",
+            node.pid()
+        );
+        return Err(Error::new(ErrorKind::Rejected, cause).with_fix(
+            "run as root with --pid 12345, on a host where neither a kernel LNet nor `lnet serve` \
+             holds port 988; or run `lnet serve` beside that kernel, and test PID 9880",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,304 @@
+//! One session, in which every run on one network is measured.
+
+use std::{future::Future, time::Duration};
+
+use hdrhistogram::Histogram;
+use lnet_core::{Error, ErrorKind, Net, Node, PingReply, ProcessId};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Plan, Progress,
+    cost::{Baseline, Samples, Usage},
+    local, remote,
+};
+use crate::{
+    Latency, Report, Run, Test,
+    agent::sink_size,
+    console::{Console, TestSpec},
+    report::Size,
+    sample::Sample,
+    wire::Work,
+};
+
+/// How long the hosts are watched at rest. Their clocks tick 100 times a second.
+const BASELINE: Duration = Duration::from_millis(400);
+/// The longest that tidying up waits for a node, after a failure or an interruption.
+pub(super) const FAREWELL: Duration = Duration::from_secs(2);
+
+pub(super) struct Network<'a> {
+    pub(super) net: Net,
+    pub(super) plan: &'a Plan,
+    pub(super) stopped: &'a CancellationToken,
+    pub(super) console: Console,
+    servers: Vec<PingReply>,
+    clients: Vec<PingReply>,
+}
+
+/// What one run did.
+pub(super) struct Measured {
+    pub(super) seconds: f64,
+    pub(super) ops: u64,
+    pub(super) warm_up_ops: u64,
+    pub(super) errors: u64,
+    pub(super) first_error: Option<Error>,
+    pub(super) latencies: Histogram<u64>,
+    pub(super) usage: Usage,
+}
+
+/// Reports the time measured so far, and the operations in it.
+pub(super) type Tick<'a> = &'a mut (dyn FnMut(Duration, u64) + Send);
+
+impl<'a> Network<'a> {
+    pub(super) fn new(
+        node: &Node,
+        plan: &'a Plan,
+        stopped: &'a CancellationToken,
+        net: Net,
+        servers: Vec<PingReply>,
+        clients: Vec<PingReply>,
+    ) -> Self {
+        let console = Console::new(node, "lnet-selftest", plan.timeout);
+        Self { net, plan, stopped, console, servers, clients }
+    }
+
+    /// Adds its runs to `report`, up to the first that fails.
+    pub(super) async fn measure(
+        &self,
+        report: &mut Report,
+        on_progress: &mut (dyn FnMut(Progress) + Send),
+    ) -> Result<(), Error> {
+        if self.stopped.is_cancelled() {
+            return Ok(());
+        }
+        let result = match self.stopped.run_until_cancelled(self.begin()).await {
+            Some(Ok(rest)) => self.run_all(&rest, report, on_progress).await,
+            Some(Err(error)) => Err(error),
+            None => Ok(()),
+        };
+        // A node that is in another session, or in none, just declines.
+        let timeout = if result.is_ok() && !self.stopped.is_cancelled() {
+            self.plan.timeout
+        } else {
+            FAREWELL
+        };
+        let leave = |console: Console, peer| async move {
+            Console { timeout, ..console }.remove_session(peer).await
+        };
+        let left = self.each(self.members(), leave).await;
+        result.and(
+            left.map(drop).or_else(|error| if timeout == FAREWELL { Ok(()) } else { Err(error) }),
+        )
+    }
+
+    pub(super) fn server_ids(&self) -> Vec<ProcessId> {
+        self.servers.iter().map(|server| server.peer).collect()
+    }
+
+    pub(super) fn client_ids(&self) -> Vec<ProcessId> {
+        self.clients.iter().map(|client| client.peer).collect()
+    }
+
+    /// Every test node, once.
+    pub(super) fn members(&self) -> Vec<ProcessId> {
+        let mut members = [self.server_ids(), self.client_ids()].concat();
+        members.sort_unstable();
+        members.dedup();
+        members
+    }
+
+    /// Asks all of `peers` at once, and waits for all, even after a failure.
+    pub(super) async fn each<T: Send + 'static, F>(
+        &self,
+        peers: Vec<ProcessId>,
+        ask: impl Fn(Console, ProcessId) -> F,
+    ) -> Result<Vec<T>, Error>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        let mut calls = JoinSet::new();
+        for (index, peer) in peers.into_iter().enumerate() {
+            let call = ask(self.console.clone(), peer);
+            calls.spawn(async move { (index, call.await) });
+        }
+        let mut answers = calls.join_all().await;
+        answers.sort_by_key(|&(index, _)| index);
+        answers.into_iter().map(|(_, answer)| answer).collect()
+    }
+
+    /// Reads the clocks of every node but the kernels.
+    pub(super) async fn sample(&self) -> Result<Samples, Error> {
+        let ours = self.servers.iter().chain(&self.clients).filter(|node| !node.kernel);
+        let mut ours: Vec<_> = ours.map(|node| node.peer).collect();
+        ours.sort_unstable();
+        ours.dedup();
+        let taken =
+            self.each(ours.clone(), async |console, peer| console.sample(peer).await).await?;
+        let of = |nodes: &[PingReply]| -> Vec<_> {
+            nodes
+                .iter()
+                .map(|node| Some(taken[ours.binary_search(&node.peer).ok()?].clone()))
+                .collect()
+        };
+        let own = || vec![Some(Sample::take(&self.console.node, |nid| nid.net() == self.net))];
+        let clients = if self.clients.is_empty() { own() } else { of(&self.clients) };
+        Ok(Samples { clients, servers: of(&self.servers) })
+    }
+
+    /// Starts the session, and samples the hosts at rest.
+    async fn begin(&self) -> Result<[Samples; 2], Error> {
+        let force = self.plan.force;
+        let kernels: Vec<_> =
+            self.servers.iter().chain(&self.clients).filter(|n| n.kernel).collect();
+        self.each(self.members(), |console, peer| {
+            let kernel = kernels.iter().any(|node| node.peer == peer);
+            async move {
+                let made = console.make_session(peer, force).await;
+                made.map_err(|error| explain_silence(error, peer, kernel))
+            }
+        })
+        .await?;
+        let before = self.sample().await?;
+        tokio::time::sleep(BASELINE).await;
+        Ok([before, self.sample().await?])
+    }
+
+    async fn run_all(
+        &self,
+        [before, after]: &[Samples; 2],
+        report: &mut Report,
+        on_progress: &mut (dyn FnMut(Progress) + Send),
+    ) -> Result<(), Error> {
+        let baseline = Baseline::new(&Usage::between(before, after));
+        report.warn(baseline.warning());
+        let labels = self.labels(after);
+        for (run, work) in self.plan.work().into_iter().enumerate() {
+            if self.stopped.is_cancelled() {
+                break;
+            }
+            let concurrency = self.concurrency(work, after, report);
+            let spec = TestSpec { batch: run as u64 + 1, work, concurrency, loops: None };
+            let Work { test, size, .. } = work;
+            let mut tick = |elapsed, ops| {
+                on_progress(Progress { run, runs: 0, net: self.net, test, size, elapsed, ops });
+            };
+            tick(Duration::ZERO, 0);
+            let clients = self.clients.len().max(1);
+            let expect = |console: Console, peer| async move {
+                console.add_server_test(peer, spec, clients).await
+            };
+            self.each(self.server_ids(), expect).await?;
+            let measured = if self.clients.is_empty() {
+                local::measure(self, spec, &mut tick).await?
+            } else {
+                remote::measure(self, spec, &mut tick).await?
+            };
+            if measured.ops + measured.errors > 0 || !self.stopped.is_cancelled() {
+                report.runs.push(self.describe(spec, &measured, &baseline, labels.clone()));
+            }
+            measured.first_error.map_or(Ok(()), Err)?;
+        }
+        Ok(())
+    }
+
+    /// No more operations are started than the side that receives can keep registered.
+    fn concurrency(&self, work: Work, samples: &Samples, report: &mut Report) -> u32 {
+        let wanted = self.plan.concurrency_for(work.test);
+        let (side, receivers, senders, bytes) = match work.test {
+            Test::Write => {
+                ("server", &samples.servers, samples.clients.len(), sink_size(work.size))
+            }
+            Test::Read => ("client", &samples.clients, samples.servers.len(), work.size),
+            Test::Ping => return wanted as u32,
+        };
+        let limit = receivers.iter().flatten().filter_map(|sample| sample.registered_limit).min();
+        // Up to a page travels inside the message, and needs no registration.
+        let limit = limit.filter(|_| work.size >= 4096);
+        let allowed = limit.map_or(wanted, |limit| (limit / (bytes * senders)).clamp(1, wanted));
+        report.warn((allowed < wanted).then(|| {
+            format!(
+                "the {side}'s locked-memory limit holds {} {}s on {} to {allowed} in flight, not \
+                 {wanted}; raise `ulimit -l` there",
+                Size(work.size),
+                work.test,
+                self.net
+            )
+        }));
+        allowed as u32
+    }
+
+    fn labels(&self, samples: &Samples) -> Vec<String> {
+        let own = self.console.node.nids();
+        let clients: Vec<_> = if self.clients.is_empty() {
+            own
+        } else {
+            self.clients.iter().map(|c| c.peer.nid).collect()
+        };
+        let loopback = self
+            .servers
+            .iter()
+            .map(|server| server.peer.nid.ip())
+            .any(|ip| ip.is_loopback() || clients.iter().any(|client| client.ip() == ip));
+        let software = samples.all().any(|sample| sample.software_device);
+        let labels = [
+            (software, Run::SOFT_ROCE),
+            (loopback, Run::LOOPBACK),
+            (!loopback && samples.share_a_host(), Run::SAME_HOST),
+        ];
+        labels.into_iter().filter(|&(applies, _)| applies).map(|(_, label)| label.into()).collect()
+    }
+
+    fn describe(
+        &self,
+        spec: TestSpec,
+        measured: &Measured,
+        baseline: &Baseline,
+        labels: Vec<String>,
+    ) -> Run {
+        let Measured { seconds, ops, errors, ref usage, .. } = *measured;
+        let Work { test, size, check } = spec.work;
+        let bytes = ops * size as u64;
+        let rate = |count: f64| if seconds > 0.0 { count / seconds } else { 0.0 };
+        let per_gib = |cost: Option<f64>| {
+            Some(cost? / (bytes as f64 / f64::from(1 << 30))).filter(|_| bytes > 0)
+        };
+        let names = |ids: Vec<ProcessId>| ids.iter().map(ProcessId::to_string).collect();
+        Run {
+            driver: self.net.net_type().to_string(),
+            net: self.net.to_string(),
+            test,
+            size,
+            concurrency: spec.concurrency as usize,
+            seconds,
+            ops,
+            bytes,
+            errors,
+            retries: 0,
+            mib_per_s: rate(bytes as f64 / f64::from(1 << 20)),
+            ops_per_s: rate(ops as f64),
+            latency_us: Latency::of(&measured.latencies),
+            cpu: usage.by_role(),
+            cpu_s_per_gib: per_gib(usage.process_seconds()),
+            host_cpu_s_per_gib: per_gib(usage.host_seconds(baseline)),
+            check,
+            warm_up_bytes: measured.warm_up_ops * size as u64,
+            labels,
+            to: names(self.server_ids()),
+            from: names(self.client_ids()),
+        }
+    }
+}
+
+/// A node that answers pings and not this has no selftest running.
+fn explain_silence(error: Error, peer: ProcessId, kernel: bool) -> Error {
+    if error.kind() != ErrorKind::TimedOut {
+        return error;
+    }
+    let fix = if kernel {
+        "run `modprobe lnet_selftest` there, and check that it can connect back to this host"
+    } else {
+        "run `lnet serve` there, or start a selftest agent in the program that embeds it"
+    };
+    Error::new(ErrorKind::TimedOut, format!("{peer} answers pings, but not selftest requests"))
+        .with_fix(fix)
+}

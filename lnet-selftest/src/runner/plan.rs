@@ -1,0 +1,119 @@
+use std::time::Duration;
+
+use lnet_core::{Error, ErrorKind, MAX_PAYLOAD, Target};
+
+use crate::wire::{Check, MOST_CONCURRENCY, MOST_DESTINATIONS, Test, Work};
+
+const LONGEST: Duration = Duration::from_secs(30 * 86_400);
+
+/// What to measure: each test at each size, on each network that a server is named on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The test servers. Those on one network are loaded together.
+    pub servers: Vec<Target>,
+    /// The nodes that generate the load. With none, this node does.
+    pub clients: Vec<Target>,
+    /// The tests.
+    pub tests: Vec<Test>,
+    /// The sizes of writes and reads, from 1 byte to 1 MiB.
+    pub sizes: Vec<usize>,
+    /// Operations in flight from each client to each server, up to 1024. `None` is 8 for writes
+    /// and reads, and 1 for pings.
+    pub concurrency: Option<usize>,
+    /// How long each run is measured.
+    pub duration: Duration,
+    /// How long each runs before that. `None` is a twentieth of the duration, up to a second.
+    pub warm_up: Option<Duration>,
+    /// How much of the data is verified.
+    pub check: Check,
+    /// How long one operation may take.
+    pub timeout: Duration,
+    /// Whether to take over nodes that are in another console's session.
+    pub force: bool,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            servers: Vec::new(),
+            clients: Vec::new(),
+            tests: vec![Test::Write, Test::Read, Test::Ping],
+            sizes: vec![4 << 10, MAX_PAYLOAD],
+            concurrency: None,
+            duration: Duration::from_secs(2),
+            warm_up: None,
+            check: Check::None,
+            timeout: Duration::from_secs(10),
+            force: false,
+        }
+    }
+}
+
+impl Plan {
+    /// The runs on one network.
+    pub(super) fn work(&self) -> Vec<Work> {
+        let mut all = Vec::new();
+        for &test in &self.tests {
+            let sized = self.sizes.iter().map(|&size| Work { test, size, check: self.check });
+            for work in if test == Test::Ping { vec![Work::PING] } else { sized.collect() } {
+                if !all.contains(&work) {
+                    all.push(work);
+                }
+            }
+        }
+        all
+    }
+
+    pub(super) fn concurrency_for(&self, test: Test) -> usize {
+        self.concurrency.unwrap_or(if test == Test::Ping { 1 } else { 8 })
+    }
+
+    pub(super) fn warm_up_time(&self) -> Duration {
+        self.warm_up.unwrap_or((self.duration / 20).min(Duration::from_secs(1)))
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let invalid = |cause: String, fix: &str| {
+            Err(Error::new(ErrorKind::InvalidInput, cause).with_fix(fix))
+        };
+        if self.servers.is_empty() || self.work().is_empty() {
+            return invalid(
+                "there is nothing to measure".into(),
+                "name a server, a test and a size",
+            );
+        }
+        if let Some(size) = self.sizes.iter().find(|size| !(1..=MAX_PAYLOAD).contains(size)) {
+            return invalid(format!("{size} bytes is not the size of one message"), "use 1 to 1M");
+        }
+        if let Some(count) =
+            self.concurrency.filter(|n| !(1..=MOST_CONCURRENCY as usize).contains(n))
+        {
+            return invalid(format!("a concurrency of {count} is out of range"), "use 1 to 1024");
+        }
+        let times = [self.duration, self.timeout];
+        if times.contains(&Duration::ZERO)
+            || times.iter().chain(&self.warm_up).any(|&t| t > LONGEST)
+        {
+            return invalid(
+                "a time is out of range".into(),
+                "use more than 0, and at most 30 days",
+            );
+        }
+        if self.servers.len().max(self.clients.len()) > MOST_DESTINATIONS {
+            return invalid("there are too many nodes".into(), "name at most 341 on each side");
+        }
+        let lacks = |nodes: &[Target], node: &Target| {
+            nodes.iter().all(|other| other.nid.net() != node.nid.net())
+        };
+        let lone_server = self.servers.iter().find(|server| lacks(&self.clients, server));
+        let lone_client = self.clients.iter().find(|client| lacks(&self.servers, client));
+        match lone_server.filter(|_| !self.clients.is_empty()).or(lone_client) {
+            Some(lone) => invalid(
+                format!("{lone} has no partner on network {}", lone.nid.net()),
+                "name a client and a server on each network",
+            ),
+            None => Ok(()),
+        }
+    }
+}
