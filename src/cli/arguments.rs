@@ -1,0 +1,119 @@
+//! The command line.
+
+use std::{net::IpAddr, path::PathBuf, time::Duration};
+
+use clap::{ArgAction, Args, Parser, Subcommand};
+use lnet::{
+    Pid,
+    selftest::{Check, Test},
+};
+
+use crate::units;
+
+/// Lustre's LNet in user space: measure and serve RDMA and TCP networks.
+#[derive(Parser)]
+#[command(name = "lnet", version, after_help = EXAMPLES, max_term_width = 100)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    pub(crate) common: Common,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  lnet selftest                       compare the drivers on this host
+  lnet serve                          on node02, and then on another host:
+  lnet selftest --to node02           compare every network that the two share
+  lnet ping 10.0.0.2@o2ib";
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub(crate) struct Common {
+    /// A modprobe or TOML file, or a directory of them. Repeat it, and later files win
+    #[arg(long, global = true, value_name = "FILE", env = "LNET_CONFIG")]
+    pub(crate) config: Vec<PathBuf>,
+    /// The networks to use, as in 'o2ib(ens2),tcp(ens2)'
+    #[arg(long, global = true, value_name = "LIST")]
+    pub(crate) networks: Option<String>,
+    /// This process's PID: 12345 listens on LNet's ports, and any other on the port of its number
+    #[arg(long, global = true, value_name = "N")]
+    pub(crate) pid: Option<Pid>,
+    /// Print one JSON document on standard output
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Log more on standard error; repeat for still more
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub(crate) verbose: u8,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Measure throughput, latency and CPU cost, and compare drivers
+    Selftest(Selftest),
+    /// Run a node that answers pings and selftests
+    Serve(Serve),
+    /// Show a peer's NIDs and the round trip
+    Ping(Ping),
+}
+
+#[derive(Args)]
+pub(crate) struct Selftest {
+    /// The servers: [PID-]NIDs, or host names for every shared network. Without it, a second
+    /// process on this host
+    #[arg(long, value_name = "NIDS")]
+    pub(crate) to: Vec<String>,
+    /// The nodes that generate the load, in place of this process
+    #[arg(long, value_name = "NIDS", requires = "to")]
+    pub(crate) from: Vec<String>,
+    /// The tests
+    #[arg(long, value_name = "TESTS", value_delimiter = ',', default_value = "write,read,ping")]
+    pub(crate) test: Vec<Test>,
+    /// The sizes of writes and reads, up to 1M
+    #[arg(long, value_name = "SIZES", value_delimiter = ',', default_value = "4K,1M", value_parser = units::size)]
+    pub(crate) size: Vec<usize>,
+    /// Operations in flight to each server [default: 8, and 1 for ping]
+    #[arg(long, value_name = "N")]
+    pub(crate) concurrency: Option<usize>,
+    /// How long to measure each run
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = units::positive_duration)]
+    pub(crate) duration: Duration,
+    /// How long to run before measuring [default: a twentieth of the duration, up to 1s]
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    pub(crate) warm_up: Option<Duration>,
+    /// How much of the data to verify: none, simple or full
+    #[arg(long, value_name = "MODE", default_value = "none")]
+    pub(crate) check: Check,
+    /// How long one operation may take
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::positive_duration)]
+    pub(crate) timeout: Duration,
+    /// Spin instead of sleeping, for lower latency at the cost of a core
+    #[arg(long)]
+    pub(crate) busy_poll: bool,
+    /// Take over nodes that are in another console's session
+    #[arg(long)]
+    pub(crate) force: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// Spin instead of sleeping, for lower latency at the cost of a core
+    #[arg(long)]
+    pub(crate) busy_poll: bool,
+    /// Also take selftests from consoles in this subnet, as in 10.1.0.0/16
+    #[arg(long, value_name = "SUBNET", value_delimiter = ',', value_parser = units::subnet)]
+    pub(crate) allow_console: Vec<(IpAddr, u8)>,
+    /// Serve the selftest that started this process, on any free PID, until standard input closes
+    #[arg(long, hide = true)]
+    pub(crate) companion: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Ping {
+    /// The peer: [PID-]NID, or a host name
+    #[arg(value_name = "NID")]
+    pub(crate) target: String,
+    /// How long to wait for an answer
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = units::positive_duration)]
+    pub(crate) timeout: Duration,
+}

@@ -1,0 +1,131 @@
+//! Choosing this host's interfaces when no config names them.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+
+use lnet::{Error, ErrorKind, Net, NetType, Nid, config, driver::Interface};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+pub(crate) const TCP: Net = Net::new(NetType::TCP, 0);
+pub(crate) const O2IB: Net = Net::new(NetType::O2IB, 0);
+
+pub(crate) struct Host(config::Host);
+
+impl Host {
+    pub(crate) fn current() -> Result<Self, Error> {
+        config::Host::current().map(Self).map_err(|error| {
+            Error::new(ErrorKind::Device, format!("cannot list this host's interfaces: {error}"))
+        })
+    }
+
+    /// A tcp NI for every usable interface, with loopback last.
+    pub(crate) fn tcp(&self) -> Vec<Interface> {
+        let mut usable: Vec<_> =
+            self.0.interfaces().iter().filter(|link| link.is_usable()).collect();
+        usable.sort_by_key(|link| (link.is_loopback(), !link.has_rdma()));
+        let mut nis: Vec<Interface> = Vec::new();
+        for ni in usable.into_iter().filter_map(|link| first_ni(link, TCP)) {
+            // Unnumbered and bridged interfaces can repeat an address.
+            if nis.iter().all(|earlier| earlier.nid() != ni.nid()) {
+                nis.push(ni);
+            }
+        }
+        nis
+    }
+
+    /// An o2ib NI for every interface on which the driver can run, or why there is none.
+    pub(crate) fn o2ib(&self) -> Result<Vec<Interface>, Error> {
+        lnet::o2ib::probe(None)?;
+        let mut problem = Error::new(
+            ErrorKind::Device,
+            "no interface with an RDMA device is up and has an IPv4 address",
+        )
+        .with_fix("see `rdma link`, then bring that interface up and give it an address");
+        let mut nis = Vec::new();
+        for link in self.0.interfaces().iter().filter(|link| link.is_usable() && link.has_rdma()) {
+            match first_ni(link, O2IB).map(|ni| probe(&ni).map(|()| ni)) {
+                Some(Ok(ni)) => nis.push(ni),
+                Some(Err(error)) => problem = error,
+                None => {}
+            }
+        }
+        if nis.is_empty() { Err(problem) } else { Ok(nis) }
+    }
+
+    /// tcp on loopback.
+    pub(crate) fn loopback(&self) -> Result<Interface, Error> {
+        let link = self.0.interfaces().iter().find(|link| link.is_loopback() && link.is_usable());
+        link.and_then(|link| first_ni(link, TCP)).ok_or_else(|| {
+            Error::new(ErrorKind::Device, "the loopback interface is down")
+                .with_fix("run `ip link set lo up`")
+        })
+    }
+
+    /// The NI from which the routing table would reach `target`. It sends nothing.
+    pub(crate) fn reaching(&self, target: Nid) -> Result<Interface, Error> {
+        let ip = target.ip();
+        let any: IpAddr =
+            if ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let unreachable = |reason: &dyn std::fmt::Display| {
+            Error::new(ErrorKind::Unreachable, format!("no interface reaches {ip}: {reason}"))
+                .with_fix("check the address, `ip link` and `ip route`, or name an interface with --networks")
+        };
+        let source = UdpSocket::bind((any, 0))
+            .and_then(|socket| socket.connect((ip, 9)).and_then(|()| socket.local_addr()))
+            .map_err(|error| unreachable(&error))?
+            .ip();
+        let ni = self.addresses().find(|&(_, address, _)| address == source);
+        let (link, _, prefix_len) =
+            ni.ok_or_else(|| unreachable(&"its route has no source address"))?;
+        if !link.is_usable() {
+            return Err(unreachable(&format!("{} is down or has no carrier", link.name())));
+        }
+        Ok(Interface::new(Nid::new(source, target.net()), link.name(), prefix_len))
+    }
+
+    /// Whether `ip` is this host's.
+    pub(crate) fn has(&self, ip: IpAddr) -> bool {
+        ip.is_loopback() || self.addresses().any(|(_, address, _)| address == ip)
+    }
+
+    /// The name of an interface with an RDMA device.
+    pub(crate) fn rdma_interface(&self) -> Option<&str> {
+        self.0.interfaces().iter().find(|link| link.has_rdma()).map(config::Interface::name)
+    }
+
+    fn addresses(&self) -> impl Iterator<Item = (&config::Interface, IpAddr, u8)> {
+        let links = self.0.interfaces().iter();
+        links.flat_map(|link| link.addresses().iter().map(move |&(ip, prefix)| (link, ip, prefix)))
+    }
+}
+
+/// Whether the NI's driver can run on its interface.
+pub(crate) fn probe(ni: &Interface) -> Result<(), Error> {
+    match ni.nid().net().net_type() {
+        NetType::O2IB => lnet::o2ib::probe(Some((ni.name(), ni.nid().ip()))),
+        NetType::TCP => Ok(()),
+        other => {
+            Err(Error::new(ErrorKind::Config, format!("there is no driver for {other} networks"))
+                .with_fix("use a NID on tcp or o2ib"))
+        }
+    }
+}
+
+/// Takes all the descriptors and locked memory that the hard limits allow.
+pub(crate) fn raise_limits() {
+    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
+        if let Ok((_, hard)) = getrlimit(resource) {
+            let _ = setrlimit(resource, hard, hard);
+        }
+    }
+}
+
+/// IPv4 first. Only tcp takes IPv6, and no NID is link-local.
+fn first_ni(link: &config::Interface, net: Net) -> Option<Interface> {
+    let fits = |ip: IpAddr| match ip {
+        IpAddr::V4(_) => true,
+        IpAddr::V6(ip) => net == TCP && !ip.is_unicast_link_local(),
+    };
+    let addresses = link.addresses().iter().filter(|&&(ip, _)| fits(ip));
+    let &(ip, prefix_len) = addresses.min_by_key(|(ip, _)| ip.is_ipv6())?;
+    Some(Interface::new(Nid::new(ip, net), link.name(), prefix_len))
+}

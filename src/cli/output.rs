@@ -1,0 +1,39 @@
+//! Standard output for results, and standard error for everything else.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+};
+
+use lnet::{Error, ErrorKind};
+use tracing_subscriber::EnvFilter;
+
+pub(crate) fn start_logging(verbosity: u8) {
+    let level = ["warn", "info", "debug", "trace"][usize::from(verbosity.min(3))];
+    let filter = EnvFilter::try_from_default_env().ok().filter(|_| verbosity == 0);
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.unwrap_or_else(|| EnvFilter::new(level)))
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .with_target(verbosity > 1)
+        .init();
+}
+
+/// Prints a result. A reader that has left, as `head` does, is no failure.
+pub(crate) fn print(text: impl Display) -> Result<(), Error> {
+    let mut out = io::stdout().lock();
+    match write!(out, "{text}").and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::new(ErrorKind::Exhausted, format!("cannot write the result: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+pub(crate) fn error(error: impl Display) {
+    note(format_args!("error: {error}"));
+}

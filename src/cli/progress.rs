@@ -1,0 +1,54 @@
+//! Progress on standard error: a bar on a terminal, and otherwise a line now and then.
+
+use std::{
+    io::IsTerminal,
+    time::{Duration, Instant},
+};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use lnet::selftest::Progress;
+
+use crate::output;
+
+const LINE_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(crate) struct Display {
+    bar: Option<ProgressBar>,
+    last_line: Instant,
+    duration: Duration,
+}
+
+impl Display {
+    /// `duration` is that of one run.
+    pub(crate) fn new(duration: Duration) -> Self {
+        let bar = std::io::stderr().is_terminal().then(|| {
+            let style =
+                ProgressStyle::with_template("{bar:24} {wide_msg}").expect("a valid template");
+            ProgressBar::new(1000).with_style(style).with_finish(ProgressFinish::AndClear)
+        });
+        Self { bar, last_line: Instant::now(), duration }
+    }
+
+    pub(crate) fn show(&mut self, progress: &Progress) {
+        let Progress { run, runs, net, test, size, elapsed, ops, .. } = *progress;
+        let rate = ops as f64 / elapsed.as_secs_f64();
+        let (seconds, total) = (elapsed.as_secs(), self.duration.as_secs_f64());
+        let work = match size {
+            _ if ops == 0 => format!("{test}"),
+            0 => format!("{test}: {rate:.0} ops/s"),
+            _ => format!(
+                "{test} of {size} bytes: {:.1} MiB/s",
+                rate * size as f64 / f64::from(1 << 20)
+            ),
+        };
+        let text = format!("run {} of {runs}, {seconds} of {total} s, {net} {work}", run + 1);
+        if let Some(bar) = &self.bar {
+            let done = run as f64 + elapsed.div_duration_f64(self.duration).min(1.0);
+            bar.set_position((1000.0 * done / runs as f64) as u64);
+            bar.set_message(text);
+        } else if ops > 0 && self.last_line.elapsed() >= LINE_INTERVAL {
+            self.last_line = Instant::now();
+            output::note(text);
+        }
+    }
+}

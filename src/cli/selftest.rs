@@ -1,0 +1,199 @@
+//! `lnet selftest`.
+
+use std::{future::Future, process::ExitCode, time::Duration};
+
+use lnet::{
+    Error, ErrorKind, NetType, Node, Target,
+    driver::Interface,
+    selftest::{self, Plan, Report, Skipped},
+};
+
+use crate::{
+    arguments::Selftest,
+    companion::Companion,
+    identity, output, progress,
+    serve::one_per_network,
+    setup::{Setup, networks_value},
+    signals,
+    targets::{self, Named},
+};
+
+/// What a selftest runs on.
+struct Bench {
+    node: Node,
+    nis: Vec<Interface>,
+    companion: Option<Companion>,
+    skipped: Vec<Skipped>,
+}
+
+pub(crate) async fn run(mut setup: Setup, arguments: Selftest) -> Result<ExitCode, Error> {
+    let mut stop = std::pin::pin!(signals::stop_requested()?);
+    setup.busy_poll = arguments.busy_poll;
+    let mut plan = plan(&arguments);
+    let prepare = async {
+        if arguments.to.is_empty() {
+            on_this_host(&setup, &mut plan).await
+        } else {
+            against_peers(&setup, &arguments, &mut plan).await
+        }
+    };
+    let bench = tokio::select! {
+        bench = prepare => bench?,
+        () = &mut stop => return Err(Error::new(ErrorKind::ShutDown, "interrupted before anything was measured")),
+    };
+    let report = measure(&bench.node, &plan, stop).await;
+    bench.node.shutdown().await;
+    if let Some(companion) = bench.companion {
+        companion.stop().await;
+    }
+    let mut report = report?;
+    report.skipped = bench.skipped;
+    present(&setup, &report, advice(&setup, &report, &bench.nis, !arguments.to.is_empty()))
+}
+
+fn plan(arguments: &Selftest) -> Plan {
+    let mut plan = Plan::default();
+    plan.tests.clone_from(&arguments.test);
+    plan.sizes.clone_from(&arguments.size);
+    plan.concurrency = arguments.concurrency;
+    plan.duration = arguments.duration;
+    plan.warm_up = arguments.warm_up;
+    plan.check = arguments.check;
+    plan.timeout = arguments.timeout;
+    plan.force = arguments.force;
+    plan
+}
+
+async fn on_this_host(setup: &Setup, plan: &mut Plan) -> Result<Bench, Error> {
+    let rdma = setup.host.o2ib();
+    let nis = match &setup.configured {
+        Some(nis) => nis.clone(),
+        None => rdma.iter().map(|nis| nis[0].clone()).chain([setup.host.loopback()?]).collect(),
+    };
+    let mut skipped = Vec::new();
+    for (driver, problem) in [(NetType::O2IB, rdma.err()), (NetType::TCP, None)] {
+        if nis.iter().all(|ni| ni.nid().net().net_type() != driver) {
+            let reason =
+                problem.map_or("it is not among the configured networks".into(), |e| e.to_string());
+            skipped.push(Skipped::new(driver, reason));
+        }
+    }
+    // This process starts first, so that a network which cannot start is reported once.
+    let node = identity::start_client(setup, &nis, &[], |_| false).await?;
+    let companion = Companion::start(setup, &nis).await?;
+    plan.servers = one_per_network(node.nids(), Some(companion.pid));
+    Ok(Bench { node, nis, companion: Some(companion), skipped })
+}
+
+async fn against_peers(
+    setup: &Setup,
+    arguments: &Selftest,
+    plan: &mut Plan,
+) -> Result<Bench, Error> {
+    let (servers, clients) =
+        (targets::parse(&arguments.to).await?, targets::parse(&arguments.from).await?);
+    let mut skipped = Vec::new();
+    plan.servers = expand(setup, &servers, plan.timeout, &mut skipped).await?;
+    plan.clients = expand(setup, &clients, plan.timeout, &mut skipped).await?;
+    if !clients.is_empty() {
+        // A host name offers all of its networks, and only those that the other side has count.
+        let (named_servers, named_clients) = (plan.servers.clone(), plan.clients.clone());
+        narrow(&mut plan.servers, &servers, &named_clients);
+        narrow(&mut plan.clients, &clients, &named_servers);
+    }
+    skipped.retain(|skip| {
+        plan.servers.iter().all(|server| server.nid.net().net_type().to_string() != skip.driver)
+    });
+    skipped.dedup_by(|a, b| a.driver == b.driver);
+
+    let all = [&plan.servers[..], &plan.clients].concat();
+    let nis = setup.interfaces_for(&all)?;
+    let node = identity::start_client(setup, &nis, &all, |_| true).await?;
+    Ok(Bench { node, nis, companion: None, skipped })
+}
+
+/// Asks each host that is named without a network which ones it is on.
+async fn expand(
+    setup: &Setup,
+    named: &[Named],
+    timeout: Duration,
+    skipped: &mut Vec<Skipped>,
+) -> Result<Vec<Target>, Error> {
+    let mut all = Vec::new();
+    for &named in named {
+        let guesses = named.guesses(setup);
+        if matches!(named, Named::Nid(_)) {
+            all.extend(guesses);
+            continue;
+        }
+        let scout =
+            identity::start_client(setup, &setup.interfaces_for(&guesses)?, &guesses, |_| true)
+                .await?;
+        let found = targets::first_answer(&scout, &guesses, async |node, guess| {
+            selftest::locate(node, guess, timeout).await
+        })
+        .await;
+        scout.shutdown().await;
+        all.extend(targets::shared(setup, &found?, skipped));
+    }
+    Ok(all)
+}
+
+fn narrow(side: &mut Vec<Target>, named: &[Named], other: &[Target]) {
+    let partnered = |target: &Target| other.iter().any(|other| other.nid.net() == target.nid.net());
+    let explicit = |target: &Target| {
+        named.iter().any(|named| matches!(named, Named::Nid(nid) if nid == target))
+    };
+    if side.iter().any(partnered) {
+        side.retain(|target| partnered(target) || explicit(target));
+    }
+}
+
+async fn measure(
+    node: &Node,
+    plan: &Plan,
+    stop: impl Future<Output = ()>,
+) -> Result<Report, Error> {
+    let mut display = progress::Display::new(plan.duration);
+    selftest::run(node, plan, |progress| display.show(&progress), stop).await
+}
+
+/// After a run on one driver: the config line that adds the other.
+fn advice(setup: &Setup, report: &Report, nis: &[Interface], remote: bool) -> Option<String> {
+    let measured = &report.runs.first()?.driver;
+    let sound = report.failures.is_empty() && !report.interrupted;
+    if !sound || report.runs.iter().any(|run| run.driver != *measured) {
+        return None;
+    }
+    let own = nis.first()?.name();
+    let (other, interface) = match measured.as_str() {
+        "tcp" => (
+            NetType::O2IB,
+            setup.host.rdma_interface().unwrap_or(if own == "lo" { "ib0" } else { own }),
+        ),
+        _ => (NetType::TCP, own),
+    };
+    let mut networks = networks_value(nis);
+    if nis.iter().all(|ni| ni.nid().net().net_type() != other) {
+        networks += &format!(",{other}({interface})");
+    }
+    let how =
+        if remote { "on both hosts, and name both NIDs in --to" } else { "in a file for --config" };
+    Some(format!(
+        "To compare with {other}, put this line {how}:\n  options lnet networks={networks}"
+    ))
+}
+
+fn present(setup: &Setup, report: &Report, advice: Option<String>) -> Result<ExitCode, Error> {
+    if setup.json {
+        let json = serde_json::to_string_pretty(report).expect("a report has only string keys");
+        output::print(format_args!("{json}\n"))?;
+        report.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
+        advice.into_iter().for_each(output::note);
+    } else {
+        output::print(report)?;
+        advice.map_or(Ok(()), |advice| output::print(format_args!("{advice}\n")))?;
+    }
+    report.failures.iter().for_each(|failure| output::error(&failure.reason));
+    Ok(if report.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,84 @@
+//! `lnet serve`.
+
+use std::process::ExitCode;
+
+use lnet::{
+    Error, ErrorKind, Nid, Node, Pid, Target,
+    driver::Interface,
+    selftest::{Agent, AgentOptions},
+};
+
+use crate::{arguments::Serve, companion, identity, output, setup::Setup, signals};
+
+pub(crate) async fn run(mut setup: Setup, arguments: Serve) -> Result<ExitCode, Error> {
+    let stop = signals::stop_requested()?;
+    setup.busy_poll = arguments.busy_poll;
+    let nis = setup.configured.clone().map_or_else(|| every_interface(&setup), Ok)?;
+    let node = if arguments.companion {
+        identity::start_anywhere(&setup, &nis).await?
+    } else {
+        identity::start_server(&setup, &nis).await?
+    };
+    let mut options = AgentOptions::default();
+    options.consoles = arguments.allow_console;
+    let agent = Agent::start(&node, options)?;
+
+    output::print(announcement(&node, setup.json))?;
+    if arguments.companion {
+        tokio::select! {
+            () = stop => {}
+            () = companion::orphaned() => {}
+        }
+    } else {
+        let subnets: Vec<_> =
+            agent.consoles().iter().map(|(ip, bits)| format!("{ip}/{bits}")).collect();
+        output::note(format_args!(
+            "note: any host in {} may run selftests here",
+            subnets.join(", ")
+        ));
+        stop.await;
+    }
+    drop(agent);
+    node.shutdown().await;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The first NID on each network.
+pub(crate) fn one_per_network(
+    nids: impl IntoIterator<Item = Nid>,
+    pid: Option<Pid>,
+) -> Vec<Target> {
+    let mut targets: Vec<Target> = Vec::new();
+    for nid in nids {
+        if targets.iter().all(|target| target.nid.net() != nid.net()) {
+            targets.push(Target { nid, pid });
+        }
+    }
+    targets
+}
+
+fn every_interface(setup: &Setup) -> Result<Vec<Interface>, Error> {
+    let rdma = setup
+        .host
+        .o2ib()
+        .inspect_err(|reason| output::note(format_args!("skipped o2ib: {reason}")));
+    let nis = [rdma.unwrap_or_default(), setup.host.tcp()].concat();
+    if nis.is_empty() {
+        return Err(Error::new(ErrorKind::Device, "no interface is up and has an address")
+            .with_fix("see `ip address`, and bring one up"));
+    }
+    Ok(nis)
+}
+
+fn announcement(node: &Node, json: bool) -> String {
+    let pid = node.pid();
+    let nids: Vec<_> = node.nids().iter().map(Nid::to_string).collect();
+    let targets = one_per_network(node.nids(), Some(pid).filter(|&pid| pid != Pid::LUSTRE));
+    let targets: Vec<_> = targets.iter().map(Target::to_string).collect();
+    let command = format!("lnet selftest --to {}", targets.join(","));
+    if json {
+        let document = serde_json::json!({ "ready": true, "pid": pid.get(), "nids": nids, "command": command });
+        return format!("{document}\n");
+    }
+    format!("ready as PID {pid} on {}\nOn the other host, run: {command}\n", nids.join(" "))
+}

@@ -1,0 +1,172 @@
+//! From what a user calls a peer to its NIDs.
+
+use std::{net::IpAddr, time::Duration};
+
+use lnet::{
+    Error, ErrorKind, Net, NetType, Nid, Node, Pid, PingReply, Target, config::expand_nids,
+    driver::Interface, selftest::Skipped,
+};
+
+use crate::{
+    host::{self, O2IB, TCP},
+    setup::{Setup, wrong_config},
+};
+
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+/// A longer list is a mistake, and would take long to look up.
+const MOST_TARGETS: usize = 4096;
+
+/// One item of a list.
+#[derive(Clone, Copy)]
+pub(crate) enum Named {
+    Nid(Target),
+    /// It stands for every network that is shared with the host.
+    Host {
+        ip: IpAddr,
+        pid: Option<Pid>,
+    },
+}
+
+pub(crate) async fn parse(lists: &[String]) -> Result<Vec<Named>, Error> {
+    let mut named = Vec::new();
+    for list in lists {
+        let items = expand_nids(list).map_err(wrong_config)?;
+        if items.is_empty() || items.len() > MOST_TARGETS {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!("`{list}` names {} peers", items.len()),
+            )
+            .with_fix(format!("name from 1 to {MOST_TARGETS}, as in 10.0.0.[1-8]@o2ib")));
+        }
+        for item in items {
+            named.push(parse_one(&item).await?);
+        }
+    }
+    Ok(named)
+}
+
+impl Named {
+    /// The NIDs at which to look for it.
+    pub(crate) fn guesses(self, setup: &Setup) -> Vec<Target> {
+        let (ip, pid) = match self {
+            Self::Nid(target) => return vec![target],
+            Self::Host { ip, pid } => (ip, pid),
+        };
+        let mut nets: Vec<Net> = match &setup.configured {
+            Some(nis) => nis.iter().map(|ni| ni.nid().net()).collect(),
+            None => {
+                let rdma = setup.host.reaching(Nid::new(ip, O2IB)).and_then(|ni| host::probe(&ni));
+                [TCP].into_iter().chain(rdma.is_ok().then_some(O2IB)).collect()
+            }
+        };
+        // TCP gives the quickest and clearest refusals.
+        nets.sort();
+        nets.dedup();
+        nets.into_iter().map(|net| Target { nid: Nid::new(ip, net), pid }).collect()
+    }
+}
+
+/// The first answer among `guesses`, or the first error.
+pub(crate) async fn first_answer(
+    node: &Node,
+    guesses: &[Target],
+    ask: impl AsyncFn(&Node, Target) -> Result<PingReply, Error>,
+) -> Result<PingReply, Error> {
+    let mut first_error = None;
+    for &guess in guesses {
+        match ask(node, guess).await {
+            Ok(reply) => return Ok(reply),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    Err(first_error.unwrap_or_else(|| Error::new(ErrorKind::InvalidInput, "no peer was named")))
+}
+
+/// One of a peer's NIDs on each network that this host can share with it.
+pub(crate) fn shared(setup: &Setup, peer: &PingReply, skipped: &mut Vec<Skipped>) -> Vec<Target> {
+    let named = peer.peer.nid.ip();
+    let mut nids = peer.nids.clone();
+    nids.sort_by_key(|nid| nid.ip() != named);
+    let mut targets: Vec<Target> = Vec::new();
+    let mut problems: Vec<(NetType, String)> = Vec::new();
+    for nid in nids {
+        if targets.iter().all(|target| target.nid.net() != nid.net()) {
+            match can_reach(setup, nid, named) {
+                Ok(()) => targets.push(Target { nid, pid: Some(peer.peer.pid) }),
+                Err(reason) => problems.push((nid.net().net_type(), reason)),
+            }
+        }
+    }
+    for driver in [NetType::O2IB, NetType::TCP] {
+        if targets.iter().all(|target| target.nid.net().net_type() != driver) {
+            let problem = problems.iter().find(|(other, _)| *other == driver);
+            let absent = format!("{named} has no {driver} NID");
+            skipped.push(Skipped::new(driver, problem.map_or(&absent, |(_, reason)| reason)));
+        }
+    }
+    targets
+}
+
+/// An address other than the one that the user named must be in a subnet of ours.
+fn can_reach(setup: &Setup, nid: Nid, named: IpAddr) -> Result<(), String> {
+    let fits = |ni: &Interface| {
+        let near = nid.ip() == named || (ni.shares_subnet(nid) && !nid.ip().is_loopback());
+        near && ni.nid().net() == nid.net()
+    };
+    let apart = || format!("this node has no NI in the subnet and network of {nid}");
+    match &setup.configured {
+        Some(nis) => nis.iter().any(fits).then_some(()).ok_or_else(apart),
+        None => {
+            let ni = setup.host.reaching(nid).ok().filter(fits).ok_or_else(apart)?;
+            host::probe(&ni).map_err(|error| error.to_string())
+        }
+    }
+}
+
+async fn parse_one(item: &str) -> Result<Named, Error> {
+    let is_pid = |text: &str| {
+        let digits = text.strip_prefix('U').unwrap_or(text);
+        !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
+    };
+    let (pid, rest) = match item.split_once('-').filter(|(pid, _)| is_pid(pid)) {
+        Some((pid, rest)) => (Some(pid.parse()?), rest),
+        None => (None, item),
+    };
+    let Some((address, net)) = rest.rsplit_once('@') else {
+        return Ok(Named::Host { ip: look_up(rest).await?, pid });
+    };
+    let net: Net = net.parse()?;
+    let nid = match net.net_type() {
+        NetType::TCP | NetType::O2IB => Nid::new(look_up(address).await?, net),
+        _ => rest.parse()?,
+    };
+    Ok(Named::Nid(Target { nid, pid }))
+}
+
+async fn look_up(name: &str) -> Result<IpAddr, Error> {
+    let invalid = |cause: String, fix| Error::new(ErrorKind::InvalidInput, cause).with_fix(fix);
+    if let Ok(ip) = name.parse::<IpAddr>() {
+        let single = !ip.is_unspecified() && !ip.is_multicast();
+        return single.then_some(ip).ok_or_else(|| {
+            invalid(format!("{ip} is not one host's address"), "name the peer's own")
+        });
+    }
+    // The resolver would read `10.0.5` as 10.0.0.5.
+    if name.contains([':', '*', '/'])
+        || name.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+    {
+        return Err(invalid(
+            format!("`{name}` is not an IP address"),
+            "write a peer as 10.0.0.5@o2ib, 7001-10.0.0.5@tcp or node02",
+        ));
+    }
+    let found = tokio::time::timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host((name, 0))).await;
+    let addresses =
+        found.ok().and_then(Result::ok).into_iter().flatten().map(|address| address.ip());
+    addresses.min_by_key(IpAddr::is_ipv6).ok_or_else(|| {
+        invalid(
+            format!("cannot find the address of host `{name}`"),
+            "check its spelling, or give the address",
+        )
+    })
+}

@@ -1,0 +1,86 @@
+//! Sizes, durations and subnets as people type them.
+
+use std::{net::IpAddr, time::Duration};
+
+pub(crate) fn size(text: &str) -> Result<usize, String> {
+    let bytes = quantity(text).and_then(|(number, unit)| {
+        let shift = match unit.as_str() {
+            "" | "b" => 0,
+            "k" | "kb" | "kib" => 10,
+            "m" | "mb" | "mib" => 20,
+            "g" | "gb" | "gib" => 30,
+            _ => return None,
+        };
+        Some(number * f64::from(1 << shift)).filter(|bytes| bytes.fract() == 0.0)
+    });
+    match bytes.map(|bytes| bytes as usize) {
+        Some(bytes @ 1..=lnet::MAX_PAYLOAD) => Ok(bytes),
+        Some(_) => Err("one LNet message holds from 1 byte to 1M".into()),
+        None => Err("write a whole number of bytes, as in 512, 4K or 1M".into()),
+    }
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let duration = quantity(text).and_then(|(number, unit)| {
+        let seconds = match unit.as_str() {
+            "ms" => 1e-3,
+            "" | "s" | "sec" => 1.0,
+            "m" | "min" => 60.0,
+            "h" => 3600.0,
+            _ => return None,
+        };
+        Duration::try_from_secs_f64(number * seconds).ok()
+    });
+    duration.ok_or_else(|| "write a time, as in 500ms, 5s or 2m".into())
+}
+
+pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "it must be above 0".into())
+}
+
+pub(crate) fn subnet(text: &str) -> Result<(IpAddr, u8), String> {
+    let (address, prefix) = text.split_once('/').map_or((text, None), |(a, p)| (a, Some(p)));
+    let subnet = address.parse().ok().and_then(|address: IpAddr| {
+        let bits = if address.is_ipv4() { 32 } else { 128 };
+        let prefix = prefix.map_or(Ok(bits), str::parse).ok()?;
+        (prefix <= bits).then_some((address, prefix))
+    });
+    subnet.ok_or_else(|| "write an address and a prefix length, as in 10.1.0.0/16".into())
+}
+
+/// The number, and its unit in lower case.
+fn quantity(text: &str) -> Option<(f64, String)> {
+    let text = text.trim();
+    let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let (number, unit) = text.split_at(digits);
+    Some((number.parse().ok()?, unit.trim().to_ascii_lowercase()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes() {
+        for (text, bytes) in
+            [("8", 8), ("8B", 8), ("4K", 4096), ("4k", 4096), ("4KiB", 4096), ("0.5M", 1 << 19)]
+        {
+            assert_eq!(size(text), Ok(bytes));
+        }
+        for text in ["", "0", "2M", "1.5", "-4K", "4X", "K"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn durations() {
+        for (text, milliseconds) in
+            [("500ms", 500), ("5s", 5000), ("5", 5000), ("0.25", 250), ("2m", 120_000)]
+        {
+            assert_eq!(duration(text), Ok(Duration::from_millis(milliseconds)));
+        }
+        for text in ["", "0", "-1", "5x", "99999999999999999999999"] {
+            assert!(positive_duration(text).is_err(), "{text}");
+        }
+    }
+}

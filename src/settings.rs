@@ -1,0 +1,57 @@
+//! Carries a config's settings to the core and the drivers.
+
+use lnd_tcp::{Accept, TcpDriver, TcpOptions};
+use lnet_config::Config;
+use lnet_core::NodeBuilder;
+
+/// Overrides each named option with the setting of the same name, where that is set.
+macro_rules! carry {
+    ($settings:expr => $options:expr; $($name:ident),+) => {
+        $(if let Some(value) = $settings.$name.clone() {
+            $options.$name = value.into();
+        })+
+    };
+}
+
+pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {
+    let settings = config.lnet();
+    let mut builder = builder
+        .driver(TcpDriver::new(tcp(config)))
+        .workers(settings.workers.unwrap_or(0))
+        .worker_cpus(settings.worker_cpus.iter().flatten().copied())
+        .busy_poll(settings.busy_poll.unwrap_or(false));
+    #[cfg(feature = "o2ib")]
+    {
+        builder = builder.driver(lnd_o2ib::O2ibDriver::new(o2ib(config)));
+    }
+    if let Some(timeout) = settings.transaction_timeout {
+        builder = builder.timeout(timeout);
+    }
+    config.pid().into_iter().fold(builder, NodeBuilder::pid)
+}
+
+fn tcp(config: &Config) -> TcpOptions {
+    let mut options = TcpOptions::default();
+    carry!(config.lnet() => options; accept_port, accept_port_bulk, accept_backlog, accept_timeout);
+    carry!(config.tcp() => options;
+        credits, peer_credits, sock_timeout, conns_per_peer, typed_conns, tx_buffer_size,
+        rx_buffer_size, nagle, keepalive, keepalive_idle, keepalive_intvl, keepalive_count, tos,
+        congestion_control);
+    options.min_bulk = config.tcp().min_bulk.map_or(options.min_bulk, |bytes| bytes as usize);
+    options.accept = match config.lnet().accept {
+        Some(lnet_config::Accept::Secure) => Accept::Secure,
+        Some(lnet_config::Accept::None) => Accept::None,
+        _ => Accept::All,
+    };
+    options
+}
+
+#[cfg(feature = "o2ib")]
+fn o2ib(config: &Config) -> lnd_o2ib::O2ibOptions {
+    let mut options = lnd_o2ib::O2ibOptions::default();
+    carry!(config.o2ib() => options;
+        service, timeout, keepalive, credits, peer_credits, peer_credits_hiw, conns_per_peer,
+        retry_count, rnr_retry_count, tos, ib_mtu, cksum, use_privileged_port,
+        require_privileged_port);
+    options
+}
