@@ -20,6 +20,8 @@ use tokio::{
 };
 
 use crate::{
+    congestion,
+    endpoint::Endpoint,
     failure,
     link::{Closing, Link},
     peer::Peer,
@@ -74,6 +76,10 @@ struct Ends {
 
 impl Ends {
     async fn serve(mut self, stream: std::net::TcpStream, answer: Vec<u8>) {
+        let Endpoint { ni, options, .. } = &*self.peer.endpoint;
+        if options.congestion_control.is_none() && !ni.interface().shares_subnet(self.peer.id.nid) {
+            congestion::restore_default(&stream);
+        }
         // A new socket's buffer always has room for a hello.
         let closing = match (&stream).write_all(&answer).and_then(|()| TcpStream::from_std(stream))
         {

@@ -11,7 +11,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     TcpOptions, failure,
-    listen::{Listeners, Membership},
+    listen::{self, Membership},
     peer::Peer,
     socket,
 };
@@ -35,7 +35,7 @@ pub(crate) struct Endpoint {
 }
 
 impl TcpTransport {
-    pub(crate) fn start(ni: Ni, options: TcpOptions, listeners: &Listeners) -> Result<Self, Error> {
+    pub(crate) fn start(ni: Ni, options: TcpOptions) -> Result<Self, Error> {
         socket::check(ni.interface(), &options)?;
         let endpoint = Arc::new(Endpoint {
             bulk_pairs: bulk_pairs(&ni, &options),
@@ -46,7 +46,7 @@ impl TcpTransport {
             connections: TaskTracker::new(),
             stopping: CancellationToken::new(),
         });
-        Ok(Self { listeners: listeners.join(&endpoint)?, endpoint })
+        Ok(Self { listeners: listen::join(&endpoint)?, endpoint })
     }
 }
 

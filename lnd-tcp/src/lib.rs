@@ -15,6 +15,7 @@
 
 #![forbid(unsafe_code)]
 
+mod congestion;
 mod connection;
 mod dial;
 mod endpoint;
@@ -37,15 +38,15 @@ use lnet_core::{
 pub use options::{Accept, TcpOptions};
 
 /// The driver for `tcp` networks.
+#[derive(Clone, Debug, Default)]
 pub struct TcpDriver {
     options: TcpOptions,
-    listeners: listen::Listeners,
 }
 
 impl TcpDriver {
     /// A driver with these settings for all of its NIs.
     pub fn new(options: TcpOptions) -> Self {
-        Self { options, listeners: listen::Listeners::default() }
+        Self { options }
     }
 }
 
@@ -55,7 +56,7 @@ impl Driver for TcpDriver {
     }
 
     fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error> {
-        let transport = endpoint::TcpTransport::start(ni, self.options.clone(), &self.listeners)?;
+        let transport = endpoint::TcpTransport::start(ni, self.options.clone())?;
         Ok(Arc::new(transport))
     }
 }

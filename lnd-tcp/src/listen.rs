@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     io::{self, Write},
     net::SocketAddr,
-    sync::{Arc, Weak},
+    sync::{Arc, LazyLock, Weak},
     time::Duration,
 };
 
@@ -31,10 +31,11 @@ use crate::{
 /// Further connections wait in the listen queue.
 const MOST_HANDSHAKES: usize = 4096;
 
-/// A driver's listeners, by node and address. NIs on different networks can share an address, and
-/// then share its socket.
-#[derive(Default)]
-pub(crate) struct Listeners(Mutex<HashMap<(Stamp, SocketAddr), Weak<Listener>>>);
+/// The process's listeners, by node and address. NIs on different networks can share an address,
+/// and then share its socket, with the first one's options.
+static LISTENERS: LazyLock<Mutex<Listeners>> = LazyLock::new(Mutex::default);
+
+type Listeners = HashMap<(Stamp, SocketAddr), Weak<Listener>>;
 
 struct Listener {
     members: Members,
@@ -49,28 +50,26 @@ pub(crate) struct Membership {
     nid: Nid,
 }
 
-impl Listeners {
-    pub(crate) fn join(&self, endpoint: &Arc<Endpoint>) -> Result<Vec<Membership>, Error> {
-        let Endpoint { ni, options, .. } = &**endpoint;
-        let well_known = [Some(options.accept_port), options.accept_port_bulk];
-        let mut ports: Vec<_> =
-            well_known.iter().filter_map(|port| ni.pid().port((*port)?)).collect();
-        ports.dedup();
-        ports.retain(|_| options.accept != Accept::None);
+pub(crate) fn join(endpoint: &Arc<Endpoint>) -> Result<Vec<Membership>, Error> {
+    let Endpoint { ni, options, .. } = &**endpoint;
+    let well_known = [Some(options.accept_port), options.accept_port_bulk];
+    let mut ports: Vec<_> = well_known.iter().filter_map(|port| ni.pid().port((*port)?)).collect();
+    ports.dedup();
+    ports.retain(|_| options.accept != Accept::None);
 
-        let mut listeners = self.0.lock();
-        listeners.retain(|_, listener| listener.strong_count() > 0);
-        let join = |port| {
-            let address = SocketAddr::new(ni.nid().ip(), port);
-            let shared = listeners.entry((ni.stamp(), address)).or_default();
-            let listener =
-                shared.upgrade().map_or_else(|| Listener::start(endpoint, address), Ok)?;
-            *shared = Arc::downgrade(&listener);
-            listener.members.lock().push(endpoint.clone());
-            Ok(Membership { listener, nid: ni.nid() })
-        };
-        ports.into_iter().map(join).collect()
-    }
+    let mut listeners = LISTENERS.lock();
+    listeners.retain(|_, listener| {
+        listener.upgrade().is_some_and(|listener| listener.task.lock().is_some())
+    });
+    let join = |port| {
+        let address = SocketAddr::new(ni.nid().ip(), port);
+        let shared = listeners.entry((ni.stamp(), address)).or_default();
+        let listener = shared.upgrade().map_or_else(|| Listener::start(endpoint, address), Ok)?;
+        *shared = Arc::downgrade(&listener);
+        listener.members.lock().push(endpoint.clone());
+        Ok(Membership { listener, nid: ni.nid() })
+    };
+    ports.into_iter().map(join).collect()
 }
 
 impl Membership {

@@ -42,7 +42,8 @@ pub struct TcpOptions {
     pub keepalive_count: u32,
     /// The IP type of service.
     pub tos: Option<u8>,
-    /// The congestion control algorithm. `None` is the host's.
+    /// The congestion control algorithm. `None` is the host's, except that BBR is not used within
+    /// the interface's subnet.
     pub congestion_control: Option<String>,
 }
 

@@ -2,12 +2,12 @@
 
 use std::{io, net::SocketAddr, time::Duration};
 
-use lnet_core::{Error, ErrorKind, driver::Interface};
+use lnet_core::{Error, driver::Interface};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use crate::{
-    TcpOptions, failure,
+    TcpOptions, congestion, failure,
     proto::hello::{Hello, PREFIX_LEN},
 };
 
@@ -15,12 +15,7 @@ use crate::{
 pub(crate) fn open(interface: &Interface, options: &TcpOptions) -> Result<Socket, Error> {
     let socket =
         configured(interface, options).map_err(|error| failure::unusable(interface, &error))?;
-    if let Some(name) = &options.congestion_control {
-        socket.set_tcp_congestion(name.as_bytes()).map_err(|error| {
-            Error::new(ErrorKind::Config, format!("cannot use congestion control {name}: {error}"))
-                .with_fix("pick one from `sysctl net.ipv4.tcp_allowed_congestion_control`")
-        })?;
-    }
+    congestion::choose(&socket, options.congestion_control.as_deref())?;
     Ok(socket)
 }
 
