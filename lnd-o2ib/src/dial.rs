@@ -233,7 +233,7 @@ impl Dial<'_> {
                 format!("nobody listens at {peer} (RDMA port {port})"),
             )
             .with_fix(format!(
-                "start LNet there on network {}, or check the PID and the service port",
+                "start `lnet serve` there on network {}, or check the PID and the service port",
                 peer.nid.net()
             ));
         }

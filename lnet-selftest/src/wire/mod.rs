@@ -2,6 +2,8 @@
 
 mod reply;
 mod request;
+#[cfg(test)]
+mod tests;
 
 use std::{fmt, str::FromStr};
 

@@ -1,0 +1,82 @@
+#!/bin/bash
+# The command on two hosts with RDMA devices.
+#
+#   tests/rdma-lab tests/lab/selftest.sh target/release/lnet
+# shellcheck disable=SC2317 source=tests/lib.sh
+. "$(dirname "$0")/../lib.sh"
+use_lnet "$1"
+
+config=$scratch/lnet.conf
+echo 'options lnet networks=o2ib(ens2),tcp(ens2)' >"$config"
+brief=(--duration 1s --timeout 60s)
+both='[.runs[].driver] | unique == ["o2ib", "tcp"]'
+
+both_drivers_with_full_checks() {
+    json lnet selftest --config "$config" --to 10.10.0.2@o2ib,10.10.0.2@tcp --check full --size 8,4K,1M "${brief[@]}"
+    all_clean
+    holds '[.runs[] | [.driver, .test, .size]] | unique | length == 14'
+    holds 'all(.runs[]; .cpu.server.host_s > 0 and .labels == if .driver == "o2ib" then ["soft-RoCE"] else [] end)'
+    holds '.verdict | test("o2ib") and test("tcp") and test("CPU")'
+}
+
+rdma_bytes_match_the_interface() {
+    local counter=/sys/class/net/ens2/statistics/tx_bytes before
+    before=$(<"$counter")
+    json lnet selftest --to 10.10.0.2@o2ib --test write --size 1M --concurrency 2 --duration 3s --timeout 60s
+    close_to "$(jq '.runs[0] | .bytes + .warm_up_bytes' "$scratch/json")" $(($(<"$counter") - before))
+}
+
+ping_over_rdma() {
+    json lnet ping 10.10.0.2@o2ib
+    holds '.nids == ["10.10.0.2@o2ib", "10.10.0.2@tcp"] and .rtt_us > 0'
+}
+
+rdma_failures_name_their_cause() {
+    fails 1 20 'nobody listens.*lnet serve' lnet ping 7001-10.10.0.2@o2ib
+    fails 1 20 'o2ib1' lnet ping 10.10.0.2@o2ib1
+    fails 1 20 'RDMA device' lnet selftest --networks 'o2ib(lo),tcp(lo)'
+    fails 1 20 'CAP_NET_BIND_SERVICE' "${user[@]}" lnet serve --networks 'o2ib(ens2)' --pid 12345
+}
+
+alone_on_one_node() {
+    json "$@" --size 1M --test write,read "${brief[@]}"
+    all_clean
+    holds "$both"
+    holds 'all(.runs[]; .labels | index("loopback")) and .skipped == []'
+}
+
+a_user_with_no_config_compares_both() {
+    json "${user[@]}" lnet selftest --to 10.10.0.2 --check full --size 1M "${brief[@]}"
+    all_clean
+    holds "$both"
+    holds 'all(.runs[]; .to[0] | startswith("9880-10.10.0.2@"))'
+    holds 'all(.runs[] | select(.driver == "o2ib" and .size > 0); .concurrency < 8)'
+    holds '.warnings | any(test("locked-memory"))'
+}
+
+# with_server "COMMAND" TEST...: node 2 serves while node 1 runs the tests.
+round=0
+with_server() {
+    local test
+    round=$((round + 1))
+    # shellcheck disable=SC2086
+    [ "$NODE" = 1 ] || serve $1 || failed=$((failed + 1))
+    barrier "serving$round"
+    for test in "${@:2}"; do [ "$NODE" = 2 ] || check "$test"; done
+    # A barrier polls hard, which would count as the server host's load.
+    if [ "$NODE" = 1 ]; then touch "$LAB/done$round"; else
+        until [ -e "$LAB/done$round" ]; do sleep 1; done
+        stop_server || failed=$((failed + 1))
+    fi
+}
+
+with_server "lnet serve --config $config" \
+    both_drivers_with_full_checks rdma_bytes_match_the_interface ping_over_rdma rdma_failures_name_their_cause
+with_server "${user[*]} lnet serve" a_user_with_no_config_compares_both
+if [ "$NODE" = 1 ]; then
+    check alone_on_one_node lnet selftest --config "$config"
+else
+    check alone_on_one_node "${user[@]}" lnet selftest
+fi
+barrier finished
+finish
