@@ -14,7 +14,7 @@ use crate::{
     Error, ErrorKind, Nid, Pid,
     driver::{Driver, Interface, Shards, Workers},
     loopback::Loopback,
-    ping,
+    ping::Discovery,
 };
 
 /// Longer timeouts are cut to this, so that no deadline overflows.
@@ -28,7 +28,8 @@ pub struct NodeBuilder {
     timeout: Duration,
     workers: Workers,
     drivers: Vec<Arc<dyn Driver>>,
-    interfaces: Vec<Interface>,
+    discovery: bool,
+    interfaces: Vec<(Interface, Option<Arc<dyn Driver>>)>,
 }
 
 impl Default for NodeBuilder {
@@ -38,6 +39,7 @@ impl Default for NodeBuilder {
             timeout: Duration::from_secs(50),
             workers: Workers::default(),
             drivers: Vec::new(),
+            discovery: true,
             interfaces: Vec::new(),
         }
     }
@@ -59,7 +61,20 @@ impl NodeBuilder {
 
     /// Adds a local NI. The first has the primary NID.
     pub fn interface(mut self, interface: Interface) -> Self {
-        self.interfaces.push(interface);
+        self.interfaces.push((interface, None));
+        self
+    }
+
+    /// Adds a local NI with a driver of its own, and so with its own settings.
+    pub fn interface_with_driver(mut self, interface: Interface, driver: Arc<dyn Driver>) -> Self {
+        self.interfaces.push((interface, Some(driver)));
+        self
+    }
+
+    /// Sets whether the node and its peers learn each other's NIDs: see [`Node::set_discovery`].
+    /// It is on unless set.
+    pub fn discovery(mut self, enabled: bool) -> Self {
+        self.discovery = enabled;
         self
     }
 
@@ -96,15 +111,15 @@ impl NodeBuilder {
         self.check()?;
         let (pid, claim) = self.pid.map_or_else(unique_user_pid, |pid| (pid, None));
         let core = Arc::new(Core::new(pid, self.timeout, Shards::start(&self.workers).await?));
-        let nids: Vec<_> = self.interfaces.iter().map(Interface::nid).collect();
-        ping::serve(&core, &nids)?;
-
-        let mut nis = vec![NiState::start(&core, Interface::new(Nid::LOOPBACK, "", 0), &Loopback)?];
-        let started = self.interfaces.iter().try_for_each(|interface| {
-            nis.push(NiState::start(&core, interface.clone(), self.driver_for(interface)?)?);
-            Ok(())
+        let discovery = Discovery::start(&core, self.discovery)?;
+        let loopback = NiState::start(&core, Interface::new(Nid::LOOPBACK, "", 0), &Loopback)?;
+        let node = Node(Running::start(loopback, discovery, claim));
+        // A peer that pings the first NI while the others start must not learn half of the list.
+        node.advertise(self.interfaces.iter().map(|(interface, _)| interface.nid()).collect());
+        let started = self.interfaces.iter().try_for_each(|(interface, driver)| {
+            let driver = driver.as_deref().map_or_else(|| self.driver_for(interface), Ok)?;
+            node.start_interface(interface.clone(), driver)
         });
-        let node = Node(Running::start(core, nis, claim));
         if started.is_err() {
             node.shutdown().await;
         }
@@ -115,13 +130,6 @@ impl NodeBuilder {
         if let Some(pid) = self.pid.filter(|pid| !pid.is_user() && pid.port(1).is_none()) {
             return Err(Error::new(ErrorKind::Config, format!("PID {pid} names no port"))
                 .with_fix("use 12345, or a port from 1 to 65535"));
-        }
-        for (index, interface) in self.interfaces.iter().enumerate() {
-            let nid = interface.nid();
-            if self.interfaces[..index].iter().any(|earlier| earlier.nid() == nid) {
-                return Err(Error::new(ErrorKind::Config, format!("{nid} is configured twice"))
-                    .with_fix("name each interface once on each network"));
-            }
         }
         Ok(())
     }

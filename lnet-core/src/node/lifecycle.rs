@@ -6,13 +6,15 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep},
 };
 
 use super::{Core, NiState};
-use crate::Error;
+use crate::{Error, Statistics, ping::Discovery};
 
 const DRAIN: Duration = Duration::from_secs(1);
 const TIDY_INTERVAL: Duration = Duration::from_secs(10);
@@ -20,43 +22,63 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(10);
 /// What the clones of a node share. Dropping it shuts the node down.
 pub(super) struct Running {
     pub(super) core: Arc<Core>,
-    /// Loopback first.
-    pub(super) nis: Vec<Arc<NiState>>,
+    pub(super) loopback: Arc<NiState>,
+    pub(super) discovery: Discovery,
+    pub(super) nis: Arc<Nis>,
+    /// The traffic of NIs that have been removed.
+    pub(super) retired: Mutex<Statistics>,
     stop: Arc<Notify>,
     /// Closes when the task has ended.
     stopped: watch::Receiver<()>,
 }
 
+/// The NIs other than loopback, the primary first. Senders read the list without a lock.
+#[derive(Default)]
+pub(super) struct Nis {
+    pub(super) list: ArcSwap<Vec<Arc<NiState>>>,
+    pub(super) changing: Mutex<()>,
+}
+
 impl Running {
     pub(super) fn start(
-        core: Arc<Core>,
-        nis: Vec<Arc<NiState>>,
+        loopback: Arc<NiState>,
+        discovery: Discovery,
         pid_claim: Option<UnixDatagram>,
     ) -> Arc<Self> {
         let (alive, stopped) = watch::channel(());
-        let running = Self { core, nis, stop: Arc::default(), stopped };
-        let (core, nis, stop) = (running.core.clone(), running.nis.clone(), running.stop.clone());
+        let (core, nis, stop) =
+            (loopback.core.clone(), Arc::<Nis>::default(), Arc::<Notify>::default());
+        let running = Self {
+            core: core.clone(),
+            loopback: loopback.clone(),
+            discovery,
+            nis: nis.clone(),
+            retired: Mutex::default(),
+            stop: stop.clone(),
+            stopped,
+        };
         tokio::spawn(async move {
+            let all = || {
+                // An NI that is being added is in the list by the time that this lock is free.
+                let _changing = nis.changing.lock();
+                nis.list.load().iter().chain([&loopback]).cloned().collect::<Vec<_>>()
+            };
             let life = async {
                 stop.notified().await;
-                shut_down(&core, &nis).await;
+                shut_down(&core, &all()).await;
             };
             tokio::select! {
                 () = life => {}
                 never = core.operations.expire() => never,
-                never = tidy(&core, &nis) => never,
+                never = tidy(&core, all) => never,
             }
             drop((pid_claim, alive));
         });
         Arc::new(running)
     }
 
-    pub(super) fn loopback(&self) -> &Arc<NiState> {
-        &self.nis[0]
-    }
-
-    pub(super) fn networked(&self) -> impl Iterator<Item = &Arc<NiState>> {
-        self.nis[1..].iter()
+    pub(super) fn nis(&self) -> Guard<Arc<Vec<Arc<NiState>>>> {
+        self.nis.list.load()
     }
 
     pub(super) async fn shutdown(&self) {
@@ -76,14 +98,14 @@ impl Drop for Running {
     }
 }
 
-async fn tidy(core: &Core, nis: &[Arc<NiState>]) -> ! {
+async fn tidy(core: &Core, nis: impl Fn() -> Vec<Arc<NiState>>) -> ! {
     loop {
         sleep(TIDY_INTERVAL).await;
         let now = Instant::now();
         for portal in core.portals.portals() {
             core.drop_waiting(portal, |put| put.expires <= now);
         }
-        nis.iter().for_each(|ni| ni.prune());
+        nis().iter().for_each(|ni| ni.prune());
     }
 }
 
@@ -92,7 +114,7 @@ async fn shut_down(core: &Core, nis: &[Arc<NiState>]) {
     while !core.operations.is_empty() && Instant::now() < give_up {
         sleep(Duration::from_millis(2)).await;
     }
-    for ni in nis.iter().rev() {
+    for ni in nis {
         ni.stop().await;
     }
     core.shards.stop().await;

@@ -1,6 +1,7 @@
 //! A running node.
 
 mod builder;
+mod interfaces;
 mod lifecycle;
 mod ni;
 mod path;
@@ -25,7 +26,7 @@ use crate::{
     PeerEvent, Pid, Portal, ProcessId, SharedBuffer, Statistics,
     driver::{Interface, TransportInfo},
     event::Listener,
-    ping::PING_PORTAL,
+    ping::{Discovery, PING_PORTAL},
 };
 
 /// One LNet process. Clones share it, and it shuts down when the last is dropped.
@@ -57,7 +58,7 @@ impl Node {
 
     /// The node's NIDs, the primary first, without `0@lo`.
     pub fn nids(&self) -> Vec<Nid> {
-        self.0.networked().map(|ni| ni.interface.nid()).collect()
+        self.0.nis().iter().map(|ni| ni.interface.nid()).collect()
     }
 
     /// The node's NIs, in the order of [`Self::nids`].
@@ -67,12 +68,13 @@ impl Node {
             transport: ni.info(),
             statistics: ni.counters.read(),
         };
-        self.0.networked().map(describe).collect()
+        self.0.nis().iter().map(describe).collect()
     }
 
-    /// The traffic of all NIs, loopback included.
+    /// The traffic of all NIs, loopback and removed ones included.
     pub fn statistics(&self) -> Statistics {
-        self.0.nis.iter().map(|ni| ni.counters.read()).fold(Statistics::default(), Add::add)
+        let own = self.0.loopback.counters.read() + *self.0.retired.lock();
+        self.0.nis().iter().map(|ni| ni.counters.read()).fold(own, Add::add)
     }
 
     /// Prepares to send `payload` to an entry of `target`. Await the result, or
@@ -120,9 +122,7 @@ impl Node {
     ///
     /// It does nothing if the entry has already gone.
     pub fn unlink(&self, handle: EntryHandle) {
-        if let Some((listener, event)) = self.core().portals.unlink(handle) {
-            self.core().defer(move || listener.raise(event));
-        }
+        self.core().unlink(handle);
     }
 
     /// Makes PUTs that match nothing on `portal` wait for an entry, or be dropped again.
@@ -142,7 +142,12 @@ impl Node {
 
     /// How long an operation waits, unless it has a timeout of its own.
     pub fn timeout(&self) -> Duration {
-        self.core().timeout
+        self.core().timeout()
+    }
+
+    /// Changes that timeout, for operations that start from now on.
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.core().set_timeout(timeout.min(builder::LONGEST_TIMEOUT));
     }
 
     /// Refuses new operations, gives those in flight a second to end, then closes every
@@ -155,6 +160,10 @@ impl Node {
 
     pub(crate) fn core(&self) -> &Arc<Core> {
         &self.0.core
+    }
+
+    pub(crate) fn discovery(&self) -> &Discovery {
+        &self.0.discovery
     }
 }
 

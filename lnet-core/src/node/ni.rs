@@ -79,6 +79,7 @@ impl NiState {
         if let Some(path) = path {
             self.core.operations.fail_sent(&path, &error);
         }
+        self.core.peers.handle_loss(peer);
         let _ = self.core.peer_events.send(PeerEvent::Lost { peer, error });
     }
 
@@ -94,6 +95,7 @@ impl NiState {
         self.paths.clear();
         for path in paths {
             path.fail_waiting();
+            self.core.operations.fail_sent(&path, &Error::shut_down());
         }
         let waiting = self.credits.get().map(|credits| credits.lock().take_waiting());
         for (path, message) in waiting.into_iter().flatten() {

@@ -126,7 +126,7 @@ impl Path {
                 if let Err(error) = self.whole(result, request.len) {
                     return self.count_received(Err(&error));
                 }
-                let expires = Instant::now() + core.timeout;
+                let expires = Instant::now() + core.timeout();
                 core.match_or_keep(Waiting { request, ack, payload, expires, reservation });
             }
             // Only a PUT borrows its memory.
@@ -156,7 +156,7 @@ impl Path {
     fn receive_put(self: Arc<Self>, header: &Header, ack: Handle) -> Option<Sink> {
         let request = self.request(header)?;
         let portals = &self.ni.core.portals;
-        let (landing, len, arrival) = match portals.claim(&request) {
+        let (landing, len, arrival) = match self.ni.core.claim(&request) {
             Ok((claim, Grant::Sink(landing))) => {
                 (landing, claim.range.len(), Arrival::Put { claim, ack })
             }
@@ -192,7 +192,7 @@ impl Path {
     }
 
     fn claim_get(&self, header: &Header) -> Option<(Claim, SharedBuffer)> {
-        match self.ni.core.portals.claim(&self.request(header)?) {
+        match self.ni.core.claim(&self.request(header)?) {
             Ok((claim, Grant::Source(payload))) => {
                 self.count_received(Ok(0));
                 Some((claim, payload))
@@ -238,7 +238,7 @@ impl Path {
             payload_len: payload.as_ref().map_or(0, |payload| payload.len() as u32),
             body,
         };
-        let deadline = Instant::now() + self.ni.core.timeout;
+        let deadline = Instant::now() + self.ni.core.timeout();
         self.send(Message { header, payload, deadline, origin });
     }
 
@@ -303,7 +303,7 @@ impl Core {
         let mut waiting = self.portals.waiting(portal).lock();
         let mut matched = Vec::new();
         for put in std::mem::take(&mut *waiting) {
-            match self.portals.claim(&put.request) {
+            match self.claim(&put.request) {
                 Err(Miss::NoEntry) => waiting.push_back(put),
                 outcome => matched.push((put, outcome)),
             }
@@ -327,7 +327,7 @@ impl Core {
     /// An entry may have been attached while the payload was on its way.
     fn match_or_keep(&self, put: Waiting) {
         let mut waiting = self.portals.waiting(put.request.portal).lock();
-        match self.portals.claim(&put.request) {
+        match self.claim(&put.request) {
             Err(Miss::NoEntry) if !self.is_closing() => waiting.push_back(put),
             outcome => {
                 drop(waiting);

@@ -214,12 +214,13 @@ impl Node {
     /// Picks the source NID and the path for an operation.
     fn select(&self, plan: &Plan) -> Result<(Nid, Arc<Path>), Error> {
         let Plan { target, source, .. } = *plan;
-        let is_own = |nid| self.0.networked().any(|ni| ni.interface.nid() == nid);
+        let nis = self.0.nis();
+        let is_own = |nid| nis.iter().any(|ni| ni.interface.nid() == nid);
         if target.nid == Nid::LOOPBACK || (target.pid == self.pid() && is_own(target.nid)) {
-            let path = self.0.loopback().path(ProcessId::new(target.nid, self.pid()));
+            let path = self.0.loopback.path(ProcessId::new(target.nid, self.pid()));
             return Ok((target.nid, path.ok_or_else(Error::shut_down)?));
         }
-        let candidates = self.0.networked().filter(|ni| {
+        let candidates = nis.iter().filter(|ni| {
             let nid = ni.interface.nid();
             nid.net() == target.nid.net() && source.is_none_or(|source| source == nid)
         });

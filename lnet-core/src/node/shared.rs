@@ -4,7 +4,10 @@ use std::{
     cell::Cell,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+        atomic::{
+            AtomicBool, AtomicU64, AtomicUsize,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
     time::Duration,
 };
@@ -16,7 +19,8 @@ use crate::{
     driver::{Shards, Stamp},
     event::Listener,
     operations::Operations,
-    portals::Portals,
+    peers::Peers,
+    portals::{Claim, Grant, Miss, Portals, Request},
 };
 
 pub(crate) struct Core {
@@ -24,8 +28,9 @@ pub(crate) struct Core {
     pub(crate) stamp: Stamp,
     /// Tells this run's handles from those of an earlier one.
     pub(crate) run: u64,
-    pub(crate) timeout: Duration,
+    timeout_ns: AtomicU64,
     pub(crate) shards: Shards,
+    pub(crate) peers: Peers,
     pub(crate) portals: Portals,
     pub(crate) operations: Operations,
     pub(crate) unmatched_bytes: AtomicUsize,
@@ -45,7 +50,8 @@ impl Core {
             pid,
             stamp: Stamp::generate(pid),
             run: fastrand::u64(1..u64::MAX),
-            timeout,
+            timeout_ns: AtomicU64::new(timeout.as_nanos() as u64),
+            peers: Peers::default(),
             shards,
             portals: Portals::new(),
             operations: Operations::new(),
@@ -75,6 +81,24 @@ impl Core {
             self.defer(move || core.match_waiting(portal));
         }
         Ok(handle)
+    }
+
+    pub(super) fn claim(&self, request: &Request) -> Result<(Claim, Grant), Miss> {
+        self.portals.claim(request, &self.peers)
+    }
+
+    pub(crate) fn unlink(&self, handle: EntryHandle) {
+        if let Some((listener, event)) = self.portals.unlink(handle) {
+            self.defer(move || listener.raise(event));
+        }
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        Duration::from_nanos(self.timeout_ns.load(Relaxed))
+    }
+
+    pub(super) fn set_timeout(&self, timeout: Duration) {
+        self.timeout_ns.store(timeout.as_nanos() as u64, Relaxed);
     }
 
     pub(super) fn is_closing(&self) -> bool {

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{Buffer, Nid, Pid, ProcessId, SharedBuffer};
+use crate::{Buffer, Nid, Pid, ProcessId, SharedBuffer, peers::Peers};
 
 /// One of a node's 64 mailboxes. Portal 0 belongs to LNet itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,7 +63,8 @@ impl MatchEntry {
         self.from_nid(peer.nid).from_pid(peer.pid)
     }
 
-    /// Takes messages from this NID only.
+    /// Takes messages only from this NID, and from the other NIDs of a
+    /// [known](crate::Node::peers) multi-rail peer.
     #[must_use]
     pub fn from_nid(self, nid: Nid) -> Self {
         Self { nid: Some(nid), ..self }
@@ -89,10 +90,10 @@ impl MatchEntry {
         self.nid.is_some() && self.pid.is_some() && self.ignore == 0
     }
 
-    pub(super) fn fits(&self, source: ProcessId, bits: u64) -> bool {
+    pub(super) fn fits(&self, source: ProcessId, bits: u64, peers: &Peers) -> bool {
         (self.bits ^ bits) & !self.ignore == 0
             && self.pid.is_none_or(|pid| pid == source.pid)
-            && self.nid.is_none_or(|nid| nid == source.nid)
+            && self.nid.is_none_or(|nid| nid == source.nid || peers.is_rail_of(nid, source))
     }
 }
 

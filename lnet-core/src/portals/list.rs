@@ -9,6 +9,7 @@ use super::{
     entry::Key,
     posted::{Posted, Request},
 };
+use crate::peers::Peers;
 
 /// Entries with the same bits form a chain, linked through the slab so that attaching allocates
 /// nothing. Entries that ignore bits all share one chain, in a list of their own.
@@ -56,9 +57,14 @@ impl List {
     }
 
     /// The first entry of `chain` that takes `request`.
-    pub(super) fn find(&mut self, chain: u64, request: &Request) -> Option<(Key, &mut Posted)> {
+    pub(super) fn find(
+        &mut self,
+        chain: u64,
+        request: &Request,
+        peers: &Peers,
+    ) -> Option<(Key, &mut Posted)> {
         let mut index = self.chains.get(&chain)?.first;
-        while !self.links[index].posted.takes(request) {
+        while !self.links[index].posted.takes(request, peers) {
             index = self.links[index].next?;
         }
         let link = &mut self.links[index];

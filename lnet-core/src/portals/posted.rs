@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::entry::{Descriptor, MatchEntry, Offered, Options};
 use crate::{
     Buffer, Event, EventKind, MAX_PAYLOAD, MatchBits, Nid, Pid, Portal, ProcessId, SharedBuffer,
-    buffer::Lender, driver::Landing, event::Listener,
+    buffer::Lender, driver::Landing, event::Listener, peers::Peers,
 };
 
 /// An incoming PUT or GET, as far as matching cares.
@@ -61,10 +61,10 @@ impl Posted {
         Self { entry, listener, options, memory, len, offset: 0, busy: 0, unlinking: false }
     }
 
-    pub(super) fn takes(&self, request: &Request) -> bool {
+    pub(super) fn takes(&self, request: &Request, peers: &Peers) -> bool {
         self.is_open()
             && request.is_put != matches!(self.memory, Memory::Source(_))
-            && self.entry.fits(request.source, request.bits)
+            && self.entry.fits(request.source, request.bits, peers)
     }
 
     /// Gives `request` its bytes. `None` if it is too long.

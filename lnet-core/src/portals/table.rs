@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Buffer, Error, ErrorKind, Event, EventKind, MatchBits, driver::Landing, event::Listener,
-    statistics::STRIPES,
+    peers::Peers, statistics::STRIPES,
 };
 
 /// The list of entries that ignore bits. The others are spread over the lists before it.
@@ -103,11 +103,11 @@ impl Portals {
         handles
     }
 
-    pub(crate) fn claim(&self, request: &Request) -> Result<(Claim, Grant), Miss> {
+    pub(crate) fn claim(&self, request: &Request, peers: &Peers) -> Result<(Claim, Grant), Miss> {
         let state = self.0[request.portal.get() as usize].get().ok_or(Miss::NoEntry)?;
         let masked = state.has_masked.load(Relaxed).then_some((MASKED, 0));
         for (list, chain) in masked.into_iter().chain([(stripe(request.bits), request.bits)]) {
-            if let Some((key, posted)) = state.lists[list].lock().find(chain, request) {
+            if let Some((key, posted)) = state.lists[list].lock().find(chain, request, peers) {
                 let (range, grant) = posted.grant(request).ok_or(Miss::TooLong)?;
                 let handle = EntryHandle { portal: request.portal, list: list as u8, key };
                 let may_ack = posted.options.ack;

@@ -1,0 +1,99 @@
+//! Pings: a GET of the list of NIDs that every node keeps on portal 0.
+
+mod buffer;
+mod discovery;
+
+use std::time::Duration;
+
+pub(crate) use buffer::Advert;
+pub(crate) use discovery::Discovery;
+use tokio::time::Instant;
+
+use crate::{Buffer, Error, ErrorKind, MatchBits, Nid, Node, Pid, Portal, ProcessId, Target};
+
+pub(crate) const PING_PORTAL: Portal = Portal::new(0).unwrap();
+const PING_BITS: MatchBits = MatchBits(1 << 63);
+/// What a kernel's ping asks for. It holds 245 NIDs, and still fits an o2iblnd immediate message.
+const REQUEST_LEN: usize = 3960;
+
+/// A peer's answer to a ping.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PingReply {
+    /// The process that answered.
+    pub peer: ProcessId,
+    /// Its NIDs, the primary first, without `0@lo`.
+    pub nids: Vec<Nid>,
+    /// Whether it takes all of a peer's NIDs for one peer, and asks for the same in return.
+    pub multi_rail: bool,
+    /// Whether it is Lustre's kernel LNet.
+    pub kernel: bool,
+    /// How long the answer took, including any time to connect.
+    pub round_trip: Duration,
+}
+
+impl PingReply {
+    /// The NID that names the peer as a whole.
+    pub fn primary_nid(&self) -> Nid {
+        self.nids.first().copied().unwrap_or(self.peer.nid)
+    }
+}
+
+impl Node {
+    /// Asks a process for its NIDs. Cancel-safe.
+    pub async fn ping(&self, peer: ProcessId, timeout: Duration) -> Result<PingReply, Error> {
+        Ok(self.fetch_advert(peer, timeout).await?.1)
+    }
+
+    /// Pings a target whose PID may be unknown: [`Pid::LUSTRE`] first, then [`Pid::FALLBACK`].
+    /// Cancel-safe.
+    pub async fn locate(&self, target: Target, timeout: Duration) -> Result<PingReply, Error> {
+        let ping = |pid, timeout| self.ping(ProcessId::new(target.nid, pid), timeout);
+        if let Some(pid) = target.pid {
+            return ping(pid, timeout).await;
+        }
+        let mut first = std::pin::pin!(ping(Pid::LUSTRE, timeout));
+        // A firewall may swallow the well-known port, so the second try does not wait it out.
+        let (first, second) = match tokio::time::timeout(timeout / 2, &mut first).await {
+            Ok(Err(error)) if !matches!(error.kind(), ErrorKind::NoRoute) => {
+                (Err(error), ping(Pid::FALLBACK, timeout).await)
+            }
+            Ok(answer) => return answer,
+            Err(_) => tokio::join!(first, ping(Pid::FALLBACK, timeout / 2)),
+        };
+        first.or_else(|first| second.map_err(|second| more_telling(target.nid, first, second)))
+    }
+
+    async fn fetch_advert(
+        &self,
+        peer: ProcessId,
+        timeout: Duration,
+    ) -> Result<(Advert, PingReply), Error> {
+        let started = Instant::now();
+        let buffer = Buffer::zeroed(REQUEST_LEN);
+        let event = self.get(peer, PING_PORTAL, PING_BITS, buffer).timeout(timeout).await;
+        let round_trip = started.elapsed();
+        event.result?;
+        let bytes = event.buffer.as_ref().map_or(&[][..], |buffer| &buffer[..event.accepted]);
+        let advert = Advert::decode(bytes).map_err(|what| {
+            Error::new(ErrorKind::Protocol, format!("{peer} answered a ping with {what}"))
+        })?;
+        let Advert { multi_rail, kernel, .. } = advert;
+        let reply = PingReply { peer, nids: advert.nids.clone(), multi_rail, kernel, round_trip };
+        Ok((advert, reply))
+    }
+}
+
+fn more_telling(nid: Nid, first: Error, second: Error) -> Error {
+    match (first.kind(), second.kind()) {
+        (ErrorKind::Refused, ErrorKind::Refused) => {
+            let cause = format!("nobody listens at {nid}, as PID 12345 or as PID 9880");
+            let net = nid.net();
+            Error::new(ErrorKind::Refused, cause).with_fix(format!(
+                "start `lnet serve` there with {net} in its networks, or name its PID as PID-{nid}"
+            ))
+        }
+        (ErrorKind::Refused, _) => second,
+        _ => first,
+    }
+}
