@@ -19,6 +19,7 @@ pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {
         .driver(TcpDriver::new(tcp(config)))
         .workers(settings.workers.unwrap_or(0))
         .worker_cpus(settings.worker_cpus.iter().flatten().copied())
+        .discovery(settings.discovery_disabled != Some(true))
         .busy_poll(settings.busy_poll.unwrap_or(false));
     #[cfg(feature = "o2ib")]
     {

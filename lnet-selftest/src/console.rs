@@ -1,41 +1,55 @@
 //! A console's requests to test nodes, within one session.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    future::Future,
+    time::{Duration, SystemTime},
+};
 
-use lnet_core::{Buffer, Descriptor, Error, ErrorKind, Nid, Node, ProcessId};
+use lnet_core::{
+    Buffer, Descriptor, Error, ErrorKind, Nid, Node, Pid, PingReply, ProcessId, Target,
+};
+use tokio::task::JoinSet;
 
+pub use crate::wire::{BatchAction, Counters, Work};
 use crate::{
     call::Call,
     sample::{LONGEST_SAMPLE, SAMPLE_BITS, SAMPLE_PORTAL, Sample},
     wire::{
-        self, AddTest, BYTE_LENGTHS, BatchAction, Counters, MESSAGE_LEN, Name, Reply, ReplyBody,
-        Request, RequestBody, SessionId, Status, Work,
+        self, AddTest, BYTE_LENGTHS, MESSAGE_LEN, Name, Reply, ReplyBody, Request, RequestBody,
+        SessionId, Status,
     },
 };
 
 /// How often to speak to an idle test node, which forgets a session after 100 s of silence.
-pub(crate) const KEEPALIVE: Duration = Duration::from_secs(20);
+pub const KEEPALIVE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
-pub(crate) struct Console {
+pub struct Console {
     pub(crate) node: Node,
-    pub(crate) session: SessionId,
-    pub(crate) name: Name,
-    pub(crate) timeout: Duration,
+    session: SessionId,
+    name: Name,
+    timeout: Duration,
 }
 
 /// A test, as its clients and servers are told about it.
 #[derive(Clone, Copy)]
-pub(crate) struct TestSpec {
-    pub(crate) batch: u64,
-    pub(crate) work: Work,
-    pub(crate) concurrency: u32,
+pub struct TestSpec {
+    pub batch: u64,
+    pub work: Work,
+    pub concurrency: u32,
     /// `None` runs until stopped.
-    pub(crate) loops: Option<u32>,
+    pub loops: Option<u32>,
+}
+
+/// The session that a node is in.
+pub struct Presence {
+    pub ours: bool,
+    pub name: String,
+    pub console: Nid,
 }
 
 impl Console {
-    pub(crate) fn new(node: &Node, name: &str, timeout: Duration) -> Self {
+    pub fn new(node: &Node, name: &str, timeout: Duration) -> Self {
         let console = node.nids().into_iter().chain([Nid::LOOPBACK]).find_map(Nid::to_short);
         // Two consoles on one host can start within a millisecond, so the stamp is finer than a
         // kernel's. Test nodes only compare it.
@@ -44,13 +58,69 @@ impl Console {
         Self { node: node.clone(), session, name: Name::new(name), timeout }
     }
 
-    pub(crate) async fn make_session(&self, peer: ProcessId, force: bool) -> Result<(), Error> {
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    pub fn session_id(&self) -> (u64, Nid) {
+        (self.session.stamp, self.session.console_nid())
+    }
+
+    /// Asks about all of `items` at once, and gives the answers in their order.
+    pub async fn each<I, F>(
+        &self,
+        items: impl IntoIterator<Item = I>,
+        ask: impl Fn(Self, I) -> F,
+    ) -> Vec<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        let mut calls = JoinSet::new();
+        for (index, item) in items.into_iter().enumerate() {
+            let call = ask(self.clone(), item);
+            calls.spawn(async move { (index, call.await) });
+        }
+        let mut answers = calls.join_all().await;
+        answers.sort_by_key(|&(index, _)| index);
+        answers.into_iter().map(|(_, answer)| answer).collect()
+    }
+
+    /// Like [`Self::each`], with the first error in place of the answers.
+    pub async fn all<I, T: Send + 'static, F>(
+        &self,
+        items: impl IntoIterator<Item = I>,
+        ask: impl Fn(Self, I) -> F,
+    ) -> Result<Vec<T>, Error>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        self.each(items, ask).await.into_iter().collect()
+    }
+
+    /// Finds and discovers a test node that this process can work with.
+    pub async fn find(&self, target: Target) -> Result<PingReply, Error> {
+        let found = crate::locate(&self.node, target, self.timeout).await?;
+        let (nid, pid) = (found.peer.nid, self.node.pid());
+        if found.kernel && pid != Pid::LUSTRE {
+            let cause = format!(
+                "{nid} is kernel LNet, whose selftest answers only PID 12345, and this process is {pid}"
+            );
+            return Err(Error::new(ErrorKind::Rejected, cause).with_fix(
+                "run as root with --pid 12345, on a host where neither a kernel LNet nor another \
+                 `lnet serve` holds port 988; or run `lnet serve` beside that kernel, and test it",
+            ));
+        }
+        self.node.discover(found.peer, self.timeout).await
+    }
+
+    pub async fn make_session(&self, found: &PingReply, force: bool) -> Result<(), Error> {
+        let peer = found.peer;
         let body = RequestBody::MakeSession { session: self.session, force, name: self.name };
-        let reply = self.call(peer, body).await?;
+        let reply = self.call(peer, body).await.map_err(|error| explain_silence(error, found))?;
         let rejected = |cause: String, fix| Error::new(ErrorKind::Rejected, cause).with_fix(fix);
         match (reply.status, reply.body) {
             (Status::BUSY, ReplyBody::Session { name, .. }) => {
-                let owner = Nid::from_short(reply.session.console).unwrap_or(Nid::LOOPBACK);
+                let owner = reply.session.console_nid();
                 Err(rejected(
                     format!("{peer} is in the selftest session `{name}` of {owner}"),
                     "wait for that to end, or take the node over with --force",
@@ -64,18 +134,26 @@ impl Console {
         }
     }
 
-    pub(crate) async fn remove_session(&self, peer: ProcessId) -> Result<(), Error> {
+    pub async fn remove_session(&self, peer: ProcessId) -> Result<(), Error> {
         let reply = self.call(peer, RequestBody::RemoveSession { session: self.session }).await?;
         succeeded(peer, "end the session", reply).map(drop)
     }
 
     /// Asks which session a node is in. That also keeps the session alive.
-    pub(crate) async fn debug(&self, peer: ProcessId) -> Result<Reply, Error> {
-        self.call(peer, RequestBody::Debug { session: self.session }).await
+    pub async fn debug(&self, peer: ProcessId) -> Result<Option<Presence>, Error> {
+        let reply = self.call(peer, RequestBody::Debug { session: self.session }).await?;
+        Ok(match (reply.status, reply.body) {
+            (Status::OK, ReplyBody::Session { name, .. }) => Some(Presence {
+                ours: reply.session == self.session,
+                name: name.to_string(),
+                console: reply.session.console_nid(),
+            }),
+            _ => None,
+        })
     }
 
     /// Tells a server to expect this many clients.
-    pub(crate) async fn add_server_test(
+    pub async fn add_server_test(
         &self,
         peer: ProcessId,
         test: TestSpec,
@@ -86,7 +164,7 @@ impl Console {
         succeeded(peer, "add a test", self.call(peer, body).await?).map(drop)
     }
 
-    pub(crate) async fn add_client_test(
+    pub async fn add_client_test(
         &self,
         peer: ProcessId,
         test: TestSpec,
@@ -104,7 +182,7 @@ impl Console {
     }
 
     /// Returns the count of what is active.
-    pub(crate) async fn batch(
+    pub async fn batch(
         &self,
         peer: ProcessId,
         batch: u64,
@@ -118,7 +196,7 @@ impl Console {
         }
     }
 
-    pub(crate) async fn stat(&self, peer: ProcessId) -> Result<Counters, Error> {
+    pub async fn stat(&self, peer: ProcessId) -> Result<Counters, Error> {
         let reply = self.call(peer, RequestBody::Stat { session: self.session }).await?;
         match succeeded(peer, "give its counters", reply)? {
             ReplyBody::Stat(counters) => Ok(counters),
@@ -167,6 +245,44 @@ impl Console {
         let reply = call.finish(request, self.timeout).await?;
         Reply::decode(service, &reply).ok_or_else(|| unreadable(peer))
     }
+}
+
+/// Refuses tests that would harm a kernel among `nodes`, or that it could not run.
+pub fn check_kernels<'a>(
+    nodes: impl Iterator<Item = &'a PingReply> + Clone,
+    work: impl IntoIterator<Item = Work>,
+) -> Result<(), Error> {
+    let Some(kernel) = nodes.clone().find(|node| node.kernel).map(|node| node.peer.nid) else {
+        return Ok(());
+    };
+    if let Some(Work { size, .. }) = work.into_iter().find(|work| !work.suits_a_kernel()) {
+        let cause = format!("{kernel} is kernel LNet, which a size of {size} bytes can halt");
+        return Err(Error::new(ErrorKind::InvalidInput, cause)
+            .with_fix(format!("use a multiple of 8, such as {}", size.next_multiple_of(8))));
+    }
+    match { nodes }.find(|node| node.peer.pid != Pid::LUSTRE) {
+        Some(other) => {
+            let cause =
+                format!("{kernel} is kernel LNet, whose selftest cannot work with {}", other.peer);
+            Err(Error::new(ErrorKind::Rejected, cause)
+                .with_fix("start that node as root with --pid 12345"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A node that answers pings and not a request for a session has no selftest running.
+fn explain_silence(error: Error, found: &PingReply) -> Error {
+    if error.kind() != ErrorKind::TimedOut {
+        return error;
+    }
+    let fix = if found.kernel {
+        "it has probably not loaded lnet_selftest: run `modprobe lnet_selftest` there"
+    } else {
+        "run `lnet serve` there, or start a selftest agent in the program that embeds it"
+    };
+    let cause = format!("{} answers pings, but not selftest requests", found.peer);
+    Error::new(ErrorKind::TimedOut, cause).with_fix(fix)
 }
 
 fn succeeded(peer: ProcessId, what: &str, reply: Reply) -> Result<ReplyBody, Error> {

@@ -7,7 +7,9 @@
 
 mod agent;
 mod call;
-mod console;
+// For the `lnet` command's `lst`. It is no part of the stable interface.
+#[doc(hidden)]
+pub mod console;
 mod cpu;
 mod load;
 mod pattern;

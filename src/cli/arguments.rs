@@ -1,6 +1,10 @@
 //! The command line.
 
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use lnet::{
@@ -8,7 +12,7 @@ use lnet::{
     selftest::{Check, Test},
 };
 
-use crate::units;
+use crate::{control::Address, lst, units};
 
 /// Lustre's LNet in user space: measure and serve RDMA and TCP networks.
 #[derive(Parser)]
@@ -18,6 +22,17 @@ pub(crate) struct Arguments {
     pub(crate) common: Common,
     #[command(subcommand)]
     pub(crate) command: Command,
+}
+
+impl Arguments {
+    /// Reads the command line. A link named `lst` stands for `lnet lst`.
+    pub(crate) fn read() -> Self {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        if words.first().is_some_and(|name| Path::new(name).ends_with("lst")) {
+            words.splice(..1, ["lnet".into(), "lst".into()]);
+        }
+        Self::parse_from(words)
+    }
 }
 
 const EXAMPLES: &str = "\
@@ -39,6 +54,9 @@ pub(crate) struct Common {
     /// This process's PID: 12345 listens on LNet's ports, and any other on the port of its number
     #[arg(long, global = true, value_name = "N")]
     pub(crate) pid: Option<Pid>,
+    /// The running node's socket: a path, or @name for an abstract one
+    #[arg(long, global = true, value_name = "PATH", env = "LNET_CONTROL")]
+    pub(crate) control: Option<Address>,
     /// Print one JSON document on standard output
     #[arg(long, global = true)]
     pub(crate) json: bool,
@@ -55,6 +73,9 @@ pub(crate) enum Command {
     Serve(Serve),
     /// Show a peer's NIDs and the round trip
     Ping(Ping),
+    /// Run Lustre's lst commands, with a running node as the console
+    #[command(subcommand)]
+    Lst(lst::Command),
 }
 
 #[derive(Args)]

@@ -4,8 +4,10 @@
 
 mod arguments;
 mod companion;
+mod control;
 mod host;
 mod identity;
+mod lst;
 mod output;
 mod ping;
 mod progress;
@@ -18,25 +20,30 @@ mod units;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use lnet::{Error, ErrorKind};
 
 use crate::{
     arguments::{Arguments, Command},
+    control::Request,
     setup::Setup,
 };
 
 fn main() -> ExitCode {
-    let Arguments { common, command } = Arguments::parse();
+    let Arguments { common, command } = Arguments::read();
     output::start_logging(common.verbose);
     host::raise_limits();
     let run = async {
-        let setup =
-            Setup::new(common, matches!(&command, Command::Serve(serve) if serve.companion))?;
         match command {
-            Command::Selftest(arguments) => selftest::run(setup, arguments).await,
-            Command::Serve(arguments) => serve::run(setup, arguments).await,
-            Command::Ping(arguments) => ping::run(setup, arguments).await,
+            Command::Selftest(arguments) => {
+                selftest::run(Setup::new(common, false)?, arguments).await
+            }
+            Command::Serve(arguments) => {
+                serve::run(Setup::new(common, arguments.companion)?, arguments).await
+            }
+            Command::Ping(arguments) => ping::run(Setup::new(common, false)?, arguments).await,
+            Command::Lst(command) => {
+                control::call(&common, Request::Lst(lst::Request::new(command))).await
+            }
         }
     };
     let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
@@ -50,7 +57,6 @@ fn main() -> ExitCode {
     };
     result.unwrap_or_else(|error| {
         output::error(&error);
-        let usage = matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Config);
-        ExitCode::from(if usage { 2 } else { 1 })
+        output::exit_status(&error).into()
     })
 }

@@ -21,17 +21,26 @@ pub(crate) fn start_logging(verbosity: u8) {
 
 /// Prints a result. A reader that has left, as `head` does, is no failure.
 pub(crate) fn print(text: impl Display) -> Result<(), Error> {
+    try_print(text).map(drop)
+}
+
+/// Returns whether anyone still reads.
+pub(crate) fn try_print(text: impl Display) -> Result<bool, Error> {
     let mut out = io::stdout().lock();
     match write!(out, "{text}").and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::new(ErrorKind::Exhausted, format!("cannot write the result: {error}")))
         }
-        _ => Ok(()),
+        result => Ok(result.is_ok()),
     }
 }
 
 pub(crate) fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
+}
+
+pub(crate) fn exit_status(error: &Error) -> u8 {
+    if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Config) { 2 } else { 1 }
 }
 
 pub(crate) fn error(error: impl Display) {

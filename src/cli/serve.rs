@@ -1,6 +1,6 @@
 //! `lnet serve`.
 
-use std::process::ExitCode;
+use std::{future::Future, process::ExitCode};
 
 use lnet::{
     Error, ErrorKind, Nid, Node, Pid, Target,
@@ -8,11 +8,20 @@ use lnet::{
     selftest::{Agent, AgentOptions},
 };
 
-use crate::{arguments::Serve, companion, identity, output, setup::Setup, signals};
+use crate::{
+    arguments::Serve,
+    companion,
+    control::{Listener, Request},
+    identity,
+    lst::Lst,
+    output,
+    setup::Setup,
+    signals,
+};
 
 pub(crate) async fn run(mut setup: Setup, arguments: Serve) -> Result<ExitCode, Error> {
     let stop = signals::stop_requested()?;
-    setup.busy_poll = arguments.busy_poll;
+    (setup.busy_poll, setup.serving) = (arguments.busy_poll, true);
     let nis = setup.configured.clone().map_or_else(|| every_interface(&setup), Ok)?;
     let node = if arguments.companion {
         identity::start_anywhere(&setup, &nis).await?
@@ -23,24 +32,51 @@ pub(crate) async fn run(mut setup: Setup, arguments: Serve) -> Result<ExitCode, 
     options.consoles = arguments.allow_console;
     let agent = Agent::start(&node, options)?;
 
-    output::print(announcement(&node, setup.json))?;
     if arguments.companion {
+        output::print(announcement(&node, setup.json))?;
         tokio::select! {
             () = stop => {}
             () = companion::orphaned() => {}
         }
     } else {
+        let control = Listener::bind(setup.control.clone(), node.pid())?;
+        output::print(announcement(&node, setup.json))?;
         let subnets: Vec<_> =
             agent.consoles().iter().map(|(ip, bits)| format!("{ip}/{bits}")).collect();
         output::note(format_args!(
             "note: any host in {} may run selftests here",
             subnets.join(", ")
         ));
-        stop.await;
+        if let Some(address) = control.needs_naming().filter(|_| setup.control.is_none()) {
+            output::note(format_args!(
+                "note: another server runs here; reach this one with --control {address}"
+            ));
+        }
+        obey(&node, &control, stop).await;
     }
     drop(agent);
     node.shutdown().await;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Carries out commands until `stop`.
+async fn obey(node: &Node, control: &Listener, stop: impl Future<Output = ()>) {
+    let lst = Lst::new(node);
+    let console = lst.clone();
+    let handle = move |request, printer| {
+        let lst = console.clone();
+        async move {
+            match request {
+                Request::Lst(request) => lst.handle(request, &printer).await,
+            }
+        }
+    };
+    tokio::select! {
+        () = stop => {}
+        never = control.serve(handle) => never,
+        never = lst.maintain() => never,
+    }
+    lst.end().await;
 }
 
 /// The first NID on each network.

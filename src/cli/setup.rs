@@ -8,6 +8,7 @@ use lnet::{
 
 use crate::{
     arguments::Common,
+    control::Address,
     host::{self, Host},
     output,
 };
@@ -22,8 +23,10 @@ pub(crate) struct Setup {
     /// The NIs, if the config or `--networks` names them.
     pub(crate) configured: Option<Vec<Interface>>,
     pub(crate) pid: Option<Pid>,
+    pub(crate) control: Option<Address>,
     pub(crate) json: bool,
     pub(crate) busy_poll: bool,
+    pub(crate) serving: bool,
 }
 
 impl Setup {
@@ -39,9 +42,11 @@ impl Setup {
             configured: config.names_networks().then(|| lnet::interfaces(&config)).transpose()?,
             host: Host::current()?,
             pid: common.pid.or(config.pid()),
+            control: common.control,
             json: common.json,
             files: common.config,
             busy_poll: false,
+            serving: false,
             config,
         })
     }
@@ -70,6 +75,13 @@ impl Setup {
         // A single worker would only add a thread to the one that is here already.
         if settings.workers.is_none() && settings.worker_cpus.is_none() && workers > 1 {
             builder = builder.workers(workers.min(MOST_WORKERS));
+        }
+        // A server on every interface has no reason to think that they are rails of one fabric.
+        if self.configured.is_none()
+            && self.config.lnet().discovery_disabled.is_none()
+            && self.serving
+        {
+            builder = builder.discovery(false);
         }
         if self.busy_poll { builder.busy_poll(true) } else { builder }
     }

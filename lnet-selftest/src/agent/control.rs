@@ -2,8 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ipnet::IpNet;
-use lnet_core::{Buffer, MatchBits, Nid, Node, ProcessId};
+use lnet_core::{Buffer, MatchBits, Node, Pid, ProcessId};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},
@@ -12,6 +11,7 @@ use tokio::{
 use super::{
     server::{Caller, Server},
     session::{SESSION_TIMEOUT, Session},
+    trust::Trust,
 };
 use crate::{
     call::next_loss,
@@ -34,13 +34,13 @@ pub(super) enum Asked {
 pub(super) struct Control {
     node: Node,
     server: Arc<Server>,
-    consoles: Vec<IpNet>,
+    trust: Trust,
     session: Option<Session>,
 }
 
 impl Control {
-    pub(super) fn new(node: &Node, server: Arc<Server>, consoles: Vec<IpNet>) -> Self {
-        Self { node: node.clone(), server, consoles, session: None }
+    pub(super) fn new(node: &Node, server: Arc<Server>, trust: Trust) -> Self {
+        Self { node: node.clone(), server, trust, session: None }
     }
 
     pub(super) async fn run(mut self, mut requests: mpsc::Receiver<(Caller, Asked)>) {
@@ -70,7 +70,7 @@ impl Control {
 
     async fn answer(&mut self, caller: Caller, request: Request) {
         let service = request.body.service();
-        let trusted = self.trusts(caller.peer);
+        let trusted = self.trust.covers(caller.peer.nid);
         let result =
             if trusted { self.obey(caller, request).await } else { Err(Status::NOT_PERMITTED) };
         let session = self.session.as_ref().filter(|_| trusted);
@@ -168,7 +168,8 @@ impl Control {
     }
 
     fn sample(&self, caller: Caller, reply_id: u64) {
-        let Some(session) = self.session.as_ref().filter(|_| self.trusts(caller.peer)) else {
+        let Some(session) = self.session.as_ref().filter(|_| self.trust.covers(caller.peer.nid))
+        else {
             return;
         };
         let mut sample = Sample::take(&self.node, |nid| nid == caller.local);
@@ -180,11 +181,6 @@ impl Control {
         if let Ok(json) = serde_json::to_vec(&sample) {
             self.server.send_untracked(caller, reply_id, Buffer::copy_of(&json).freeze());
         }
-    }
-
-    fn trusts(&self, console: ProcessId) -> bool {
-        console.nid == Nid::LOOPBACK
-            || self.consoles.iter().any(|subnet| subnet.contains(&console.nid.ip()))
     }
 }
 
@@ -208,5 +204,14 @@ async fn fetch_servers(
     let get = node.get(caller.peer, DATA_PORTAL, MatchBits(test.list_id), list);
     let event = get.source(caller.local).timeout(LIST_TIMEOUT).await;
     let list = event.buffer.filter(|list| event.result.is_ok() && event.accepted == list.len());
-    wire::decode_destinations(&list.ok_or(Status::IO)?).ok_or(Status::INVALID)
+    let servers = wire::decode_destinations(&list.ok_or(Status::IO)?).ok_or(Status::INVALID)?;
+    // The console may not have checked.
+    for &server in
+        servers.iter().filter(|server| server.pid == Pid::LUSTRE && !test.work.suits_a_kernel())
+    {
+        if node.ping(server, LIST_TIMEOUT).await.map_or(true, |answer| answer.kernel) {
+            return Err(Status::INVALID);
+        }
+    }
+    Ok(servers)
 }

@@ -4,11 +4,11 @@ mod control;
 mod inbox;
 mod server;
 mod session;
+mod trust;
 
 use std::{net::IpAddr, sync::Arc};
 
-use ipnet::IpNet;
-use lnet_core::{Error, ErrorKind, Event, Node};
+use lnet_core::{Error, Event, Node};
 use tokio::{sync::mpsc, task::JoinHandle};
 
 pub(crate) use self::server::sink_size;
@@ -16,6 +16,7 @@ use self::{
     control::{Asked, Control},
     inbox::Inbox,
     server::Server,
+    trust::Trust,
 };
 use crate::{
     sample::{SAMPLE_BITS, SAMPLE_PORTAL},
@@ -32,7 +33,7 @@ const CONTROL_BACKLOG: usize = 256;
 pub struct Agent {
     _inboxes: Vec<Inbox>,
     control: JoinHandle<()>,
-    consoles: Vec<IpNet>,
+    trust: Trust,
 }
 
 /// The settings of an [`Agent`].
@@ -46,7 +47,7 @@ pub struct AgentOptions {
 impl Agent {
     /// Starts to serve on portals 50 to 52 and 60. It must be called inside a tokio runtime.
     pub fn start(node: &Node, options: AgentOptions) -> Result<Self, Error> {
-        let consoles = trusted(node, options)?;
+        let trust = Trust::new(node, &options.consoles)?;
         let server = Server::new(node);
         let (requests, received) = mpsc::channel(CONTROL_BACKLOG);
         let mut inboxes = Vec::new();
@@ -77,13 +78,13 @@ impl Agent {
                     .try_send((event.into(), Asked::Sample { reply_id: event.header_data }));
             },
         )?);
-        let control = tokio::spawn(Control::new(node, server, consoles.clone()).run(received));
-        Ok(Self { _inboxes: inboxes, control, consoles })
+        let control = tokio::spawn(Control::new(node, server, trust.clone()).run(received));
+        Ok(Self { _inboxes: inboxes, control, trust })
     }
 
     /// The subnets whose consoles are trusted, each as an address and a prefix length.
     pub fn consoles(&self) -> Vec<(IpAddr, u8)> {
-        self.consoles.iter().map(|subnet| (subnet.network(), subnet.prefix_len())).collect()
+        self.trust.subnets().iter().map(|subnet| (subnet.network(), subnet.prefix_len())).collect()
     }
 }
 
@@ -91,18 +92,4 @@ impl Drop for Agent {
     fn drop(&mut self) {
         self.control.abort();
     }
-}
-
-fn trusted(node: &Node, options: AgentOptions) -> Result<Vec<IpNet>, Error> {
-    let own = node
-        .interfaces()
-        .into_iter()
-        .map(|ni| (ni.interface.nid().ip(), ni.interface.prefix_len()));
-    let subnet = |(address, prefix_len)| {
-        IpNet::new(address, prefix_len).map_err(|_| {
-            Error::new(ErrorKind::InvalidInput, format!("{address}/{prefix_len} is not a subnet"))
-        })
-    };
-    let subnets: Result<Vec<_>, _> = own.chain(options.consoles).map(subnet).collect();
-    Ok(IpNet::aggregate(&subnets?))
 }

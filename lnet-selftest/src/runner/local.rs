@@ -96,9 +96,7 @@ async fn apply(
         loop {
             tokio::time::sleep(KEEPALIVE).await;
             // A server that has gone fails the load too, which reports it.
-            let _ = network
-                .each(network.members(), async |console, peer| console.debug(peer).await)
-                .await;
+            let _ = network.remind().await;
         }
     };
     let interrupt = async {

@@ -6,15 +6,17 @@ mod network;
 mod plan;
 mod remote;
 
-use std::{future::Future, time::Duration};
+use std::{collections::HashSet, future::Future, time::Duration};
 
-use lnet_core::{Error, ErrorKind, Net, Node, Pid, PingReply, ProcessId, Target};
+use lnet_core::{Error, Net, Node, Pid, PingReply, ProcessId, Target};
 pub use plan::Plan;
-use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::network::Network;
-use crate::{Failure, Report, Test};
+use crate::{
+    Failure, Report, Test,
+    console::{Console, check_kernels},
+};
 
 /// How far a selftest has come.
 #[derive(Clone, Debug)]
@@ -103,13 +105,10 @@ async fn find_networks<'a>(
     plan: &'a Plan,
     stopped: &'a CancellationToken,
 ) -> Result<Vec<Network<'a>>, Error> {
-    let (servers, clients) = tokio::try_join!(
-        locate_all(node, &plan.servers, plan),
-        locate_all(node, &plan.clients, plan)
-    )?;
-    if let Some(kernel) = servers.iter().chain(&clients).find(|found| found.kernel) {
-        check_kernel(node, plan, kernel)?;
-    }
+    let console = Console::new(node, "", plan.timeout);
+    let (servers, clients) =
+        tokio::try_join!(find_all(&console, &plan.servers), find_all(&console, &plan.clients))?;
+    check_kernels(servers.iter().chain(&clients), plan.work())?;
     let mut networks: Vec<Network<'_>> = Vec::new();
     for net in servers.iter().map(|server| server.peer.nid.net()) {
         if networks.iter().all(|network| network.net != net) {
@@ -129,42 +128,10 @@ async fn find_networks<'a>(
     Ok(networks)
 }
 
-/// Pings all of `targets` at once, and keeps their order.
-async fn locate_all(node: &Node, targets: &[Target], plan: &Plan) -> Result<Vec<PingReply>, Error> {
-    let mut pings = JoinSet::new();
-    for (index, &target) in targets.iter().enumerate() {
-        let (node, timeout) = (node.clone(), plan.timeout);
-        pings.spawn(async move { (index, locate(&node, target, timeout).await) });
-    }
-    let mut answers = pings.join_all().await;
-    answers.sort_by_key(|&(index, _)| index);
-    let mut found: Vec<PingReply> = Vec::new();
-    for (_, answer) in answers {
-        let answer = answer?;
-        if found.iter().all(|earlier| earlier.peer != answer.peer) {
-            found.push(answer);
-        }
-    }
+async fn find_all(console: &Console, targets: &[Target]) -> Result<Vec<PingReply>, Error> {
+    let mut found =
+        console.all(targets.to_vec(), async |console, target| console.find(target).await).await?;
+    let mut seen = HashSet::new();
+    found.retain(|node| seen.insert(node.peer));
     Ok(found)
-}
-
-fn check_kernel(node: &Node, plan: &Plan, kernel: &PingReply) -> Result<(), Error> {
-    let nid = kernel.peer.nid;
-    if let Some(work) = plan.work().iter().find(|work| !work.size.is_multiple_of(8)) {
-        let (size, rounded) = (work.size, work.size.next_multiple_of(8));
-        let cause = format!("{nid} is kernel LNet, which a size of {size} bytes can halt");
-        return Err(Error::new(ErrorKind::InvalidInput, cause)
-            .with_fix(format!("use a multiple of 8, such as {rounded}")));
-    }
-    if node.pid() != Pid::LUSTRE {
-        let cause = format!(
-            "{nid} is kernel LNet, whose selftest answers only PID 12345, and this process is {}",
-            node.pid()
-        );
-        return Err(Error::new(ErrorKind::Rejected, cause).with_fix(
-            "run as root with --pid 12345, on a host where neither a kernel LNet nor `lnet serve` \
-             holds port 988; or run `lnet serve` beside that kernel, and test PID 9880",
-        ));
-    }
-    Ok(())
 }

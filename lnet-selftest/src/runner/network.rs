@@ -1,10 +1,9 @@
 //! One session, in which every run on one network is measured.
 
-use std::{future::Future, time::Duration};
+use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use lnet_core::{Error, ErrorKind, Net, Node, PingReply, ProcessId};
-use tokio::task::JoinSet;
+use lnet_core::{Error, Net, Node, PingReply, ProcessId};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -77,18 +76,12 @@ impl<'a> Network<'a> {
             None => Ok(()),
         };
         // A node that is in another session, or in none, just declines.
-        let timeout = if result.is_ok() && !self.stopped.is_cancelled() {
-            self.plan.timeout
-        } else {
-            FAREWELL
-        };
-        let leave = |console: Console, peer| async move {
-            Console { timeout, ..console }.remove_session(peer).await
-        };
-        let left = self.each(self.members(), leave).await;
-        result.and(
-            left.map(drop).or_else(|error| if timeout == FAREWELL { Ok(()) } else { Err(error) }),
-        )
+        let orderly = result.is_ok() && !self.stopped.is_cancelled();
+        let console = self.console.with_timeout(if orderly { self.plan.timeout } else { FAREWELL });
+        let left = console
+            .all(self.members(), async |console, peer| console.remove_session(peer).await)
+            .await;
+        if orderly { left.map(drop) } else { result }
     }
 
     pub(super) fn server_ids(&self) -> Vec<ProcessId> {
@@ -107,23 +100,12 @@ impl<'a> Network<'a> {
         members
     }
 
-    /// Asks all of `peers` at once, and waits for all, even after a failure.
-    pub(super) async fn each<T: Send + 'static, F>(
-        &self,
-        peers: Vec<ProcessId>,
-        ask: impl Fn(Console, ProcessId) -> F,
-    ) -> Result<Vec<T>, Error>
-    where
-        F: Future<Output = Result<T, Error>> + Send + 'static,
-    {
-        let mut calls = JoinSet::new();
-        for (index, peer) in peers.into_iter().enumerate() {
-            let call = ask(self.console.clone(), peer);
-            calls.spawn(async move { (index, call.await) });
-        }
-        let mut answers = calls.join_all().await;
-        answers.sort_by_key(|&(index, _)| index);
-        answers.into_iter().map(|(_, answer)| answer).collect()
+    /// Keeps the session alive.
+    pub(super) async fn remind(&self) -> Result<(), Error> {
+        self.console
+            .all(self.members(), async |console, peer| console.debug(peer).await)
+            .await
+            .map(drop)
     }
 
     /// Reads the clocks of every node but the kernels.
@@ -132,8 +114,10 @@ impl<'a> Network<'a> {
         let mut ours: Vec<_> = ours.map(|node| node.peer).collect();
         ours.sort_unstable();
         ours.dedup();
-        let taken =
-            self.each(ours.clone(), async |console, peer| console.sample(peer).await).await?;
+        let taken = self
+            .console
+            .all(ours.clone(), async |console, peer| console.sample(peer).await)
+            .await?;
         let of = |nodes: &[PingReply]| -> Vec<_> {
             nodes
                 .iter()
@@ -148,16 +132,11 @@ impl<'a> Network<'a> {
     /// Starts the session, and samples the hosts at rest.
     async fn begin(&self) -> Result<[Samples; 2], Error> {
         let force = self.plan.force;
-        let kernels: Vec<_> =
-            self.servers.iter().chain(&self.clients).filter(|n| n.kernel).collect();
-        self.each(self.members(), |console, peer| {
-            let kernel = kernels.iter().any(|node| node.peer == peer);
-            async move {
-                let made = console.make_session(peer, force).await;
-                made.map_err(|error| explain_silence(error, peer, kernel))
-            }
-        })
-        .await?;
+        let mut nodes: Vec<_> = self.servers.iter().chain(&self.clients).cloned().collect();
+        nodes.sort_by_key(|node| node.peer);
+        nodes.dedup_by_key(|node| node.peer);
+        let join = |console: Console, node| async move { console.make_session(&node, force).await };
+        self.console.all(nodes, join).await?;
         let before = self.sample().await?;
         tokio::time::sleep(BASELINE).await;
         Ok([before, self.sample().await?])
@@ -171,6 +150,7 @@ impl<'a> Network<'a> {
     ) -> Result<(), Error> {
         let baseline = Baseline::new(&Usage::between(before, after));
         report.warn(baseline.warning());
+        report.warn(self.other_rails());
         let labels = self.labels(after);
         for (run, work) in self.plan.work().into_iter().enumerate() {
             if self.stopped.is_cancelled() {
@@ -187,7 +167,7 @@ impl<'a> Network<'a> {
             let expect = |console: Console, peer| async move {
                 console.add_server_test(peer, spec, clients).await
             };
-            self.each(self.server_ids(), expect).await?;
+            self.console.all(self.server_ids(), expect).await?;
             let measured = if self.clients.is_empty() {
                 local::measure(self, spec, &mut tick).await?
             } else {
@@ -225,6 +205,22 @@ impl<'a> Network<'a> {
             )
         }));
         allowed as u32
+    }
+
+    /// A kernel client picks a rail for each request, whichever NID it was given.
+    fn other_rails(&self) -> Option<String> {
+        let elsewhere = |node: &PingReply| {
+            let nets = node.nids.iter().map(|nid| nid.net());
+            nets.filter(|&net| node.multi_rail && net != self.net).collect::<Vec<_>>()
+        };
+        let offered: Vec<_> = self.servers.iter().flat_map(elsewhere).collect();
+        let kernels = self.clients.iter().filter(|client| client.kernel);
+        let other = kernels.flat_map(elsewhere).find(|net| offered.contains(net))?;
+        Some(format!(
+            "multi-rail kernels also share {other}, and may send part of the {} runs there; \
+             `lnetctl set discovery 0` on the clients prevents that",
+            self.net
+        ))
     }
 
     fn labels(&self, samples: &Samples) -> Vec<String> {
@@ -287,18 +283,4 @@ impl<'a> Network<'a> {
             from: names(self.client_ids()),
         }
     }
-}
-
-/// A node that answers pings and not this has no selftest running.
-fn explain_silence(error: Error, peer: ProcessId, kernel: bool) -> Error {
-    if error.kind() != ErrorKind::TimedOut {
-        return error;
-    }
-    let fix = if kernel {
-        "run `modprobe lnet_selftest` there, and check that it can connect back to this host"
-    } else {
-        "run `lnet serve` there, or start a selftest agent in the program that embeds it"
-    };
-    Error::new(ErrorKind::TimedOut, format!("{peer} answers pings, but not selftest requests"))
-        .with_fix(fix)
 }

@@ -27,9 +27,9 @@ pub(super) async fn measure(
 ) -> Result<Measured, Error> {
     let (plan, clients) = (network.plan, || network.client_ids());
     let servers: Arc<[_]> = network.server_ids().into();
-    let stat = || network.each(clients(), async |console, peer| console.stat(peer).await);
+    let stat = || network.console.all(clients(), async |console, peer| console.stat(peer).await);
     let batch = |action| {
-        network.each(clients(), move |console: Console, peer| async move {
+        network.console.all(clients(), move |console: Console, peer| async move {
             console.batch(peer, spec.batch, action).await
         })
     };
@@ -39,7 +39,7 @@ pub(super) async fn measure(
         let servers = servers.clone();
         async move { console.add_client_test(peer, spec, &servers).await }
     };
-    network.each(clients(), add).await?;
+    network.console.all(clients(), add).await?;
     let initial = stat().await?;
     batch(BatchAction::Run).await?;
     wait(network, plan.warm_up_time(), async |_| Ok(true)).await?;
@@ -112,9 +112,7 @@ async fn wait(
         }
         if spoke.elapsed() >= KEEPALIVE {
             spoke = Instant::now();
-            network
-                .each(network.members(), async |console, peer| console.debug(peer).await)
-                .await?;
+            network.remind().await?;
         }
     }
 }

@@ -9,8 +9,10 @@ use std::{fmt, str::FromStr};
 
 use bytes::{Buf, BufMut};
 use lnet_core::{Error, ErrorKind, MatchBits, Nid, Pid, Portal, ProcessId};
-pub(crate) use reply::{Counters, Reply, ReplyBody};
-pub(crate) use request::{AddTest, BatchAction, Request, RequestBody, Work};
+pub use reply::Counters;
+pub(crate) use reply::{Reply, ReplyBody};
+pub(crate) use request::{AddTest, Request, RequestBody};
+pub use request::{BatchAction, Work};
 use serde::Serialize;
 
 pub(crate) const MESSAGE_LEN: usize = 160;
@@ -182,6 +184,10 @@ pub(crate) struct SessionId {
 
 impl SessionId {
     pub(crate) const NONE: Self = Self { console: u64::MAX, stamp: u64::MAX };
+
+    pub(crate) fn console_nid(self) -> Nid {
+        Nid::from_short(self.console).unwrap_or(Nid::LOOPBACK)
+    }
 
     pub(crate) fn is_none(self) -> bool {
         self.console == u64::MAX

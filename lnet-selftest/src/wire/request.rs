@@ -47,7 +47,8 @@ pub(crate) enum RequestBody {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum BatchAction {
+#[doc(hidden)]
+pub enum BatchAction {
     Run,
     Stop {
         abort: bool,
@@ -75,18 +76,25 @@ pub(crate) struct AddTest {
 
 /// One operation of a test.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Work {
-    pub(crate) test: Test,
+#[doc(hidden)]
+pub struct Work {
+    pub test: Test,
     /// 0 for a ping.
-    pub(crate) size: usize,
-    pub(crate) check: Check,
+    pub size: usize,
+    pub check: Check,
 }
 
 impl Work {
-    pub(crate) const PING: Self = Self { test: Test::Ping, size: 0, check: Check::None };
+    /// A ping has no size and no check.
+    pub const PING: Self = Self { test: Test::Ping, size: 0, check: Check::None };
 
     pub(crate) fn service(self) -> Service {
         if self.test == Test::Ping { Service::Ping } else { Service::Bulk }
+    }
+
+    /// A kernel asserts this, and halts if it does not hold.
+    pub(crate) fn suits_a_kernel(self) -> bool {
+        self.size.is_multiple_of(8)
     }
 
     fn direction(self) -> u16 {

@@ -1,0 +1,43 @@
+//! Which consoles may make this node generate load.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use lnet_core::{Error, ErrorKind, Nid, Node};
+
+#[derive(Clone)]
+pub(super) struct Trust {
+    node: Node,
+    further: Vec<IpNet>,
+}
+
+impl Trust {
+    pub(super) fn new(node: &Node, further: &[(IpAddr, u8)]) -> Result<Self, Error> {
+        let subnet = |&(address, prefix_len)| {
+            IpNet::new(address, prefix_len).map_err(|_| {
+                Error::new(
+                    ErrorKind::InvalidInput,
+                    format!("{address}/{prefix_len} is not a subnet"),
+                )
+            })
+        };
+        Ok(Self {
+            node: node.clone(),
+            further: further.iter().map(subnet).collect::<Result<_, _>>()?,
+        })
+    }
+
+    pub(super) fn covers(&self, console: Nid) -> bool {
+        console == Nid::LOOPBACK
+            || self.subnets().iter().any(|subnet| subnet.contains(&console.ip()))
+    }
+
+    /// They follow the node's NIs as those come and go.
+    pub(super) fn subnets(&self) -> Vec<IpNet> {
+        let nis = self.node.interfaces();
+        let own = nis
+            .iter()
+            .filter_map(|ni| IpNet::new(ni.interface.nid().ip(), ni.interface.prefix_len()).ok());
+        IpNet::aggregate(&own.chain(self.further.iter().copied()).collect())
+    }
+}

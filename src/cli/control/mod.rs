@@ -1,0 +1,38 @@
+//! The Unix socket through which commands reach a running `lnet serve`.
+//!
+//! A client writes one line of JSON. The server answers with lines of JSON: output for the client
+//! to print, and last of all its exit status.
+
+mod address;
+mod client;
+mod server;
+
+pub(crate) use address::Address;
+pub(crate) use client::call;
+use serde::{Deserialize, Serialize};
+pub(crate) use server::{Listener, Printer};
+
+use crate::lst;
+
+const VERSION: u32 = 1;
+
+/// What a running node can be asked to do.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Request {
+    Lst(lst::Request),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    version: u32,
+    request: T,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Answer {
+    Out(String),
+    Err(String),
+    Exit(u8),
+}
