@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2030,SC2031
 # What the whole-system tests share. A test is a function; `check` runs one and counts it.
 
 passed=0 failed=0
@@ -91,4 +91,12 @@ fails() {
 close_to() {
     echo "$1 against $2"
     jq -en "$1 > 0 and ($1 / $2 - 1 | fabs) <= 0.1" >/dev/null
+}
+
+# lst_succeeded FILE: what lab/lst-script.sh printed shows traffic both ways, and no error.
+lst_succeeded() {
+    cat "$1"
+    [ "$(awk '/Bandwidth/ { getline r; getline w; split(r, a); split(w, b); if (a[3] > 0 && b[3] > 0) n++ } END { print n }' "$1")" = 2 ]
+    grep -q ': Active \[session: read_write ' "$1"
+    [ "$(grep -c '^Total 0 error nodes' "$1")" = 2 ]
 }

@@ -5,6 +5,7 @@
 #
 # The binaries are those that `cargo test -p lnd-o2ib --release --no-run` names; others are ignored.
 # Needs what tests/rdma-lab does, and Debian's: librdmacm1 tcpdump util-linux
+# shellcheck disable=SC2153,SC2317
 set -euo pipefail
 
 [ $# -ge 1 ] || { sed -n '2,7s/^# \?//p' "$0" >&2; exit 2; }

@@ -1,0 +1,265 @@
+#!/bin/bash
+# Against kernel Lustre. Node 1 runs ours, and nodes 2 and 3 the kernel's.
+#
+#   LUSTRE_BUILD=TREE tests/lab/kernel.sh target/release/lnet [TEST...]
+#
+# TREE is a Lustre client tree that is built for the lab's kernel. Needs what tests/rdma-lab does,
+# and Debian's: jq tcpdump tshark
+# shellcheck disable=SC2317
+here=$(dirname "$(realpath "$0")")
+if ! declare -F barrier >/dev/null; then
+    [ -n "${LUSTRE_BUILD:-}" ] || { echo "skipped: the tests against kernel Lustre need LUSTRE_BUILD"; exit 0; }
+    exec "$here/../rdma-lab" -n 3 -t 1500 "$here/kernel.sh" "$(realpath "$LUSTRE_BUILD")" "$(realpath "$1")" "${@:2}"
+fi
+export LUSTRE_BUILD=$1
+# shellcheck source=tests/lib.sh
+. "$here/../lib.sh"
+# shellcheck source=tests/lab/lustre.sh
+. "$here/lustre.sh"
+# shellcheck source=tests/lab/remote.sh
+. "$here/remote.sh"
+use_lnet "$2"
+export -f lst
+
+brief=(--duration 1s --timeout 60s --check full)
+
+# On a kernel node: start afresh on these networks, with these assignments for lustre_load.
+kernel() {
+    [ ! -d /sys/module/lnet ] || lustre_unload
+    (for setting in "${@:2}"; do export "${setting?}"; done && lustre_load "networks=$1") && dmesg --clear
+}
+
+no_kernel_errors() {
+    ! dmesg | grep -E 'LNetError|LustreError|LBUG|WARNING:'
+}
+
+# Every peer NID that the kernel knows.
+kernel_peers() {
+    lnetctl peer show | awk '$2 == "nid:" && $1 == "-" { print $3 }' | sort | xargs
+}
+
+within_10s() {
+    local SECONDS=0
+    until "$@"; do [ "$SECONDS" -lt 10 ] || return 1; done
+    [ "$SECONDS" -le 10 ]
+}
+
+we_are_console_and_client() {
+    on 2 kernel "$1(ens2)"
+    json lnet ping "10.10.0.2@$1"
+    holds ".nids == [\"10.10.0.2@$1\"] and .multi_rail and .kernel"
+    json lnet selftest --to "10.10.0.2@$1" --size 8,4K,1M "${brief[@]}"
+    all_clean
+    holds '(.runs | length == 7) and all(.runs[]; .cpu.server == null and .cpu_s_per_gib == null)'
+    on 2 no_kernel_errors
+}
+
+# Each side is console for tests in both directions.
+lst_scripts() {
+    local ours=10.10.0.1@$1 theirs=10.10.0.2@$1
+    on 2 kernel "$1(ens2)"
+    serve lnet serve --networks "$1(ens2)"
+    on 2 lnetctl ping "$ours" | grep "nid: $ours"
+    ln -sf lnet "$scratch/lst"
+    for run in "$ours $theirs full" "$theirs $ours full" "$ours $theirs simple" "$theirs $ours simple"; do
+        # shellcheck disable=SC2086
+        on 2 "$here/lst-script.sh" $run >"$scratch/lst.out"
+        lst_succeeded "$scratch/lst.out"
+    done
+    unset -f lst
+    for run in "$ours $theirs full" "$theirs $ours full"; do
+        # shellcheck disable=SC2086
+        "$here/lst-script.sh" $run >"$scratch/lst.out"
+        lst_succeeded "$scratch/lst.out"
+    done
+    on 2 no_kernel_errors
+}
+
+discovery_both_ways() {
+    local both='10.10.0.1@o2ib 10.10.0.1@tcp'
+    on 2 kernel 'tcp(ens2),o2ib(ens2)'
+    serve lnet serve --networks 'tcp(ens2),o2ib(ens2)'
+    on 2 lnetctl discover "10.10.0.1@$1"
+    [ "$(on 2 kernel_peers)" = "$both" ]
+    # We have not pinged it, so only its push can have told us.
+    lnet peer show | grep -c -- '- nid: 10.10.0.2@' | grep -x 2
+    stop_server
+
+    on 2 kernel 'tcp(ens2),o2ib(ens2)'
+    serve lnet serve --networks 'tcp(ens2),o2ib(ens2)'
+    lnet discover "10.10.0.2@$1" | grep -c -- '- nid: 10.10.0.2@' | grep -x 2
+    [ "$(on 2 kernel_peers)" = "$both" ]
+    on 2 "$here/lst-script.sh" "10.10.0.2@$1" "10.10.0.1@$1" full >"$scratch/lst.out"
+    lst_succeeded "$scratch/lst.out"
+    on 2 no_kernel_errors
+}
+
+restarts() {
+    on 2 kernel "$1(ens2)"
+    serve lnet serve --networks "$1(ens2)"
+    on 2 lnetctl ping "10.10.0.1@$1"
+    kill -9 "$server"
+    wait "$server" || true
+    serve lnet serve --networks "$1(ens2)"
+    on 2 within_10s lnetctl ping "10.10.0.1@$1"
+    # A killed host says nothing, so its farewells are kept from us.
+    on 2 ip link set ens2 down
+    on 2 lustre_unload
+    on 2 ip link set ens2 up
+    on 2 kernel "$1(ens2)"
+    within_10s lnet discover "10.10.0.2@$1"
+    on 2 within_10s lnetctl ping "10.10.0.1@$1"
+}
+
+between_two_kernels() {
+    on 2 kernel "$1(ens2)"
+    on 3 kernel "$1(ens2)"
+    json lnet selftest --from "10.10.0.2@$1" --to "10.10.0.3@$1" --size 64K "${brief[@]}"
+    all_clean
+    holds '(.runs | length == 3) and all(.runs[]; .latency_us == null and .cpu.client == null)'
+    on 2 no_kernel_errors
+    on 3 no_kernel_errors
+}
+
+# On a kernel node: a session whose batch runs until `end_load`.
+begin_load() {
+    export LST_SESSION=$$
+    lst new_session theirs && lst add_group from "$1" && lst add_group to "$2" &&
+        lst add_test --from from --to to brw write size=16K check=full && lst run
+}
+
+end_load() {
+    lst query batch | grep running && lst stop batch && lst show_error from to | grep -c '^Total 0 ' | grep -x 2 && lst end_session
+}
+
+sessions_are_respected() {
+    on 2 kernel 'tcp(ens2)'
+    on 3 kernel 'tcp(ens2)'
+    fails 2 20 'can halt.*multiple of 8' lnet selftest --to 10.10.0.2@tcp --size 1001
+    fails 1 20 'CAP_NET_BIND_SERVICE.*accept=all' "${user[@]}" lnet selftest --to 10.10.0.2@tcp
+    fails 1 20 'only PID 12345' lnet selftest --to 10.10.0.2@tcp --pid 7001
+    json timeout --preserve-status -s INT 6 lnet selftest --to 10.10.0.2@tcp --duration 60s
+    holds '.interrupted and .runs[0].ops > 0'
+    # It could not add node 2 if we had left a session there.
+    on 3 begin_load 10.10.0.3@tcp 10.10.0.2@tcp
+    fails 1 20 'theirs.*--force' lnet selftest --to 10.10.0.2@tcp
+    on 3 end_load
+    on 3 begin_load 10.10.0.3@tcp 10.10.0.2@tcp
+    json lnet selftest --to 10.10.0.2@tcp --test ping --force "${brief[@]}"
+    all_clean
+    on 3 lst end_session
+    on 2 rmmod lnet_selftest
+    fails 1 20 'modprobe lnet_selftest' lnet selftest --to 10.10.0.2@tcp --timeout 3s
+}
+
+# On a kernel node, with ours as root or as a user.
+ours_as() {
+    if [ "$1" = user ]; then "${user[@]}" lnet "${@:2}"; else lnet "${@:2}"; fi
+}
+
+serve_as() {
+    if [ "$1" = user ]; then serve "${user[@]}" lnet serve; else serve lnet serve; fi && grep 'ready as PID 9880' "$scratch/serve"
+}
+
+beside_a_kernel() {
+    local before2 before3 who
+    on 2 kernel 'o2ib(ens2),tcp(ens2)'
+    on 3 kernel 'o2ib(ens2),tcp(ens2)'
+    on 2 begin_load 10.10.0.2@o2ib 10.10.0.3@o2ib
+    before2=$(on 2 kernel_peers) before3=$(on 3 kernel_peers)
+    [ "$before2" = '10.10.0.3@o2ib 10.10.0.3@tcp' ]
+    for who in root user; do
+        on 3 serve_as "$who"
+        on 2 json ours_as "$who" selftest --to 10.10.0.3@o2ib,10.10.0.3@tcp --size 64K "${brief[@]}"
+        on 2 all_clean
+        on 2 holds '[.runs[].to[0]] | unique == ["9880-10.10.0.3@o2ib", "9880-10.10.0.3@tcp"]'
+        on 3 stop_server
+    done
+    on 2 end_load
+    [ "$(on 2 kernel_peers)" = "$before2" ]
+    [ "$(on 3 kernel_peers)" = "$before3" ]
+    on 2 no_kernel_errors
+    on 3 no_kernel_errors
+}
+
+# tunables NET KERNEL_SETTING OUR_CONFIG: each side opens the connections once.
+tunables() {
+    echo "$3" >"$scratch/tunables.conf"
+    on 2 kernel "$1(ens2)" "$2"
+    json lnet selftest --config "$scratch/tunables.conf" --to "10.10.0.2@$1" --size 1M --concurrency 16 "${brief[@]}"
+    all_clean
+    on 2 kernel "$1(ens2)" "$2"
+    serve lnet serve --config "$scratch/tunables.conf" --networks "$1(ens2)"
+    on 2 "$here/lst-script.sh" "10.10.0.2@$1" "10.10.0.1@$1" full >"$scratch/lst.out"
+    lst_succeeded "$scratch/lst.out"
+}
+
+kernel_on_ipv6() {
+    lustre_unload
+    lustre_modules && lnetctl lnet configure --large && lnetctl net add --nid fd10::2@tcp && dmesg --clear
+}
+
+ipv6() {
+    ip address add fd10::1/64 dev ens3 nodad
+    ip address delete 10.11.0.1/24 dev ens3
+    on 2 ip address add fd10::2/64 dev ens3 nodad
+    on 2 kernel_on_ipv6
+    json lnet ping fd10::2@tcp
+    holds '.nids == ["fd10::2@tcp"]'
+    serve lnet serve --networks 'tcp(ens3)'
+    on 2 lnetctl discover fd10::1@tcp
+    [ "$(on 2 kernel_peers)" = fd10::1@tcp ]
+    lnet discover fd10::2@tcp
+    on 2 no_kernel_errors
+}
+
+# On node 2: records the traffic with one host, until `decode`.
+record() {
+    tcpdump -Z root -U --immediate-mode -i ens2 -w /tmp/ping.pcap host "$1" 2>/tmp/tcpdump.log &
+    recorder=$!
+    until grep -q listening /tmp/tcpdump.log; do sleep 0.2; done
+}
+
+# The last GET and its REPLY, with the host's address left out.
+decode() {
+    sleep 1
+    kill "$recorder" && wait "$recorder"
+    tshark -r /tmp/ping.pcap -Y 'lnet.msg_type in {2, 3}' -T fields -e lnet.msg_type -e lnet.nid.addr \
+        -e lnet.nid.type -e lnet.nid.net_interface -e lnet.ptl_index -e lnet.msg_dst_match_bits \
+        -e lnet.payload_length -e lnet.sink_length 2>/dev/null | tail -n 2 | sed "s/$1/HOST/g"
+}
+
+tshark_reads_the_same_ping() {
+    on 2 kernel "$1(ens2)"
+    on 3 kernel "$1(ens2)"
+    on 2 record 10.10.0.1
+    lnet ping "10.10.0.2@$1"
+    on 2 decode 10.10.0.1 >"$scratch/ours"
+    on 2 record 10.10.0.3
+    on 3 lnetctl ping "10.10.0.2@$1"
+    on 3 lnetctl ping "10.10.0.2@$1"
+    on 2 decode 10.10.0.3 | tee "$scratch/kernels"
+    [ "$(grep -c HOST "$scratch/kernels")" = 2 ]
+    diff "$scratch/ours" "$scratch/kernels"
+}
+
+[ "$NODE" = 1 ] || { obey; exit; }
+if [ $# -gt 2 ]; then
+    # shellcheck disable=SC2086
+    for test in "${@:3}"; do check $test; done
+else
+    for net in tcp o2ib; do
+        for test in we_are_console_and_client lst_scripts discovery_both_ways restarts between_two_kernels tshark_reads_the_same_ping; do
+            check "$test" "$net"
+        done
+    done
+    check sessions_are_respected
+    check beside_a_kernel
+    check tunables tcp KSOCKLND=conns_per_peer=4 'options ksocklnd conns_per_peer=2'
+    check tunables tcp KSOCKLND=conns_per_peer=1 'options ksocklnd conns_per_peer=3'
+    check tunables o2ib 'KO2IBLND=peer_credits=128 conns_per_peer=2' 'options ko2iblnd peer_credits=8'
+    check tunables o2ib KO2IBLND=peer_credits=8 'options ko2iblnd peer_credits=32 conns_per_peer=2'
+    check ipv6
+fi
+dismiss
+finish
