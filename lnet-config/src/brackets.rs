@@ -26,6 +26,11 @@ impl Stride {
         u64::from((self.high - self.low) / self.step) + 1
     }
 
+    /// Whether the last step lands on the upper bound.
+    pub(crate) fn is_even(self) -> bool {
+        self.contains(self.high)
+    }
+
     pub(crate) fn values(self) -> impl Iterator<Item = u32> {
         (self.low..=self.high).step_by(self.step as usize)
     }

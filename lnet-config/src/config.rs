@@ -10,10 +10,16 @@ use crate::draft::Draft;
 use crate::format::{self, Format};
 use crate::host::Host;
 use crate::networks::{self, InterfaceName};
-use crate::resolve::{self, LocalNi, Selection};
+use crate::params::Values;
+use crate::peers::Peers;
+use crate::plan::Plan;
+use crate::resolve::{LocalNi, Selection};
+use crate::routes::RouteSpec;
 use crate::settings::{LnetSettings, O2ibSettings, Settings, TcpSettings};
 use crate::source::{Source, Text};
-use crate::{files, modprobe, toml_file};
+use crate::udsp::RuleSpec;
+use crate::write::{self, Conversion};
+use crate::{files, modprobe, toml_file, yaml};
 
 /// A checked configuration, not yet tied to a host.
 ///
@@ -24,7 +30,15 @@ pub struct Config {
     /// The interface of an o2ib network that names none.
     pub(crate) ipif_name: Option<InterfaceName>,
     pub(crate) pid: Option<Pid>,
+    /// Every parameter that takes a single value, whether or not it has an effect.
+    pub(crate) parameters: Values,
+    /// What `parameters` come to.
     pub(crate) settings: Settings,
+    pub(crate) routes: Vec<RouteSpec>,
+    /// Unset, a host forwards if it is one of the gateways.
+    pub(crate) forwarding: Option<bool>,
+    pub(crate) peers: Peers,
+    pub(crate) rules: Vec<RuleSpec>,
     /// Those about `selection` come last, so that they can be replaced along with it.
     warnings: Vec<Warning>,
     selection_warnings: usize,
@@ -110,12 +124,12 @@ impl Config {
         &self.settings.lnet
     }
 
-    /// The settings of every tcp network.
+    /// The settings of a tcp NI that has no tunables of its own.
     pub fn tcp(&self) -> &TcpSettings {
         &self.settings.tcp
     }
 
-    /// The settings of every o2ib network.
+    /// The settings of an o2ib NI that has no tunables of its own.
     pub fn o2ib(&self) -> &O2ibSettings {
         &self.settings.o2ib
     }
@@ -133,7 +147,21 @@ impl Config {
     ///
     /// If an interface is missing or cannot be used, or no `ip2nets` entry fits the host.
     pub fn resolve(&self, host: &Host) -> Result<Vec<LocalNi>, ConfigError> {
-        resolve::local_nis(&self.selection, self.ipif_name.as_ref(), host)
+        Ok(self.plan(host)?.nis().to_vec())
+    }
+
+    /// Everything that this config gives `host`: its NIs, and the routes and peers that apply.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Config::resolve`].
+    pub fn plan(&self, host: &Host) -> Result<Plan, ConfigError> {
+        Plan::new(self, host)
+    }
+
+    /// The same config in another format, with whatever that format cannot hold.
+    pub fn convert(&self, format: Format) -> Conversion {
+        write::convert(self, format)
     }
 
     pub(crate) fn warn(&mut self, warning: Warning) {
@@ -152,11 +180,15 @@ impl Config {
 fn read_file(path: &Path, fallback: Option<Format>, draft: &mut Draft) -> Result<(), ConfigError> {
     let file = files::read(path)?;
     let format = format::detect(&file.source, fallback)?;
-    if file.is_utf16 && format == Format::Modprobe {
-        draft.warn(Warning::new(
-            file.source.span(0..0),
+    let message = match format {
+        Format::Modprobe => Some(
             "modprobe cannot read UTF-16, so the kernel would get none of this; save it as UTF-8",
-        ));
+        ),
+        Format::Yaml => Some("lnetctl may not read UTF-16; save the file as UTF-8"),
+        Format::Toml => None,
+    };
+    if let Some(message) = message.filter(|_| file.is_utf16) {
+        draft.warn(Warning::new(file.source.span(0..0), message));
     }
     read(&file.source, format, draft)
 }
@@ -165,5 +197,6 @@ fn read(source: &Arc<Source>, format: Format, draft: &mut Draft) -> Result<(), C
     match format {
         Format::Modprobe => modprobe::read(source, draft),
         Format::Toml => toml_file::read(source, draft),
+        Format::Yaml => yaml::read(source, draft),
     }
 }

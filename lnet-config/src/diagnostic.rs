@@ -31,6 +31,13 @@ impl ConfigError {
         self.0.host_fault
     }
 
+    /// The cause, any note and the fix on one line, for text that the user did not write as a file.
+    pub fn summary(&self) -> String {
+        let Details { cause, note, fix, .. } = &*self.0;
+        let note = note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
+        format!("{cause}{note}; {}", fix.replace('\n', " "))
+    }
+
     pub(crate) fn new(
         span: impl Into<Option<Span>>,
         cause: impl Into<String>,
@@ -50,11 +57,19 @@ impl ConfigError {
         self
     }
 
+    pub(crate) fn too_deep(span: Span) -> Self {
+        let cause = format!("this is nested more than {DEEPEST} deep, the limit for a config");
+        Self::new(span, cause, "check that this is the right file")
+    }
+
     pub(crate) fn blaming_host(mut self) -> Self {
         self.0.host_fault = true;
         self
     }
 }
+
+/// The most levels of lists and tables in a file.
+pub(crate) const DEEPEST: usize = 32;
 
 /// A longer line is named by its number and not shown.
 const LONGEST_SHOWN_LINE: usize = 4096;
@@ -97,6 +112,10 @@ pub struct Warning {
 impl Warning {
     pub(crate) fn new(span: impl Into<Option<Span>>, message: impl Into<String>) -> Self {
         Self { span: span.into(), message: message.into() }
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.message
     }
 }
 

@@ -5,12 +5,15 @@ use std::fmt::Display;
 use lnet_core::Pid;
 
 use crate::config::Config;
-use crate::diagnostic::{ConfigError, Habits, Warning, quoted};
+use crate::diagnostic::{ConfigError, Habits, Warning};
 use crate::format::Format;
 use crate::networks::{self, InterfaceName, NiSpec};
-use crate::params::{Effect, Module, Param};
+use crate::params::{Effect, Param, Setting};
+use crate::peers::Peers;
 use crate::resolve::Selection;
+use crate::routes::RouteSpec;
 use crate::source::{Span, Text};
+use crate::udsp::RuleSpec;
 use crate::{ip2nets, routes};
 
 #[derive(Default)]
@@ -18,6 +21,8 @@ pub(crate) struct Draft {
     /// At most one for each parameter.
     assignments: Vec<Assignment>,
     pid: Option<(Pid, Span)>,
+    peers: Option<(Peers, Span)>,
+    rules: Option<(Vec<RuleSpec>, Span)>,
     warnings: Vec<Warning>,
     /// Whether anything has been set since the last [`Draft::end_of`].
     has_news: bool,
@@ -27,7 +32,9 @@ pub(crate) struct Draft {
 pub(crate) enum Given {
     Text(Text),
     /// `networks`, from a format that spells it as a structure.
-    Nis(Vec<NiSpec>),
+    Nis(Vec<NiSpec>, Habits),
+    /// `routes`, likewise.
+    Routes(Vec<RouteSpec>),
 }
 
 struct Assignment {
@@ -43,7 +50,7 @@ impl Draft {
     pub(crate) fn set(&mut self, param: &'static Param, name: Span, given: Given, format: Format) {
         self.has_news = true;
         let earlier = (self.assignments.iter())
-            .position(|earlier| std::ptr::eq(earlier.param, param))
+            .position(|earlier| earlier.param == param)
             .map(|index| self.assignments.remove(index));
         let replaces = earlier.and_then(|earlier| match (&earlier.given, &given) {
             (Given::Text(old), Given::Text(new)) if old.as_str() == new.as_str() => {
@@ -60,6 +67,20 @@ impl Draft {
             && old != pid
         {
             self.warn(replaced("pid", name, &earlier));
+        }
+    }
+
+    pub(crate) fn set_peers(&mut self, peers: Peers, name: Span) {
+        self.has_news = true;
+        if let Some((_, earlier)) = self.peers.replace((peers, name.clone())) {
+            self.warn(replaced("peer", name, &earlier));
+        }
+    }
+
+    pub(crate) fn set_rules(&mut self, rules: Vec<RuleSpec>, name: Span) {
+        self.has_news = true;
+        if let Some((_, earlier)) = self.rules.replace((rules, name.clone())) {
+            self.warn(replaced("udsp", name, &earlier));
         }
     }
 
@@ -81,133 +102,128 @@ impl Draft {
         for warning in self.warnings.drain(..) {
             config.warn(warning);
         }
-        for assignment in &self.assignments {
-            self.apply(assignment, &mut config)?;
+        let mut selected = None;
+        for assignment in self.assignments {
+            assignment.apply(&mut config, &mut selected)?;
         }
-        self.fit_credits(&mut config);
+        let (settings, adjustments) = config.parameters.settings();
+        config.settings = settings;
+        adjustments.into_iter().for_each(|(_, warning)| config.warn(warning));
+        report_tunables(&mut config);
+
+        config.peers = self.peers.map(|(peers, _)| peers).unwrap_or_default();
+        if let Some((rules, name)) = self.rules.filter(|(rules, _)| !rules.is_empty()) {
+            config.warn(Warning::new(name, RULES_ARE_IDLE));
+            config.rules = rules;
+        }
         Ok(config)
     }
+}
 
-    fn apply(&self, assignment: &Assignment, config: &mut Config) -> Result<(), ConfigError> {
-        let Assignment { param, name, .. } = assignment;
-        if let Some(earlier) = &assignment.replaces {
+const ROUTES_ARE_IDLE: &str = "routes have no effect on traffic: routing is not supported, \
+    so only peers on a local network are reached";
+const FORWARDING_IS_IDLE: &str = "forwarding has no effect on traffic: routing is not supported, \
+    so this node passes nothing on";
+const RULES_ARE_IDLE: &str =
+    "udsp rules have no effect on traffic: selection policies are not supported";
+
+/// Which of `networks` and `ip2nets` has been applied, and where it was set.
+type Selected = Option<(&'static str, Span)>;
+
+impl Assignment {
+    fn apply(self, config: &mut Config, selected: &mut Selected) -> Result<(), ConfigError> {
+        let Self { param, name, given, format, replaces } = self;
+        if let Some(earlier) = &replaces {
             config.warn(replaced(param.name, name.clone(), earlier));
         }
-        let text = match &assignment.given {
+        let mut select = |selection, habits: Habits, config: &mut Config| {
+            if let Some((first, place)) = selected.replace((param.name, name.clone())) {
+                return Err(both_set(&name).with_note(format!("`{first}` is set at {place}")));
+            }
+            config.select(selection, habits.into_warnings());
+            Ok(())
+        };
+        let text = match given {
             Given::Text(text) => text,
-            Given::Nis(nis) => {
-                return self.select(
-                    Selection::Networks(nis.clone()),
-                    name,
-                    Habits::default(),
-                    config,
-                );
+            Given::Nis(nis, habits) => return select(Selection::Networks(nis), habits, config),
+            Given::Routes(routes) => {
+                set_routes(routes, name, config);
+                return Ok(());
             }
         };
         let is_empty = text.as_str().trim().is_empty();
-        let mut habits = Habits::of(assignment.format);
-        let no_effect = match param.effect {
+        let mut habits = Habits::of(format);
+        match param.effect {
             Effect::Networks | Effect::Ip2nets | Effect::DefaultInterface if is_empty => {
-                "is empty, which is the same as not setting it".to_owned()
+                let message =
+                    format!("`{}` is empty, which is the same as not setting it", param.name);
+                config.warn(Warning::new(name, message));
             }
             Effect::Networks => {
-                let nis = networks::parse(text, text.as_str(), &mut habits)?;
-                return self.select(Selection::Networks(nis), name, habits, config);
+                let nis = networks::parse(&text, text.as_str(), &mut habits)?;
+                select(Selection::Networks(nis), habits, config)?;
             }
             Effect::Ip2nets => {
-                let rules = ip2nets::parse(text, &mut habits)?;
-                return self.select(Selection::Ip2nets(rules), name, habits, config);
+                let rules = ip2nets::parse(&text, &mut habits)?;
+                select(Selection::Ip2nets(rules), habits, config)?;
             }
             Effect::DefaultInterface => {
-                config.ipif_name = Some(InterfaceName::parse(text, text.as_str().trim())?);
-                return Ok(());
-            }
-            Effect::Sets(set) => {
-                let value = param.check(text, assignment.format, &mut |w| config.warn(w))?;
-                set(&mut config.settings, value);
-                return Ok(());
+                config.ipif_name = Some(InterfaceName::parse(&text, text.as_str().trim())?);
             }
             Effect::Routes => {
-                routes::check(text)?;
-                "is not supported and has no effect: only peers on a local network are reached"
-                    .to_owned()
+                set_routes(routes::parse(&text, &mut habits)?, name, config);
+                habits.into_warnings().into_iter().for_each(|warning| config.warn(warning));
             }
-            Effect::Ignored(reason) => {
-                param.check(text, assignment.format, &mut |w| config.warn(w))?;
-                reason.to_string()
-            }
-        };
-        config.warn(Warning::new(name.clone(), format!("`{}` {no_effect}", param.name)));
-        Ok(())
-    }
-
-    fn select(
-        &self,
-        selection: Selection,
-        name: &Span,
-        habits: Habits,
-        config: &mut Config,
-    ) -> Result<(), ConfigError> {
-        if config.names_networks() {
-            let error = ConfigError::new(
-                name.clone(),
-                "`networks` and `ip2nets` are both set",
-                "keep `networks` to name this host's networks, or `ip2nets` to choose them by address",
-            );
-            let first = (self.assignments.iter())
-                .find(|other| matches!(other.param.effect, Effect::Networks | Effect::Ip2nets));
-            return Err(match first {
-                Some(first) => {
-                    error.with_note(format!("`{}` is set at {}", first.param.name, first.name))
-                }
-                None => error,
-            });
-        }
-        config.select(selection, habits.into_warnings());
-        Ok(())
-    }
-
-    /// Sites run for years with credits that the kernel adjusts without a word. Refusing those
-    /// files would help nobody, so the same adjustments are made, and reported.
-    fn fit_credits(&self, config: &mut Config) {
-        let mut warnings = Vec::new();
-        let mut fit = |module, name: &str, value: &mut Option<u32>, low: u32, high: u32, rule| {
-            let assignment = (self.assignments.iter())
-                .find(|found| found.param.module == module && found.param.name == name);
-            if let (Some(value), Some(assignment)) = (value, assignment) {
-                let fitted = (*value).max(low).min(high);
-                if fitted != *value {
-                    let message = format!("{} is {fitted} and not {value}: {rule}", quoted(name));
-                    warnings.push(Warning::new(assignment.name.clone(), message));
-                    *value = fitted;
+            Effect::Forwarding => {
+                let word = param.check(&text, format, &mut |w| config.warn(w))?.word();
+                config.forwarding = word.filter(|w| !w.is_empty()).map(|word| word == "enabled");
+                if config.forwarding == Some(true) {
+                    config.warn(Warning::new(name, FORWARDING_IS_IDLE));
                 }
             }
-        };
-        let within_credits = "it cannot exceed `credits`";
-        let tcp = &mut config.settings.tcp;
-        let most = tcp.credits.unwrap_or(u32::MAX);
-        fit(Module::Tcp, "peer_credits", &mut tcp.peer_credits, 1, most, within_credits);
-
-        let o2ib = &mut config.settings.o2ib;
-        let most = o2ib.credits.unwrap_or(u32::MAX);
-        let depth = "an o2ib queue is 8 to 255 deep";
-        fit(Module::O2ib, "peer_credits", &mut o2ib.peer_credits, 8, 255, depth);
-        fit(Module::O2ib, "peer_credits", &mut o2ib.peer_credits, 1, most, within_credits);
-        if let Some(depth) = o2ib.peer_credits {
-            let rule = "it is kept from half of `peer_credits` to one less than it";
-            fit(
-                Module::O2ib,
-                "peer_credits_hiw",
-                &mut o2ib.peer_credits_hiw,
-                depth / 2,
-                depth - 1,
-                rule,
-            );
+            Effect::Sets(_) | Effect::Ignored(_) => {
+                let value = param.check(&text, format, &mut |w| config.warn(w))?;
+                let setting = Setting { param, value, name };
+                setting.idle().into_iter().for_each(|warning| config.warn(warning));
+                config.parameters.set(setting);
+            }
         }
-        for warning in warnings {
-            config.warn(warning);
+        Ok(())
+    }
+}
+
+fn set_routes(routes: Vec<RouteSpec>, name: Span, config: &mut Config) {
+    if !routes.is_empty() {
+        config.warn(Warning::new(name, ROUTES_ARE_IDLE));
+    }
+    config.routes = routes;
+}
+
+/// An export repeats every tunable for every NI, so each is reported once.
+fn report_tunables(config: &mut Config) {
+    let Selection::Networks(nis) = &config.selection else {
+        return;
+    };
+    let mut warnings: Vec<(&Param, Warning)> = Vec::new();
+    for ni in nis.iter().filter(|ni| !ni.tunables.is_empty()) {
+        let (_, adjustments) = config.parameters.overlaid(&ni.tunables).settings();
+        let own = adjustments.into_iter().filter(|(param, _)| ni.tunables.get(param).is_some());
+        let idle = ni.tunables.iter().filter_map(|setting| Some((setting.param, setting.idle()?)));
+        for (param, warning) in idle.chain(own) {
+            if warnings.iter().all(|(known, _)| known.name != param.name) {
+                warnings.push((param, warning));
+            }
         }
     }
+    warnings.into_iter().for_each(|(_, warning)| config.warn(warning));
+}
+
+fn both_set(name: &Span) -> ConfigError {
+    ConfigError::new(
+        name.clone(),
+        "`networks` and `ip2nets` are both set",
+        "keep `networks` to name this host's networks, or `ip2nets` to choose them by address",
+    )
 }
 
 fn replaced(name: &str, later: Span, earlier: &Span) -> Warning {

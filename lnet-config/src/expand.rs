@@ -1,9 +1,11 @@
 //! Expands lists of NIDs that use Lustre's bracket ranges.
 
+use lnet_core::Nid;
+
 use crate::brackets::{self, Stride};
 use crate::diagnostic::{ConfigError, quoted};
 use crate::files;
-use crate::source::{Source, Text};
+use crate::source::{Source, Span, Text};
 
 const MOST_ENTRIES: u64 = 1_000_000;
 /// Holds a PID, the longest host name and a network, and bounds the size of the result.
@@ -27,35 +29,72 @@ const LONGEST_ENTRY: usize = 300;
 pub fn expand_nids(list: &str) -> Result<Vec<String>, ConfigError> {
     files::check_size("the list of NIDs", list.len())?;
     let text = Text::tidied(&Source::new("", list));
-    let mut templates = Vec::new();
-    let mut total = 0u64;
-    for item in brackets::split(&text, text.as_str(), |c| c == ',' || c.is_whitespace())? {
-        let template = Template::parse(&text, item)?;
-        total = total.saturating_add(template.count());
-        if total > MOST_ENTRIES {
-            return Err(ConfigError::new(
-                text.span_of(item),
-                format!("{} takes the list past a million entries", quoted(item)),
-                "narrow the ranges",
-            ));
+    Ok(templates(&text, text.as_str(), 0)?.iter().flat_map(Template::expand).collect())
+}
+
+/// The NIDs of `list`, a part of `text`, which join `already` earlier entries under the limit.
+pub(crate) fn nids(text: &Text, list: &str, already: usize) -> Result<Vec<Nid>, ConfigError> {
+    if let Ok(nid) = list.parse() {
+        check_count(already as u64 + 1, || text.span_of(list))?;
+        return Ok(vec![nid]);
+    }
+    let mut nids = Vec::new();
+    for template in templates(text, list, already)? {
+        for entry in template.expand() {
+            nids.push(nid(&entry, || text.span_of(template.item))?);
         }
+    }
+    Ok(nids)
+}
+
+pub(crate) fn nid(entry: &str, span: impl FnOnce() -> Span) -> Result<Nid, ConfigError> {
+    entry.parse().map_err(|error: lnet_core::Error| {
+        let fix = error.fix().unwrap_or("write an address and a network, as in `10.0.0.5@tcp`");
+        ConfigError::new(span(), format!("{} is not a NID", quoted(entry)), fix)
+    })
+}
+
+/// Refuses the entry at `span` if it brings a list to `total`.
+pub(crate) fn check_count(total: u64, span: impl FnOnce() -> Span) -> Result<(), ConfigError> {
+    if total <= MOST_ENTRIES {
+        return Ok(());
+    }
+    let span = span();
+    let cause = format!("{} takes the list past a million entries", quoted(span.written()));
+    Err(ConfigError::new(span, cause, "narrow the ranges"))
+}
+
+fn templates<'a>(
+    text: &Text,
+    list: &'a str,
+    already: usize,
+) -> Result<Vec<Template<'a>>, ConfigError> {
+    let mut templates = Vec::new();
+    let mut total = already as u64;
+    for item in brackets::split(text, list, |c| c == ',' || c.is_whitespace())? {
+        let template = Template::parse(text, item)?;
+        total = total.saturating_add(template.count());
+        check_count(total, || text.span_of(item))?;
         templates.push(template);
     }
     if templates.is_empty() {
         let fix = "name at least one, as in `10.0.0.1@tcp` or `10.0.0.[1-8]@o2ib`";
-        return Err(ConfigError::new(None, "the list of NIDs is empty", fix));
+        let span = Some(text.span_of(list)).filter(|span| span.file().is_some());
+        return Err(ConfigError::new(span, "the list of NIDs is empty", fix));
     }
-    Ok(templates.iter().flat_map(Template::expand).collect())
+    Ok(templates)
 }
 
-struct Template<'a> {
+/// One item of a list, checked and not yet expanded.
+pub(crate) struct Template<'a> {
+    pub(crate) item: &'a str,
     /// Each bracket list, with the text before it.
     parts: Vec<(&'a str, Vec<Stride>)>,
     tail: &'a str,
 }
 
 impl<'a> Template<'a> {
-    fn parse(text: &Text, item: &'a str) -> Result<Self, ConfigError> {
+    pub(crate) fn parse(text: &Text, item: &'a str) -> Result<Self, ConfigError> {
         let refuse = |cause: &str, fix| {
             ConfigError::new(text.span_of(item), format!("{} {cause}", quoted(item)), fix)
         };
@@ -83,16 +122,20 @@ impl<'a> Template<'a> {
         if longest + tail.len() > LONGEST_ENTRY {
             return Err(refuse("is too long for a NID", "put commas or spaces between NIDs"));
         }
-        Ok(Self { parts, tail })
+        Ok(Self { item, parts, tail })
     }
 
-    fn count(&self) -> u64 {
+    pub(crate) fn has_uneven_step(&self) -> bool {
+        self.parts.iter().flat_map(|(_, strides)| strides).any(|stride| !stride.is_even())
+    }
+
+    pub(crate) fn count(&self) -> u64 {
         (self.parts.iter())
             .map(|(_, strides)| strides.iter().map(|stride| stride.count()).sum())
             .fold(1, u64::saturating_mul)
     }
 
-    fn expand(&self) -> Vec<String> {
+    pub(crate) fn expand(&self) -> Vec<String> {
         let mut entries = vec![String::new()];
         for (before, strides) in &self.parts {
             let mut longer = Vec::new();

@@ -6,14 +6,20 @@ use crate::diagnostic::ConfigError;
 use crate::modprobe;
 use crate::source::{Source, Text};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Format {
+/// A way to write a config.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// `options` lines, as in `/etc/modprobe.d`.
     Modprobe,
+    /// This project's own, which holds every setting.
     Toml,
+    /// What `lnetctl` imports and exports.
+    Yaml,
 }
 
 const WHAT_TO_WRITE: &str = "write modprobe options, as in `options lnet networks=o2ib(ib0),tcp(eth0)`,\n\
-    or TOML, as in `networks = \"o2ib(ib0),tcp(eth0)\"`";
+    TOML, as in `networks = \"o2ib(ib0),tcp(eth0)\"`, or YAML as `lnetctl export` does";
 
 /// `fallback` is assumed for text that looks like no format.
 pub(crate) fn detect(
@@ -38,24 +44,19 @@ pub(crate) fn detect(
     } else if first.starts_with('[') || starts_with_key(first, '=') {
         Ok(Format::Toml)
     } else if is_yaml(first) {
-        Err(ConfigError::new(
-            text.span_of(first),
-            "this is lnetctl YAML, which is not supported",
-            WHAT_TO_WRITE,
-        )
-        .with_note("each `net type` with its `interfaces` becomes one item, such as `o2ib(ib0)`"))
+        Ok(Format::Yaml)
     } else if modprobe::looks_like_options(first) {
         Ok(Format::Modprobe)
     } else {
         fallback.ok_or_else(|| {
-            let cause = "this is neither modprobe options nor TOML";
+            let cause = "this is not modprobe options, lnetctl YAML or TOML";
             ConfigError::new(text.span_of(first), cause, WHAT_TO_WRITE)
         })
     }
 }
 
 fn is_yaml(line: &str) -> bool {
-    ["---", "%YAML", "- net"].iter().any(|mark| line.starts_with(mark))
+    ["---", "%YAML", "- ", "{"].iter().any(|mark| line.starts_with(mark))
         || starts_with_key(line, ':')
 }
 

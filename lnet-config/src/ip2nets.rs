@@ -16,7 +16,7 @@ pub(crate) struct Rules {
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub(crate) nis: Vec<NiSpec>,
-    patterns: Vec<Pattern>,
+    pub(crate) patterns: Vec<Pattern>,
 }
 
 impl Entry {
@@ -64,7 +64,11 @@ pub(crate) fn split_entries(list: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// The values that each byte of an IPv4 address may have.
 #[derive(Clone, Debug)]
-pub(crate) struct Pattern([Vec<Stride>; 4]);
+pub(crate) struct Pattern {
+    fields: [Vec<Stride>; 4],
+    /// As written, less any spaces.
+    pub(crate) text: String,
+}
 
 impl Pattern {
     /// Reads `word`, a part of `text`.
@@ -94,11 +98,12 @@ impl Pattern {
             None if brackets::is_number(field) => brackets::ranges(text, field, 255),
             None => Err(malformed("", four_fields)),
         };
-        Ok(Self([field(a)?, field(b)?, field(c)?, field(d)?]))
+        let fields = [field(a)?, field(b)?, field(c)?, field(d)?];
+        Ok(Self { fields, text: word.split_whitespace().collect() })
     }
 
-    fn fits(&self, address: Ipv4Addr) -> bool {
-        (self.0.iter().zip(address.octets()))
+    pub(crate) fn fits(&self, address: Ipv4Addr) -> bool {
+        (self.fields.iter().zip(address.octets()))
             .all(|(field, byte)| field.iter().any(|stride| stride.contains(byte.into())))
     }
 

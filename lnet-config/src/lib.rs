@@ -1,8 +1,8 @@
 //! Reads LNet's configuration and works out what it means on a host.
 //!
-//! A [`Config`] comes from modprobe files, TOML files or a bare `networks=` string. Reading
-//! checks only the text. [`Config::resolve`] then matches it against a [`Host`], real or
-//! described, to give the local NIs.
+//! A [`Config`] comes from modprobe files, lnetctl YAML, TOML or a bare `networks=` string.
+//! Reading checks only the text. [`Config::resolve`] then matches it against a [`Host`], real or
+//! described, to give the local NIs, and [`Config::plan`] to give its routes and peers as well.
 //!
 //! ```
 //! use lnet_config::{Config, Host, Interface};
@@ -32,15 +32,26 @@ mod ip2nets;
 mod modprobe;
 mod networks;
 mod params;
+mod peers;
+mod plan;
 mod resolve;
 mod routes;
 mod settings;
 mod source;
 mod toml_file;
+mod udsp;
+mod write;
+mod yaml;
 
 pub use config::Config;
 pub use diagnostic::{ConfigError, Warning};
 pub use expand::expand_nids;
+pub use format::Format;
 pub use host::{Host, Interface};
+pub use peers::Peer;
+pub use plan::Plan;
 pub use resolve::LocalNi;
+pub use routes::Route;
 pub use settings::{Accept, LnetSettings, O2ibSettings, TcpSettings};
+pub use udsp::Rule;
+pub use write::Conversion;

@@ -1,12 +1,15 @@
 //! The `networks=` grammar: `tcp0(eth0,eth1[1])[0],o2ib(ib0)`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 
-use lnet_core::{Net, NetType};
+use lnet_core::{Net, NetType, Nid};
 
-use crate::brackets;
 use crate::diagnostic::{ConfigError, Habits, nearest, quoted};
+use crate::ip2nets::Pattern;
+use crate::params::Values;
 use crate::source::{Span, Text};
+use crate::{brackets, expand};
 
 /// One NI that a config asks for.
 #[derive(Clone, Debug)]
@@ -15,6 +18,14 @@ pub(crate) struct NiSpec {
     pub(crate) net_span: Span,
     /// `None` leaves the choice to the network's type.
     pub(crate) interface: Option<InterfaceName>,
+    /// Picks among the interface's addresses, or finds the interface if none is named.
+    pub(crate) address: Option<(IpAddr, Span)>,
+    /// With any, the NI is on its interface, or on every one, only where an address fits.
+    pub(crate) ranges: Vec<Pattern>,
+    /// These win over the driver's parameters.
+    pub(crate) tunables: Values,
+    /// Without its brackets. Kept only to be written out again.
+    pub(crate) cpts: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -41,13 +52,13 @@ pub(crate) fn parse(
                 "the kernel would refuse a network name with capitals; write it in lower case";
             habits.note_if_modprobe(text.span_of(name), message);
         }
-        let mut interfaces = Vec::new();
+        let (mut interfaces, mut own_cpts) = (Vec::new(), Vec::new());
         let rest = match rest.strip_prefix('(').and_then(|rest| rest.split_once(')')) {
             Some((list, after)) => {
                 for item in brackets::split(text, list, |c| c == ',')? {
                     let (name, cpts) = item.split_at(item.find('[').unwrap_or(item.len()));
                     interfaces.push(InterfaceName::parse(text, name.trim_end())?);
-                    partitions(text, cpts, habits)?;
+                    own_cpts.push(partitions(text, cpts, habits)?);
                 }
                 if interfaces.is_empty() {
                     return Err(ConfigError::new(
@@ -60,8 +71,11 @@ pub(crate) fn parse(
             }
             None => rest,
         };
-        partitions(text, rest.trim_start(), habits)?;
-        nis.extend(NiSpec::for_each(net, text.span_of(name), interfaces));
+        let cpts = partitions(text, rest.trim_start(), habits)?;
+        let mut own_cpts = own_cpts.into_iter();
+        for ni in NiSpec::new(net, text.span_of(name)).on_each(interfaces) {
+            nis.push(NiSpec { cpts: own_cpts.next().flatten().or_else(|| cpts.clone()), ..ni });
+        }
     }
     finish(nis, text.span_of(list))
 }
@@ -81,9 +95,9 @@ pub(crate) fn finish(mut nis: Vec<NiSpec>, span: Span) -> Result<Vec<NiSpec>, Co
         });
     }
     let mut seen = HashSet::new();
-    for ni in &nis {
-        let name = ni.interface.as_ref().map(|interface| interface.name.as_str());
-        if !seen.insert((ni.net, name)) {
+    for ni in nis.iter().filter(|ni| ni.ranges.is_empty()) {
+        let name = ni.interface_name();
+        if !seen.insert((ni.net, name, ni.nid())) {
             let cause = match name {
                 Some(name) => format!("{} is listed twice for {}", quoted(name), ni.net),
                 None => format!("{} is listed twice", ni.net),
@@ -91,7 +105,29 @@ pub(crate) fn finish(mut nis: Vec<NiSpec>, span: Span) -> Result<Vec<NiSpec>, Co
             return Err(ConfigError::new(ni.span(), cause, "remove one of the two"));
         }
     }
+    share_tunables(&mut nis);
     Ok(nis)
+}
+
+/// In the kernel, `tunables` belong to a network, so people write them for only one of its NIs.
+pub(crate) fn share_tunables(nis: &mut [NiSpec]) {
+    let mut shared = HashMap::<_, Values>::new();
+    for ni in nis.iter().filter(|ni| ni.ranges.is_empty()) {
+        let earlier = shared.entry(ni.net).or_default();
+        *earlier = ni.tunables.network_wide().overlaid(earlier);
+    }
+    for ni in nis.iter_mut().filter(|ni| ni.ranges.is_empty()) {
+        ni.tunables = shared[&ni.net].overlaid(&ni.tunables);
+    }
+}
+
+/// An NI whose `tunables` differ from those of an earlier one on its network.
+pub(crate) fn odd_one_out(nis: &[NiSpec]) -> Option<&NiSpec> {
+    let mut firsts = HashMap::new();
+    nis.iter().filter(|ni| ni.ranges.is_empty()).find(|&ni| {
+        let first: &NiSpec = firsts.entry(ni.net).or_insert(ni);
+        first.tunables.network_wide() != ni.tunables.network_wide()
+    })
 }
 
 /// Reads a network's name, a part of `text`, in any letter case.
@@ -119,13 +155,43 @@ pub(crate) fn net(text: &Text, name: &str) -> Result<Net, ConfigError> {
 }
 
 impl NiSpec {
-    /// One NI for each interface, or a single one if there are none.
-    pub(crate) fn for_each(net: Net, net_span: Span, interfaces: Vec<InterfaceName>) -> Vec<Self> {
-        let on = |interface| Self { net, net_span: net_span.clone(), interface };
-        match interfaces.is_empty() {
-            true => vec![on(None)],
-            false => interfaces.into_iter().map(Some).map(on).collect(),
+    pub(crate) fn new(net: Net, net_span: Span) -> Self {
+        let (ranges, tunables) = Default::default();
+        Self { net, net_span, interface: None, address: None, ranges, tunables, cpts: None }
+    }
+
+    /// A copy for each interface, or itself if there are none.
+    pub(crate) fn on_each(self, interfaces: Vec<InterfaceName>) -> Vec<Self> {
+        if interfaces.is_empty() {
+            return vec![self];
         }
+        interfaces.into_iter().map(|name| Self { interface: Some(name), ..self.clone() }).collect()
+    }
+
+    pub(crate) fn set_nid(&mut self, text: &Text) -> Result<(), ConfigError> {
+        let nid = expand::nid(text.as_str().trim(), || text.span())?;
+        if nid.net() != self.net {
+            return Err(ConfigError::new(
+                text.span(),
+                format!("{nid} is not on the network {}", self.net),
+                "correct one of the two, or remove `nid` and name the interface",
+            ));
+        }
+        self.address = Some((nid.ip(), text.span()));
+        Ok(())
+    }
+
+    pub(crate) fn nid(&self) -> Option<Nid> {
+        self.address.as_ref().map(|&(ip, _)| Nid::new(ip, self.net))
+    }
+
+    /// Whether nothing says which interface it is on.
+    pub(crate) fn is_unplaced(&self) -> bool {
+        self.interface.is_none() && self.address.is_none() && self.ranges.is_empty()
+    }
+
+    pub(crate) fn interface_name(&self) -> Option<&str> {
+        self.interface.as_ref().map(|interface| interface.name.as_str())
     }
 
     pub(crate) fn span(&self) -> Span {
@@ -150,9 +216,9 @@ impl InterfaceName {
 }
 
 /// Checks what follows a network or an interface, which can only be a CPT list.
-fn partitions(text: &Text, rest: &str, habits: &mut Habits) -> Result<(), ConfigError> {
+fn partitions(text: &Text, rest: &str, habits: &mut Habits) -> Result<Option<String>, ConfigError> {
     if rest.is_empty() {
-        return Ok(());
+        return Ok(None);
     }
     let (list, extra) = match rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((list, extra)) => (list, extra.trim_start()),
@@ -165,9 +231,19 @@ fn partitions(text: &Text, rest: &str, habits: &mut Habits) -> Result<(), Config
             EXAMPLE,
         ));
     }
+    cpt_list(text, list, habits).map(Some)
+}
+
+/// Reads `list`, a part of `text`, with or without its brackets.
+pub(crate) fn cpt_list(
+    text: &Text,
+    list: &str,
+    habits: &mut Habits,
+) -> Result<String, ConfigError> {
+    let list = brackets::inside(list).unwrap_or(list);
     brackets::ranges(text, list, u32::MAX)?;
     let message = "CPT lists have no effect: CPU partitioning is not supported; \
         `worker_cpus` in a TOML file pins the workers";
-    habits.note(text.span_of(rest), message);
-    Ok(())
+    habits.note(text.span_of(list), message);
+    Ok(list.split_whitespace().collect())
 }

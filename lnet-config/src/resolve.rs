@@ -5,11 +5,13 @@ use std::net::IpAddr;
 
 use lnet_core::{Net, NetType, Nid};
 
-use crate::diagnostic::{ConfigError, nearest, quoted};
+use crate::diagnostic::{ConfigError, Warning, nearest, quoted};
 use crate::host::{Host, Interface};
 use crate::ip2nets::{Entry, Rules};
 use crate::networks::{InterfaceName, NiSpec};
-use crate::source::Span;
+use crate::params::{Module, Values};
+use crate::settings::{O2ibSettings, TcpSettings};
+use crate::source::{Source, Span};
 
 /// A network interface in LNet's sense: one NID on one of the host's interfaces.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +23,28 @@ pub struct LocalNi {
     pub interface: String,
     /// The length in bits of the address's subnet prefix.
     pub prefix_len: u8,
+    tcp: TcpSettings,
+    o2ib: O2ibSettings,
+}
+
+impl LocalNi {
+    /// The settings of a tcp NI: the driver's, and over them its own tunables.
+    pub fn tcp(&self) -> &TcpSettings {
+        &self.tcp
+    }
+
+    /// The same for an o2ib NI.
+    pub fn o2ib(&self) -> &O2ibSettings {
+        &self.o2ib
+    }
+
+    pub(crate) fn tune(&mut self, parameters: &Values, tunables: &Values) {
+        let (settings, _) = parameters.overlaid(tunables).settings();
+        match Module::of(self.nid.net()) {
+            Some(Module::Tcp) => self.tcp = settings.tcp,
+            _ => self.o2ib = settings.o2ib,
+        }
+    }
 }
 
 /// How a config says which networks a host is on.
@@ -32,43 +56,99 @@ pub(crate) enum Selection {
     Ip2nets(Rules),
 }
 
+/// Each NI, not yet tuned, with a spec that gives exactly that NI on this host.
 pub(crate) fn local_nis(
     selection: &Selection,
     ipif_name: Option<&InterfaceName>,
     host: &Host,
-) -> Result<Vec<LocalNi>, ConfigError> {
+    warnings: &mut Vec<Warning>,
+) -> Result<Vec<(LocalNi, NiSpec)>, ConfigError> {
     let specs = match selection {
         Selection::Default => {
-            return Ok(vec![local_ni(
-                Net::new(NetType::TCP, 0),
-                first_for_tcp(host, None)?,
-                None,
-            )?]);
+            let spec = NiSpec::new(Net::new(NetType::TCP, 0), Source::new("", "tcp").span(0..3));
+            let interface = first_for_tcp(host, None)?;
+            let ni = local_ni(spec.net, interface, None, None)?;
+            return Ok(vec![pinned(ni, &spec, interface)]);
         }
         Selection::Networks(specs) => specs.iter().collect(),
         Selection::Ip2nets(rules) => applying(rules, host)?,
     };
-    let mut nis: Vec<LocalNi> = Vec::new();
+    let mut nis: Vec<(LocalNi, NiSpec)> = Vec::new();
     let mut index_of = HashMap::new();
-    for spec in specs {
-        let ni = local_ni(spec.net, choose(spec, ipif_name, host)?, Some(spec.span()))?;
-        let Some(earlier) = nis.get(*index_of.entry(ni.nid).or_insert(nis.len())) else {
-            nis.push(ni);
-            continue;
-        };
-        // Overlapping patterns may well select one NI twice.
-        if *earlier != ni || !matches!(selection, Selection::Ip2nets(_)) {
-            return Err(ConfigError::new(
-                spec.span(),
-                format!(
-                    "two NIs would have the NID {}, on {} and {}",
-                    ni.nid, earlier.interface, ni.interface
-                ),
-                "give each NI of a network an interface with an address of its own",
-            ));
+    for &spec in &specs {
+        for (interface, address) in places(spec, ipif_name, host)? {
+            let ni = local_ni(spec.net, interface, address, Some(spec.span()))?;
+            if let Some((written, span)) = &spec.address
+                && *written != ni.nid.ip()
+            {
+                let message = format!(
+                    "{} has no address {written}, so the NID is {}; the kernel would refuse this",
+                    ni.interface, ni.nid
+                );
+                warnings.push(Warning::new(span.clone(), message));
+            }
+            let Some((earlier, _)) = nis.get(*index_of.entry(ni.nid).or_insert(nis.len())) else {
+                nis.push(pinned(ni, spec, interface));
+                continue;
+            };
+            // Overlapping patterns may well select one NI twice.
+            let by_pattern = matches!(selection, Selection::Ip2nets(_))
+                || specs.iter().any(|spec| !spec.ranges.is_empty());
+            if *earlier != ni || !by_pattern {
+                return Err(same_nid(earlier, &ni, spec.span()));
+            }
         }
     }
-    Ok(nis)
+    match specs.first() {
+        Some(first) if nis.is_empty() => Err(nothing_fits(first.net_span.clone(), host)),
+        _ => Ok(nis),
+    }
+}
+
+pub(crate) fn same_nid(earlier: &LocalNi, later: &LocalNi, span: Span) -> ConfigError {
+    let (nid, first, second) = (later.nid, &earlier.interface, &later.interface);
+    ConfigError::new(
+        span,
+        format!("two NIs would have the NID {nid}, on {first} and {second}"),
+        "give each NI of a network an interface with an address of its own",
+    )
+}
+
+fn pinned(ni: LocalNi, spec: &NiSpec, interface: &Interface) -> (LocalNi, NiSpec) {
+    let is_usual = interface.preferred_address().is_some_and(|(ip, _)| ip == ni.nid.ip());
+    let spec = NiSpec {
+        interface: Some(InterfaceName { name: ni.interface.clone(), span: spec.span() }),
+        address: (!is_usual).then(|| (ni.nid.ip(), spec.span())),
+        ranges: Vec::new(),
+        ..spec.clone()
+    };
+    (ni, spec)
+}
+
+/// The interfaces that `spec` gives an NI, each with the address that is asked for.
+fn places<'a>(
+    spec: &NiSpec,
+    ipif_name: Option<&InterfaceName>,
+    host: &'a Host,
+) -> Result<Vec<(&'a Interface, Option<IpAddr>)>, ConfigError> {
+    if spec.ranges.is_empty() {
+        let address = spec.address.as_ref().map(|&(ip, _)| ip);
+        return Ok(vec![(choose(spec, ipif_name, host)?, address)]);
+    }
+    let is_candidate = |found: &&Interface| {
+        found.is_up()
+            && spec.interface_name().map_or(!found.is_loopback(), |name| name == found.name())
+    };
+    let fitting = |found: &'a Interface| {
+        let fits = |address: &_| spec.ranges.iter().any(|range| range.fits(*address));
+        Some((found, Some(found.ipv4_addresses().find(fits)?.into())))
+    };
+    let places: Vec<_> =
+        host.interfaces().iter().filter(is_candidate).filter_map(fitting).collect();
+    if !places.is_empty() && Module::of(spec.net).is_none() {
+        return Err(no_driver(spec));
+    }
+    Ok(places)
 }
 
 /// The NIs of the entries that an address of the host fits.
@@ -94,7 +174,11 @@ fn applying<'a>(rules: &'a Rules, host: &Host) -> Result<Vec<&'a NiSpec>, Config
     {
         return Err(is_down(down, Some(span)));
     }
-    let tried: Vec<_> = (interfaces().filter(|interface| !interface.is_loopback()))
+    Err(nothing_fits(span, host))
+}
+
+fn nothing_fits(span: Span, host: &Host) -> ConfigError {
+    let tried: Vec<_> = (host.interfaces().iter().filter(|interface| !interface.is_loopback()))
         .flat_map(|found| {
             found.ipv4_addresses().map(move |address| format!("{address} ({})", found.name()))
         })
@@ -102,11 +186,11 @@ fn applying<'a>(rules: &'a Rules, host: &Host) -> Result<Vec<&'a NiSpec>, Config
     if tried.is_empty() {
         let cause = "this host has no IPv4 address for `ip2nets` to match";
         let fix = "bring an interface up and give it an address";
-        return Err(ConfigError::new(span, cause, fix).with_note(inventory(host)).blaming_host());
+        return ConfigError::new(span, cause, fix).with_note(inventory(host)).blaming_host();
     }
     let fix = "widen a pattern to take in this host, or add an entry for it";
-    Err(ConfigError::new(span, "no `ip2nets` entry fits this host", fix)
-        .with_note(format!("the addresses tried were {}", tried.join(", "))))
+    ConfigError::new(span, "no `ip2nets` entry fits this host", fix)
+        .with_note(format!("the addresses tried were {}", tried.join(", ")))
 }
 
 fn choose<'a>(
@@ -114,18 +198,32 @@ fn choose<'a>(
     ipif_name: Option<&InterfaceName>,
     host: &'a Host,
 ) -> Result<&'a Interface, ConfigError> {
-    match (spec.net.net_type(), &spec.interface, ipif_name) {
-        (NetType::TCP | NetType::O2IB, Some(name), _) | (NetType::O2IB, None, Some(name)) => {
-            named(name, host)
-        }
-        (NetType::TCP, None, _) => first_for_tcp(host, Some(spec.span())),
-        (NetType::O2IB, None, None) => first_for_o2ib(host, spec),
-        _ => Err(ConfigError::new(
-            spec.net_span.clone(),
-            format!("there is no driver for the network {}", spec.net),
-            "use `tcp` for sockets, or `o2ib` for InfiniBand and RoCE",
-        )),
+    let Some(driver) = Module::of(spec.net) else {
+        return Err(no_driver(spec));
+    };
+    match (driver, &spec.interface, &spec.address, ipif_name) {
+        (_, Some(name), ..) | (Module::O2ib, None, None, Some(name)) => named(name, host),
+        (_, None, Some((address, span)), _) => holding(*address, span, host),
+        (Module::O2ib, ..) => first_for_o2ib(host, spec),
+        _ => first_for_tcp(host, Some(spec.span())),
     }
+}
+
+fn no_driver(spec: &NiSpec) -> ConfigError {
+    ConfigError::new(
+        spec.net_span.clone(),
+        format!("there is no driver for the network {}", spec.net),
+        "use `tcp` for sockets, or `o2ib` for InfiniBand and RoCE",
+    )
+}
+
+fn holding<'a>(address: IpAddr, span: &Span, host: &'a Host) -> Result<&'a Interface, ConfigError> {
+    let holds = |found: &&Interface| found.addresses().iter().any(|&(ip, _)| ip == address);
+    host.interfaces().iter().find(holds).ok_or_else(|| {
+        let cause = format!("no interface of this host has the address {address}");
+        ConfigError::new(span.clone(), cause, "name the interface, and the NID follows from it")
+            .with_note(inventory(host))
+    })
 }
 
 fn named<'a>(wanted: &InterfaceName, host: &'a Host) -> Result<&'a Interface, ConfigError> {
@@ -178,13 +276,19 @@ fn first_for_o2ib<'a>(host: &'a Host, spec: &NiSpec) -> Result<&'a Interface, Co
         })
 }
 
-fn local_ni(net: Net, interface: &Interface, span: Option<Span>) -> Result<LocalNi, ConfigError> {
+fn local_ni(
+    net: Net,
+    interface: &Interface,
+    wanted: Option<IpAddr>,
+    span: Option<Span>,
+) -> Result<LocalNi, ConfigError> {
     let name = interface.name();
     if !interface.is_up() {
         return Err(is_down(interface, span));
     }
     let add_address = || format!("give it one: `sudo ip address add ADDRESS/PREFIX dev {name}`");
-    let (cause, fix) = match interface.preferred_address() {
+    let wanted = interface.addresses().iter().copied().find(|&(ip, _)| Some(ip) == wanted);
+    let (cause, fix) = match wanted.or_else(|| interface.preferred_address()) {
         _ if !interface.has_carrier() => (
             format!("the interface {name} has no carrier"),
             "check its cable and switch port, and on InfiniBand that a subnet manager is running"
@@ -204,6 +308,8 @@ fn local_ni(net: Net, interface: &Interface, span: Option<Span>) -> Result<Local
                 nid: Nid::new(address, net),
                 interface: name.to_owned(),
                 prefix_len,
+                tcp: TcpSettings::default(),
+                o2ib: O2ibSettings::default(),
             });
         }
     };

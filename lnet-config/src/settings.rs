@@ -31,6 +31,8 @@ pub struct LnetSettings {
     pub busy_poll: Option<bool>,
     /// The CPUs that workers are pinned to; never empty. TOML only.
     pub worker_cpus: Option<Vec<usize>>,
+    /// How long to wait at the start for interfaces that are not ready. TOML only.
+    pub wait: Option<Duration>,
 }
 
 /// Which source ports may open a TCP connection.

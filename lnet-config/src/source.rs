@@ -2,18 +2,20 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// The text of one file, or of one string from the command line.
 pub(crate) struct Source {
     /// Empty when the text did not come from a file.
     pub(crate) name: String,
     pub(crate) text: String,
+    /// Built for the first message, so that many messages about a large file stay cheap.
+    line_starts: OnceLock<Vec<usize>>,
 }
 
 impl Source {
     pub(crate) fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), text: text.into() })
+        Arc::new(Self { name: name.into(), text: text.into(), line_starts: OnceLock::new() })
     }
 
     pub(crate) fn span(self: &Arc<Self>, range: Range<usize>) -> Span {
@@ -28,7 +30,7 @@ impl Source {
         std::iter::from_fn(move || {
             let start = next?;
             let rest = &self.text[start..];
-            let end = rest.find(['\r', '\n']);
+            let end = rest.bytes().position(|byte| matches!(byte, b'\r' | b'\n'));
             next = end.map(|end| start + end + if rest[end..].starts_with("\r\n") { 2 } else { 1 });
             Some((start, &rest[..end.unwrap_or(rest.len())]))
         })
@@ -65,10 +67,13 @@ impl Span {
     }
 
     pub(crate) fn excerpt(&self) -> Excerpt<'_> {
-        let (index, (start, line)) = (self.source.lines().enumerate())
-            .take_while(|(_, (start, _))| *start <= self.range.start)
-            .last()
-            .unwrap_or_default();
+        let source = &*self.source;
+        let starts =
+            source.line_starts.get_or_init(|| source.lines().map(|(start, _)| start).collect());
+        let index = starts.partition_point(|&start| start <= self.range.start) - 1;
+        let start = starts[index];
+        let end = starts.get(index + 1).copied().unwrap_or(source.text.len());
+        let line = source.text[start..end].trim_end_matches(['\r', '\n']);
         let within = |offset: usize| (offset - start).min(line.len());
         Excerpt {
             number: index + 1,
@@ -118,6 +123,9 @@ impl Text {
     /// The whole of `source`, passed through [`plain`].
     pub(crate) fn tidied(source: &Arc<Source>) -> Self {
         let mut text = Self::new(source.span(0..0));
+        if source.text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\n' | b'\t')) {
+            return Self { value: source.text.clone(), runs: vec![(0, 0)], ..text };
+        }
         for (index, (start, line)) in source.lines().enumerate() {
             if index > 0 {
                 text.push('\n', start - 1);
@@ -127,6 +135,20 @@ impl Text {
                     text.push(c, start + offset);
                 }
             }
+        }
+        text
+    }
+
+    /// A copy in which each tab is spaces up to the next multiple of `width`.
+    pub(crate) fn without_tabs(&self, width: usize) -> Self {
+        let mut text = Self::new(self.origin.clone());
+        let mut column = 0;
+        for (offset, c) in self.value.char_indices() {
+            let (c, count) = if c == '\t' { (' ', width - column % width) } else { (c, 1) };
+            for _ in 0..count {
+                text.push(c, self.source_offset(offset));
+            }
+            column = if c == '\n' { 0 } else { column + count };
         }
         text
     }

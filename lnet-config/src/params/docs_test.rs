@@ -2,7 +2,7 @@
 
 use super::table::PARAMS;
 use super::value::Kind;
-use super::{Effect, Param, Reason};
+use super::{Effect, Param, Reason, lnetctl};
 use crate::Config;
 
 #[test]
@@ -12,7 +12,7 @@ fn the_docs_list_every_parameter_as_it_behaves() {
     let section = docs.split("\n## ").find(|section| section.starts_with("Parameters")).unwrap();
     // The last column, the meaning, is free prose.
     let documented: Vec<_> = (section.lines().filter(|line| line.starts_with("| `")))
-        .map(|line| line.split_inclusive('|').take(5).collect::<String>())
+        .map(|line| line.split_inclusive('|').take(6).collect::<String>())
         .collect();
     for (param, documented) in PARAMS.iter().zip(&documented) {
         assert_eq!(*documented, row(param));
@@ -39,7 +39,7 @@ fn every_parameter_changes_a_setting_of_its_own_or_warns() {
             }
             Effect::Networks | Effect::Ip2nets => assert!(config.names_networks()),
             Effect::DefaultInterface => assert!(config.ipif_name.is_some()),
-            Effect::Routes | Effect::Ignored(_) => {
+            Effect::Routes | Effect::Forwarding | Effect::Ignored(_) => {
                 assert!(config.warnings()[0].to_string().contains(param.name), "{text}");
             }
         }
@@ -49,12 +49,16 @@ fn every_parameter_changes_a_setting_of_its_own_or_warns() {
 fn row(param: &Param) -> String {
     let effect = match param.effect {
         Effect::Ignored(Reason::KernelOnly) => "kernel only",
-        Effect::Ignored(Reason::Unsupported(_)) | Effect::Routes => "not supported",
+        Effect::Ignored(Reason::Unsupported(_)) => "not supported",
+        Effect::Routes | Effect::Forwarding => "kept",
         Effect::Ignored(Reason::Obsolete(_)) => "obsolete",
         _ if param.toml_only => "applies, TOML only",
         _ => "applies",
     };
-    format!("| `{}` | `{}` | {} | {effect} |", param.module.kernel_name(), param.name, param.kind)
+    let yaml = lnetctl::NAMES.iter().find(|name| name.param(param.module) == Some(param));
+    let yaml = yaml.map(|name| format!(" `{}: {}`", name.section.key(), name.key));
+    let (module, yaml) = (param.module.kernel_name(), yaml.unwrap_or_default());
+    format!("| `{module}` | `{}` |{yaml} | {} | {effect} |", param.name, param.kind)
 }
 
 fn largest_value(param: &Param) -> String {

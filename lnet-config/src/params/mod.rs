@@ -1,19 +1,25 @@
 //! What parameters exist, and what becomes of each.
 
+pub(crate) mod lnetctl;
 mod table;
 mod value;
+mod values;
 
 #[cfg(test)]
 mod docs_test;
 
 use std::fmt;
 
+use lnet_core::{Net, NetType};
+
 use crate::diagnostic::{ConfigError, nearest, quoted};
 use crate::format::Format;
 use crate::settings::Settings;
 use crate::source::Span;
 
-use value::{Kind, Value};
+use value::Kind;
+pub(crate) use value::Value;
+pub(crate) use values::{Setting, Values};
 
 pub(crate) struct Param {
     pub(crate) module: Module,
@@ -21,7 +27,19 @@ pub(crate) struct Param {
     pub(crate) effect: Effect,
     kind: Kind,
     /// Ours and not the kernel's, so it has no place in a modprobe file.
-    toml_only: bool,
+    pub(crate) toml_only: bool,
+}
+
+impl PartialEq for Param {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl fmt::Debug for Param {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.module.kernel_name(), self.name)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,8 +55,9 @@ pub(crate) enum Effect {
     Networks,
     Ip2nets,
     DefaultInterface,
-    /// Checked, so that a file accepted now stays valid once routes take effect.
+    /// Kept, shown and converted, though traffic does not follow them.
     Routes,
+    Forwarding,
     Ignored(Reason),
 }
 
@@ -67,6 +86,15 @@ impl fmt::Display for Reason {
 
 impl Module {
     pub(crate) const ALL: [Self; 3] = [Self::Lnet, Self::Tcp, Self::O2ib];
+
+    /// The driver of `net`, if we have one.
+    pub(crate) fn of(net: Net) -> Option<Self> {
+        match net.net_type() {
+            NetType::TCP => Some(Self::Tcp),
+            NetType::O2IB => Some(Self::O2ib),
+            _ => None,
+        }
+    }
 
     pub(crate) fn kernel_name(self) -> &'static str {
         match self {
@@ -144,7 +172,7 @@ impl Module {
     fn place(self, format: Format) -> String {
         match format {
             Format::Modprobe => format!("`options {}`", self.kernel_name()),
-            Format::Toml => format!("`[{}]`", self.table_name()),
+            Format::Toml | Format::Yaml => format!("`[{}]`", self.table_name()),
         }
     }
 

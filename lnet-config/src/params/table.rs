@@ -1,6 +1,6 @@
 //! Every parameter of `lnet`, `ksocklnd` and `ko2iblnd`, and our additions.
 
-use super::Effect::{self, DefaultInterface, Ignored, Ip2nets, Networks, Routes, Sets};
+use super::Effect::{self, DefaultInterface, Forwarding, Ignored, Ip2nets, Networks, Routes, Sets};
 use super::Module::{self, Lnet, O2ib, Tcp};
 use super::value::Kind::{self, Algorithm, Cpus, Mtu, Switch, Text, Word};
 use super::value::{Range, Unit};
@@ -20,8 +20,9 @@ pub(super) static PARAMS: &[Param] = &[
     ours(Lnet, "workers", auto(0, count(1, 1024)), Sets(|s, v| s.lnet.workers = v.number())),
     ours(Lnet, "busy_poll", Switch, Sets(|s, v| s.lnet.busy_poll = v.switch())),
     ours(Lnet, "worker_cpus", Cpus, Sets(|s, v| s.lnet.worker_cpus = v.cpus())),
+    ours(Lnet, "wait", seconds(0, MAX), Sets(|s, v| s.lnet.wait = v.seconds())),
     kernel(Lnet, "routes", Text, Routes),
-    kernel(Lnet, "forwarding", Word(&["enabled", "disabled", ""]), ROUTING),
+    kernel(Lnet, "forwarding", Word(&["enabled", "disabled", ""]), Forwarding),
     kernel(Lnet, "alive_router_check_interval", ANY, ROUTING),
     kernel(Lnet, "router_ping_timeout", ANY, ROUTING),
     kernel(Lnet, "router_sensitivity_percentage", count(0, 100), ROUTING),
@@ -38,8 +39,8 @@ pub(super) static PARAMS: &[Param] = &[
     kernel(Lnet, "lnet_recovery_limit", count(0, MAX), HEALTH),
     kernel(Lnet, "lnet_max_recovery_ping_interval", count(0, MAX), HEALTH),
     kernel(Lnet, "lnet_response_tracking", count(0, 3), unsupported("choosing which responses time out")),
-    kernel(Lnet, "lnet_interfaces_max", count(0, MAX), DISCOVERY),
-    kernel(Lnet, "lock_prim_nid", count(0, MAX), DISCOVERY),
+    kernel(Lnet, "lnet_interfaces_max", count(0, MAX), unsupported("changing the limit on a peer's NIDs")),
+    kernel(Lnet, "lock_prim_nid", count(0, MAX), unsupported("locking a primary NID")),
     kernel(Lnet, "lnet_numa_range", count(0, MAX), CPT),
     kernel(Lnet, "cpu_npartitions", count(0, MAX), CPT),
     kernel(Lnet, "cpu_pattern", Text, CPT),
@@ -130,7 +131,6 @@ const TOS: Kind = auto(-1, count(0, 255));
 const KERNEL_ONLY: Effect = Ignored(Reason::KernelOnly);
 const ROUTING: Effect = unsupported("routing");
 const HEALTH: Effect = unsupported("health tracking");
-const DISCOVERY: Effect = unsupported("peer discovery");
 const CPT: Effect = unsupported("CPU partitioning");
 const BACK_OFF: Effect = unsupported("tuning the reconnect back-off");
 const OLD_PROTOCOL: Effect = unsupported("the older socklnd protocol");

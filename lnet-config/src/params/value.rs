@@ -40,6 +40,7 @@ pub(super) enum Unit {
 }
 
 /// A value that its [`Kind`] allows.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Value {
     Automatic,
     Number(i64),
@@ -89,6 +90,20 @@ impl Param {
             warn(Warning::new(text.span(), message));
         }
         Ok(value)
+    }
+
+    /// The text that [`Param::check`] reads as `value`.
+    pub(crate) fn spell(&self, value: &Value) -> String {
+        match (value, self.kind) {
+            (Value::Automatic, Kind::Number(range)) => range.automatic.unwrap_or(0).to_string(),
+            (Value::Automatic, Kind::Cpus) => String::new(),
+            (Value::Automatic, _) => "0".to_owned(),
+            (Value::Number(number), _) => number.to_string(),
+            (Value::Word(word), _) => word.clone(),
+            (Value::Cpus(cpus), _) => {
+                cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",")
+            }
+        }
     }
 
     fn refuse(&self, text: &Text) -> ConfigError {
@@ -156,7 +171,7 @@ impl Value {
         self.number().map(|number: i64| number != 0)
     }
 
-    pub(super) fn word(self) -> Option<String> {
+    pub(crate) fn word(self) -> Option<String> {
         match self {
             Self::Word(word) => Some(word),
             _ => None,

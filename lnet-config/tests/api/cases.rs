@@ -1,12 +1,13 @@
 //! Whole files: the cases beside these tests, and the examples in `conf/`.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use lnet_config::{Config, Host};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{assert_mentions, interface, nids, nids_on, warnings};
+use crate::{assert_mentions, interface, lines, nids, nids_on, warnings};
 
 fn in_crate(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -33,18 +34,21 @@ fn each_case_gives_what_its_author_meant() {
         }
         let config = config.unwrap_or_else(|error| panic!("{error}"));
         assert_eq!(nids_on(&config, &host), strings(&case["nids"]).join(" "), "{file}");
+        let plan = config.plan(&host).unwrap();
+        let routes = plan.routes().map(|route| {
+            json!({
+                "net": route.net().to_string(),
+                "gateway": route.gateway().to_string(),
+                "hops": route.hops().map_or(-1, i32::from),
+                "priority": route.priority(),
+            })
+        });
+        let expected = case["routes"].as_array().unwrap().iter().cloned();
+        assert_eq!(routes.collect::<HashSet<_>>(), expected.collect(), "{file}");
+        assert_eq!(plan.forwarding(), case["forwarding"], "{file}");
         if let Some(words) = case["warning_mentions"].as_str() {
-            assert_mentions(&warnings(&config), words);
+            assert_mentions(&(warnings(&config) + &lines(plan.warnings())), words);
         }
-    }
-}
-
-#[test]
-fn lnetctl_yaml_is_refused_with_what_to_write_instead() {
-    for file in ["lnetctl-hand-written.yaml", "lnetctl-2.17-backup.yaml"] {
-        let error = Config::load([in_crate("tests/cases").join(file)]).unwrap_err().to_string();
-        assert_mentions(&error, "lnetctl YAML");
-        assert_mentions(&error, "options lnet networks=");
     }
 }
 
@@ -54,6 +58,7 @@ fn each_example_resolves_without_a_warning() {
         ("infiniband.conf", "10.1.0.5@o2ib"),
         ("laptop.toml", "127.0.0.1@tcp"),
         ("roce.conf", "10.2.0.5@o2ib 10.2.0.5@tcp"),
+        ("roce.yaml", "10.2.0.5@o2ib 10.2.0.5@tcp"),
         ("roce.toml", "10.2.0.5@o2ib 10.2.0.5@tcp"),
         ("site.conf", "10.1.0.5@o2ib 192.168.0.5@tcp"),
     ] {
@@ -72,15 +77,19 @@ fn the_two_roce_examples_say_the_same() {
 }
 
 #[test]
-fn each_config_in_the_docs_resolves_without_a_warning() {
+fn each_config_in_the_docs_resolves_and_has_no_mistake() {
     let docs = fs::read_to_string(in_crate("../docs/configuration.md")).unwrap();
-    let blocks = docs
-        .split("```")
-        .filter_map(|block| block.strip_prefix("conf\n").or(block.strip_prefix("toml\n")));
+    let blocks = docs.split("```").filter_map(|block| {
+        block
+            .strip_prefix("conf\n")
+            .or(block.strip_prefix("toml\n"))
+            .or(block.strip_prefix("yaml\n"))
+    });
     let configs: Vec<_> = blocks.map(crate::parse).collect();
     assert!(configs.len() >= 4);
     for config in configs {
         assert_mentions(&nids(&config), "@");
-        assert_eq!(warnings(&config), "");
+        let is_about_routing = |line: &&str| line.contains("no effect on traffic");
+        assert_eq!(warnings(&config).lines().find(|line| !is_about_routing(line)), None);
     }
 }

@@ -75,7 +75,10 @@ fn files_that_cannot_be_configs_are_refused_by_name() {
     let refusal = |bytes: &[u8]| load(bytes).unwrap_err().to_string();
     assert_mentions(&refusal(&vec![b'\n'; (16 << 20) + 1]), "saved is larger than 16 MiB");
     assert_mentions(&refusal(b"\x7fELF\x02\x01\x01\0"), "saved is not a text file");
-    assert_mentions(&refusal(b"lnetctl net add --net tcp"), "neither modprobe options nor TOML");
+    assert_mentions(
+        &refusal(b"lnetctl net add --net tcp"),
+        "not modprobe options, lnetctl YAML or TOML",
+    );
 
     let empty = tempfile::tempdir().unwrap();
     assert_mentions(&Config::load([empty.path()]).unwrap_err().to_string(), "no *.conf file");

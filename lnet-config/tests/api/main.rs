@@ -1,14 +1,17 @@
 //! Tests of the public API, in one binary so that they link once.
 
 mod cases;
+mod convert;
 mod expand;
 mod files;
 mod modprobe;
 mod no_panic;
+mod plan;
 mod resolve;
 mod toml;
+mod yaml;
 
-use lnet_config::{Config, Host, Interface};
+use lnet_config::{Config, Host, Interface, Warning};
 
 /// Reads `eth0=10.0.0.1/24`, with any number of addresses after the `=`.
 fn interface(description: &str) -> Interface {
@@ -52,7 +55,11 @@ fn refusal(text: &str) -> String {
 }
 
 fn warnings(config: &Config) -> String {
-    config.warnings().iter().map(|warning| format!("{warning}\n")).collect()
+    lines(config.warnings())
+}
+
+fn lines(warnings: &[Warning]) -> String {
+    warnings.iter().map(|warning| format!("{warning}\n")).collect()
 }
 
 #[track_caller]

@@ -1,6 +1,6 @@
 //! Damages good inputs at random. Each must then be read, or be refused with a fix.
 
-use lnet_config::{Config, ConfigError, expand_nids};
+use lnet_config::{Config, ConfigError, Format, expand_nids};
 
 use crate::{assert_mentions, host};
 
@@ -10,6 +10,9 @@ const SAMPLES: &[&str] = &[
     "options lnet routes=\"[tcp2,o2ib] 2 10.0.0.[1-4]@tcp:1\"\noptions ko2iblnd tos=106 peer_credits=9 peer_credits_hiw=5",
     "version = 1\npid = 7001\n[[net]]\nname = \"tcp\"\ninterfaces = [\"lo\"]\n[lnet]\nworker_cpus = [1, '2-3']\n",
     "networks = \"\"\"\ntcp(eth0),o2ib\"\"\"\ntcp = { min_bulk = '4K', nagle = true }\n",
+    "net:\n- net type: tcp\n  local NI(s):\n  - nid: 192.168.0.5@tcp\n    interfaces: {0: eth0}\n    tunables: &a {credits: 9}\n    CPT: [0]\n",
+    "route:\n- {net: o2ib, gateway: '10.0.0.[1-2]@tcp', hop: 2}\npeer:\n- peer ni:\n  - nid: 10.0.0.9\nudsp:\n- {src: tcp*, priority: 1}\n",
+    "ip2nets:\n- net-spec: tcp1\n  ip-range:\n    0: 10.*.*.*\nglobal:\n\tdiscovery: 0\nrouting:\n- enable: 1\n",
     "o2ib(ib0[0],ens2)[1],tcp(eth0)",
     "7001-10.0.[1,2].[1-8/2]@tcp node[01-03]",
 ];
@@ -72,6 +75,10 @@ fn no_input_panics() {
                     assert!(
                         config.warnings().iter().all(|warning| !warning.to_string().contains('\n'))
                     );
+                    for format in [Format::Modprobe, Format::Toml, Format::Yaml] {
+                        let written = config.convert(format);
+                        Config::parse("again", written.text()).unwrap();
+                    }
                     config.resolve(&host)
                 });
                 nis.map_or_else(has_fix, |nis| assert!(!nis.is_empty()));

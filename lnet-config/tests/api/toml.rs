@@ -69,7 +69,11 @@ fn mistakes_come_with_a_fix() {
         ("[[net]]\ninterfaces = ['eth0']", "no `name`"),
         ("[[net]]\nname = 'tcp'\ninterface = 'eth0'", "did you mean `interfaces`?"),
         ("[[net]]\nname = 'tcp'\ninterfaces = []", "is empty"),
-        ("[[net]]\nname = 'tcp'\ncredits = 8", "move it under `[tcp]` or `[o2ib]`"),
+        ("[[net]]\nname = 'tcp'\nnagle = 1", "move it under `[tcp]`"),
+        ("[[route]]\nnet = 'tcp1'", "no `gateway`"),
+        ("[[route]]\nhop = 1", "did you mean `hops`?"),
+        ("[[peer]]\nmulti_rail = true", "has no NID"),
+        ("[[udsp]]\nsrc = 'tcp'", "not a kind of udsp rule"),
     ] {
         assert_mentions(&refusal(text), words);
     }

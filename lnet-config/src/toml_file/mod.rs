@@ -1,5 +1,7 @@
 //! Reads our TOML format.
 
+mod lists;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -7,16 +9,15 @@ use lnet_core::Pid;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use crate::diagnostic::{ConfigError, nearest, quoted};
+use crate::diagnostic::{ConfigError, DEEPEST, nearest, quoted};
 use crate::draft::{Draft, Given};
 use crate::format::Format;
-use crate::networks::{self, InterfaceName, NiSpec};
 use crate::params::{Effect, Module, Param};
 use crate::source::{Source, Span, Text};
 
 const VERSION: i64 = 1;
-const TOP_LEVEL_KEYS: [&str; 4] = ["version", "pid", "networks", "ip2nets"];
-const NET_EXAMPLE: &str = "write `[[net]]`, then `name = \"tcp\"` and `interfaces = [\"eth0\"]`";
+const TOP_LEVEL_KEYS: [&str; 5] = ["version", "pid", "networks", "ip2nets", "wait"];
+const TABLES: [&str; 7] = ["net", "route", "peer", "udsp", "lnet", "tcp", "o2ib"];
 
 type Item<'i> = Spanned<DeValue<'i>>;
 
@@ -25,6 +26,7 @@ pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), Config
     let document = DeTable::parse(text.as_str()).map_err(|error| syntax_error(&text, &error))?;
     let mut reader = Reader { text: &text, draft, seen: Vec::new() };
     let entries = reader.entries(document.get_ref());
+    entries.iter().try_for_each(|(_, item)| reader.check_depth(item, 1))?;
     // A newer file may hold anything, so its version has to be the first complaint.
     for (_, item) in entries.iter().filter(|(key, _)| key.name == "version") {
         reader.version(item)?;
@@ -46,6 +48,21 @@ struct Key {
 }
 
 impl Reader<'_> {
+    fn check_depth(&self, item: &Item<'_>, depth: usize) -> Result<(), ConfigError> {
+        match item.get_ref() {
+            DeValue::Array(_) | DeValue::Table(_) if depth == DEEPEST => {
+                Err(ConfigError::too_deep(self.span(item)))
+            }
+            DeValue::Array(items) => {
+                items.iter().try_for_each(|item| self.check_depth(item, depth + 1))
+            }
+            DeValue::Table(table) => {
+                table.values().try_for_each(|item| self.check_depth(item, depth + 1))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn version(&self, item: &Item<'_>) -> Result<(), ConfigError> {
         let as_string = || item.get_ref().as_str()?.parse().ok();
         let (cause, fix) = match integer(item).or_else(as_string) {
@@ -70,8 +87,11 @@ impl Reader<'_> {
             (_, Some(module)) => self.module(module, key, item),
             ("version", _) => Ok(()),
             ("pid", _) => self.pid(key, item),
-            ("networks" | "ip2nets", _) => self.param(Module::Lnet, key, item),
+            ("networks" | "ip2nets" | "wait", _) => self.param(Module::Lnet, key, item),
             ("net", _) => self.nets(key, item),
+            ("route", _) => self.routes(key, item),
+            ("peer", _) => self.peers(key, item),
+            ("udsp", _) => self.rules(key, item),
             _ => Err(unknown_top_level(key)),
         }
     }
@@ -113,74 +133,26 @@ impl Reader<'_> {
             Effect::Networks => Some(","),
             _ => param.takes_list().then_some(","),
         };
-        let text = match (item.get_ref().as_array(), separator) {
-            (Some(items), Some(separator)) => {
-                let items =
-                    items.iter().map(|item| Ok(self.scalar(key, item)?.as_str().to_owned()));
-                let items = items.collect::<Result<Vec<_>, ConfigError>>()?;
-                Text::standing_for(self.span(item), items.join(separator))
-            }
-            _ => self.scalar(key, item)?,
+        let text = match separator {
+            Some(separator) => self.joined(key, item, separator)?,
+            None => self.scalar(key, item)?,
         };
         self.set(param, key, Given::Text(text))
     }
 
-    fn nets(&mut self, key: &Key, item: &Item<'_>) -> Result<(), ConfigError> {
-        let mut nis = Vec::new();
-        for item in one_or_many(item) {
-            let Some(table) = item.get_ref().as_table() else {
-                return Err(ConfigError::new(
-                    self.span(item),
-                    "`net` must be a list of tables",
-                    NET_EXAMPLE,
-                ));
-            };
-            nis.extend(self.net(table, self.span(item))?);
-        }
-        let nis = networks::finish(nis, key.span.clone())?;
-        let param = Module::Lnet.require("networks", &key.span, Format::Toml)?;
-        self.set(param, key, Given::Nis(nis))
-    }
-
-    fn net(&self, table: &DeTable<'_>, header: Span) -> Result<Vec<NiSpec>, ConfigError> {
-        let entries = self.entries(table);
-        reject_repeats(&entries)?;
-        let mut net = None;
-        let mut interfaces = Vec::new();
-        for (key, item) in &entries {
-            match key.name.as_str() {
-                "name" => {
-                    let name = self.scalar(key, item)?;
-                    net = Some((networks::net(&name, name.as_str().trim())?, name.span()));
-                }
-                "interfaces" => {
-                    for item in one_or_many(item) {
-                        let name = self.scalar(key, item)?;
-                        interfaces.push(InterfaceName::parse(&name, name.as_str().trim())?);
-                    }
-                    if interfaces.is_empty() {
-                        let fix = "name one, or remove the key to have one chosen";
-                        return Err(ConfigError::new(
-                            self.span(item),
-                            "`interfaces` is empty",
-                            fix,
-                        ));
-                    }
-                }
-                _ => {
-                    reject_misplaced(key)?;
-                    return Err(unknown_in_net(key));
-                }
-            }
-        }
-        let (net, span) =
-            net.ok_or_else(|| ConfigError::new(header, "this network has no `name`", NET_EXAMPLE))?;
-        Ok(NiSpec::for_each(net, span, interfaces))
+    /// A single value, or a list of them as one text.
+    fn joined(&self, key: &Key, item: &Item<'_>, separator: &str) -> Result<Text, ConfigError> {
+        let Some(items) = item.get_ref().as_array() else {
+            return self.scalar(key, item);
+        };
+        let items = items.iter().map(|item| Ok(self.scalar(key, item)?.as_str().to_owned()));
+        let items = items.collect::<Result<Vec<_>, ConfigError>>()?;
+        Ok(Text::standing_for(self.span(item), items.join(separator)))
     }
 
     /// Order means nothing within a TOML file, so a second value cannot be said to win.
     fn set(&mut self, param: &'static Param, key: &Key, given: Given) -> Result<(), ConfigError> {
-        if let Some((_, first)) = self.seen.iter().find(|(seen, _)| std::ptr::eq(*seen, param)) {
+        if let Some((_, first)) = self.seen.iter().find(|(seen, _)| *seen == param) {
             return Err(set_twice(param.name, first, &key.span));
         }
         self.seen.push((param, key.span.clone()));
@@ -268,35 +240,26 @@ fn reject_misplaced(key: &Key) -> Result<(), ConfigError> {
 
 fn unknown_top_level(key: &Key) -> ConfigError {
     let name = key.name.as_str();
-    let known = TOP_LEVEL_KEYS.into_iter().chain(["net", "lnet", "tcp", "o2ib"]);
-    let fix =
-        if let Some(module) = Module::ALL.into_iter().find(|module| module.kernel_name() == name) {
-            format!("call the table `[{}]`", module.table_name())
-        } else if let Some(owners) = Module::owners(name, Format::Toml) {
-            format!("move it under {owners}")
-        } else if let Some(meant) = nearest(name, known) {
-            format!("did you mean `{meant}`?")
-        } else {
-            "use `version`, `pid`, `networks`, `ip2nets`, `[[net]]`, `[lnet]`, `[tcp]` or `[o2ib]`"
-                .to_owned()
-        };
-    ConfigError::new(key.span.clone(), format!("{} is not a top-level key", quoted(name)), fix)
-}
-
-fn unknown_in_net(key: &Key) -> ConfigError {
-    let name = key.name.as_str();
-    let fix = if let Some(owners) = Module::owners(name, Format::Toml) {
-        format!("move it under {owners}; settings for a single network are not supported")
-    } else if let Some(meant) = nearest(name, ["name", "interfaces"]) {
+    let known = TOP_LEVEL_KEYS.into_iter().chain(TABLES);
+    let fix = if let Some(module) =
+        Module::ALL.into_iter().find(|module| module.kernel_name() == name)
+    {
+        format!("call the table `[{}]`", module.table_name())
+    } else if let Some(owners) = Module::owners(name, Format::Toml) {
+        format!("move it under {owners}")
+    } else if let Some(meant) = nearest(name, known) {
         format!("did you mean `{meant}`?")
     } else {
-        NET_EXAMPLE.to_owned()
+        format!("use `{}`, or the tables `{}`", TOP_LEVEL_KEYS.join("`, `"), TABLES.join("`, `"))
     };
-    ConfigError::new(key.span.clone(), format!("`[[net]]` has no key {}", quoted(name)), fix)
+    ConfigError::new(key.span.clone(), format!("{} is not a top-level key", quoted(name)), fix)
 }
 
 fn syntax_error(text: &Text, error: &toml::de::Error) -> ConfigError {
     let span = error.span().map_or_else(|| text.span(), |range| text.span_at(range));
+    if error.message().contains("recurs") {
+        return ConfigError::too_deep(span);
+    }
     let fix = if error.message().contains("duplicate") {
         "set each key once, and give each table one header"
     } else {

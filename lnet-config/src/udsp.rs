@@ -1,0 +1,137 @@
+//! User-defined selection policies.
+
+use std::net::IpAddr;
+
+use lnet_core::NetType;
+
+use crate::diagnostic::{ConfigError, quoted};
+use crate::ip2nets::Pattern;
+use crate::source::{Span, Text};
+use crate::{brackets, routes};
+
+/// One selection rule. Each pattern is a network, such as `o2ib1`, or a range of NIDs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    /// `src`, `dst` and `rte`.
+    patterns: [Option<String>; 3],
+    priority: Option<u32>,
+}
+
+impl Rule {
+    /// The local networks or NIs that it is about.
+    pub fn src(&self) -> Option<&str> {
+        self.patterns[0].as_deref()
+    }
+
+    /// The peers' networks or NIs that it is about.
+    pub fn dst(&self) -> Option<&str> {
+        self.patterns[1].as_deref()
+    }
+
+    /// The gateways that it prefers.
+    pub fn rte(&self) -> Option<&str> {
+        self.patterns[2].as_deref()
+    }
+
+    /// The priority that it gives; 0 is the best. A rule that pairs two patterns gives none.
+    pub fn priority(&self) -> Option<u32> {
+        self.priority
+    }
+
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let named = ["src", "dst", "rte"].into_iter().zip(&self.patterns);
+        named.filter_map(|(key, pattern)| Some((key, pattern.as_deref()?)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RuleSpec {
+    pub(crate) rule: Rule,
+    /// Where it goes in the list; otherwise at the end.
+    pub(crate) index: Option<usize>,
+    pub(crate) span: Span,
+}
+
+/// Every rule is tried against every NI and peer, so real lists are short.
+const MOST_RULES: usize = 4096;
+
+/// Reads one YAML or TOML record, written at `span`.
+pub(crate) fn record(
+    span: Span,
+    [index, src, dst, rte, priority]: [Option<Text>; 5],
+) -> Result<RuleSpec, ConfigError> {
+    let set = |text: Option<Text>| {
+        text.filter(|text| !["na", "-1"].contains(&&*text.as_str().trim().to_ascii_lowercase()))
+    };
+    let read = |text| set(text).map(|text| pattern(&text)).transpose();
+    let patterns = [read(src)?, read(dst)?, read(rte)?];
+    let priority =
+        set(priority).map(|text| routes::rank(&text, text.as_str().trim())).transpose()?;
+    let index = set(index).map(|text| {
+        text.as_str().trim().parse().map_err(|_| {
+            let cause = format!("`idx` cannot be {}", quoted(text.as_str()));
+            ConfigError::new(text.span(), cause, "write the rule's position, counted from 0")
+        })
+    });
+    let priority = match (patterns.each_ref().map(Option::is_some), priority) {
+        ([true, false, false] | [false, true, false], Some(_)) => priority,
+        // lnetctl shows a priority of 0 for a pair, which has none.
+        ([true, true, false] | [false, true, true], None | Some(0)) => None,
+        _ => {
+            let fix =
+                "give `src` or `dst` with a `priority`, `src` with `dst`, or `dst` with `rte`";
+            return Err(ConfigError::new(span, "this is not a kind of udsp rule", fix));
+        }
+    };
+    Ok(RuleSpec { rule: Rule { patterns, priority }, index: index.transpose()?, span })
+}
+
+/// Puts a rule in its place. One with the same patterns is updated instead.
+pub(crate) fn insert(rules: &mut Vec<RuleSpec>, spec: RuleSpec) -> Result<(), ConfigError> {
+    if let Some(index) = position(rules, &spec.rule) {
+        rules[index].rule = spec.rule;
+    } else if rules.len() < MOST_RULES {
+        rules.insert(spec.index.unwrap_or(usize::MAX).min(rules.len()), spec);
+    } else {
+        let cause = format!("there are more than {MOST_RULES} udsp rules");
+        return Err(ConfigError::new(spec.span, cause, "join rules by using ranges"));
+    }
+    Ok(())
+}
+
+pub(crate) fn position(rules: &[RuleSpec], rule: &Rule) -> Option<usize> {
+    rules.iter().position(|spec| spec.rule.patterns == rule.patterns)
+}
+
+/// Checks a pattern without expanding it.
+fn pattern(text: &Text) -> Result<String, ConfigError> {
+    let word = text.as_str().trim();
+    let [_] = brackets::split(text, word, char::is_whitespace)?[..] else {
+        let fix = "write one network or one range of NIDs, as in `o2ib1` or `10.0.0.[1-8]@tcp`";
+        return Err(ConfigError::new(
+            text.span(),
+            format!("{} is not a pattern", quoted(word)),
+            fix,
+        ));
+    };
+    let (address, net) = word.split_once('@').map_or((None, word), |(a, net)| (Some(a), net));
+    // lnetctl shows `o2ib*` as a range of every 32-bit number.
+    let net_type = routes::net_type(text, net.strip_suffix('*').unwrap_or(net), u32::MAX)?;
+    match address {
+        None | Some("*") => {}
+        Some(address) if is_block_or_ipv6(address) => {}
+        Some(address) if matches!(net_type, NetType::TCP | NetType::O2IB) => {
+            Pattern::parse(text, address)?;
+        }
+        Some(number) => {
+            brackets::ranges(text, brackets::inside(number).unwrap_or(number), u32::MAX)?;
+        }
+    }
+    Ok(word.to_ascii_lowercase().split_whitespace().collect())
+}
+
+fn is_block_or_ipv6(address: &str) -> bool {
+    let (ip, bits) = address.split_once('/').unwrap_or((address, "0"));
+    let parsed = ip.parse::<IpAddr>().ok().zip(bits.parse::<u8>().ok());
+    parsed.is_some_and(|(ip, bits)| bits <= if ip.is_ipv4() { 32 } else { 128 })
+}

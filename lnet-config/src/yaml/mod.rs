@@ -1,0 +1,67 @@
+//! Reads lnetctl's YAML, hand-written or exported, and notes where lnetctl would differ.
+
+mod keys;
+mod nets;
+mod sections;
+mod tree;
+
+use std::sync::Arc;
+
+use crate::diagnostic::{ConfigError, Warning};
+use crate::draft::Draft;
+use crate::source::{Source, Text, plain};
+
+pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), ConfigError> {
+    let mut text = Text::tidied(source);
+    let is_odd = |&(_, c): &(usize, char)| c != '\u{feff}' && plain(c) != Some(c);
+    let odd = (source.lines().filter(|(_, line)| !line.is_ascii())).find_map(|(start, line)| {
+        let (offset, _) = before_comment(line).char_indices().find(is_odd)?;
+        Some(start + offset)
+    });
+    if let Some(at) = odd {
+        let message = "lnetctl would misread a curly quote, a special space or dash, or an \
+            invisible character on this line; type it again";
+        draft.warn(Warning::new(source.span(at..at + 1), message));
+    }
+    if source.text.contains('\t') {
+        text = without_tabs(&text, draft)?;
+    }
+    sections::read(&text, &tree::parse(&text)?, draft)
+}
+
+/// YAML forbids indenting with tabs, and nothing says how wide the author's were. So each usual
+/// width is tried, and all those that give a valid config must agree.
+fn without_tabs(text: &Text, draft: &mut Draft) -> Result<Text, ConfigError> {
+    let indenting_tab = text.as_str().lines().find_map(|line| {
+        let indent = line.len() - line.trim_start_matches([' ', '\t', '-']).len();
+        let tab = line[..indent].find('\t').filter(|_| !before_comment(line).trim().is_empty())?;
+        Some(text.span_of(&line[tab..=tab]))
+    });
+    let Some(tab) = indenting_tab else {
+        return Ok(text.without_tabs(1));
+    };
+    let candidates = [8, 4, 2].map(|width| text.without_tabs(width));
+    let mut valid = candidates.iter().filter_map(|text| {
+        let documents = tree::parse(text).ok()?;
+        sections::read(text, &documents, &mut Draft::default()).ok()?;
+        Some((text, documents))
+    });
+    let Some((chosen, documents)) = valid.next() else {
+        // The width at which it is at least YAML gives the most telling error.
+        let parses = candidates.iter().find(|text| tree::parse(text).is_ok());
+        return parses.cloned().ok_or_else(|| {
+            let cause = "this is not valid YAML, whether a tab is 2, 4 or 8 columns wide";
+            ConfigError::new(tab, cause, "indent with spaces")
+        });
+    };
+    if valid.any(|(_, other)| other != documents) {
+        let cause = "what this file means depends on how wide a tab is";
+        return Err(ConfigError::new(tab, cause, "indent with spaces"));
+    }
+    draft.warn(Warning::new(tab, "lnetctl would refuse a line indented with tabs; use spaces"));
+    Ok(chosen.clone())
+}
+
+fn before_comment(line: &str) -> &str {
+    line.split('#').next().unwrap_or(line)
+}
