@@ -70,6 +70,11 @@ async fn peers_hear_of_each_change() {
     a.add_interface(interface("10.0.2.1@tcp2"), Arc::new(network.clone())).unwrap();
     assert_eq!((known().await, a.nids().len()), (a.nids(), 3));
 
+    let (usual, added) = (a.nids(), id("10.0.2.1@tcp2").nid);
+    a.order_interfaces(&[added]).unwrap();
+    assert_eq!(known().await, [added, usual[0], usual[1]]);
+    a.order_interfaces(&usual).unwrap();
+
     let traffic = a.statistics().sent_messages;
     a.remove_interface(id("10.0.0.1@tcp").nid).await.unwrap();
     assert_eq!((known().await, a.nids().len()), (a.nids(), 2));

@@ -41,6 +41,21 @@ impl Node {
         Ok(())
     }
 
+    /// Puts the NIs in the order of `nids`, whose first becomes the primary, and tells the peers if
+    /// that is a change. NIs that are not listed go last.
+    pub fn order_interfaces(&self, nids: &[Nid]) -> Result<(), Error> {
+        let before = self.nids();
+        self.change(|list| {
+            let place = |nid| nids.iter().position(|&listed| listed == nid).unwrap_or(usize::MAX);
+            list.sort_by_key(|ni| place(ni.interface.nid()));
+            Ok(())
+        })?;
+        if self.nids() != before {
+            self.advertise(self.nids());
+        }
+        Ok(())
+    }
+
     pub(super) fn start_interface(
         &self,
         interface: Interface,
