@@ -26,7 +26,10 @@
 
 #![forbid(unsafe_code)]
 
+mod reconfigure;
 mod settings;
+
+use std::time::{Duration, Instant};
 
 #[cfg(feature = "o2ib")]
 pub use lnd_o2ib as o2ib;
@@ -34,31 +37,71 @@ pub use lnd_tcp as tcp;
 pub use lnet_config::{self as config, Config};
 pub use lnet_core::*;
 pub use lnet_selftest as selftest;
+pub use reconfigure::{add_peers, reconfigure};
+pub use settings::ni_driver;
 
+use crate::config::{ConfigError, Host, Plan};
 use crate::driver::Interface;
+
+/// How often to look for an interface that is late.
+const WAIT_STEP: Duration = Duration::from_millis(100);
 
 /// Starts every network that `config` names, or none, on the caller's tokio runtime.
 ///
 /// Unless the config sets `pid`, the node listens nowhere and is answered over the connections
-/// that it opens. The config's warnings are logged. Cancel-safe.
+/// that it opens. If it sets `wait`, interfaces have that long to become ready. The config's
+/// warnings are logged. Cancel-safe.
 pub async fn start(config: &Config) -> Result<Node, Error> {
     config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-    interfaces(config)?.into_iter().fold(builder(config), NodeBuilder::interface).start().await
+    let plan = plan(config, config.lnet().wait.unwrap_or_default()).await?;
+    plan.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+    let mut builder = builder(config);
+    for ni in plan.nis() {
+        builder = builder.interface_with_driver(settings::interface(ni), ni_driver(config, ni)?);
+    }
+    let node = builder.start().await?;
+    add_peers(&node, config)?;
+    Ok(node)
 }
 
-/// A builder with the drivers and settings of `config`, and no NIs yet.
+/// What `config` gives this host, as soon as it fits the host, or the reason why it still does
+/// not after `wait`. Cancel-safe.
+pub async fn plan(config: &Config, wait: Duration) -> Result<Plan, Error> {
+    let started = Instant::now();
+    let mut reported = false;
+    loop {
+        // Even a missing interface may only be late, so every failure is tried again.
+        let error = match config.plan(&this_host()?) {
+            Err(error) if started.elapsed() < wait => error,
+            result => return result.map_err(|error| unfit(&error)),
+        };
+        if !std::mem::replace(&mut reported, true) {
+            tracing::warn!("waiting up to {wait:?}: {}", error.summary());
+        }
+        tokio::time::sleep(WAIT_STEP).await;
+    }
+}
+
+/// A builder with the drivers and settings of `config`, and no NIs or peers yet.
+///
+/// An NI that has tunables of its own needs [`ni_driver`], and the peers need [`add_peers`].
 pub fn builder(config: &Config) -> NodeBuilder {
     settings::apply(config, Node::builder())
 }
 
 /// The NIs that `config` gives this host.
 pub fn interfaces(config: &Config) -> Result<Vec<Interface>, Error> {
-    let host = config::Host::current().map_err(|error| {
+    let nis = config.resolve(&this_host()?).map_err(|error| unfit(&error))?;
+    Ok(nis.iter().map(settings::interface).collect())
+}
+
+fn this_host() -> Result<Host, Error> {
+    Host::current().map_err(|error| {
         Error::new(ErrorKind::Device, format!("cannot list this host's interfaces: {error}"))
-    })?;
-    let nis = config.resolve(&host).map_err(|error| {
-        let kind = if error.is_host_fault() { ErrorKind::Device } else { ErrorKind::Config };
-        Error::new(kind, error.to_string())
-    })?;
-    Ok(nis.into_iter().map(|ni| Interface::new(ni.nid, ni.interface, ni.prefix_len)).collect())
+    })
+}
+
+fn unfit(error: &ConfigError) -> Error {
+    let kind = if error.is_host_fault() { ErrorKind::Device } else { ErrorKind::Config };
+    Error::new(kind, error.to_string())
 }

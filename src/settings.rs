@@ -1,8 +1,11 @@
 //! Carries a config's settings to the core and the drivers.
 
+use std::sync::Arc;
+
 use lnd_tcp::{Accept, TcpDriver, TcpOptions};
-use lnet_config::Config;
-use lnet_core::NodeBuilder;
+use lnet_config::{Config, LocalNi, TcpSettings};
+use lnet_core::driver::{Driver, Interface};
+use lnet_core::{Error, ErrorKind, NetType, NodeBuilder};
 
 /// Overrides each named option with the setting of the same name, where that is set.
 macro_rules! carry {
@@ -13,17 +16,35 @@ macro_rules! carry {
     };
 }
 
+/// A driver for one of `config`'s NIs, with that NI's own tunables.
+pub fn ni_driver(config: &Config, ni: &LocalNi) -> Result<Arc<dyn Driver>, Error> {
+    match ni.nid.net().net_type() {
+        NetType::TCP => Ok(Arc::new(TcpDriver::new(tcp(config, ni.tcp())))),
+        #[cfg(feature = "o2ib")]
+        NetType::O2IB => Ok(Arc::new(lnd_o2ib::O2ibDriver::new(o2ib(ni.o2ib())))),
+        _ => Err(Error::new(
+            ErrorKind::Config,
+            format!("there is no driver for network {}", ni.nid.net()),
+        )
+        .with_fix("remove it from the config, or build with that driver's feature")),
+    }
+}
+
+pub(crate) fn interface(ni: &LocalNi) -> Interface {
+    Interface::new(ni.nid, ni.interface.as_str(), ni.prefix_len)
+}
+
 pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {
     let settings = config.lnet();
     let mut builder = builder
-        .driver(TcpDriver::new(tcp(config)))
+        .driver(TcpDriver::new(tcp(config, config.tcp())))
         .workers(settings.workers.unwrap_or(0))
         .worker_cpus(settings.worker_cpus.iter().flatten().copied())
         .discovery(settings.discovery_disabled != Some(true))
         .busy_poll(settings.busy_poll.unwrap_or(false));
     #[cfg(feature = "o2ib")]
     {
-        builder = builder.driver(lnd_o2ib::O2ibDriver::new(o2ib(config)));
+        builder = builder.driver(lnd_o2ib::O2ibDriver::new(o2ib(config.o2ib())));
     }
     if let Some(timeout) = settings.transaction_timeout {
         builder = builder.timeout(timeout);
@@ -31,14 +52,14 @@ pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {
     config.pid().into_iter().fold(builder, NodeBuilder::pid)
 }
 
-fn tcp(config: &Config) -> TcpOptions {
+fn tcp(config: &Config, settings: &TcpSettings) -> TcpOptions {
     let mut options = TcpOptions::default();
     carry!(config.lnet() => options; accept_port, accept_port_bulk, accept_backlog, accept_timeout);
-    carry!(config.tcp() => options;
+    carry!(settings => options;
         credits, peer_credits, sock_timeout, conns_per_peer, typed_conns, tx_buffer_size,
         rx_buffer_size, nagle, keepalive, keepalive_idle, keepalive_intvl, keepalive_count, tos,
         congestion_control);
-    options.min_bulk = config.tcp().min_bulk.map_or(options.min_bulk, |bytes| bytes as usize);
+    options.min_bulk = settings.min_bulk.map_or(options.min_bulk, |bytes| bytes as usize);
     options.accept = match config.lnet().accept {
         Some(lnet_config::Accept::Secure) => Accept::Secure,
         Some(lnet_config::Accept::None) => Accept::None,
@@ -48,9 +69,9 @@ fn tcp(config: &Config) -> TcpOptions {
 }
 
 #[cfg(feature = "o2ib")]
-fn o2ib(config: &Config) -> lnd_o2ib::O2ibOptions {
+fn o2ib(settings: &lnet_config::O2ibSettings) -> lnd_o2ib::O2ibOptions {
     let mut options = lnd_o2ib::O2ibOptions::default();
-    carry!(config.o2ib() => options;
+    carry!(settings => options;
         service, timeout, keepalive, credits, peer_credits, peer_credits_hiw, conns_per_peer,
         retry_count, rnr_retry_count, tos, ib_mtu, cksum, use_privileged_port,
         require_privileged_port);

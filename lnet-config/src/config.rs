@@ -7,11 +7,12 @@ use lnet_core::Pid;
 
 use crate::diagnostic::{ConfigError, Habits, Warning};
 use crate::draft::Draft;
+use crate::files::TextFile;
 use crate::format::{self, Format};
 use crate::host::Host;
 use crate::networks::{self, InterfaceName};
 use crate::params::Values;
-use crate::peers::Peers;
+use crate::peers::{Peer, Peers};
 use crate::plan::Plan;
 use crate::resolve::{LocalNi, Selection};
 use crate::routes::RouteSpec;
@@ -60,10 +61,10 @@ impl Config {
             if path.is_dir() {
                 for member in files::conf_files(path)? {
                     // Another package's broken file in modprobe.d must not stop us.
-                    read_file(&member, Some(Format::Modprobe), &mut draft)?;
+                    read_file(&files::read(&member)?, Some(Format::Modprobe), &mut draft)?;
                 }
             } else {
-                read_file(path, None, &mut draft)?;
+                read_file(&files::read(path)?, None, &mut draft)?;
             }
             draft.end_of(path.display());
         }
@@ -80,6 +81,18 @@ impl Config {
         let source = Source::new(name, text);
         let mut draft = Draft::default();
         read(&source, format::detect(&source, None)?, &mut draft)?;
+        draft.end_of(name);
+        draft.finish()
+    }
+
+    /// Like [`Config::parse`], for a file's bytes in any encoding that [`Config::load`] reads.
+    ///
+    /// # Errors
+    ///
+    /// If there are more than 16 MiB of them, or they hold a mistake.
+    pub fn parse_bytes(name: &str, bytes: &[u8]) -> Result<Self, ConfigError> {
+        let mut draft = Draft::default();
+        read_file(&files::decode(name, bytes)?, None, &mut draft)?;
         draft.end_of(name);
         draft.finish()
     }
@@ -134,6 +147,11 @@ impl Config {
         &self.settings.o2ib
     }
 
+    /// The peers whose NIDs the config gives.
+    pub fn peers(&self) -> impl ExactSizeIterator<Item = &Peer> {
+        self.peers.iter().map(|spec| &spec.peer)
+    }
+
     /// What the user should be told although the config can be used.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
@@ -177,8 +195,11 @@ impl Config {
     }
 }
 
-fn read_file(path: &Path, fallback: Option<Format>, draft: &mut Draft) -> Result<(), ConfigError> {
-    let file = files::read(path)?;
+fn read_file(
+    file: &TextFile,
+    fallback: Option<Format>,
+    draft: &mut Draft,
+) -> Result<(), ConfigError> {
     let format = format::detect(&file.source, fallback)?;
     let message = match format {
         Format::Modprobe => Some(

@@ -22,11 +22,15 @@ pub(crate) fn read(path: &Path) -> Result<TextFile, ConfigError> {
     File::open(path)
         .and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| unreadable(path, &error))?;
-    check_size(&name, bytes.len())?;
-    let utf16 = decode_utf16(&bytes);
+    decode(&name, &bytes)
+}
+
+pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<TextFile, ConfigError> {
+    check_size(name, bytes.len())?;
+    let utf16 = decode_utf16(bytes);
     Ok(TextFile {
         is_utf16: utf16.is_some(),
-        source: Source::new(name, utf16.unwrap_or_else(|| decode_8_bit(&bytes))),
+        source: Source::new(name, utf16.unwrap_or_else(|| decode_8_bit(bytes))),
     })
 }
 

@@ -7,6 +7,8 @@ use crate::diagnostic::{ConfigError, Warning};
 use crate::format::Format;
 use crate::host::Host;
 use crate::networks::{self, NiSpec};
+use crate::params::Module;
+use crate::params::lnetctl::Section;
 use crate::peers::Peer;
 use crate::resolve::{self, LocalNi, Selection};
 use crate::routes::{Route, RouteSpec};
@@ -44,12 +46,17 @@ impl Plan {
 
     /// The peers that are configured, other than the host itself.
     pub fn peers(&self) -> impl ExactSizeIterator<Item = &Peer> {
-        self.config.peers.iter().map(|spec| &spec.peer)
+        self.config.peers()
     }
 
     /// The udsp rules, in order.
     pub fn rules(&self) -> impl ExactSizeIterator<Item = &Rule> {
         self.config.rules.iter().map(|spec| &spec.rule)
+    }
+
+    /// Those of lnetctl's `global` settings that are set, by its names, effective or not.
+    pub fn globals(&self) -> impl Iterator<Item = (&'static str, i64)> {
+        Section::Global.numbers(Module::Lnet, &self.config.parameters)
     }
 
     /// A config that names exactly this plan.
@@ -116,6 +123,11 @@ impl Plan {
                 return Err(ConfigError::new(spec.span.clone(), "there is no such rule", fix));
             };
             plan.config.rules.remove(index);
+        }
+        if !less.parameters.is_empty() || less.forwarding.is_some() || less.pid.is_some() {
+            let message =
+                "only networks, routes, peers and rules are deleted; settings stay as they are";
+            plan.warnings.push(Warning::new(None, message));
         }
         plan.settle();
         Ok(plan)

@@ -12,7 +12,7 @@ use lnet::{
     selftest::{Check, Test},
 };
 
-use crate::{control::Address, lst, units};
+use crate::{config, control::Address, lst, manage, units};
 
 /// Lustre's LNet in user space: measure and serve RDMA and TCP networks.
 #[derive(Parser)]
@@ -25,11 +25,17 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    /// Reads the command line. A link named `lst` stands for `lnet lst`.
+    /// Reads the command line. A link named `lst` stands for `lnet lst`. One named `lnetctl`
+    /// differs from `lnet` only in that the running node sends its pings.
     pub(crate) fn read() -> Self {
         let mut words: Vec<_> = std::env::args_os().collect();
         if words.first().is_some_and(|name| Path::new(name).ends_with("lst")) {
             words.splice(..1, ["lnet".into(), "lst".into()]);
+        }
+        if words.first().is_some_and(|name| Path::new(name).ends_with("lnetctl"))
+            && words.get(1).is_some_and(|verb| verb == "ping")
+        {
+            words.splice(1..2, ["discover".into(), "--only-ping".into()]);
         }
         Self::parse_from(words)
     }
@@ -40,17 +46,22 @@ Examples:
   lnet selftest                       compare the drivers on this host
   lnet serve                          on node02, and then on another host:
   lnet selftest --to node02           compare every network that the two share
-  lnet ping 10.0.0.2@o2ib";
+  lnet ping 10.0.0.2@o2ib
+  lnet config check /etc/lnet.conf    say what a config means, and start nothing
+  lnet net show                       ask the running server, as with lnetctl";
 
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
 pub(crate) struct Common {
-    /// A modprobe or TOML file, or a directory of them. Repeat it, and later files win
+    /// A modprobe, lnetctl YAML or TOML file, or a directory of them. Repeat it, and later files win
     #[arg(long, global = true, value_name = "FILE", env = "LNET_CONFIG")]
     pub(crate) config: Vec<PathBuf>,
     /// The networks to use, as in 'o2ib(ens2),tcp(ens2)'
     #[arg(long, global = true, value_name = "LIST")]
     pub(crate) networks: Option<String>,
+    /// How long to wait for interfaces that are not ready yet, as at boot
+    #[arg(long, global = true, value_name = "TIME", value_parser = units::duration)]
+    pub(crate) wait: Option<Duration>,
     /// This process's PID: 12345 listens on LNet's ports, and any other on the port of its number
     #[arg(long, global = true, value_name = "N")]
     pub(crate) pid: Option<Pid>,
@@ -76,6 +87,11 @@ pub(crate) enum Command {
     /// Run Lustre's lst commands, with a running node as the console
     #[command(subcommand)]
     Lst(lst::Command),
+    /// Check or convert a config
+    #[command(subcommand)]
+    Config(config::Command),
+    #[command(flatten)]
+    Manage(manage::Command),
 }
 
 #[derive(Args)]

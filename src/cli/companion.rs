@@ -21,7 +21,11 @@ pub(crate) struct Companion {
 impl Companion {
     pub(crate) async fn start(setup: &Setup, nis: &[Interface]) -> Result<Self, Error> {
         let mut command = Command::new(std::env::current_exe().map_err(cannot_start)?);
-        command.args(["serve", "--companion", "--json", "--networks", &networks_value(nis)]);
+        command.args(["serve", "--companion", "--json"]);
+        // Networks that the files name come with their tunables, which this option would drop.
+        if setup.configured.is_none() || setup.networks.is_some() {
+            command.args(["--networks", &networks_value(nis)]);
+        }
         command.args(setup.busy_poll.then_some("--busy-poll"));
         for file in &setup.files {
             if !file.is_file() && !file.is_dir() {

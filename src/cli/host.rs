@@ -12,9 +12,7 @@ pub(crate) struct Host(config::Host);
 
 impl Host {
     pub(crate) fn current() -> Result<Self, Error> {
-        config::Host::current().map(Self).map_err(|error| {
-            Error::new(ErrorKind::Device, format!("cannot list this host's interfaces: {error}"))
-        })
+        links().map(Self)
     }
 
     /// A tcp NI for every usable interface, with loopback last.
@@ -96,6 +94,12 @@ impl Host {
         let links = self.0.interfaces().iter();
         links.flat_map(|link| link.addresses().iter().map(move |&(ip, prefix)| (link, ip, prefix)))
     }
+}
+
+pub(crate) fn links() -> Result<config::Host, Error> {
+    config::Host::current().map_err(|error| {
+        Error::new(ErrorKind::Device, format!("cannot list this host's interfaces: {error}"))
+    })
 }
 
 /// Whether the NI's driver can run on its interface.

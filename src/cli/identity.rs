@@ -2,12 +2,15 @@
 
 use std::{fs, path::Path};
 
-use lnet::{Error, ErrorKind, Node, NodeBuilder, Pid, Target, config::Accept, driver::Interface};
+use lnet::{
+    Error, ErrorKind, NetType, Node, NodeBuilder, Pid, Target, config::Accept, driver::Interface,
+};
 
 use crate::{output, setup::Setup};
 
 /// Starts a server: as 12345 where that is safe, and otherwise as 9880.
 pub(crate) async fn start_server(setup: &Setup, nis: &[Interface]) -> Result<Node, Error> {
+    check_listens(setup, nis)?;
     let builder = setup.builder(nis);
     if let Some(pid) = setup.pid {
         return builder.pid(pid).start().await;
@@ -39,13 +42,45 @@ pub(crate) async fn start_client(
     targets: &[Target],
     kernel_needs_12345: impl Fn(&Target) -> bool,
 ) -> Result<Node, Error> {
+    let node = start_as_client(setup, nis, targets, kernel_needs_12345).await?;
+    lnet::add_peers(&node, &setup.config)?;
+    Ok(node)
+}
+
+async fn start_as_client(
+    setup: &Setup,
+    nis: &[Interface],
+    targets: &[Target],
+    kernel_needs_12345: impl Fn(&Target) -> bool,
+) -> Result<Node, Error> {
     let builder = setup.builder(nis);
     let well_known =
         || targets.iter().filter(|target| target.pid.is_none_or(|pid| pid == Pid::LUSTRE));
     // As 12345 it would find itself in place of a server on this host.
     let here = well_known().any(|target| setup.host.has(target.nid.ip()));
     if let Some(pid) = setup.pid {
-        return builder.pid(pid).start().await;
+        let is_self = |target: &Target| {
+            let fits =
+                target.pid.map_or([Pid::LUSTRE, Pid::FALLBACK].contains(&pid), |own| own == pid);
+            fits && nis.iter().any(|ni| ni.nid() == target.nid)
+        };
+        let started = match targets.iter().find(|target| is_self(target)) {
+            Some(target) => Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!("as PID {pid}, this process would itself be {target}"),
+            )
+            .with_fix("leave out --pid")),
+            None => builder.clone().pid(pid).start().await,
+        };
+        // A config's PID is meant for the host's server, which may share the file.
+        let is_servers = |error: &Error| {
+            setup.config.pid() == Some(pid)
+                && matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::PortInUse)
+        };
+        return match started {
+            Err(error) if is_servers(&error) => builder.anonymous().start().await,
+            started => started,
+        };
     }
     if !here
         && well_known().any(kernel_needs_12345)
@@ -66,6 +101,21 @@ pub(crate) async fn start_anywhere(setup: &Setup, nis: &[Interface]) -> Result<N
             result => return result,
         }
     }
+}
+
+/// A server that nobody can connect to is a mistake.
+pub(crate) fn check_listens(setup: &Setup, nis: &[Interface]) -> Result<(), Error> {
+    let only_tcp =
+        !nis.is_empty() && nis.iter().all(|ni| ni.nid().net().net_type() == NetType::TCP);
+    let (cause, fix) = match setup.pid.filter(|pid| pid.is_user()) {
+        Some(pid) => (format!("PID {pid} listens nowhere"), "give a server a PID from 1 to 65535"),
+        None if only_tcp && setup.config.lnet().accept == Some(Accept::None) => (
+            "with accept=none, nothing could connect to the server".into(),
+            "set accept=all or accept=secure",
+        ),
+        None => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::Config, cause).with_fix(fix))
 }
 
 /// The inner error says why this process should not, or cannot, be 12345.

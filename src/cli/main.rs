@@ -4,10 +4,12 @@
 
 mod arguments;
 mod companion;
+mod config;
 mod control;
 mod host;
 mod identity;
 mod lst;
+mod manage;
 mod output;
 mod ping;
 mod progress;
@@ -35,12 +37,18 @@ fn main() -> ExitCode {
     let run = async {
         match command {
             Command::Selftest(arguments) => {
-                selftest::run(Setup::new(common, false)?, arguments).await
+                selftest::run(Setup::new(common, false).await?, arguments).await
             }
             Command::Serve(arguments) => {
-                serve::run(Setup::new(common, arguments.companion)?, arguments).await
+                serve::run(Setup::new(common, arguments.companion).await?, arguments).await
             }
-            Command::Ping(arguments) => ping::run(Setup::new(common, false)?, arguments).await,
+            Command::Ping(arguments) => {
+                ping::run(Setup::new(common, false).await?, arguments).await
+            }
+            Command::Config(command) => config::run(&common, command),
+            Command::Manage(command) => manage::run(&common, command).await,
+            Command::Lst(_) if common.json => Err(Error::new(ErrorKind::InvalidInput, "lst prints only Lustre's layouts")
+                .with_fix("leave out --json, or use `lnet selftest --json`")),
             Command::Lst(command) => {
                 control::call(&common, Request::Lst(lst::Request::new(command))).await
             }

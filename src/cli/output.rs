@@ -39,6 +39,10 @@ pub(crate) fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
+pub(crate) fn warn(warnings: &[impl Display]) {
+    warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+}
+
 pub(crate) fn exit_status(error: &Error) -> u8 {
     if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Config) { 2 } else { 1 }
 }

@@ -14,6 +14,7 @@ use crate::{
     control::{Listener, Request},
     identity,
     lst::Lst,
+    manage::{Hangups, Manager, Origin},
     output,
     setup::Setup,
     signals,
@@ -39,6 +40,9 @@ pub(crate) async fn run(mut setup: Setup, arguments: Serve) -> Result<ExitCode, 
             () = companion::orphaned() => {}
         }
     } else {
+        let origin = Origin::new(&setup, &nis);
+        let manager = Manager::start(&node, &origin, &setup)?;
+        let reload = manager.reload(&origin, Hangups::catch()?);
         let control = Listener::bind(setup.control.clone(), node.pid())?;
         output::print(announcement(&node, setup.json))?;
         let subnets: Vec<_> =
@@ -52,7 +56,13 @@ pub(crate) async fn run(mut setup: Setup, arguments: Serve) -> Result<ExitCode, 
                 "note: another server runs here; reach this one with --control {address}"
             ));
         }
-        obey(&node, &control, stop).await;
+        let stop = async {
+            tokio::select! {
+                () = stop => {}
+                never = reload => never,
+            }
+        };
+        obey(&node, &manager, &control, stop).await;
     }
     drop(agent);
     node.shutdown().await;
@@ -60,14 +70,15 @@ pub(crate) async fn run(mut setup: Setup, arguments: Serve) -> Result<ExitCode, 
 }
 
 /// Carries out commands until `stop`.
-async fn obey(node: &Node, control: &Listener, stop: impl Future<Output = ()>) {
+async fn obey(node: &Node, manager: &Manager, control: &Listener, stop: impl Future<Output = ()>) {
     let lst = Lst::new(node);
-    let console = lst.clone();
+    let (console, manager) = (lst.clone(), manager.clone());
     let handle = move |request, printer| {
-        let lst = console.clone();
+        let (lst, manager) = (console.clone(), manager.clone());
         async move {
             match request {
                 Request::Lst(request) => lst.handle(request, &printer).await,
+                Request::Manage(request) => manager.handle(request, &printer).await,
             }
         }
     };

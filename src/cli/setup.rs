@@ -1,9 +1,11 @@
 //! What every command starts from: the config, the host, and the common options.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use lnet::{
-    Config, Error, ErrorKind, NodeBuilder, Pid, Target, config::ConfigError, driver::Interface,
+    Config, Error, ErrorKind, NodeBuilder, Pid, Target,
+    config::{ConfigError, Plan},
+    driver::{Driver, Interface},
 };
 
 use crate::{
@@ -19,9 +21,14 @@ const MOST_WORKERS: usize = 4;
 pub(crate) struct Setup {
     pub(crate) config: Config,
     pub(crate) files: Vec<PathBuf>,
+    pub(crate) networks: Option<String>,
     pub(crate) host: Host,
     /// The NIs, if the config or `--networks` names them.
     pub(crate) configured: Option<Vec<Interface>>,
+    /// All that the config gives this host, in the same case.
+    pub(crate) plan: Option<Plan>,
+    /// For each of those NIs, a driver with that NI's tunables.
+    drivers: Vec<Arc<dyn Driver>>,
     pub(crate) pid: Option<Pid>,
     pub(crate) control: Option<Address>,
     pub(crate) json: bool,
@@ -30,16 +37,26 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn new(common: Common, quiet: bool) -> Result<Self, Error> {
-        let mut config = Config::load(&common.config).map_err(wrong_config)?;
-        if let Some(networks) = &common.networks {
-            config.set_networks(networks).map_err(wrong_config)?;
+    pub(crate) async fn new(common: Common, quiet: bool) -> Result<Self, Error> {
+        let config = load(&common.config, common.networks.as_deref())?;
+        let warn = |warnings: &[_]| output::warn(if quiet { &[] } else { warnings });
+        warn(config.warnings());
+        let wait = common.wait.or(config.lnet().wait).unwrap_or_default();
+        let mut plan = None;
+        if config.names_networks() {
+            warn(plan.insert(lnet::plan(&config, wait).await?).warnings());
+        } else if !wait.is_zero() && !quiet {
+            // With no network named, any interface but loopback will do.
+            lnet::plan(&Config::default(), wait).await?;
         }
-        for warning in config.warnings().iter().filter(|_| !quiet) {
-            output::note(format_args!("warning: {warning}"));
-        }
+        let nis = || plan.iter().flat_map(Plan::nis);
+        let interfaces = nis().map(|ni| Interface::new(ni.nid, &*ni.interface, ni.prefix_len));
+        let drivers = nis().map(|ni| lnet::ni_driver(&config, ni)).collect::<Result<_, _>>()?;
         Ok(Self {
-            configured: config.names_networks().then(|| lnet::interfaces(&config)).transpose()?,
+            configured: plan.is_some().then(|| interfaces.collect()),
+            plan,
+            drivers,
+            networks: common.networks,
             host: Host::current()?,
             pid: common.pid.or(config.pid()),
             control: common.control,
@@ -69,8 +86,15 @@ impl Setup {
 
     pub(crate) fn builder(&self, nis: &[Interface]) -> NodeBuilder {
         let settings = self.config.lnet();
-        let mut builder =
-            nis.iter().cloned().fold(lnet::builder(&self.config), NodeBuilder::interface);
+        let mut builder = lnet::builder(&self.config);
+        for ni in nis {
+            builder = match self.configured.iter().flatten().position(|known| known == ni) {
+                Some(index) => {
+                    builder.interface_with_driver(ni.clone(), self.drivers[index].clone())
+                }
+                None => builder.interface(ni.clone()),
+            };
+        }
         let workers = std::thread::available_parallelism().map_or(0, |cpus| cpus.get() / 2);
         // A single worker would only add a thread to the one that is here already.
         if settings.workers.is_none() && settings.worker_cpus.is_none() && workers > 1 {
@@ -85,6 +109,14 @@ impl Setup {
         }
         if self.busy_poll { builder.busy_poll(true) } else { builder }
     }
+}
+
+pub(crate) fn load(files: &[PathBuf], networks: Option<&str>) -> Result<Config, Error> {
+    let mut config = Config::load(files).map_err(wrong_config)?;
+    if let Some(networks) = networks {
+        config.set_networks(networks).map_err(wrong_config)?;
+    }
+    Ok(config)
 }
 
 pub(crate) fn wrong_config(error: ConfigError) -> Error {

@@ -1,6 +1,6 @@
 //! What lnetctl's YAML calls the parameters that it can set.
 
-use super::{Module, Param};
+use super::{Module, Param, Values};
 
 pub(crate) struct Name {
     pub(crate) section: Section,
@@ -85,6 +85,18 @@ impl Section {
             Self::Tunables => "tunables",
             Self::LndTunables => "lnd tunables",
         }
+    }
+
+    /// The keys of this section that `values` sets, each with the number that YAML has for it.
+    pub(crate) fn numbers(
+        self,
+        module: Module,
+        values: &Values,
+    ) -> impl Iterator<Item = (&'static str, i64)> {
+        self.names().filter_map(move |name| {
+            let number: i64 = values.get(name.param(module)?)?.spelling().parse().ok()?;
+            Some((name.key, if name.key == DISCOVERY { 1 - number } else { number }))
+        })
     }
 
     pub(crate) fn names(self) -> impl Iterator<Item = &'static Name> + Clone {

@@ -3,8 +3,8 @@
 use super::{Conversion, IP2NETS_DIFFERS, string};
 use crate::config::Config;
 use crate::networks::{self, NiSpec};
-use crate::params::lnetctl::{self, DISCOVERY, Section};
-use crate::params::{Module, Setting, Value, Values};
+use crate::params::lnetctl::{self, Section};
+use crate::params::{Module, Setting, Values};
 use crate::resolve::Selection;
 use crate::routes::USUAL_SENSITIVITY;
 
@@ -171,14 +171,7 @@ fn report_losses(config: &Config, nis: &[NiSpec], out: &mut Conversion) {
 }
 
 fn settings(section: Section, module: Module, values: &Values) -> Vec<String> {
-    let line = |name: &lnetctl::Name| {
-        let setting = values.get(name.param(module)?)?;
-        Some(match name.key {
-            DISCOVERY => format!("{DISCOVERY}: {}", u8::from(setting.value == Value::Number(0))),
-            key => format!("{key}: {}", setting.spelling()),
-        })
-    };
-    section.names().filter_map(line).collect()
+    section.numbers(module, values).map(|(key, number)| format!("{key}: {number}")).collect()
 }
 
 /// `key` with `lines` below it, or nothing if there are none.

@@ -12,6 +12,15 @@ use crate::{arguments::Common, output};
 
 /// Has the running node carry out `request`, and prints what it says.
 pub(crate) async fn call(common: &Common, request: Request) -> Result<ExitCode, Error> {
+    call_into(common, request, |text| output::try_print(text)).await
+}
+
+/// Gives the node's output to `out`, which returns whether it wants more.
+pub(crate) async fn call_into(
+    common: &Common,
+    request: Request,
+    mut out: impl FnMut(&str) -> Result<bool, Error>,
+) -> Result<ExitCode, Error> {
     let (address, mut stream) = connect(common)?;
     let broken = |reason: &dyn std::fmt::Display| {
         Error::new(
@@ -28,7 +37,7 @@ pub(crate) async fn call(common: &Common, request: Request) -> Result<ExitCode, 
     let mut lines = BufReader::new(stream).lines();
     while let Some(line) = lines.next_line().await.map_err(|error| broken(&error))? {
         match serde_json::from_str(&line).map_err(|error| broken(&error))? {
-            Answer::Out(text) if !output::try_print(&text)? => return Ok(ExitCode::SUCCESS),
+            Answer::Out(text) if !out(&text)? => return Ok(ExitCode::SUCCESS),
             Answer::Out(_) => {}
             Answer::Err(text) => output::note(text),
             Answer::Exit(status) => return Ok(status.into()),

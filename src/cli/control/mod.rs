@@ -8,11 +8,11 @@ mod client;
 mod server;
 
 pub(crate) use address::Address;
-pub(crate) use client::call;
+pub(crate) use client::{call, call_into};
 use serde::{Deserialize, Serialize};
 pub(crate) use server::{Listener, Printer};
 
-use crate::lst;
+use crate::{lst, manage};
 
 const VERSION: u32 = 1;
 
@@ -21,6 +21,7 @@ const VERSION: u32 = 1;
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Request {
     Lst(lst::Request),
+    Manage(manage::Request),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,0 +1,307 @@
+//! lnetctl's verbs and flags.
+//!
+//! Values stay text here, so that the node checks them as it checks those of a file.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Subcommand};
+use serde::{Deserialize, Serialize};
+
+#[derive(Subcommand, Serialize, Deserialize)]
+pub(crate) enum Command {
+    /// Show, add or delete a running node's networks
+    #[command(subcommand)]
+    Net(Net),
+    /// Show, add or delete its peers
+    #[command(subcommand)]
+    Peer(Peer),
+    /// Show, add or delete its routes, which have no effect on traffic
+    #[command(subcommand)]
+    Route(Route),
+    /// Show, add or delete its selection rules, which have no effect on traffic
+    #[command(subcommand)]
+    Udsp(Udsp),
+    /// Show its counters
+    #[command(subcommand)]
+    Stats(Show),
+    /// Show its global settings
+    #[command(subcommand)]
+    Global(Show),
+    /// Show whether it is set to forward, which has no effect on traffic
+    #[command(subcommand)]
+    Routing(Show),
+    /// Change one of its global settings
+    Set {
+        /// `discovery`, `transaction_timeout`, or another of lnetctl's
+        key: String,
+        /// The new value
+        #[arg(allow_negative_numbers = true)]
+        value: String,
+    },
+    /// Have it learn peers' NIDs
+    Discover {
+        /// The peers: [PID-]NIDs
+        #[arg(value_name = "NID", required = true)]
+        nids: Vec<String>,
+        /// Accepted for lnetctl's sake: peers are always asked afresh
+        #[arg(long)]
+        force: bool,
+        /// How long to wait for each answer
+        #[arg(long, value_name = "TIME", default_value = "5s", value_parser = crate::units::positive_duration)]
+        timeout: std::time::Duration,
+        /// What `lnetctl ping` stands for
+        #[arg(long, hide = true)]
+        only_ping: bool,
+    },
+    /// Apply a config to it, whole or not at all
+    Import(Import),
+    /// Print its config as lnetctl YAML
+    Export {
+        /// Write to this file, in place of standard output
+        #[serde(skip)]
+        file: Option<PathBuf>,
+        /// Leave out the local NIDs, so that the text fits other hosts too
+        #[arg(short, long)]
+        backup: bool,
+    },
+    /// The first line of most lnetctl scripts
+    #[command(subcommand, hide = true)]
+    Lnet(Lnet),
+}
+
+#[derive(Subcommand, Serialize, Deserialize)]
+pub(crate) enum Net {
+    /// List the local NIs; -v adds counters and tunables
+    Show {
+        /// Only this network
+        #[arg(long)]
+        net: Option<String>,
+        #[command(flatten)]
+        level: Level,
+    },
+    /// Start NIs
+    #[command(group = ArgGroup::new("what").args(["net", "nid", "ip2net"]).required(true).multiple(true))]
+    Add {
+        #[command(flatten)]
+        nis: Nis,
+        /// Choose by address, as in 'tcp(eth0) 192.168.0.*'
+        #[arg(long, value_name = "ENTRIES", conflicts_with_all = ["net", "nid", "interfaces"])]
+        ip2net: Option<String>,
+        #[command(flatten)]
+        tunables: Box<Tunables>,
+    },
+    /// Stop a network, or some of its NIs
+    #[command(group = ArgGroup::new("what").args(["net", "nid"]).required(true).multiple(true))]
+    Del(Nis),
+}
+
+#[derive(Args, Serialize, Deserialize)]
+pub(crate) struct Nis {
+    /// The network, as in tcp1 or o2ib
+    #[arg(long)]
+    pub(super) net: Option<String>,
+    /// Its interfaces, as in eth0,eth1
+    #[arg(long = "if", value_name = "NAMES")]
+    pub(super) interfaces: Option<String>,
+    /// The NI with this NID
+    #[arg(long)]
+    pub(super) nid: Option<String>,
+}
+
+#[derive(Args, Serialize, Deserialize)]
+#[command(allow_negative_numbers = true)]
+pub(crate) struct Tunables {
+    /// Sends in progress on the NI
+    #[arg(long, value_name = "N")]
+    pub(super) credits: Option<String>,
+    /// Sends in progress to one peer NI
+    #[arg(long, value_name = "N")]
+    pub(super) peer_credits: Option<String>,
+    /// Connections to one peer NI
+    #[arg(long, value_name = "N")]
+    pub(super) conns_per_peer: Option<String>,
+    /// The IP type of service
+    #[arg(long, value_name = "N")]
+    pub(super) tos: Option<String>,
+    /// Kept and exported, with no effect
+    #[arg(long, value_name = "SECONDS")]
+    pub(super) peer_timeout: Option<String>,
+    /// Kept and exported, with no effect
+    #[arg(long, value_name = "N")]
+    pub(super) peer_buffer_credits: Option<String>,
+    /// Kept and exported, with no effect
+    #[arg(long, value_name = "LIST")]
+    pub(super) cpt: Option<String>,
+    /// Accepted for lnetctl's sake: no IP route is ever added
+    #[arg(long)]
+    skip_mr_route_setup: bool,
+}
+
+#[derive(Subcommand, Serialize, Deserialize)]
+pub(crate) enum Peer {
+    /// List the configured and the discovered peers, with their NIDs
+    Show {
+        /// Only the peer that has this NID
+        #[arg(long)]
+        nid: Option<String>,
+        #[command(flatten)]
+        level: Level,
+    },
+    /// List their primary NIDs
+    List,
+    /// Declare a peer, or more of its NIDs
+    Add {
+        #[command(flatten)]
+        nids: PeerNids,
+        /// It cannot use several NIDs at once
+        #[arg(long = "non_mr")]
+        non_mr: bool,
+        /// Accepted for lnetctl's sake: discovery never changes a configured peer
+        #[arg(long = "lock_prim")]
+        lock_prim: bool,
+    },
+    /// Forget a peer, or some of its NIDs
+    Del {
+        #[command(flatten)]
+        nids: PeerNids,
+        /// Accepted for lnetctl's sake: no peer is locked
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Args, Serialize, Deserialize)]
+#[group(required = true, multiple = true)]
+pub(crate) struct PeerNids {
+    /// The peer's primary NID [default: the first of --nid]
+    #[arg(long = "prim_nid", value_name = "NID")]
+    pub(super) primary: Option<String>,
+    /// Its other NIDs, as in 10.0.[1-2].7@tcp,10.1.0.7@o2ib
+    #[arg(long, value_name = "NIDS", alias = "ip2nets")]
+    pub(super) nid: Vec<String>,
+}
+
+#[derive(Subcommand, Serialize, Deserialize)]
+pub(crate) enum Route {
+    /// List the routes; -v adds hops and priorities
+    Show {
+        #[command(flatten)]
+        filter: RouteFields,
+        #[command(flatten)]
+        level: Level,
+    },
+    /// Add a route through each gateway
+    #[command(mut_arg("net", |net| net.required(true)), mut_arg("gateway", |nids| nids.required(true)))]
+    Add {
+        #[command(flatten)]
+        route: RouteFields,
+        /// What a failure takes from the gateway's health
+        #[arg(long = "health_sensitivity", value_name = "N")]
+        health_sensitivity: Option<String>,
+    },
+    /// Delete routes
+    Del {
+        /// The remote network
+        #[arg(long)]
+        net: String,
+        /// The gateways [default: all]
+        #[arg(long, value_name = "NIDS")]
+        gateway: Option<String>,
+    },
+}
+
+#[derive(Args, Serialize, Deserialize)]
+pub(crate) struct RouteFields {
+    /// The remote network
+    #[arg(long)]
+    pub(super) net: Option<String>,
+    /// The gateways, as in 10.0.0.[1-2]@tcp
+    #[arg(long, value_name = "NIDS")]
+    pub(super) gateway: Option<String>,
+    /// The routers on the way, from 1 to 255
+    #[arg(long, value_name = "N", alias = "hop-count", allow_negative_numbers = true)]
+    pub(super) hop: Option<i32>,
+    /// The route's rank; 0 is the best
+    #[arg(long, value_name = "N")]
+    pub(super) priority: Option<u32>,
+}
+
+#[derive(Subcommand, Serialize, Deserialize)]
+pub(crate) enum Udsp {
+    /// List the rules
+    Show {
+        /// Only the rule at this position
+        #[arg(long, value_name = "N")]
+        idx: Option<usize>,
+    },
+    /// Add a rule
+    Add {
+        /// A local network, or a range of local NIDs
+        #[arg(long, value_name = "PATTERN")]
+        src: Option<String>,
+        /// A peers' network, or a range of their NIDs
+        #[arg(long, value_name = "PATTERN")]
+        dst: Option<String>,
+        /// A range of gateways
+        #[arg(long, value_name = "PATTERN")]
+        rte: Option<String>,
+        /// The priority of --src or --dst; 0 is the best
+        #[arg(long, value_name = "N")]
+        priority: Option<u32>,
+        /// Its position, from 0 [default: the end]
+        #[arg(long, value_name = "N")]
+        idx: Option<usize>,
+    },
+    /// Delete a rule, or all of them
+    #[command(group = ArgGroup::new("which").args(["idx", "all"]).required(true))]
+    Del {
+        /// The rule at this position
+        #[arg(long, value_name = "N")]
+        idx: Option<usize>,
+        /// Every rule
+        #[arg(long)]
+        all: bool,
+    },
+}
+
+#[derive(Subcommand, Serialize, Deserialize)]
+pub(crate) enum Show {
+    /// Print it as YAML
+    Show,
+}
+
+#[derive(Subcommand, Serialize, Deserialize)]
+pub(crate) enum Lnet {
+    /// Succeeds if a node is running
+    Configure {
+        /// A running node has read its config already
+        #[arg(short, long)]
+        all: bool,
+        /// IPv6 NIDs are always allowed
+        #[arg(short, long)]
+        large: bool,
+    },
+}
+
+#[derive(Args, Serialize, Deserialize)]
+pub(crate) struct Import {
+    /// A config in any format [default: standard input]
+    #[serde(skip)]
+    pub(super) file: Option<PathBuf>,
+    /// Add what it holds, which is the default
+    #[arg(short, long)]
+    add: bool,
+    /// Delete the networks, routes, peers and rules that it holds
+    #[arg(short, long, conflicts_with = "add")]
+    pub(super) del: bool,
+    /// The file's name and content, since the node may not be able to open it.
+    #[arg(skip)]
+    pub(super) content: (String, Vec<u8>),
+}
+
+/// The number in lnetctl's `-v 2`. Every level shows all that there is.
+#[derive(Args, Serialize, Deserialize)]
+pub(crate) struct Level {
+    #[arg(hide = true)]
+    level: Option<u8>,
+}

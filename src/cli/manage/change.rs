@@ -1,0 +1,200 @@
+//! Turns a command into a new plan.
+//!
+//! Flags are spelt as the YAML that means the same, so that one reader checks both.
+
+use lnet::{
+    Config, Error, ErrorKind, Nid, Node, ProcessId,
+    config::{ConfigError, Plan},
+};
+use serde_json::{Value, json};
+
+use super::{
+    Change,
+    arguments::{Command, Import, Net, Nis, Peer, PeerNids, Route, Tunables, Udsp},
+    layout::without_nulls,
+    show,
+};
+use crate::{host, setup::wrong_config};
+
+pub(super) fn make(command: Command, node: &Node, plan: &Plan) -> Result<Change, Error> {
+    match command {
+        Command::Import(arguments) => import(plan, &arguments),
+        Command::Net(Net::Add { nis, ip2net, tunables }) => {
+            add_nis(plan, &nis, ip2net.as_deref(), &tunables)
+        }
+        Command::Net(Net::Del(nis)) => {
+            remove(plan, &networks(json!({ "net": [net_item(&nis)?] }))?)
+        }
+        Command::Peer(Peer::Add { nids, non_mr, .. }) => add(plan, &peer(&nids, !non_mr)?),
+        Command::Peer(Peer::Del { nids, .. }) => remove_peer(node, plan, &nids),
+        Command::Route(Route::Add { route, health_sensitivity }) => {
+            let item = json!({
+                "net": route.net,
+                "gateway": route.gateway,
+                "hop": route.hop,
+                "priority": route.priority,
+                "health_sensitivity": health_sensitivity,
+            });
+            add(plan, &fragment(json!({ "route": [item] }))?)
+        }
+        Command::Route(Route::Del { net, gateway }) => remove_routes(plan, &net, gateway),
+        Command::Udsp(Udsp::Add { src, dst, rte, priority, idx }) => {
+            let item =
+                json!({ "idx": idx, "src": src, "dst": dst, "rte": rte, "priority": priority });
+            add(plan, &fragment(json!({ "udsp": [item] }))?)
+        }
+        Command::Udsp(Udsp::Del { idx, .. }) => {
+            remove(plan, &fragment(json!({ "udsp": show::rules(plan, idx)? }))?)
+        }
+        Command::Set { key, value } => add(plan, &setting(&key, &value)?),
+        _ => Ok(Change::new(plan.clone(), None)),
+    }
+}
+
+impl Change {
+    /// `given` is the config that the plan was made from, if its warnings are news.
+    pub(super) fn new(plan: Plan, given: Option<&Config>) -> Self {
+        let warnings = given.iter().flat_map(|config| config.warnings()).chain(plan.warnings());
+        Self { warnings: warnings.map(ToString::to_string).collect(), plan }
+    }
+}
+
+fn import(
+    plan: &Plan,
+    Import { content: (name, bytes), del, .. }: &Import,
+) -> Result<Change, Error> {
+    let config = Config::parse_bytes(name, bytes).map_err(wrong_config)?;
+    if *del {
+        return Ok(Change::new(plan.without(&config).map_err(wrong_config)?, None));
+    }
+    let plan =
+        plan.with(&config, &host::links()?).map_err(|error| blame(&error, error.to_string()))?;
+    Ok(Change::new(plan, Some(&config)))
+}
+
+/// A file may serve a whole site and is skipped in parts, but a flag is meant for this node.
+fn add(plan: &Plan, more: &Config) -> Result<Change, Error> {
+    let plan = plan.with(more, &host::links()?).map_err(wrong_flag)?;
+    match plan.warnings().first() {
+        Some(reason) => Err(Error::new(ErrorKind::Config, reason.to_string())
+            .with_fix("`lnet net show` lists this node's networks and NIDs")),
+        None => Ok(Change::new(plan, Some(more))),
+    }
+}
+
+fn remove(plan: &Plan, less: &Config) -> Result<Change, Error> {
+    Ok(Change::new(plan.without(less).map_err(wrong_flag)?, None))
+}
+
+fn add_nis(
+    plan: &Plan,
+    nis: &Nis,
+    ip2net: Option<&str>,
+    tunables: &Tunables,
+) -> Result<Change, Error> {
+    let tuned = |mut item: Value| {
+        item["tunables"] = json!({
+            "peer_timeout": tunables.peer_timeout,
+            "peer_credits": tunables.peer_credits,
+            "peer_buffer_credits": tunables.peer_buffer_credits,
+            "credits": tunables.credits,
+        });
+        item["lnd tunables"] =
+            json!({ "conns_per_peer": tunables.conns_per_peer, "tos": tunables.tos });
+        item["CPT"] = json!(tunables.cpt);
+        item
+    };
+    let entry = |entry: &str| {
+        let mut words = entry.split_whitespace();
+        Some(tuned(json!({ "net-spec": words.next()?, "ip-range": numbered(words) })))
+    };
+    let more = networks(match ip2net {
+        Some(entries) => {
+            json!({ "ip2nets": entries.split(';').filter_map(entry).collect::<Value>() })
+        }
+        None => json!({ "net": [tuned(net_item(nis)?)] }),
+    })?;
+    let host = host::links()?;
+    let added = more.resolve(&host).map_err(wrong_flag)?;
+    if let Some(ni) = added.iter().find(|ni| plan.nis().iter().any(|known| known.nid == ni.nid)) {
+        return Err(Error::new(ErrorKind::Config, format!("this node has {} already", ni.nid))
+            .with_fix("to change its tunables, import a file that has them"));
+    }
+    Ok(Change::new(plan.with(&more, &host).map_err(wrong_flag)?, Some(&more)))
+}
+
+fn net_item(Nis { net, interfaces, nid }: &Nis) -> Result<Value, Error> {
+    let of_nid =
+        nid.as_deref().map(str::parse::<Nid>).transpose()?.map(|nid| nid.net().to_string());
+    let interfaces = interfaces.as_ref().map(|names| numbered(names.split(',')));
+    Ok(json!({ "net type": net.clone().or(of_nid), "nid": nid, "interfaces": interfaces }))
+}
+
+fn networks(document: Value) -> Result<Config, Error> {
+    Some(fragment(document)?).filter(Config::names_networks).ok_or_else(|| {
+        Error::new(
+            ErrorKind::InvalidInput,
+            "no network is named, other than `lo`, which is always there",
+        )
+        .with_fix("name one such as tcp1 or o2ib")
+    })
+}
+
+fn peer(PeerNids { primary, nid }: &PeerNids, multi_rail: bool) -> Result<Config, Error> {
+    let nis: Value = nid.iter().map(|nids| json!({ "nid": nids })).collect();
+    fragment(
+        json!({ "peer": [{ "primary nid": primary, "Multi-Rail": multi_rail, "peer ni": nis }] }),
+    )
+}
+
+fn remove_peer(node: &Node, plan: &Plan, nids: &PeerNids) -> Result<Change, Error> {
+    let less = peer(nids, true)?;
+    let whole = less.peers().next().filter(|_| nids.nid.is_empty()).map(|peer| peer.primary());
+    let mut discovered = node.peers();
+    discovered.retain(|peer| !peer.configured && Some(peer.nids[0]) == whole);
+    for peer in &discovered {
+        node.remove_peer(ProcessId::new(peer.nids[0], peer.pid));
+    }
+    let is_configured = plan.peers().any(|peer| Some(peer.primary()) == whole);
+    let nothing = Config::default();
+    remove(plan, if discovered.is_empty() || is_configured { &less } else { &nothing })
+}
+
+fn remove_routes(plan: &Plan, net: &str, gateways: Option<String>) -> Result<Change, Error> {
+    let remote: lnet::Net = net.parse()?;
+    let gateways = gateways.unwrap_or_else(|| {
+        let routes = plan.routes().filter(|route| route.net() == remote);
+        routes.map(|route| format!("{} ", route.gateway())).collect()
+    });
+    if gateways.is_empty() {
+        return Err(Error::new(ErrorKind::Config, format!("there is no route to {remote}"))
+            .with_fix("`lnet route show` lists the routes"));
+    }
+    remove(plan, &fragment(json!({ "route": [{ "net": net, "gateway": gateways }] }))?)
+}
+
+fn setting(key: &str, value: &str) -> Result<Config, Error> {
+    fragment(match key.strip_suffix("_buffers") {
+        Some(size) => json!({ "buffers": { size: value } }),
+        None if key == "routing" => json!({ "routing": { "enable": value } }),
+        None => json!({ "global": { key: value } }),
+    })
+}
+
+/// JSON is YAML too. Flags that were not given are null in it.
+fn fragment(document: Value) -> Result<Config, Error> {
+    Config::parse("", &without_nulls(document).to_string()).map_err(wrong_flag)
+}
+
+fn numbered<'a>(values: impl Iterator<Item = &'a str>) -> Value {
+    values.enumerate().map(|(index, value)| (index.to_string(), value)).collect()
+}
+
+/// The user never saw the YAML, so the error must not point into it.
+fn wrong_flag(error: ConfigError) -> Error {
+    blame(&error, error.summary())
+}
+
+fn blame(error: &ConfigError, message: String) -> Error {
+    Error::new(if error.is_host_fault() { ErrorKind::Device } else { ErrorKind::Config }, message)
+}

@@ -1,0 +1,63 @@
+//! The caller's side, which alone touches the caller's files.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+    process::ExitCode,
+};
+
+use lnet::{Error, ErrorKind};
+
+use super::{Command, Request};
+use crate::{arguments::Common, control};
+
+/// One byte more than a config may have, so that the node refuses it by name.
+const LONGEST_READ: u64 = (16 << 20) + 1;
+
+pub(crate) async fn run(common: &Common, mut command: Command) -> Result<ExitCode, Error> {
+    let mut destination = None;
+    match &mut command {
+        Command::Import(import) => import.content = read(named(import.file.as_deref()))?,
+        Command::Export { file, .. } => destination = named(file.as_deref()).map(Path::to_owned),
+        _ => {}
+    }
+    let request = Request { command, verbose: common.verbose > 0, json: common.json };
+    let request = control::Request::Manage(request);
+    let Some(path) = destination else {
+        return control::call(common, request).await;
+    };
+    let mut text = String::new();
+    let keep = |part: &str| {
+        text.push_str(part);
+        Ok(true)
+    };
+    let status = control::call_into(common, request, keep).await?;
+    // A failed export must not empty the last good one.
+    if status == ExitCode::SUCCESS {
+        fs::write(&path, text).map_err(|error| cannot("write", &path.display(), &error))?;
+    }
+    Ok(status)
+}
+
+fn named(file: Option<&Path>) -> Option<&Path> {
+    file.filter(|&path| path != "-")
+}
+
+fn read(file: Option<&Path>) -> Result<(String, Vec<u8>), Error> {
+    let name = file.map_or("standard input".to_owned(), |path| path.display().to_string());
+    let mut bytes = Vec::new();
+    match file {
+        Some(path) => {
+            File::open(path).and_then(|file| file.take(LONGEST_READ).read_to_end(&mut bytes))
+        }
+        None => io::stdin().take(LONGEST_READ).read_to_end(&mut bytes),
+    }
+    .map_err(|error| cannot("read", &name, &error))?;
+    Ok((name, bytes))
+}
+
+fn cannot(verb: &str, name: &dyn std::fmt::Display, error: &io::Error) -> Error {
+    Error::new(ErrorKind::InvalidInput, format!("cannot {verb} {name}: {error}"))
+        .with_fix("check the path")
+}

@@ -1,0 +1,154 @@
+//! Takes a running node from one plan to another.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use lnet_config::{Config, LocalNi, Peer, Plan};
+use lnet_core::{Error, ErrorKind, Node, Pid, ProcessId};
+
+use crate::settings;
+
+/// What a node that is given no timeout has.
+const USUAL_TIMEOUT: Duration = Duration::from_secs(50);
+
+/// A config names a peer by its NIDs alone, and those stand for either well-known PID.
+const PEER_PIDS: [Pid; 2] = [Pid::LUSTRE, Pid::FALLBACK];
+
+/// Changes `node`, which follows `old`, to follow `new`: wholly, or on an error not at all.
+///
+/// An NI that is the same in both keeps its connections, and one whose settings differ is
+/// restarted. Routes, forwarding and udsp rules have no effect. Not cancel-safe: a dropped call
+/// leaves the node between the two plans.
+pub async fn reconfigure(node: &Node, old: &Plan, new: &Plan) -> Result<(), Error> {
+    refuse_fixed_settings(node, old.config(), new.config())?;
+    let mut steps = Vec::new();
+    let changed = async {
+        change_nis(node, old, new, &mut steps).await?;
+        change_peers(node, old, new)
+    };
+    if let Err(error) = changed.await {
+        let peers = change_peers(node, new, old);
+        return match undo(node, old, steps).await.and(peers) {
+            Ok(()) => Err(error),
+            Err(second) => Err(Error::new(
+                second.kind(),
+                format!("{}, and going back failed too: {}", error.cause(), second.cause()),
+            )
+            .with_fix("see which NIs are down, then remove them and add them again")),
+        };
+    }
+    let (before, after) = (old.config().lnet(), new.config().lnet());
+    if before.transaction_timeout != after.transaction_timeout {
+        node.set_timeout(after.transaction_timeout.unwrap_or(USUAL_TIMEOUT));
+    }
+    if before.discovery_disabled != after.discovery_disabled {
+        node.set_discovery(after.discovery_disabled != Some(true));
+    }
+    Ok(())
+}
+
+/// Declares the peers of `config` to `node`, other than the node itself.
+pub fn add_peers(node: &Node, config: &Config) -> Result<(), Error> {
+    let own = node.nids();
+    let mut others = config.peers().filter(|peer| !peer.nids().iter().any(|nid| own.contains(nid)));
+    others.try_for_each(|peer| add_peer(node, peer))
+}
+
+fn refuse_fixed_settings(node: &Node, old: &Config, new: &Config) -> Result<(), Error> {
+    let (before, after) = (old.lnet(), new.lnet());
+    let changes = [
+        ("pid", new.pid() != old.pid() && new.pid() != Some(node.pid())),
+        ("accept", before.accept != after.accept),
+        ("accept_port", before.accept_port != after.accept_port),
+        ("accept_port_bulk", before.accept_port_bulk != after.accept_port_bulk),
+        ("accept_backlog", before.accept_backlog != after.accept_backlog),
+        ("accept_timeout", before.accept_timeout != after.accept_timeout),
+        ("workers", before.workers != after.workers),
+        ("worker_cpus", before.worker_cpus != after.worker_cpus),
+        ("busy_poll", before.busy_poll != after.busy_poll),
+    ];
+    changes.iter().find(|(_, differs)| *differs).map_or(Ok(()), |(name, _)| {
+        Err(Error::new(ErrorKind::Config, format!("`{name}` cannot change while the node runs"))
+            .with_fix("leave it as it was, or restart the node"))
+    })
+}
+
+/// Something done to the node's NIs, which may have to be undone.
+enum Step<'a> {
+    Started(&'a LocalNi),
+    Stopped(&'a LocalNi),
+}
+
+/// New NIs go first: they are the likeliest to fail, and until then no traffic has been touched.
+async fn change_nis<'a>(
+    node: &Node,
+    old: &'a Plan,
+    new: &'a Plan,
+    steps: &mut Vec<Step<'a>>,
+) -> Result<(), Error> {
+    let namesake =
+        |plan: &'a Plan, ni: &LocalNi| plan.nis().iter().find(|other| other.nid == ni.nid);
+    let mut changed: Vec<_> = new.nis().iter().filter(|ni| !old.nis().contains(ni)).collect();
+    changed.sort_by_key(|ni| namesake(old, ni).is_some());
+    for ni in changed {
+        if let Some(before) = namesake(old, ni) {
+            stop(node, before).await?;
+            steps.push(Step::Stopped(before));
+        }
+        start(node, new, ni)?;
+        steps.push(Step::Started(ni));
+    }
+    for ni in old.nis().iter().filter(|ni| namesake(new, ni).is_none()) {
+        stop(node, ni).await?;
+        steps.push(Step::Stopped(ni));
+    }
+    put_in_order(node, new)
+}
+
+/// Restores as much as it can, and returns the first failure.
+async fn undo(node: &Node, old: &Plan, steps: Vec<Step<'_>>) -> Result<(), Error> {
+    let mut result = Ok(());
+    for step in steps.into_iter().rev() {
+        result = result.and(match step {
+            Step::Started(ni) => stop(node, ni).await,
+            Step::Stopped(ni) => start(node, old, ni),
+        });
+    }
+    result.and(put_in_order(node, old))
+}
+
+fn start(node: &Node, plan: &Plan, ni: &LocalNi) -> Result<(), Error> {
+    node.add_interface(settings::interface(ni), settings::ni_driver(plan.config(), ni)?)
+}
+
+/// An NI that a failed roll-back left stopped can still be removed from the plan.
+async fn stop(node: &Node, ni: &LocalNi) -> Result<(), Error> {
+    if node.nids().contains(&ni.nid) { node.remove_interface(ni.nid).await } else { Ok(()) }
+}
+
+/// A restarted NI comes back last, which must not give the node another primary NID.
+fn put_in_order(node: &Node, plan: &Plan) -> Result<(), Error> {
+    node.order_interfaces(&plan.nis().iter().map(|ni| ni.nid).collect::<Vec<_>>())
+}
+
+fn change_peers(node: &Node, old: &Plan, new: &Plan) -> Result<(), Error> {
+    // All removals come first, since a NID may move from one peer to another.
+    for peer in only_in(old, new) {
+        for pid in PEER_PIDS {
+            node.remove_peer(ProcessId::new(peer.primary(), pid));
+        }
+    }
+    only_in(new, old).try_for_each(|peer| add_peer(node, peer))
+}
+
+fn only_in<'a>(plan: &'a Plan, other: &'a Plan) -> impl Iterator<Item = &'a Peer> {
+    let others: HashMap<_, _> = other.peers().map(|peer| (peer.primary(), peer)).collect();
+    plan.peers().filter(move |peer| others.get(&peer.primary()) != Some(peer))
+}
+
+fn add_peer(node: &Node, peer: &Peer) -> Result<(), Error> {
+    PEER_PIDS.into_iter().try_for_each(|pid| {
+        let nids = peer.nids().iter().copied();
+        node.add_peer(ProcessId::new(peer.primary(), pid), nids, peer.is_multi_rail())
+    })
+}

@@ -1,0 +1,201 @@
+#!/bin/bash
+# Managing a running node, between two network namespaces.
+#
+#   sudo tests/manage.sh target/release/lnet
+#
+# Needs Debian's: iproute2 jq util-linux
+# shellcheck disable=SC2317 source=tests/lib.sh
+. "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/pair.sh
+. "$(dirname "$0")/pair.sh"
+use_lnet "$1"
+ln -s lnet "$scratch/lnetctl"
+make_pair || exit 1
+
+# A second link between the two hosts.
+"${a[@]}" ip link add ens3 type veth peer name ens3 netns "$pair-2"
+for host in 1 2; do
+    ip -n "$pair-$host" address add "10.78.0.$host/24" dev ens3
+    ip -n "$pair-$host" link set ens3 up
+done
+for host in 1 2; do
+    until ip -n "$pair-$host" link show ens3 | grep -q "state UP"; do sleep 0.1; done
+done
+
+ctl=("${b[@]}" lnetctl)
+
+# advertises NID...: asked from the other host, the server has exactly these, in this order.
+advertises() {
+    json "${a[@]}" lnet ping "$1"
+    holds ".nids | join(\" \") == \"$*\""
+}
+
+# logs COUNT PATTERN: the server soon has that many such lines.
+logs() {
+    for _ in {1..100}; do
+        [ "$(grep -c "$2" "$scratch/serve")" != "$1" ] || return 0
+        sleep 0.1
+    done
+    cat "$scratch/serve"
+    return 1
+}
+
+connections() {
+    "${b[@]}" ss -Htn state established src 10.77.0.2 | awk '{ print $4 }' | sort
+}
+
+other_networks_are_not_disturbed() {
+    local load before
+    serve "${b[@]}" lnet serve --networks 'tcp(ens2)'
+    json "${a[@]}" lnet selftest --to 10.77.0.2@tcp --test write --size 1M --duration 5s --check full &
+    load=$!
+    until "${ctl[@]}" stats show --json | jq -e '.statistics.recv_length > 2e7' >/dev/null; do
+        kill -0 "$load"
+    done
+    before=$(connections)
+    for _ in {1..5}; do
+        # The second shares its address, and so its listening socket, with the network under load.
+        "${ctl[@]}" net add --net tcp1 --if ens3
+        "${ctl[@]}" net add --net tcp2 --if ens2
+        "${a[@]}" lnet ping 10.78.0.2@tcp1
+        "${ctl[@]}" net del --net tcp1
+        "${ctl[@]}" net del --net tcp2 --if ens2
+    done
+    [ -n "$before" ]
+    [ -z "$(comm -23 <(echo "$before") <(connections))" ]
+    wait "$load"
+    all_clean
+    holds '.runs[0].retries == 0'
+    advertises 10.77.0.2@tcp
+    stop_server
+}
+
+export_restart_import_export() {
+    serve "${b[@]}" lnet serve --networks 'tcp(ens2)'
+    "${ctl[@]}" lnet configure
+    "${ctl[@]}" net add --net tcp1 --if ens3,ens2 --peer-credits 16 --conns-per-peer 2
+    "${ctl[@]}" route add --net o2ib --gateway '10.77.0.[8-9]@tcp' --hop 2 --priority 3
+    "${ctl[@]}" peer add --prim_nid 10.77.0.20@tcp --nid 10.78.0.20@tcp1
+    "${ctl[@]}" udsp add --src tcp1 --priority 1
+    "${ctl[@]}" set routing 1
+    "${ctl[@]}" set transaction_timeout 20
+    # Traffic must leave no trace in an export.
+    advertises 10.77.0.2@tcp 10.78.0.2@tcp1 10.77.0.2@tcp1
+    "${ctl[@]}" export "$scratch/first.yaml"
+    stop_server
+
+    serve "${b[@]}" lnet serve --networks 'tcp(ens2)'
+    "${ctl[@]}" import <"$scratch/first.yaml"
+    "${ctl[@]}" export | diff "$scratch/first.yaml" -
+    json "${ctl[@]}" net show --net tcp1 -v 2
+    holds '[.net[0]["local NI(s)"][].tunables.peer_credits] == [16, 16]'
+    stop_server
+
+    serve "${b[@]}" lnet serve --config "$scratch/first.yaml"
+    logs 3 'no effect on traffic'
+    "${ctl[@]}" export | diff "$scratch/first.yaml" -
+    json "${ctl[@]}" net show --net tcp1 -v
+    holds '[.net[0]["local NI(s)"][].tunables.peer_credits] == [16, 16]'
+    stop_server
+}
+
+# The import gets as far as its last NI, whose port another server holds.
+a_failed_import_is_rolled_back() {
+    local ours
+    serve "${b[@]}" lnet serve --networks 'tcp(ens2)' --pid 7001
+    ours=$server
+    serve "${b[@]}" lnet serve --networks 'tcp9(ens3)' --pid 7001 --control @other
+    "${ctl[@]}" export >"$scratch/before"
+    cat >"$scratch/new.yaml" <<EOF
+net:
+  - {net type: tcp, interfaces: {0: ens2}, tunables: {peer_credits: 4}}
+  - {net type: tcp1, interfaces: {0: ens2, 1: ens3}}
+peer: [{primary nid: 10.77.0.20@tcp}]
+global: {transaction_timeout: 5}
+EOF
+    fails 1 10 '7001 on ens3 is in use' "${ctl[@]}" import "$scratch/new.yaml"
+    "${ctl[@]}" export | diff "$scratch/before" -
+    json "${a[@]}" lnet ping 7001-10.77.0.2@tcp
+    holds '.nids == ["10.77.0.2@tcp"]'
+    stop_server
+
+    # The restarted NI is still the primary.
+    "${ctl[@]}" import "$scratch/new.yaml"
+    json "${a[@]}" lnet ping 7001-10.77.0.2@tcp
+    holds '.nids == ["10.77.0.2@tcp", "10.77.0.2@tcp1", "10.78.0.2@tcp1"]'
+    server=$ours
+    stop_server
+}
+
+# The primary NI has been stopped by the time that its new settings turn out not to work.
+a_restart_is_rolled_back() {
+    printf 'networks = "tcp(ens2),tcp1(ens3)"\n' >"$scratch/node.toml"
+    serve "${b[@]}" lnet serve --config "$scratch/node.toml"
+    printf '[tcp]\npeer_credits = 4\ncongestion_control = "nonesuch"\n' >"$scratch/more.toml"
+    fails 2 10 nonesuch "${ctl[@]}" import "$scratch/more.toml"
+    advertises 10.77.0.2@tcp 10.78.0.2@tcp1
+    stop_server
+}
+
+sighup_reloads_whole_or_not_at_all() {
+    echo 'options lnet networks=tcp(ens2)' >"$scratch/lnet.conf"
+    serve "${b[@]}" lnet serve --config "$scratch/lnet.conf"
+    echo 'options lnet networks=tcp1(ens3),tcp(ens2) lnet_transaction_timeout=9' >"$scratch/lnet.conf"
+    kill -HUP "$server"
+    logs 1 '^note: reloaded'
+    advertises 10.78.0.2@tcp1 10.77.0.2@tcp
+    echo 'options lnet networks=tcp2(ens2),tcp(ens9)' >"$scratch/lnet.conf"
+    kill -HUP "$server"
+    logs 1 '^error: not reloaded: .*ens9'
+    advertises 10.78.0.2@tcp1 10.77.0.2@tcp
+    json "${ctl[@]}" global show
+    holds '.global.transaction_timeout == 9'
+    stop_server
+}
+
+peers_are_discovered_and_forgotten() {
+    serve "${a[@]}" lnet serve --networks 'tcp(ens2),tcp1(ens3)'
+    serve "${b[@]}" lnet serve --networks 'tcp(ens2)'
+    "${ctl[@]}" ping 10.77.0.1@tcp | grep -x -- '  - nid: 10.78.0.1@tcp1'
+    "${ctl[@]}" discover 10.77.0.1@tcp
+    json "${ctl[@]}" peer show --nid 10.78.0.1@tcp1
+    holds '.peer[0]["primary nid"] == "10.77.0.1@tcp"'
+    "${ctl[@]}" peer del --prim_nid 10.77.0.1@tcp
+    json "${ctl[@]}" peer list
+    holds '.["peer list"] == []'
+    fails 1 10 10.77.0.1 "${ctl[@]}" discover 7009-10.77.0.1@tcp
+}
+
+only_the_owner_and_root_may_manage() {
+    local other=(setpriv --reuid 65533 --regid 65533 --clear-groups)
+    serve "${b[@]}" "${user[@]}" lnet serve --networks 'tcp(ens2)' --control @node
+    "${b[@]}" "${user[@]}" lnet net show --control @node
+    "${b[@]}" lnet net show --control @node
+    fails 1 10 'another user' "${b[@]}" "${other[@]}" lnet net del --net tcp --control @node
+    advertises 10.77.0.2@tcp
+    stop_server
+}
+
+# The interface appears, then gets a carrier, then an address.
+waits_for_a_late_interface() {
+    fails 2 10 'no interface .late0' "${b[@]}" lnet serve --networks 'tcp(late0)' --wait 300ms
+    printf 'networks = "tcp(late0)"\nwait = "30s"\n' >"$scratch/late.toml"
+    (
+        sleep 0.5 && "${b[@]}" ip link add late0 type veth peer name late1
+        sleep 0.5 && "${b[@]}" ip link set late0 up && "${b[@]}" ip link set late1 up
+        sleep 0.5 && "${b[@]}" ip address add 10.79.0.2/24 dev late0
+    ) &
+    serve "${b[@]}" lnet serve --config "$scratch/late.toml"
+    grep '^ready .* 10.79.0.2@tcp' "$scratch/serve"
+    stop_server
+}
+
+check other_networks_are_not_disturbed
+check export_restart_import_export
+check a_failed_import_is_rolled_back
+check a_restart_is_rolled_back
+check sighup_reloads_whole_or_not_at_all
+check peers_are_discovered_and_forgotten
+check only_the_owner_and_root_may_manage
+check waits_for_a_late_interface
+finish
