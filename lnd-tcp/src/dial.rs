@@ -74,9 +74,8 @@ struct Opened {
 async fn open_one(peer: &Peer, kind: Kind) -> Result<Option<Opened>, Error> {
     let (endpoint, id) = (&peer.endpoint, peer.id);
     let options = &endpoint.options;
-    let bulk_port = options.accept_port_bulk.filter(|_| kind != Kind::Control);
-    let port = id.pid.port(bulk_port.unwrap_or(options.accept_port));
-    let address = SocketAddr::new(id.nid.ip(), port.ok_or_else(|| failure::not_connected(id))?);
+    let [control, bulk] = options.ports(id.pid).ok_or_else(|| failure::not_connected(id))?;
+    let address = SocketAddr::new(id.nid.ip(), if kind == Kind::Control { control } else { bulk });
     let (mut stream, from_low_port) = connect(peer, address).await?;
 
     let hello = handshake::greeting(endpoint.id(), endpoint.ni.stamp(), id, kind);

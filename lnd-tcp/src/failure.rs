@@ -95,7 +95,15 @@ pub(crate) fn ipv6_needs_low_port(peer: ProcessId) -> Error {
     ))
 }
 
+pub(crate) fn well_known_port(pid: Pid) -> Error {
+    Error::new(ErrorKind::InvalidInput, format!("PID {pid} names no port of its own"))
+        .with_fix(format!("the process on accept_port is PID {}", Pid::LUSTRE))
+}
+
 pub(crate) fn not_connected(peer: ProcessId) -> Error {
+    if !peer.pid.is_user() {
+        return well_known_port(peer.pid);
+    }
     Error::new(ErrorKind::Unreachable, format!("{peer} listens nowhere, and is not connected"))
         .with_fix("let it connect first, or give it a PID that names a port")
 }

@@ -52,8 +52,11 @@ pub(crate) struct Membership {
 
 pub(crate) fn join(endpoint: &Arc<Endpoint>) -> Result<Vec<Membership>, Error> {
     let Endpoint { ni, options, .. } = &**endpoint;
-    let well_known = [Some(options.accept_port), options.accept_port_bulk];
-    let mut ports: Vec<_> = well_known.iter().filter_map(|port| ni.pid().port((*port)?)).collect();
+    let mut ports = match options.ports(ni.pid()) {
+        Some(ports) => ports.to_vec(),
+        None if ni.pid().is_user() => Vec::new(),
+        None => return Err(failure::well_known_port(ni.pid())),
+    };
     ports.dedup();
     ports.retain(|_| options.accept != Accept::None);
 

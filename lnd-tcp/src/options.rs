@@ -1,5 +1,9 @@
 use std::time::Duration;
 
+use lnet_core::Pid;
+
+const KERNEL_PORT: u16 = 988;
+
 /// The settings of the TCP driver. They have the names of the kernel's module parameters.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -51,7 +55,7 @@ impl Default for TcpOptions {
     fn default() -> Self {
         Self {
             accept: Accept::All,
-            accept_port: 988,
+            accept_port: KERNEL_PORT,
             accept_port_bulk: None,
             accept_backlog: 1024,
             accept_timeout: Duration::from_secs(5),
@@ -71,6 +75,18 @@ impl Default for TcpOptions {
             tos: None,
             congestion_control: None,
         }
+    }
+}
+
+impl TcpOptions {
+    /// The ports on which `pid` takes control and bulk connections, unless it listens nowhere.
+    pub(crate) fn ports(&self, pid: Pid) -> Option<[u16; 2]> {
+        // A kernel may be on its default port, whatever ours is.
+        pid.port(KERNEL_PORT)?;
+        Some([
+            pid.port(self.accept_port)?,
+            pid.port(self.accept_port_bulk.unwrap_or(self.accept_port))?,
+        ])
     }
 }
 

@@ -237,3 +237,16 @@ async fn nodes_that_dial_each_other_at_once_both_get_through() {
         tokio::join!(a.shutdown(), b.shutdown());
     }
 }
+
+#[test]
+fn workers_and_their_port_end_with_the_callers_runtime() {
+    let (pid, runtime) = (free_pid(), tokio::runtime::Runtime::new().unwrap());
+    let node = runtime
+        .block_on(builder("127.0.0.1@tcp", TcpOptions::default()).pid(pid).workers(1).start());
+    drop((runtime, node.unwrap()));
+    let started = std::time::Instant::now();
+    while std::net::TcpListener::bind(("127.0.0.1", pid.get() as u16)).is_err() {
+        assert!(started.elapsed() < PATIENCE, "the port is still held");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

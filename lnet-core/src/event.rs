@@ -1,4 +1,8 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use tokio::sync::mpsc;
 
@@ -87,7 +91,8 @@ pub enum EventKind {
 /// Receives events on the thread that moved the data, with no task in between.
 ///
 /// A handler must not block. It may call the node, and it never runs inside such a call, so a
-/// caller may hold a lock that the handler takes. Several threads may run it at once.
+/// caller may hold a lock that the handler takes. Several threads may run it at once. A panic in
+/// it loses only that event.
 pub trait Handler: Send + Sync + 'static {
     /// Takes one event.
     fn handle(&self, event: Event);
@@ -168,6 +173,9 @@ pub(crate) struct Listener {
 impl Listener {
     pub(crate) fn raise(&self, mut event: Event) {
         event.token = self.token;
-        self.handler.handle(event);
+        // The thread serves other operations too, and the panic has printed its own message.
+        if catch_unwind(AssertUnwindSafe(|| self.handler.handle(event))).is_err() {
+            tracing::error!("a handler panicked, and its event is lost");
+        }
     }
 }

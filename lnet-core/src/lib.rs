@@ -27,7 +27,7 @@ pub use address::{Net, NetType, Nid, Pid, ProcessId, Target};
 pub use buffer::{Buffer, Pool, SharedBuffer};
 pub use error::{Error, ErrorKind, Fault};
 pub use event::{Event, EventKind, EventQueue, Handler, PeerEvent};
-pub use node::{Completion, Get, NiInfo, Node, NodeBuilder, Put};
+pub use node::{Completion, Get, NiInfo, Node, NodeBuilder, Put, WeakNode};
 pub use peers::PeerInfo;
 pub use ping::PingReply;
 pub use portals::{Descriptor, EntryHandle, MatchBits, MatchEntry, Portal};

@@ -147,15 +147,16 @@ async fn overlapping_puts_both_land() {
     to.attach(MatchEntry::new(PORTAL, BITS), sink, events.handler(), 0).unwrap();
     let target = ProcessId::new(to.nids()[0], Pid::new(1));
     for offset in [0, 1] {
-        let put = from.put(target, PORTAL, BITS, Buffer::zeroed(3)).offset(offset);
+        let put = from.put(target, PORTAL, BITS, Buffer::zeroed(3)).offset(offset).ack();
         put.submit(Arc::new(drop::<Event>), 0);
     }
     let ni = receiver.0.lock().unwrap().0.clone().unwrap();
     let receive = |message: &Outgoing| ni.receive(peer(2), message.header()).unwrap().unwrap();
     let [first, second] = sender.take().iter().map(receive).collect::<Vec<_>>().try_into().unwrap();
     second.finish_with(b"xyz");
-    assert!(events.try_next().is_none());
+    assert!(events.try_next().is_none() && receiver.take().is_empty());
     first.finish_with(b"abc");
+    assert_eq!(receiver.take().len(), 2, "each is acknowledged once it is stored");
     assert!(!events.next().await.unlinked);
     assert_eq!(&events.next().await.buffer.unwrap()[..], b"axyz");
 }
@@ -197,4 +198,25 @@ async fn shutdown_ends_every_operation_and_entry() {
     assert_eq!(ended.filter(|event| event.unlinked && event.buffer.is_some()).count(), 11);
     let late = node.put(peer(2), PORTAL, BITS, Buffer::zeroed(1)).await;
     assert_eq!(late.result.unwrap_err().kind(), ErrorKind::ShutDown);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_panics_stops_nothing_else() {
+    let [a, b] = nodes().await;
+    let get = || a.get(id(&b), PORTAL, BITS, Buffer::zeroed(1));
+    get().submit(Arc::new(|_: Event| panic!("on purpose")), 0);
+    tokio::time::sleep(a.timeout() * 2).await;
+    assert_eq!(get().await.result.unwrap_err().kind(), ErrorKind::TimedOut);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_weak_handle_in_a_handler_lets_the_node_go() {
+    let [a, b] = nodes().await;
+    let (target, weak) = (id(&b), b.downgrade());
+    let handler = Arc::new(move |_: Event| drop(weak.upgrade()));
+    b.attach(MatchEntry::new(PORTAL, BITS), Descriptor::sink(Buffer::zeroed(1)), handler, 0)
+        .unwrap();
+    drop(b);
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(a.ping(target, a.timeout()).await.unwrap_err().kind(), ErrorKind::Refused);
 }

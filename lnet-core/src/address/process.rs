@@ -35,12 +35,13 @@ impl Pid {
         self.0 & Self::USER_FLAG != 0
     }
 
-    /// The port on which the process listens, given a driver's `well_known` one.
+    /// The port on which the process listens, given a driver's `well_known` one, which only
+    /// [`Pid::LUSTRE`] has.
     pub fn port(self, well_known: u16) -> Option<u16> {
         match self {
             Self::LUSTRE => Some(well_known),
             Self(0) => None,
-            Self(number) => number.try_into().ok(),
+            Self(number) => number.try_into().ok().filter(|&port| port != well_known),
         }
     }
 }
@@ -161,7 +162,7 @@ mod tests {
     fn a_pid_names_its_port() {
         assert_eq!(Pid::LUSTRE.port(988), Some(988));
         assert_eq!(Pid::new(7001).port(988), Some(7001));
-        for pid in [Pid::user(7001), Pid::new(0), Pid::new(70_000)] {
+        for pid in [Pid::user(7001), Pid::new(0), Pid::new(988), Pid::new(70_000)] {
             assert_eq!(pid.port(988), None);
         }
     }

@@ -8,7 +8,8 @@
 //! operation. Finish each one once the socket or device no longer touches that memory; dropping
 //! one counts as a failure. Finishing runs handlers, which may call [`Transport::send`], so
 //! **hold no lock that `send` takes** while finishing or dropping one, or while calling the
-//! [`Ni`]. Inside `send` itself it is safe: the core then completes the message later.
+//! [`Ni`]. Inside `send` itself, finishing and [`Ni::peer_lost`] are safe: the core then acts on
+//! them later.
 
 mod ni;
 mod outgoing;

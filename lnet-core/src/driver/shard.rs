@@ -90,6 +90,11 @@ impl Shards {
         self.next.fetch_add(1, Relaxed) % self.shards.len()
     }
 
+    /// Tells the threads to stop, and does not wait for them.
+    pub(crate) fn abandon(&self) {
+        self.threads.lock().clear();
+    }
+
     pub(crate) async fn stop(&self) {
         let threads = std::mem::take(&mut *self.threads.lock());
         for Worker { stop, stopped, thread } in threads {

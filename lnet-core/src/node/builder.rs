@@ -53,6 +53,12 @@ impl NodeBuilder {
         self
     }
 
+    /// Takes back [`Self::pid`], so that the node listens nowhere.
+    pub fn anonymous(mut self) -> Self {
+        self.pid = None;
+        self
+    }
+
     /// Adds the driver for one type of network. It replaces an earlier one of that type.
     pub fn driver(mut self, driver: impl Driver) -> Self {
         self.drivers.insert(0, Arc::new(driver));
@@ -127,7 +133,9 @@ impl NodeBuilder {
     }
 
     fn check(&self) -> Result<(), Error> {
-        if let Some(pid) = self.pid.filter(|pid| !pid.is_user() && pid.port(1).is_none()) {
+        if let Some(pid) =
+            self.pid.filter(|pid| !pid.is_user() && pid.port(u16::MAX).or(pid.port(1)).is_none())
+        {
             return Err(Error::new(ErrorKind::Config, format!("PID {pid} names no port"))
                 .with_fix("use 12345, or a port from 1 to 65535"));
         }

@@ -57,6 +57,7 @@ impl Running {
             stop: stop.clone(),
             stopped,
         };
+        let workers = StopWorkers(core.clone());
         tokio::spawn(async move {
             let all = || {
                 // An NI that is being added is in the list by the time that this lock is free.
@@ -72,7 +73,7 @@ impl Running {
                 never = core.operations.expire() => never,
                 never = tidy(&core, all) => never,
             }
-            drop((pid_claim, alive));
+            drop((workers, pid_claim, alive));
         });
         Arc::new(running)
     }
@@ -95,6 +96,15 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         self.request_stop();
+    }
+}
+
+/// If the caller's runtime ends first, the workers end too, and their sockets with them.
+struct StopWorkers(Arc<Core>);
+
+impl Drop for StopWorkers {
+    fn drop(&mut self) {
+        self.0.shards.abandon();
     }
 }
 

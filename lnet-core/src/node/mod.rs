@@ -9,7 +9,12 @@ mod receive;
 mod request;
 mod shared;
 
-use std::{fmt, ops::Add, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    ops::Add,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use tokio::sync::broadcast;
 
@@ -17,7 +22,7 @@ pub use builder::NodeBuilder;
 use lifecycle::Running;
 pub(crate) use ni::NiState;
 pub(crate) use path::{Message, Path};
-pub(crate) use receive::Arrival;
+pub(crate) use receive::{Ack, Arrival};
 pub use request::{Completion, Get, Put};
 pub(crate) use shared::Core;
 
@@ -30,8 +35,21 @@ use crate::{
 };
 
 /// One LNet process. Clones share it, and it shuts down when the last is dropped.
+///
+/// The node holds the handlers of its entries, so a handler should hold a [`WeakNode`].
 #[derive(Clone)]
 pub struct Node(Arc<Running>);
+
+/// A handle that does not keep its [`Node`] running.
+#[derive(Clone, Debug)]
+pub struct WeakNode(Weak<Running>);
+
+impl WeakNode {
+    /// The node, unless its last clone has been dropped.
+    pub fn upgrade(&self) -> Option<Node> {
+        self.0.upgrade().map(Node)
+    }
+}
 
 /// One of a node's local NIs.
 #[derive(Clone, Debug)]
@@ -49,6 +67,11 @@ impl Node {
     /// Begins to describe a node.
     pub fn builder() -> NodeBuilder {
         NodeBuilder::default()
+    }
+
+    /// A handle that does not keep the node running.
+    pub fn downgrade(&self) -> WeakNode {
+        WeakNode(Arc::downgrade(&self.0))
     }
 
     /// This process's PID.

@@ -1,11 +1,11 @@
 //! One local NI, and its paths to peers.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, atomic::Ordering::Relaxed};
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
-use super::{Core, Message, Path};
+use super::{Core, Message, Path, shared::is_sending};
 use crate::{
     Error, NetType, PeerEvent, ProcessId,
     credits::Credits,
@@ -70,22 +70,30 @@ impl NiState {
     }
 
     pub(super) fn knows(&self, peer: ProcessId) -> bool {
-        self.paths.contains_key(&peer)
+        self.paths.get(&peer).is_some_and(|path| path.heard.load(Relaxed))
     }
 
-    pub(crate) fn peer_lost(&self, peer: ProcessId, error: Error) {
+    pub(crate) fn peer_lost(self: &Arc<Self>, peer: ProcessId, error: Error) {
+        if is_sending() {
+            let ni = self.clone();
+            return self.core.defer(move || ni.peer_lost(peer, error));
+        }
         tracing::debug!(%peer, %error, "lost a peer");
         let path = self.paths.get(&peer).map(|path| path.clone());
         if let Some(path) = path {
+            path.heard.store(false, Relaxed);
             self.core.operations.fail_sent(&path, &error);
         }
         self.core.peers.handle_loss(peer);
         let _ = self.core.peer_events.send(PeerEvent::Lost { peer, error });
     }
 
-    /// Forgets the paths that nothing uses. They hold no state beyond their full credits.
+    /// Forgets the paths that nothing uses. Only one to a process that listens nowhere holds any
+    /// state: that it is connected here.
     pub(super) fn prune(&self) {
-        self.paths.retain(|_, path| Arc::strong_count(path) > 1);
+        self.paths.retain(|peer, path| {
+            Arc::strong_count(path) > 1 || (peer.pid.is_user() && path.heard.load(Relaxed))
+        });
     }
 
     pub(super) async fn stop(&self) {

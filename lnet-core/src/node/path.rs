@@ -1,6 +1,9 @@
 //! The way from one local NI to one directly connected process: credits in, outcomes out.
 
-use std::sync::{Arc, atomic::AtomicUsize};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicUsize},
+};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -23,6 +26,8 @@ pub(crate) struct Path {
     pub(crate) ni: Arc<NiState>,
     pub(crate) peer: ProcessId,
     pub(crate) unmatched_bytes: AtomicUsize,
+    /// A message has come by it since its last loss.
+    pub(super) heard: AtomicBool,
     transport: Arc<dyn Transport>,
     credits: Mutex<Credits<Message>>,
 }
@@ -44,7 +49,14 @@ pub(super) enum Origin {
 impl Path {
     pub(super) fn new(ni: Arc<NiState>, peer: ProcessId, transport: Arc<dyn Transport>) -> Self {
         let credits = Mutex::new(Credits::new(transport.info().peer_credits));
-        Self { ni, peer, unmatched_bytes: AtomicUsize::new(0), transport, credits }
+        Self {
+            ni,
+            peer,
+            unmatched_bytes: AtomicUsize::new(0),
+            heard: AtomicBool::new(false),
+            transport,
+            credits,
+        }
     }
 
     /// Takes a credit of the peer and one of the NI, waiting for each, and calls the driver.

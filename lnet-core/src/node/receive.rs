@@ -1,6 +1,6 @@
 //! What happens to a message that arrives.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use tokio::time::Instant;
 
@@ -17,6 +17,20 @@ pub(crate) enum Arrival {
     Put { claim: Claim, ack: Handle },
     Unmatched { request: Request, ack: Handle, reservation: Reservation },
     Reply { cookie: u64 },
+}
+
+/// The ACK that a PUT gets once it is stored.
+pub(crate) struct Ack {
+    path: Arc<Path>,
+    handle: Handle,
+}
+
+impl Ack {
+    pub(crate) fn send(self, request: &Request, accepted: usize) {
+        let body =
+            Body::Ack { handle: self.handle, match_bits: request.bits, accepted: accepted as u32 };
+        self.path.respond(request, body, None, Origin::Ack);
+    }
 }
 
 impl NiState {
@@ -76,7 +90,12 @@ impl NiState {
     ) -> Result<Option<Arc<Path>>, Error> {
         let (own, destination) = (self.interface.nid(), header.destination.nid);
         if destination == own || self.is_loopback() {
-            return Ok(self.path(from));
+            let hear = |path: &Arc<Path>| {
+                if !path.heard.load(Relaxed) {
+                    path.heard.store(true, Relaxed);
+                }
+            };
+            return Ok(self.path(from).inspect(hear));
         }
         if destination.net() == own.net() {
             let cause = format!("{from} sent {own} a message for {destination}");
@@ -180,15 +199,10 @@ impl Path {
         landing: Landing,
         result: Result<(), Error>,
     ) {
-        let (request, accepted) = (claim.request, claim.range.len());
-        self.count_received(result.as_ref().map(|()| accepted));
-        let acknowledge = result.is_ok() && claim.may_ack && ack != Handle::NONE;
-        self.ni.core.portals.settle_put(claim, landing, result);
-        if acknowledge {
-            let (match_bits, accepted) = (request.bits, accepted as u32);
-            let body = Body::Ack { handle: ack, match_bits, accepted };
-            self.clone().respond(&request, body, None, Origin::Ack);
-        }
+        self.count_received(result.as_ref().map(|()| claim.range.len()));
+        let wanted = claim.may_ack && ack != Handle::NONE;
+        let ack = wanted.then(|| Ack { path: self.clone(), handle: ack });
+        self.ni.core.portals.settle_put(self, claim, ack, landing, result);
     }
 
     fn claim_get(&self, header: &Header) -> Option<(Claim, SharedBuffer)> {

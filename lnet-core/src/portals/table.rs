@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     ops::Range,
     sync::{
-        OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
@@ -12,12 +12,16 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Descriptor, EntryHandle, Grant, MatchEntry, Portal, Request, Waiting, list::List,
+    Descriptor, EntryHandle, Grant, MatchEntry, Portal, Request, Reservation, Waiting, list::List,
     posted::Posted,
 };
 use crate::{
-    Buffer, Error, ErrorKind, Event, EventKind, MatchBits, driver::Landing, event::Listener,
-    peers::Peers, statistics::STRIPES,
+    Buffer, Error, ErrorKind, Event, EventKind, MatchBits,
+    driver::Landing,
+    event::Listener,
+    node::{Ack, Path},
+    peers::Peers,
+    statistics::STRIPES,
 };
 
 /// The list of entries that ignore bits. The others are spread over the lists before it.
@@ -32,8 +36,15 @@ struct State {
     unique: OnceLock<bool>,
     lazy: AtomicBool,
     waiting: Mutex<VecDeque<Waiting>>,
-    /// PUTs that were received aside, until the range that they overlap is free.
-    overlapping: Mutex<Vec<(Claim, Buffer)>>,
+    overlapping: Mutex<Vec<Aside>>,
+}
+
+/// A PUT that was received aside, until the range that it overlaps is free.
+struct Aside {
+    claim: Claim,
+    ack: Option<Ack>,
+    payload: Buffer,
+    _room: Reservation,
 }
 
 /// One matched operation. Its entry stays until it is settled.
@@ -118,40 +129,68 @@ impl Portals {
     }
 
     /// Ends a PUT, and any that waited for its range.
-    pub(crate) fn settle_put(&self, claim: Claim, landing: Landing, result: Result<(), Error>) {
+    pub(crate) fn settle_put(
+        &self,
+        path: &Arc<Path>,
+        claim: Claim,
+        ack: Option<Ack>,
+        landing: Landing,
+        mut result: Result<(), Error>,
+    ) {
         let handle = claim.handle;
         let mut list = self.list(handle).lock();
         let Some(lender) = list.get(handle.key).and_then(Posted::lender) else {
             drop(list);
             let Landing::Owned(buffer) = landing else { return };
-            return self.settle(claim, Some(buffer), result);
+            return self.settle_and_ack(claim, ack, Some(buffer), result);
         };
         let mut overlapping = self.state(handle.portal).overlapping.lock();
         let mut finished = None;
         match landing {
-            Landing::Owned(aside) if result.is_ok() => overlapping.push((claim, aside)),
-            Landing::Owned(_) => finished = Some(claim),
+            Landing::Owned(payload) => match Reservation::new(path, payload.len()) {
+                Some(_room) if result.is_ok() => {
+                    overlapping.push(Aside { claim, ack, payload, _room })
+                }
+                _ => {
+                    let cause = "too many PUTs wait for another to finish with the same range";
+                    result = result.and(Err(Error::new(ErrorKind::Exhausted, cause)));
+                    finished = Some((claim, ack));
+                }
+            },
             Landing::Lent(loan) => {
                 lender.take_back(loan);
-                finished = Some(claim);
+                finished = Some((claim, ack));
             }
         }
         let copied: Vec<_> = overlapping
-            .extract_if(.., |(claim, aside)| {
+            .extract_if(.., |Aside { claim, payload, .. }| {
                 let loan = (claim.handle == handle).then(|| lender.lend(claim.range.clone()));
                 let Some(mut loan) = loan.flatten() else { return false };
-                loan.bytes().copy_from_slice(aside);
+                loan.bytes().copy_from_slice(payload);
                 lender.take_back(loan);
                 true
             })
             .collect();
         drop((overlapping, list));
-        if let Some(claim) = finished {
-            self.settle(claim, None, result);
+        if let Some((claim, ack)) = finished {
+            self.settle_and_ack(claim, ack, None, result);
         }
-        for (claim, _) in copied {
-            self.settle(claim, None, Ok(()));
+        for Aside { claim, ack, .. } in copied {
+            self.settle_and_ack(claim, ack, None, Ok(()));
         }
+    }
+
+    fn settle_and_ack(
+        &self,
+        claim: Claim,
+        ack: Option<Ack>,
+        buffer: Option<Buffer>,
+        result: Result<(), Error>,
+    ) {
+        let (request, accepted, ack) =
+            (claim.request, claim.range.len(), ack.filter(|_| result.is_ok()));
+        self.settle(claim, buffer, result);
+        ack.into_iter().for_each(|ack| ack.send(&request, accepted));
     }
 
     /// Raises an operation's event, and ends its entry if that is due.
