@@ -68,6 +68,9 @@ impl<'a> Dial<'a> {
             ));
         };
         let Some(service) = peer.pid.port(rail.options.service) else {
+            if !peer.pid.is_user() {
+                return Err(crate::listener::names_no_port(peer.pid));
+            }
             return Err(Error::new(
                 ErrorKind::Refused,
                 format!("{peer} has no connection to us, and listens nowhere"),

@@ -68,8 +68,9 @@ pub(crate) async fn run(membership: Membership, mut shift: Shift) {
 impl Membership {
     /// A PID without a port only binds, which is enough to hear of the device's removal.
     pub(crate) fn join(rail: &Arc<Rail>, port: Port) -> Result<Self, Error> {
-        let address =
-            SocketAddrV4::new(port.address, rail.ni.pid().port(rail.options.service).unwrap_or(0));
+        let pid = rail.ni.pid();
+        let service = pid.port(rail.options.service).or(pid.is_user().then_some(0));
+        let address = SocketAddrV4::new(port.address, service.ok_or_else(|| names_no_port(pid))?);
         let mut listeners = LISTENERS.lock();
         listeners.retain(|listener| listener.strong_count() > 0);
         let shared = listeners
@@ -175,6 +176,11 @@ impl Listener {
     fn rail_for(&self, nid: u64) -> Option<Arc<Rail>> {
         self.rails.lock().iter().find(|rail| rail.identity.endpoint.nid == nid).cloned()
     }
+}
+
+pub(crate) fn names_no_port(pid: lnet_core::Pid) -> Error {
+    Error::new(ErrorKind::InvalidInput, format!("PID {pid} names no port of its own"))
+        .with_fix("the process on the service port is PID 12345")
 }
 
 fn explain(rail: &Rail, address: SocketAddrV4, error: &io::Error) -> Error {

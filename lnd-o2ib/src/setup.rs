@@ -91,7 +91,10 @@ impl Endpoint {
         }
         // On InfiniBand the subnet manager maps it to a service level. On RoCE the two low bits
         // are ECN's, and belong to the adapter.
-        if let Some(wanted) = options.tos.filter(|&wanted| !dialled && wanted >> 2 != tos >> 2) {
+        if let (Some(wanted), Some(tos)) = (options.tos, tos)
+            && !dialled
+            && wanted >> 2 != tos >> 2
+        {
             rail.warned_of_tos.call_once(|| {
                 tracing::warn!(
                     "the connection with {peer} has traffic class {tos}, not tos={wanted}: {why}"

@@ -320,6 +320,14 @@ impl Drop for Task<'_> {
             }
             _ => tracing::debug!(%peer, %reason, "closing a connection"),
         }
+        // What has been sent must count as sent before the loss is reported, or it would go on
+        // waiting for an answer.
+        let mut locked = self.connection.state.lock();
+        let sent = locked.as_mut().map(|state| std::mem::take(&mut state.link.finished));
+        drop(locked);
+        for (transfer, outcome) in sent.into_iter().flatten() {
+            transfer.finish(outcome, peer, Some(reason));
+        }
         // Senders that lose the race with this find another connection, or dial.
         self.rail.forget(peer, &self.connection, reason);
         let Some(State { mut link, session, .. }) = self.connection.state.lock().take() else {

@@ -94,12 +94,11 @@ impl Registry {
     pub(crate) fn new(domain: Arc<Domain>) -> Self {
         static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
         let allowed = env::var_os("LNET_O2IB_WINDOWS").is_none_or(|value| value != "off");
-        Self {
-            has_windows: allowed && domain.has_windows(),
-            domain,
-            key: NEXT_KEY.fetch_add(2, Relaxed),
-            entries: Arc::default(),
+        let has_windows = allowed && domain.has_windows();
+        if !has_windows {
+            tracing::info!("no memory windows: a sink's key stays valid after its transfer");
         }
+        Self { has_windows, domain, key: NEXT_KEY.fetch_add(2, Relaxed), entries: Arc::default() }
     }
 
     /// Whether sinks are exposed through windows. If not, their leases allow remote writes.

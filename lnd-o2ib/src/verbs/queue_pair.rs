@@ -13,7 +13,7 @@ use super::{
 };
 use crate::sys;
 
-/// Inline sizes to try; verbs has no query. The first fills a 256-byte entry on mlx5.
+/// Inline sizes to try; verbs has no query. The first holds most control messages.
 const INLINE_SIZES: [u32; 3] = [220, 96, 0];
 
 /// The sending half of a connection. Work is queued here and goes to the device, chained, in
@@ -70,13 +70,13 @@ struct Work {
 
 impl Shape {
     /// The locked memory that this takes. Adapters pin their queues too, at sizes that they do
-    /// not tell; these are mlx5's.
+    /// not tell; these are mlx5's, whose send entries hold a window bind and the inline data.
     pub(crate) fn locked_bytes(self) -> usize {
         let queue = |entries: usize, size: usize| entries.next_power_of_two() * size;
         [
             self.receive_slots * self.message_size,
             self.send_slots * self.message_size,
-            queue(self.send_queue, 256) + queue(self.receive_slots, 16),
+            queue(self.send_queue, 512) + queue(self.receive_slots, 16),
             queue(self.send_queue + self.receive_slots + 1, 64),
         ]
         .iter()
@@ -160,7 +160,7 @@ impl QueuePair {
     }
 
     /// The path MTU and the traffic class that a connected queue pair uses.
-    pub(crate) fn mtu_and_tos(&self) -> io::Result<(u32, u8)> {
+    pub(crate) fn mtu_and_tos(&self) -> io::Result<(u32, Option<u8>)> {
         let (mut attributes, mut initial) =
             (sys::ibv_qp_attr::default(), sys::ibv_qp_init_attr::default());
         let mask = (sys::IBV_QP_PATH_MTU | sys::IBV_QP_AV) as i32;
@@ -170,7 +170,8 @@ impl QueuePair {
         })?;
         Ok((
             128 << attributes.path_mtu.min(sys::IBV_MTU_4096),
-            attributes.ah_attr.grh.traffic_class,
+            // Within an InfiniBand subnet, packets have no header that holds it.
+            (attributes.ah_attr.is_global != 0).then_some(attributes.ah_attr.grh.traffic_class),
         ))
     }
 
@@ -390,7 +391,9 @@ fn create(id: &CmId, domain: &Domain, queue: &CompletionQueue, shape: Shape) -> 
         let code = unsafe {
             id.rdma.rdma_create_qp(id.raw.as_ptr(), domain.raw.as_ptr(), &mut attributes)
         };
-        result = check_errno(code).map(|()| max_inline_data as usize);
+        // Some adapters grant less than was asked for.
+        result = check_errno(code)
+            .map(|()| max_inline_data.min(attributes.cap.max_inline_data) as usize);
         if result.is_ok() {
             break;
         }
