@@ -163,7 +163,7 @@ impl Control {
     }
 
     fn set_session(&mut self, session: Option<Session>) {
-        self.server.set_in_session(session.is_some());
+        self.server.change_session(session.is_some());
         self.session = session;
     }
 

@@ -11,13 +11,13 @@ use std::{net::IpAddr, sync::Arc};
 use lnet_core::{Error, Event, Node};
 use tokio::{sync::mpsc, task::JoinHandle};
 
-pub(crate) use self::server::sink_size;
 use self::{
     control::{Asked, Control},
     inbox::Inbox,
     server::Server,
     trust::Trust,
 };
+pub(crate) use self::{server::sink_size, session::MOST_BYTES};
 use crate::{
     sample::{SAMPLE_BITS, SAMPLE_PORTAL},
     wire::{CONTROL_PORTAL, Request, Service, TEST_PORTAL},

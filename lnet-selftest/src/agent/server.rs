@@ -59,6 +59,8 @@ struct Transfers {
     source: Option<SharedBuffer>,
     sinks: Option<[Pool; SINK_SIZES.len()]>,
     budgets: Vec<Budget>,
+    /// Counts changes of session, each of which starts the budgets afresh.
+    sessions: u64,
     fetched_bytes: u64,
     sent_bytes: u64,
     errors: u64,
@@ -78,6 +80,7 @@ struct Transfer {
     request: Request,
     bulk_id: u64,
     work: Work,
+    session: u64,
 }
 
 impl Server {
@@ -94,10 +97,17 @@ impl Server {
     }
 
     /// Tests are served only while a trusted console has a session.
-    pub(super) fn set_in_session(&self, in_session: bool) {
-        if self.in_session.swap(in_session, Relaxed) && !in_session {
-            let mut transfers = self.transfers.lock();
-            (transfers.source, transfers.sinks) = (None, None);
+    pub(super) fn change_session(&self, in_session: bool) {
+        self.in_session.store(in_session, Relaxed);
+        let mut transfers = self.transfers.lock();
+        (transfers.source, transfers.sinks) = (None, None);
+        // The old session's clients have withdrawn their data, so its fetches will only time out.
+        // They must not hold up the next session.
+        transfers.sessions += 1;
+        for index in
+            std::mem::take(&mut transfers.budgets).into_iter().flat_map(|budget| budget.waiting)
+        {
+            transfers.all.remove(index);
         }
     }
 
@@ -107,7 +117,7 @@ impl Server {
             _ if !self.in_session.load(Relaxed) => (Status::NO_SESSION, ReplyBody::Empty),
             RequestBody::Ping { sequence, .. } => (Status::OK, ReplyBody::Ping { sequence }),
             RequestBody::Bulk { bulk_id, work } => {
-                match self.admit(Transfer { caller, request, bulk_id, work }) {
+                match self.admit(Transfer { caller, request, bulk_id, work, session: 0 }) {
                     Ok(()) => return,
                     Err(status) => (status, ReplyBody::Empty),
                 }
@@ -160,7 +170,8 @@ impl Server {
         if transfers.all.len() >= MOST_TRANSFERS {
             return Err(Status::NO_MEMORY);
         }
-        let index = transfers.all.insert(transfer);
+        let session = transfers.sessions;
+        let index = transfers.all.insert(Transfer { session, ..transfer });
         if transfer.work.test == Test::Read {
             let source = transfers.source.get_or_insert_with(|| pattern::source(MAX_PAYLOAD));
             let data = source.slice(0..transfer.work.size);
@@ -242,14 +253,23 @@ impl Transfers {
     }
 
     fn finish(&mut self, node: &Node, index: usize, status: Status) {
-        let Transfer { caller, work, .. } = self.all.remove(index);
+        let Transfer { caller, work, session, .. } = self.all.remove(index);
         let moved = if status == Status::IO { 0 } else { work.size as u64 };
         self.errors += u64::from(status != Status::OK);
-        if work.test == Test::Write {
-            self.fetched_bytes += moved;
-            self.budget(node, caller.local).used -= SINK_SIZES[size_class(work.size)];
-        } else {
-            self.sent_bytes += moved;
+        *if work.test == Test::Write { &mut self.fetched_bytes } else { &mut self.sent_bytes } +=
+            moved;
+        if work.test == Test::Write && session == self.sessions {
+            let mut waiting = std::mem::take(&mut self.budget(node, caller.local).waiting);
+            // A client whose data could not be fetched has given up on the rest of its writes too.
+            if status == Status::IO {
+                waiting.retain(|&index| {
+                    self.all[index].caller.peer != caller.peer
+                        || self.all.try_remove(index).is_none()
+                });
+            }
+            let budget = self.budget(node, caller.local);
+            budget.waiting = waiting;
+            budget.used -= SINK_SIZES[size_class(work.size)];
         }
     }
 

@@ -18,7 +18,7 @@ const TEST_TIMEOUT: Duration = Duration::from_secs(64);
 /// What one session may ask of the node.
 const MOST_TESTS: usize = 4096;
 const MOST_UNITS: usize = 1 << 18;
-const MOST_BYTES: usize = 4 << 30;
+pub(crate) const MOST_BYTES: usize = 4 << 30;
 
 pub(super) struct Session {
     pub(super) id: SessionId,

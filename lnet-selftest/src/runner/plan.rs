@@ -2,7 +2,10 @@ use std::time::Duration;
 
 use lnet_core::{Error, ErrorKind, MAX_PAYLOAD, Target};
 
-use crate::wire::{Check, MOST_CONCURRENCY, MOST_DESTINATIONS, Test, Work};
+use crate::{
+    agent::MOST_BYTES,
+    wire::{Check, MOST_CONCURRENCY, MOST_DESTINATIONS, Test, Work},
+};
 
 const LONGEST: Duration = Duration::from_secs(30 * 86_400);
 
@@ -102,6 +105,18 @@ impl Plan {
         }
         if self.servers.len().max(self.clients.len()) > MOST_DESTINATIONS {
             return invalid("there are too many nodes".into(), "name at most 341 on each side");
+        }
+        let reads = self.work().into_iter().filter(|work| work.test == Test::Read);
+        let on_net = |server: &Target| {
+            self.servers.iter().filter(|other| other.nid.net() == server.nid.net()).count()
+        };
+        let units =
+            self.concurrency_for(Test::Read) * self.servers.iter().map(on_net).max().unwrap_or(0);
+        if reads.into_iter().any(|work| work.size * units > MOST_BYTES) {
+            return invalid(
+                format!("{units} reads in flight would need more than 4 GiB"),
+                "lower the concurrency",
+            );
         }
         let lacks = |nodes: &[Target], node: &Target| {
             nodes.iter().all(|other| other.nid.net() != node.nid.net())

@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use lnet_core::{Error, ErrorKind};
+use lnet_core::{Error, ErrorKind, ProcessId};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -25,106 +25,134 @@ pub(super) async fn measure(
     spec: TestSpec,
     tick: Tick<'_>,
 ) -> Result<Measured, Error> {
-    let (plan, clients) = (network.plan, || network.client_ids());
     let servers: Arc<[_]> = network.server_ids().into();
-    let stat = || network.console.all(clients(), async |console, peer| console.stat(peer).await);
-    let batch = |action| {
-        network.console.all(clients(), move |console: Console, peer| async move {
-            console.batch(peer, spec.batch, action).await
-        })
-    };
-    let pause = |time| network.stopped.run_until_cancelled(sleep(time));
-
     let add = |console: Console, peer| {
         let servers = servers.clone();
         async move { console.add_client_test(peer, spec, &servers).await }
     };
-    network.console.all(clients(), add).await?;
-    let initial = stat().await?;
-    batch(BatchAction::Run).await?;
-    wait(network, plan.warm_up_time(), async |_| Ok(true)).await?;
+    network.console.all(network.client_ids(), add).await?;
+    let mut clients =
+        Clients { network, spec, last: Vec::new(), totals: Totals::default(), failed: None };
+    clients.read().await?;
+    clients.tell(BatchAction::Run).await?;
+    clients.follow(network.plan.warm_up_time(), &mut |_, _| {}).await?;
+    let before = network.sample().await?;
+    clients.read().await?;
+    let warm_up = std::mem::take(&mut clients.totals);
 
-    let (before, first) = tokio::try_join!(network.sample(), stat())?;
-    wait(network, plan.duration, async |elapsed| {
-        let now = stat().await?;
-        tick(elapsed, change(&first, &now, |counters| counters.rpcs_sent));
-        Ok(change(&initial, &now, errors) == 0)
-    })
-    .await?;
-    let (after, last) = tokio::try_join!(network.sample(), stat())?;
-
-    // Ending the session aborts whatever an interruption leaves running.
-    batch(BatchAction::Stop { abort: false }).await?;
-    let give_up = Instant::now() + plan.timeout;
-    while batch(BatchAction::Query { test: 0 }).await?.iter().any(|&active| active > 0) {
-        if Instant::now() >= give_up {
-            let cause = format!("operations on {} took more than {:?}", network.net, plan.timeout);
-            return Err(Error::new(ErrorKind::TimedOut, cause)
-                .with_fix("check that the clients can reach the servers, or raise --timeout"));
+    // From here on, what was measured is worth reporting even if a node has gone.
+    let followed = clients.follow(network.plan.duration, tick).await;
+    let window = clients.totals;
+    let ending = async {
+        followed?;
+        let after = network.sample().await?;
+        clients.drain().await.map(|()| after)
+    };
+    let (mut latencies, mut usage, mut first_error) = (sample::histogram(), Usage::default(), None);
+    match ending.await {
+        Ok(after) => {
+            let all: Option<Vec<_>> = after.clients.iter().map(Option::as_ref).collect();
+            for &(nanos, count) in all.iter().flatten().flat_map(|sample| &sample.latencies) {
+                latencies.saturating_record_n(nanos, count);
+            }
+            usage = Usage::between(&before, &after);
         }
-        if pause(Duration::from_millis(20)).await.is_none() {
-            break;
-        }
+        Err(error) => first_error = Some(error),
     }
-    let settled = stat().await?;
-
-    let mut latencies = sample::histogram();
-    if after.clients.iter().all(Option::is_some) {
-        for &(nanos, count) in after.clients.iter().flatten().flat_map(|sample| &sample.latencies) {
-            latencies.saturating_record_n(nanos, count.min(u64::from(u32::MAX)));
-        }
-    }
-    let failed = clients().into_iter().zip(initial.iter().zip(&settled));
-    let first_error = failed.into_iter().find(|(_, (then, now))| errors(then) != errors(now)).map(
-        |(client, _)| {
-            Error::new(
-                ErrorKind::Rejected,
-                format!("{client} counted errors in a {} test", spec.work.test),
-            )
-            .with_fix("check that it can reach the servers, and read its log")
-        },
-    );
-    let sent = |then, now| change(then, now, |counters| counters.rpcs_sent);
-    let milliseconds = change(&first, &last, |counters| counters.session_ms);
+    let counted = clients.failed.map(|client| {
+        Error::new(
+            ErrorKind::Rejected,
+            format!("{client} counted errors in a {} test", spec.work.test),
+        )
+        .with_fix("check that it can reach the servers, and read its log")
+    });
     Ok(Measured {
-        seconds: milliseconds as f64 / 1000.0 / first.len() as f64,
-        ops: sent(&first, &last).saturating_sub(change(&first, &last, errors)),
-        warm_up_ops: sent(&initial, &first),
-        errors: change(&initial, &settled, errors),
-        first_error,
+        seconds: window.milliseconds as f64 / 1000.0 / clients.last.len() as f64,
+        ops: window.requests.saturating_sub(window.errors),
+        warm_up_ops: warm_up.requests.saturating_sub(warm_up.errors),
+        errors: warm_up.errors + clients.totals.errors,
+        first_error: first_error.or(counted),
         latencies,
-        usage: Usage::between(&before, &after),
+        usage,
     })
 }
 
-/// Waits for `duration`, and keeps the session alive. `on_tick` can end the wait early.
-async fn wait(
-    network: &Network<'_>,
-    duration: Duration,
-    mut on_tick: impl AsyncFnMut(Duration) -> Result<bool, Error>,
-) -> Result<(), Error> {
-    let (started, mut spoke) = (Instant::now(), Instant::now());
-    loop {
-        let left = duration.saturating_sub(started.elapsed());
-        let slept = network.stopped.run_until_cancelled(sleep(left.min(TICK))).await;
-        if slept.is_none() || left <= TICK || !on_tick(started.elapsed()).await? {
-            return Ok(());
+struct Clients<'a> {
+    network: &'a Network<'a>,
+    spec: TestSpec,
+    last: Vec<Counters>,
+    totals: Totals,
+    /// The first that counted an error.
+    failed: Option<ProcessId>,
+}
+
+/// Over all clients. Their 32-bit counters wrap within hours, so each step is added here.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    requests: u64,
+    errors: u64,
+    milliseconds: u64,
+}
+
+impl Clients<'_> {
+    async fn read(&mut self) -> Result<(), Error> {
+        let ids = self.network.client_ids();
+        let stat = async |console: Console, peer| console.stat(peer).await;
+        let reading = self.network.console.all(ids.clone(), stat).await?;
+        for ((then, now), id) in self.last.iter().zip(&reading).zip(ids) {
+            let step =
+                |counter: fn(&Counters) -> u32| u64::from(counter(now).wrapping_sub(counter(then)));
+            let errors =
+                step(|counters| counters.bulk_errors) + step(|counters| counters.ping_errors);
+            self.totals.requests += step(|counters| counters.rpcs_sent);
+            self.totals.milliseconds += step(|counters| counters.session_ms);
+            self.totals.errors += errors;
+            self.failed = self.failed.or((errors > 0).then_some(id));
         }
-        if spoke.elapsed() >= KEEPALIVE {
-            spoke = Instant::now();
-            network.remind().await?;
-        }
+        self.last = reading;
+        Ok(())
     }
-}
 
-fn errors(counters: &Counters) -> u32 {
-    counters.bulk_errors.wrapping_add(counters.ping_errors)
-}
+    /// Reads the counters for `duration`, or until an error or an interruption.
+    async fn follow(&mut self, duration: Duration, tick: Tick<'_>) -> Result<(), Error> {
+        let (network, started, mut spoke) = (self.network, Instant::now(), Instant::now());
+        while started.elapsed() < duration
+            && self.failed.is_none()
+            && !network.stopped.is_cancelled()
+        {
+            let left = duration.saturating_sub(started.elapsed());
+            network.stopped.run_until_cancelled(sleep(left.min(TICK))).await;
+            self.read().await?;
+            tick(started.elapsed(), self.totals.requests);
+            if spoke.elapsed() >= KEEPALIVE {
+                spoke = Instant::now();
+                network.remind().await?;
+            }
+        }
+        Ok(())
+    }
 
-/// How much a counter has grown, over all clients.
-fn change(then: &[Counters], now: &[Counters], counter: impl Fn(&Counters) -> u32) -> u64 {
-    then.iter()
-        .zip(now)
-        .map(|(then, now)| u64::from(counter(now).wrapping_sub(counter(then))))
-        .sum()
+    /// Stops the load and waits for it. Ending the session aborts what an interruption leaves.
+    async fn drain(&mut self) -> Result<(), Error> {
+        let Network { net, plan, stopped, .. } = self.network;
+        self.tell(BatchAction::Stop { abort: false }).await?;
+        let give_up = Instant::now() + plan.timeout;
+        while !stopped.is_cancelled()
+            && self.tell(BatchAction::Query { test: 0 }).await?.iter().any(|&active| active > 0)
+        {
+            if Instant::now() >= give_up {
+                let cause = format!("operations on {net} took more than {:?}", plan.timeout);
+                return Err(Error::new(ErrorKind::TimedOut, cause)
+                    .with_fix("check that the clients can reach the servers, or raise --timeout"));
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+        self.read().await
+    }
+
+    async fn tell(&self, action: BatchAction) -> Result<Vec<u32>, Error> {
+        let batch = self.spec.batch;
+        let ask = |console: Console, peer| async move { console.batch(peer, batch, action).await };
+        self.network.console.all(self.network.client_ids(), ask).await
+    }
 }

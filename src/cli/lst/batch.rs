@@ -96,8 +96,30 @@ impl Session {
         Ok("Test was added successfully\n".into())
     }
 
-    pub(super) async fn run(&self, name: &str) -> Result<String, Error> {
-        if self.tell(name, BatchAction::Run).await?.is_empty() {
+    /// The batch's clients, apart from the session, which other commands may need meanwhile.
+    pub(super) fn clients(&self, name: String) -> Result<Clients, Error> {
+        let Batch { id, ref clients, .. } = *self.batch(&name)?;
+        Ok(Clients { console: self.console.clone(), name, id, nodes: clients.clone() })
+    }
+
+    pub(super) fn batch(&self, name: &str) -> Result<&Batch, Error> {
+        let missing =
+            || invalid(format!("there is no batch `{name}`"), "add it with `lst add_batch`");
+        self.batches.get(name).ok_or_else(missing)
+    }
+}
+
+pub(super) struct Clients {
+    console: Console,
+    name: String,
+    id: u64,
+    nodes: BTreeSet<ProcessId>,
+}
+
+impl Clients {
+    pub(super) async fn run(&self) -> Result<String, Error> {
+        let name = &self.name;
+        if self.tell(BatchAction::Run).await?.is_empty() {
             return Err(invalid(
                 format!("the batch `{name}` has no tests"),
                 "add one with `lst add_test`",
@@ -106,43 +128,32 @@ impl Session {
         Ok(format!("{name} is running now\n"))
     }
 
-    pub(super) async fn stop(&self, name: &str, abort: bool) -> Result<String, Error> {
-        self.tell(name, BatchAction::Stop { abort }).await?;
+    pub(super) async fn stop(&self, abort: bool) -> Result<String, Error> {
+        self.tell(BatchAction::Stop { abort }).await?;
         let give_up = Instant::now() + STOP_LIMIT;
-        while self.is_running(name).await? {
+        while self.is_running().await? {
             if Instant::now() >= give_up {
-                return Err(Error::new(
-                    ErrorKind::TimedOut,
-                    format!("the batch `{name}` is still running"),
-                )
-                .with_fix("stop it with --force"));
+                let cause = format!("the batch `{}` is still running", self.name);
+                return Err(Error::new(ErrorKind::TimedOut, cause).with_fix("stop it with --force"));
             }
             sleep(Duration::from_millis(100)).await;
         }
         Ok("Batch is stopped\n".into())
     }
 
-    pub(super) async fn query(&self, name: &str) -> Result<String, Error> {
-        Ok(format!(
-            "{name} [0] is {}\n",
-            if self.is_running(name).await? { "running" } else { "stopped" }
-        ))
+    pub(super) async fn query(&self) -> Result<String, Error> {
+        let state = if self.is_running().await? { "running" } else { "stopped" };
+        Ok(format!("{} [0] is {state}\n", self.name))
     }
 
-    pub(super) fn batch(&self, name: &str) -> Result<&Batch, Error> {
-        let missing =
-            || invalid(format!("there is no batch `{name}`"), "add it with `lst add_batch`");
-        self.batches.get(name).ok_or_else(missing)
+    async fn is_running(&self) -> Result<bool, Error> {
+        Ok(self.tell(BatchAction::Query { test: 0 }).await?.iter().any(|&active| active > 0))
     }
 
-    async fn is_running(&self, name: &str) -> Result<bool, Error> {
-        Ok(self.tell(name, BatchAction::Query { test: 0 }).await?.iter().any(|&active| active > 0))
-    }
-
-    async fn tell(&self, name: &str, action: BatchAction) -> Result<Vec<u32>, Error> {
-        let Batch { id, ref clients, .. } = *self.batch(name)?;
+    async fn tell(&self, action: BatchAction) -> Result<Vec<u32>, Error> {
+        let id = self.id;
         let ask = |console: Console, peer| async move { console.batch(peer, id, action).await };
-        self.console.all(clients.clone(), ask).await
+        self.console.all(self.nodes.clone(), ask).await
     }
 }
 

@@ -12,7 +12,7 @@ use lnet::{Error, ErrorKind, Node, selftest::console::KEEPALIVE};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
-use self::session::Session;
+use self::{batch::Clients, session::Session};
 use crate::control::Printer;
 
 #[derive(Serialize, Deserialize)]
@@ -61,9 +61,9 @@ impl Lst {
             Command::ListGroup { names, .. } => self.current(&key).await?.list_groups(&names)?,
             Command::AddBatch { name } => self.current(&key).await?.add_batch(name)?,
             Command::AddTest(test) => self.current(&key).await?.add_test(test, printer).await?,
-            Command::Run { name, .. } => self.current(&key).await?.run(&name).await?,
-            Command::Stop { force, name } => self.current(&key).await?.stop(&name, force).await?,
-            Command::Query { name } => self.current(&key).await?.query(&name).await?,
+            Command::Run { name, .. } => self.clients(&key, name).await?.run().await?,
+            Command::Stop { force, name } => self.clients(&key, name).await?.stop(force).await?,
+            Command::Query { name } => self.clients(&key, name).await?.query().await?,
             Command::Stat(stat) => return status::stat(self, &key, &stat, printer).await,
             Command::ShowError { session, names } => {
                 status::errors(&*self.current(&key).await?, &names, session).await?
@@ -119,6 +119,10 @@ impl Lst {
         *slot =
             Some(Session::new(&self.node, key, name, Duration::from_secs(timeout.into()), force));
         Ok(text)
+    }
+
+    async fn clients(&self, key: &str, batch: String) -> Result<Clients, Error> {
+        self.current(key).await?.clients(batch)
     }
 
     async fn current(&self, key: &str) -> Result<MappedMutexGuard<'_, Session>, Error> {
