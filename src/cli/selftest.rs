@@ -78,6 +78,7 @@ async fn on_this_host(setup: &Setup, plan: &mut Plan) -> Result<Bench, Error> {
             skipped.push(Skipped::new(driver, reason));
         }
     }
+    identity::check_listens(setup, &nis)?;
     // This process starts first, so that a network which cannot start is reported once.
     let node = identity::start_client(setup, &nis, &[], |_| false).await?;
     let companion = Companion::start(setup, &nis).await?;

@@ -39,9 +39,9 @@ kernel_peers() {
 }
 
 within_10s() {
-    local SECONDS=0
-    until "$@"; do [ "$SECONDS" -lt 10 ] || return 1; done
-    [ "$SECONDS" -le 10 ]
+    local limit=$((SECONDS + 10))
+    until "$@"; do [ "$SECONDS" -lt "$limit" ] || return 1; done
+    [ "$SECONDS" -le "$limit" ]
 }
 
 we_are_console_and_client() {

@@ -3,13 +3,14 @@
 
 # on NODE COMMAND...: gives its output and its status.
 on() {
-    local node=$1 job
+    local node=$1 job limit=$((SECONDS + 120))
     shift
     job=$(mktemp "$LAB/job.XXXXXX")
     printf '%q ' "$@" >"$job"
     mv "$job" "$LAB/todo.$node"
-    until [ -s "$LAB/status.$node" ]; do sleep 0.2; done
+    until [ -s "$LAB/status.$node" ] || [ "$SECONDS" -gt "$limit" ]; do sleep 0.2; done
     cat "$LAB/output.$node"
+    [ -s "$LAB/status.$node" ] || { echo "node $node did not finish: $*" >&2; return 124; }
     job=$(<"$LAB/status.$node")
     rm "$LAB/status.$node"
     return "$job"
@@ -22,10 +23,8 @@ obey() {
         [ -e "$LAB/todo.$NODE" ] || { sleep 0.3; continue; }
         job=$(<"$LAB/todo.$NODE")
         rm "$LAB/todo.$NODE"
-        eval "$job" >/tmp/output 2>&1
-        job=$?
-        cp /tmp/output "$LAB/output.$NODE"
-        echo "$job" >"$LAB/status.$NODE"
+        eval "$job" >"$LAB/output.$NODE" 2>&1
+        echo "$?" >"$LAB/status.$NODE"
     done
 }
 
