@@ -177,6 +177,8 @@ fn a_refused_change_says_why_and_changes_nothing() {
         ("route add --net tcp --gateway 127.0.0.8@tcp", "is on that network"),
         ("route add --net tcp1 --gateway 127.0.0.8@o2ib", "no local network"),
         ("peer add --prim_nid 127.0.0.1@tcp", "it is this host"),
+        ("peer add --prim_nid 0@lo", "not a peer"),
+        ("set lnd_timeout 3", "only ever shown"),
         ("set discovry 0", "did you mean `discovery`?"),
         ("import fixed.toml", "`accept_port` cannot change"),
         ("import half.yaml", "half.yaml:2"),

@@ -147,6 +147,13 @@ impl Habits {
         }
     }
 
+    /// For a habit that does no harm in text from the command line.
+    pub(crate) fn note_if_file(&mut self, span: Span, message: &'static str) {
+        if span.file().is_some() {
+            self.note(span, message);
+        }
+    }
+
     pub(crate) fn note(&mut self, span: Span, message: &'static str) {
         if !self.seen.iter().any(|warning| warning.message == message) {
             self.seen.push(Warning::new(span, message));

@@ -61,7 +61,7 @@ pub(crate) fn check_size(name: &str, bytes: usize) -> Result<(), ConfigError> {
     Err(ConfigError::new(
         None,
         format!("{name} is larger than 16 MiB, the limit for a config"),
-        "check that this is the right file",
+        "check that this is the right file; `lnetctl export --backup` leaves the counters out",
     ))
 }
 

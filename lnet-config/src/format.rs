@@ -43,6 +43,9 @@ pub(crate) fn detect(
         Ok(Format::Modprobe)
     } else if first.starts_with('[') || starts_with_key(first, '=') {
         Ok(Format::Toml)
+    } else if first.starts_with("```") && fallback.is_none() {
+        let fix = "remove this line and the one that closes it";
+        Err(ConfigError::new(text.span_of(first), "this is a Markdown code fence", fix))
     } else if is_yaml(first) {
         Ok(Format::Yaml)
     } else if modprobe::looks_like_options(first) {

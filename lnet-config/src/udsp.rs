@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use lnet_core::NetType;
 
-use crate::diagnostic::{ConfigError, quoted};
+use crate::diagnostic::{ConfigError, Habits, quoted};
 use crate::ip2nets::Pattern;
 use crate::source::{Span, Text};
 use crate::{brackets, routes};
@@ -38,6 +38,21 @@ impl Rule {
         self.priority
     }
 
+    /// What goes wrong when lnetctl reads this rule from a file, though it takes it as flags.
+    pub(crate) fn import_problem(&self) -> Option<&'static str> {
+        match self.priority {
+            None => Some(
+                "lnetctl 2.17 would import a rule that pairs two patterns as one that gives a \
+                 priority; use `lnetctl udsp add` for it",
+            ),
+            Some(0) => Some(
+                "lnetctl 2.17 would refuse to import a rule with priority 0; \
+                 count priorities from 1, or use `lnetctl udsp add` for it",
+            ),
+            Some(_) => None,
+        }
+    }
+
     pub(crate) fn patterns(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let named = ["src", "dst", "rte"].into_iter().zip(&self.patterns);
         named.filter_map(|(key, pattern)| Some((key, pattern.as_deref()?)))
@@ -59,6 +74,7 @@ const MOST_RULES: usize = 4096;
 pub(crate) fn record(
     span: Span,
     [index, src, dst, rte, priority]: [Option<Text>; 5],
+    habits: &mut Habits,
 ) -> Result<RuleSpec, ConfigError> {
     let set = |text: Option<Text>| {
         text.filter(|text| !["na", "-1"].contains(&&*text.as_str().trim().to_ascii_lowercase()))
@@ -77,6 +93,10 @@ pub(crate) fn record(
         ([true, false, false] | [false, true, false], Some(_)) => priority,
         // lnetctl shows a priority of 0 for a pair, which has none.
         ([true, true, false] | [false, true, true], None | Some(0)) => None,
+        ([true, true, false] | [false, true, true], Some(_)) => {
+            habits.note(span.clone(), "a rule that pairs two patterns has no use for a priority");
+            None
+        }
         _ => {
             let fix =
                 "give `src` or `dst` with a `priority`, `src` with `dst`, or `dst` with `rte`";

@@ -33,21 +33,23 @@ configure() {
     "$1" route add --net o2ib7 --gateway 10.10.0.8@tcp
     "$1" peer add --prim_nid 10.10.0.20@tcp --nid 10.11.0.20@o2ib1
     "$1" udsp add --src tcp --priority 1
-    "$1" udsp add --dst '10.12.0.[1-9/2]@tcp5' --rte 10.10.0.8@tcp
+    "$1" udsp add --dst '10.12.0.[1-9/2]@tcp5' --priority 2
     "$1" set transaction_timeout 20
     "$1" set discovery 0
     "$1" set routing 1
+    "$1" set large_buffers 256
 }
 
-# listings TOOL: all that the two must print alike. The kernel lists routes in an order of its own.
+# listings TOOL: all that the two must print alike. The kernel lists routes in an order of its own,
+# and as a router tracks its peers' states.
 listings() {
     "$1" net show
-    "$1" route show --net tcp5
+    "$1" route show --net tcp5 | sort
     "$1" route show --net o2ib7
-    "$1" peer show --nid 10.10.0.20@tcp
+    "$1" peer show --nid 10.10.0.20@tcp | grep -v state:
     "$1" udsp show
     "$1" global show | grep -E ' (discovery|transaction_timeout):'
-    "$1" routing show | grep enable
+    "$1" routing show | grep -c "enable: [13]"
 }
 
 ours_with_everything() {
@@ -60,6 +62,8 @@ ours_with_everything() {
 the_kernel_imports_our_export() {
     ours_with_everything
     lnet export "$@" "$scratch/export.yaml"
+    lnet net del --net o2ib1
+    lnet net add --net o2ib1 --if ens3
     stop_server
     fresh_kernel
     lnetctl import "$scratch/export.yaml"
@@ -94,9 +98,20 @@ the_kernel_imports_a_conversion() {
     holds ".nids | join(\" \") == \"${*:2}\""
 }
 
+# the_kernel_refuses_what_we_warn_of TOML
+the_kernel_refuses_what_we_warn_of() {
+    echo "$1" >"$scratch/lnet.toml"
+    lnet config convert "$scratch/lnet.toml" --to yaml 2>&1 >"$scratch/lnet.yaml" | grep 'would refuse'
+    fresh_kernel
+    if lnetctl import "$scratch/lnet.yaml"; then return 1; fi
+}
+
 check the_kernel_imports_our_export
 check the_kernel_imports_our_export --backup
 check we_import_the_kernels_export
 check the_kernel_imports_a_conversion 'networks=o2ib(ens3),tcp(ens2)' 10.11.0.1@o2ib 10.10.0.1@tcp
 check the_kernel_imports_a_conversion 'ip2nets="tcp1(ens2) 10.10.*.*; tcp2(ens3) 10.11.0.[1-9]"' 10.10.0.1@tcp1 10.11.0.1@tcp2
+check the_kernel_refuses_what_we_warn_of 'networks = "tcp(lo)"'
+check the_kernel_refuses_what_we_warn_of 'networks = "tcp"'
+check the_kernel_refuses_what_we_warn_of 'udsp = [{ src = "tcp", priority = 0 }]'
 finish

@@ -49,11 +49,12 @@ impl Reader<'_> {
     }
 
     pub(super) fn rules(&mut self, key: &Key, list: &Item<'_>) -> Result<(), ConfigError> {
-        let mut rules = Vec::new();
+        let (mut rules, mut habits) = (Vec::new(), Habits::default());
         for item in one_or_many(list) {
             let fields = self.record(key, item, ["idx", "src", "dst", "rte", "priority"])?;
-            udsp::insert(&mut rules, udsp::record(self.span(item), fields)?)?;
+            udsp::insert(&mut rules, udsp::record(self.span(item), fields, &mut habits)?)?;
         }
+        habits.into_warnings().into_iter().for_each(|warning| self.draft.warn(warning));
         self.draft.set_rules(rules, key.span.clone());
         Ok(())
     }

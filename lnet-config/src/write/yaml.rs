@@ -18,7 +18,7 @@ pub(super) fn write(config: &Config, out: &mut Conversion) {
     routes(config, out);
     peers(config, out);
     if let Some(on) = config.forwarding {
-        out.line(format_args!("routing:\n    - enable: {}", u8::from(on)));
+        out.line(format_args!("routing:\n    enable: {}", u8::from(on)));
     }
     for section in [Section::Buffers, Section::Global] {
         let lines = settings(section, Module::Lnet, &config.parameters);
@@ -162,8 +162,14 @@ fn report_losses(config: &Config, nis: &[NiSpec], out: &mut Conversion) {
     if let Some(ni) = nis.iter().find(|ni| ni.is_unplaced()) {
         out.lose(ni.span(), "lnetctl would refuse a network that names no interface");
     }
+    if let Some(ni) = nis.iter().find(|ni| ni.interface_name() == Some("lo")) {
+        out.lose(ni.span(), "the kernel would refuse an NI on the interface `lo`");
+    }
     if let Some(ni) = networks::odd_one_out(nis) {
         out.lose(ni.span(), "the kernel would give all NIs of a network the last one's `tunables`");
+    }
+    for spec in &config.rules {
+        spec.rule.import_problem().into_iter().for_each(|why| out.lose(spec.span.clone(), why));
     }
     if config.pid.is_some() {
         out.lose(None, cannot_hold("`pid`"));

@@ -90,7 +90,7 @@ impl Nets {
         if name.as_str().bytes().any(|byte| byte.is_ascii_uppercase()) {
             let message =
                 "lnetctl would refuse a network name with capitals; write it in lower case";
-            self.habits.note(name.span(), message);
+            self.habits.note_if_file(name.span(), message);
         }
         let base = NiSpec::new(net, name.span());
         let list = list.map_or(&[][..], |(_, list)| items(list));
@@ -149,7 +149,7 @@ impl Nets {
         let ni = self.tuned(walker, base, tuning)?;
         if nid.is_none() && interfaces.is_none() {
             let message = "lnetctl would refuse a network that names no interface";
-            self.habits.note(ni.span(), message);
+            self.habits.note_if_file(ni.span(), message);
         }
         let mut nis = ni.on_each(interface_names(walker, interfaces)?);
         if let Some(entry) = nid {

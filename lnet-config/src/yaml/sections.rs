@@ -115,7 +115,7 @@ impl Reader<'_> {
             "route" => self.route(item),
             "peer" => self.peer(item),
             "udsp" => self.rule(item),
-            "routing" => self.routing(item),
+            "routing" => self.routing(item, matches!(entry.1.kind, Kind::List(_))),
             "buffers" => self.parameters(item, "`buffers`", Section::Buffers, &[]),
             "numa" => self.parameters(item, "`numa`", Section::Global, &[("range", "numa_range")]),
             _ => self.parameters(
@@ -160,11 +160,17 @@ impl Reader<'_> {
             }
         }
         let fields = self.walker.scalars([index, src, dst, rte, priority])?;
-        udsp::insert(&mut self.rules, udsp::record(self.walker.span(item), fields)?)
+        let spec = udsp::record(self.walker.span(item), fields, &mut self.walker.habits)?;
+        let unnumbered =
+            spec.index.is_none().then_some("lnetctl 2.17 would skip a rule with no `idx`");
+        if let Some(problem) = unnumbered.or(spec.rule.import_problem()) {
+            self.walker.habits.note_if_file(spec.span.clone(), problem);
+        }
+        udsp::insert(&mut self.rules, spec)
     }
 
     /// Exports list the pools of each CPU partition here, and old files the pools' sizes.
-    fn routing(&mut self, item: &Node<'_>) -> Result<(), ConfigError> {
+    fn routing(&mut self, item: &Node<'_>, is_listed: bool) -> Result<(), ConfigError> {
         const KEYS: [&str; 4] = ["enable", "tiny", "small", "large"];
         for entry @ (key, value) in self.walker.entries(item, "`routing`")? {
             let written = key.as_str().unwrap_or_default();
@@ -174,12 +180,29 @@ impl Reader<'_> {
                 continue;
             }
             match self.walker.key(entry, "`routing`", &KEYS, &[])? {
-                Some(0) => self.switch(entry, "forwarding", ["disabled", "enabled"])?,
+                Some(0) => self.forwarding(entry, is_listed)?,
                 Some(size) => self.parameter(entry, Section::Buffers, KEYS[size])?,
                 None => {}
             }
         }
         Ok(())
+    }
+
+    fn forwarding(&mut self, entry: &Entry<'_>, is_listed: bool) -> Result<(), ConfigError> {
+        let (name, text) = (self.walker.span(&entry.0), self.walker.scalar(entry)?);
+        // An export shows 2 while a router is stopping, and 3 while it is starting.
+        let is_on = match text.as_str() {
+            "2" => false,
+            "3" => true,
+            _ => peers::switch(&text)?,
+        };
+        if is_on && is_listed {
+            let message = "lnetctl 2.17 would leave routing off when `enable` is in a list, \
+                although it exports it so; write `enable: 1` directly under `routing`";
+            self.walker.habits.note(name.clone(), message);
+        }
+        let word = if is_on { "enabled" } else { "disabled" };
+        self.set("forwarding", name, Given::Text(Text::standing_for(text.span(), word)))
     }
 
     /// `aliases` pairs other spellings with the keys of `section` that they stand for.
@@ -208,25 +231,11 @@ impl Reader<'_> {
     ) -> Result<(), ConfigError> {
         let name = section.names().find(|name| same_key(key, name.key));
         let param = name.and_then(|name| name.param(Module::Lnet)).map_or(key, |param| param.name);
+        let mut text = self.walker.scalar(entry)?;
         if key == DISCOVERY {
-            return self.switch(entry, param, ["1", "0"]);
+            text = Text::standing_for(text.span(), if peers::switch(&text)? { "0" } else { "1" });
         }
-        self.set(param, self.walker.span(&entry.0), Given::Text(self.walker.scalar(entry)?))
-    }
-
-    fn switch(
-        &mut self,
-        entry: &Entry<'_>,
-        param: &str,
-        [off, on]: [&str; 2],
-    ) -> Result<(), ConfigError> {
-        let text = self.walker.scalar(entry)?;
-        let value = if peers::switch(&text)? { on } else { off };
-        self.set(
-            param,
-            self.walker.span(&entry.0),
-            Given::Text(Text::standing_for(text.span(), value)),
-        )
+        self.set(param, self.walker.span(&entry.0), Given::Text(text))
     }
 
     fn set(&mut self, param: &str, name: Span, given: Given) -> Result<(), ConfigError> {

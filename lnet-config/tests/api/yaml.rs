@@ -93,9 +93,12 @@ fn tunables_and_globals_reach_their_settings() {
 }
 
 #[test]
-fn what_has_no_effect_is_reported() {
+fn what_has_no_effect_or_fails_in_lnetctl_is_reported() {
     for (text, words) in [
         ("global:\n  retry_count: 3", "test:2: `retry_count` has no effect"),
+        ("routing:\n- enable: 3", "would leave routing off"),
+        ("udsp:\n- {idx: 0, src: tcp, priority: 0}", "would refuse to import"),
+        ("udsp:\n- {src: tcp, dst: tcp, priority: 1}", "no use for a priority"),
         ("routing:\n- enable: 1", "forwarding has no effect on traffic"),
         (
             "udsp:\n- {dst: 'o2ib[0-4294967295]', action: {priority: 1}}",
@@ -120,6 +123,7 @@ fn mistakes_come_with_a_place_and_a_fix() {
         ("net:\n- net type: tcp\n  peer_credits: 8", "move it under `tunables`"),
         ("net:\n- net type: tcp\n  tunables: {peer_credit: 8}", "did you mean `peer_credits`?"),
         ("net:\n- net type: tcp\n  statistics:\n    tunables: {credits: 8}", "which is not read"),
+        ("```yaml\nnet:\n```", "Markdown code fence"),
         ("- net type: tcp", "belongs to no section"),
         ("route:\n- net: tcp1\n  gateway: 10.0.0.1\n  gateway: 10.0.0.2", "start a new item"),
         ("route:\n- {net: tcp1, gateway: 10.0.0.1.1@tcp}", "is not a NID"),

@@ -235,23 +235,7 @@ pub(crate) enum Udsp {
         idx: Option<usize>,
     },
     /// Add a rule
-    Add {
-        /// A local network, or a range of local NIDs
-        #[arg(long, value_name = "PATTERN")]
-        src: Option<String>,
-        /// A peers' network, or a range of their NIDs
-        #[arg(long, value_name = "PATTERN")]
-        dst: Option<String>,
-        /// A range of gateways
-        #[arg(long, value_name = "PATTERN")]
-        rte: Option<String>,
-        /// The priority of --src or --dst; 0 is the best
-        #[arg(long, value_name = "N")]
-        priority: Option<u32>,
-        /// Its position, from 0 [default: the end]
-        #[arg(long, value_name = "N")]
-        idx: Option<usize>,
-    },
+    Add(RuleFields),
     /// Delete a rule, or all of them
     #[command(group = ArgGroup::new("which").args(["idx", "all"]).required(true))]
     Del {
@@ -262,6 +246,26 @@ pub(crate) enum Udsp {
         #[arg(long)]
         all: bool,
     },
+}
+
+/// These are also the keys of a rule in YAML.
+#[derive(Args, Serialize, Deserialize)]
+pub(crate) struct RuleFields {
+    /// A local network, or a range of local NIDs
+    #[arg(long, value_name = "PATTERN")]
+    src: Option<String>,
+    /// A peers' network, or a range of their NIDs
+    #[arg(long, value_name = "PATTERN")]
+    dst: Option<String>,
+    /// A range of gateways
+    #[arg(long, value_name = "PATTERN")]
+    rte: Option<String>,
+    /// The priority of --src or --dst; 0 is the best
+    #[arg(long, value_name = "N")]
+    priority: Option<u32>,
+    /// Its position, from 0 [default: the end]
+    #[arg(long, value_name = "N")]
+    idx: Option<usize>,
 }
 
 #[derive(Subcommand, Serialize, Deserialize)]

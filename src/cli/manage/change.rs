@@ -1,4 +1,4 @@
-//! Turns a command into a new plan.
+//! Turns each command that changes something into a new plan.
 //!
 //! Flags are spelt as the YAML that means the same, so that one reader checks both.
 
@@ -10,56 +10,13 @@ use serde_json::{Value, json};
 
 use super::{
     Change,
-    arguments::{Command, Import, Net, Nis, Peer, PeerNids, Route, Tunables, Udsp},
+    arguments::{Import, Nis, PeerNids, RouteFields, RuleFields, Tunables},
     layout::without_nulls,
     show,
 };
 use crate::{host, setup::wrong_config};
 
-pub(super) fn make(command: Command, node: &Node, plan: &Plan) -> Result<Change, Error> {
-    match command {
-        Command::Import(arguments) => import(plan, &arguments),
-        Command::Net(Net::Add { nis, ip2net, tunables }) => {
-            add_nis(plan, &nis, ip2net.as_deref(), &tunables)
-        }
-        Command::Net(Net::Del(nis)) => {
-            remove(plan, &networks(json!({ "net": [net_item(&nis)?] }))?)
-        }
-        Command::Peer(Peer::Add { nids, non_mr, .. }) => add(plan, &peer(&nids, !non_mr)?),
-        Command::Peer(Peer::Del { nids, .. }) => remove_peer(node, plan, &nids),
-        Command::Route(Route::Add { route, health_sensitivity }) => {
-            let item = json!({
-                "net": route.net,
-                "gateway": route.gateway,
-                "hop": route.hop,
-                "priority": route.priority,
-                "health_sensitivity": health_sensitivity,
-            });
-            add(plan, &fragment(json!({ "route": [item] }))?)
-        }
-        Command::Route(Route::Del { net, gateway }) => remove_routes(plan, &net, gateway),
-        Command::Udsp(Udsp::Add { src, dst, rte, priority, idx }) => {
-            let item =
-                json!({ "idx": idx, "src": src, "dst": dst, "rte": rte, "priority": priority });
-            add(plan, &fragment(json!({ "udsp": [item] }))?)
-        }
-        Command::Udsp(Udsp::Del { idx, .. }) => {
-            remove(plan, &fragment(json!({ "udsp": show::rules(plan, idx)? }))?)
-        }
-        Command::Set { key, value } => add(plan, &setting(&key, &value)?),
-        _ => Ok(Change::new(plan.clone(), None)),
-    }
-}
-
-impl Change {
-    /// `given` is the config that the plan was made from, if its warnings are news.
-    pub(super) fn new(plan: Plan, given: Option<&Config>) -> Self {
-        let warnings = given.iter().flat_map(|config| config.warnings()).chain(plan.warnings());
-        Self { warnings: warnings.map(ToString::to_string).collect(), plan }
-    }
-}
-
-fn import(
+pub(super) fn import(
     plan: &Plan,
     Import { content: (name, bytes), del, .. }: &Import,
 ) -> Result<Change, Error> {
@@ -72,21 +29,7 @@ fn import(
     Ok(Change::new(plan, Some(&config)))
 }
 
-/// A file may serve a whole site and is skipped in parts, but a flag is meant for this node.
-fn add(plan: &Plan, more: &Config) -> Result<Change, Error> {
-    let plan = plan.with(more, &host::links()?).map_err(wrong_flag)?;
-    match plan.warnings().first() {
-        Some(reason) => Err(Error::new(ErrorKind::Config, reason.to_string())
-            .with_fix("`lnet net show` lists this node's networks and NIDs")),
-        None => Ok(Change::new(plan, Some(more))),
-    }
-}
-
-fn remove(plan: &Plan, less: &Config) -> Result<Change, Error> {
-    Ok(Change::new(plan.without(less).map_err(wrong_flag)?, None))
-}
-
-fn add_nis(
+pub(super) fn add_nis(
     plan: &Plan,
     nis: &Nis,
     ip2net: Option<&str>,
@@ -123,6 +66,102 @@ fn add_nis(
     Ok(Change::new(plan.with(&more, &host).map_err(wrong_flag)?, Some(&more)))
 }
 
+pub(super) fn remove_nis(plan: &Plan, nis: &Nis) -> Result<Change, Error> {
+    remove(plan, &networks(json!({ "net": [net_item(nis)?] }))?)
+}
+
+pub(super) fn add_peer(plan: &Plan, nids: &PeerNids, multi_rail: bool) -> Result<Change, Error> {
+    add(plan, &peer(nids, multi_rail)?)
+}
+
+pub(super) fn remove_peer(node: &Node, plan: &Plan, nids: &PeerNids) -> Result<Change, Error> {
+    let less = peer(nids, true)?;
+    let whole = less.peers().next().filter(|_| nids.nid.is_empty()).map(|peer| peer.primary());
+    let mut discovered = node.peers();
+    discovered.retain(|peer| !peer.configured && Some(peer.nids[0]) == whole);
+    for peer in &discovered {
+        node.remove_peer(ProcessId::new(peer.nids[0], peer.pid));
+    }
+    let is_configured = plan.peers().any(|peer| Some(peer.primary()) == whole);
+    let nothing = Config::default();
+    remove(plan, if discovered.is_empty() || is_configured { &less } else { &nothing })
+}
+
+pub(super) fn add_routes(
+    plan: &Plan,
+    route: &RouteFields,
+    sensitivity: Option<&str>,
+) -> Result<Change, Error> {
+    let item = json!({
+        "net": route.net,
+        "gateway": route.gateway,
+        "hop": route.hop,
+        "priority": route.priority,
+        "health_sensitivity": sensitivity,
+    });
+    add(plan, &fragment(json!({ "route": [item] }))?)
+}
+
+pub(super) fn remove_routes(
+    plan: &Plan,
+    net: &str,
+    gateways: Option<String>,
+) -> Result<Change, Error> {
+    let remote: lnet::Net = net.parse()?;
+    let gateways = gateways.unwrap_or_else(|| {
+        let routes = plan.routes().filter(|route| route.net() == remote);
+        routes.map(|route| format!("{} ", route.gateway())).collect()
+    });
+    if gateways.is_empty() {
+        return Err(Error::new(ErrorKind::Config, format!("there is no route to {remote}"))
+            .with_fix("`lnet route show` lists the routes"));
+    }
+    remove(plan, &fragment(json!({ "route": [{ "net": net, "gateway": gateways }] }))?)
+}
+
+pub(super) fn add_rule(plan: &Plan, rule: &RuleFields) -> Result<Change, Error> {
+    add(plan, &fragment(json!({ "udsp": [rule] }))?)
+}
+
+pub(super) fn remove_rules(plan: &Plan, only: Option<usize>) -> Result<Change, Error> {
+    remove(plan, &fragment(json!({ "udsp": show::rule_items(plan, only)? }))?)
+}
+
+pub(super) fn set(plan: &Plan, key: &str, value: &str) -> Result<Change, Error> {
+    let setting = match key.strip_suffix("_buffers") {
+        Some(size) => json!({ "buffers": { size: value } }),
+        None if key == "lnd_timeout" => {
+            return Err(Error::new(ErrorKind::InvalidInput, "`lnd_timeout` is only ever shown")
+                .with_fix("set `transaction_timeout`, or an NI's `timeout` in a config"));
+        }
+        None if key == "routing" => json!({ "routing": { "enable": value } }),
+        None => json!({ "global": { key: value } }),
+    };
+    add(plan, &fragment(setting)?)
+}
+
+impl Change {
+    /// `given` is the config that the plan was made from, if its warnings are news.
+    pub(super) fn new(plan: Plan, given: Option<&Config>) -> Self {
+        let warnings = given.iter().flat_map(|config| config.warnings()).chain(plan.warnings());
+        Self { warnings: warnings.map(ToString::to_string).collect(), plan }
+    }
+}
+
+/// A file may serve a whole site and is skipped in parts, but a flag is meant for this node.
+fn add(plan: &Plan, more: &Config) -> Result<Change, Error> {
+    let plan = plan.with(more, &host::links()?).map_err(wrong_flag)?;
+    match plan.warnings().first() {
+        Some(reason) => Err(Error::new(ErrorKind::Config, reason.to_string())
+            .with_fix("`lnet net show` lists this node's networks and NIDs")),
+        None => Ok(Change::new(plan, Some(more))),
+    }
+}
+
+fn remove(plan: &Plan, less: &Config) -> Result<Change, Error> {
+    Ok(Change::new(plan.without(less).map_err(wrong_flag)?, None))
+}
+
 fn net_item(Nis { net, interfaces, nid }: &Nis) -> Result<Value, Error> {
     let of_nid =
         nid.as_deref().map(str::parse::<Nid>).transpose()?.map(|nid| nid.net().to_string());
@@ -142,42 +181,11 @@ fn networks(document: Value) -> Result<Config, Error> {
 
 fn peer(PeerNids { primary, nid }: &PeerNids, multi_rail: bool) -> Result<Config, Error> {
     let nis: Value = nid.iter().map(|nids| json!({ "nid": nids })).collect();
-    fragment(
-        json!({ "peer": [{ "primary nid": primary, "Multi-Rail": multi_rail, "peer ni": nis }] }),
-    )
-}
-
-fn remove_peer(node: &Node, plan: &Plan, nids: &PeerNids) -> Result<Change, Error> {
-    let less = peer(nids, true)?;
-    let whole = less.peers().next().filter(|_| nids.nid.is_empty()).map(|peer| peer.primary());
-    let mut discovered = node.peers();
-    discovered.retain(|peer| !peer.configured && Some(peer.nids[0]) == whole);
-    for peer in &discovered {
-        node.remove_peer(ProcessId::new(peer.nids[0], peer.pid));
-    }
-    let is_configured = plan.peers().any(|peer| Some(peer.primary()) == whole);
-    let nothing = Config::default();
-    remove(plan, if discovered.is_empty() || is_configured { &less } else { &nothing })
-}
-
-fn remove_routes(plan: &Plan, net: &str, gateways: Option<String>) -> Result<Change, Error> {
-    let remote: lnet::Net = net.parse()?;
-    let gateways = gateways.unwrap_or_else(|| {
-        let routes = plan.routes().filter(|route| route.net() == remote);
-        routes.map(|route| format!("{} ", route.gateway())).collect()
-    });
-    if gateways.is_empty() {
-        return Err(Error::new(ErrorKind::Config, format!("there is no route to {remote}"))
-            .with_fix("`lnet route show` lists the routes"));
-    }
-    remove(plan, &fragment(json!({ "route": [{ "net": net, "gateway": gateways }] }))?)
-}
-
-fn setting(key: &str, value: &str) -> Result<Config, Error> {
-    fragment(match key.strip_suffix("_buffers") {
-        Some(size) => json!({ "buffers": { size: value } }),
-        None if key == "routing" => json!({ "routing": { "enable": value } }),
-        None => json!({ "global": { key: value } }),
+    let item = json!({ "primary nid": primary, "Multi-Rail": multi_rail, "peer ni": nis });
+    let config = fragment(json!({ "peer": [item] }))?;
+    Some(config).filter(|config| config.peers().len() > 0).ok_or_else(|| {
+        Error::new(ErrorKind::InvalidInput, "0@lo is this node, and not a peer")
+            .with_fix("name another node's NID")
     })
 }
 

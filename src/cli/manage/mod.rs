@@ -11,7 +11,7 @@ mod layout;
 mod reload;
 mod show;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub(crate) use arguments::Command;
 use arguments::{Lnet, Net, Peer, Route, Udsp};
@@ -39,6 +39,18 @@ pub(crate) struct Manager {
     plan: Arc<Mutex<Arc<Plan>>>,
 }
 
+/// What a request comes to, before the node is touched.
+enum Outcome {
+    /// Output, and warnings.
+    Text(String, Vec<String>),
+    Change(Box<Change>),
+    Discover {
+        nids: Vec<String>,
+        timeout: Duration,
+        only_ping: bool,
+    },
+}
+
 /// A new plan, and what its maker should be told.
 struct Change {
     plan: Plan,
@@ -58,35 +70,25 @@ impl Manager {
     }
 
     pub(crate) async fn handle(&self, request: Request, printer: &Printer) -> Result<(), Error> {
-        let Request { command, verbose, json } = request;
-        let (text, warnings) = match command {
-            Command::Lnet(Lnet::Configure { .. }) => (done(json, &[]), Vec::new()),
-            Command::Discover { nids, timeout, only_ping, .. } => {
+        let json = request.json;
+        let mut current = self.plan.lock().await;
+        let outcome = self.aside(&current, |node, plan| request.evaluate(node, plan)).await?;
+        let (text, warnings) = match outcome {
+            Outcome::Text(text, warnings) => (text, warnings),
+            Outcome::Change(change) => {
+                self.adopt(&mut current, change.plan).await?;
+                (done(json, &change.warnings), change.warnings)
+            }
+            Outcome::Discover { nids, timeout, only_ping } => {
+                drop(current);
                 let (listing, result) =
                     discover::run(&self.node, &nids, timeout, only_ping).await?;
                 printer.out(listing.render(json)).await;
                 return result;
             }
-            Command::Export { backup, .. } => {
-                self.read(move |_, plan| Ok(export(plan, backup, json))).await?
-            }
-            Command::Net(Net::Add { .. } | Net::Del(_))
-            | Command::Peer(Peer::Add { .. } | Peer::Del { .. })
-            | Command::Route(Route::Add { .. } | Route::Del { .. })
-            | Command::Udsp(Udsp::Add { .. } | Udsp::Del { .. })
-            | Command::Set { .. }
-            | Command::Import(_) => {
-                let warnings = self.change(|node, plan| change::make(command, node, plan)).await?;
-                (done(json, &warnings), warnings)
-            }
-            _ => {
-                let show = move |node: &Node, plan: &Plan| {
-                    let listing: Listing = show::list(command, verbose, node, plan)?;
-                    Ok((listing.render(json), Vec::from_iter(listing.caveat.map(String::from))))
-                };
-                self.read(show).await?
-            }
         };
+        // A client that is slow to read must not hold up the others.
+        drop(current);
         for warning in warnings {
             printer.err(format!("warning: {warning}")).await;
         }
@@ -94,23 +96,10 @@ impl Manager {
         Ok(())
     }
 
-    async fn read<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Node, &Plan) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        self.aside(&*self.plan.lock().await, work).await
-    }
-
-    /// Returns the warnings.
-    async fn change(
-        &self,
-        make: impl FnOnce(&Node, &Plan) -> Result<Change, Error> + Send + 'static,
-    ) -> Result<Vec<String>, Error> {
-        let mut current = self.plan.lock().await;
-        let Change { plan, warnings } = self.aside(&current, make).await?;
-        lnet::reconfigure(&self.node, &current, &plan).await?;
+    async fn adopt(&self, current: &mut Arc<Plan>, plan: Plan) -> Result<(), Error> {
+        lnet::reconfigure(&self.node, current, &plan).await?;
         *current = Arc::new(plan);
-        Ok(warnings)
+        Ok(())
     }
 
     /// A site's config takes a while to read or print, and this thread may be carrying traffic.
@@ -126,14 +115,65 @@ impl Manager {
     }
 }
 
-fn export(plan: &Plan, backup: bool, json: bool) -> (String, Vec<String>) {
+impl Request {
+    fn evaluate(self, node: &Node, plan: &Plan) -> Result<Outcome, Error> {
+        let Self { command, verbose, json } = self;
+        let shown = |listing: Listing| {
+            Outcome::Text(listing.render(json), Vec::from_iter(listing.caveat.map(String::from)))
+        };
+        let changed = |change| Outcome::Change(Box::new(change));
+        Ok(match command {
+            Command::Net(Net::Show { net, .. }) => {
+                shown(show::nets(node, plan, net.as_deref(), verbose)?)
+            }
+            Command::Net(Net::Add { nis, ip2net, tunables }) => {
+                changed(change::add_nis(plan, &nis, ip2net.as_deref(), &tunables)?)
+            }
+            Command::Net(Net::Del(nis)) => changed(change::remove_nis(plan, &nis)?),
+            Command::Peer(Peer::Show { nid, .. }) => {
+                shown(show::peers(node, plan, nid.as_deref())?)
+            }
+            Command::Peer(Peer::List) => shown(show::primaries(node, plan)),
+            Command::Peer(Peer::Add { nids, non_mr, .. }) => {
+                changed(change::add_peer(plan, &nids, !non_mr)?)
+            }
+            Command::Peer(Peer::Del { nids, .. }) => {
+                changed(change::remove_peer(node, plan, &nids)?)
+            }
+            Command::Route(Route::Show { filter, .. }) => {
+                shown(show::routes(plan, &filter, verbose)?)
+            }
+            Command::Route(Route::Add { route, health_sensitivity }) => {
+                changed(change::add_routes(plan, &route, health_sensitivity.as_deref())?)
+            }
+            Command::Route(Route::Del { net, gateway }) => {
+                changed(change::remove_routes(plan, &net, gateway)?)
+            }
+            Command::Udsp(Udsp::Show { idx }) => shown(show::rules(plan, idx)?),
+            Command::Udsp(Udsp::Add(rule)) => changed(change::add_rule(plan, &rule)?),
+            Command::Udsp(Udsp::Del { idx, .. }) => changed(change::remove_rules(plan, idx)?),
+            Command::Stats(_) => shown(show::statistics(node.statistics())),
+            Command::Global(_) => shown(show::global(node, plan)),
+            Command::Routing(_) => shown(show::routing(plan)),
+            Command::Set { key, value } => changed(change::set(plan, &key, &value)?),
+            Command::Discover { nids, timeout, only_ping, .. } => {
+                Outcome::Discover { nids, timeout, only_ping }
+            }
+            Command::Import(import) => changed(change::import(plan, &import)?),
+            Command::Export { backup, .. } => export(plan, backup, json),
+            Command::Lnet(Lnet::Configure { .. }) => Outcome::Text(done(json, &[]), Vec::new()),
+        })
+    }
+}
+
+fn export(plan: &Plan, backup: bool, json: bool) -> Outcome {
     let written = plan.export(!backup);
     let losses: Vec<_> = written.losses().iter().map(ToString::to_string).collect();
     let text = match json {
         true => format!("{}\n", serde_json::json!({ "text": written.text(), "losses": losses })),
         false => written.text().to_owned(),
     };
-    (text, losses)
+    Outcome::Text(text, losses)
 }
 
 /// Like lnetctl, a change that succeeds prints nothing, but `--json` promises a document.

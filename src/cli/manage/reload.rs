@@ -83,15 +83,20 @@ impl Manager {
     pub(crate) async fn reload(&self, origin: &Origin, mut hangups: Hangups) -> ! {
         loop {
             hangups.0.recv().await;
-            let origin = origin.clone();
-            match self.change(move |_, _| origin.read_again()).await {
-                Ok(warnings) => {
-                    output::warn(&warnings);
+            match self.reload_once(origin.clone()).await {
+                Ok(()) => {
                     let nids: Vec<_> = self.node.nids().iter().map(ToString::to_string).collect();
                     output::note(format_args!("note: reloaded; now on {}", nids.join(" ")));
                 }
                 Err(error) => output::error(format_args!("not reloaded: {error}")),
             }
         }
+    }
+
+    async fn reload_once(&self, origin: Origin) -> Result<(), Error> {
+        let mut current = self.plan.lock().await;
+        let change = self.aside(&current, move |_, _| origin.read_again()).await?;
+        output::warn(&change.warnings);
+        self.adopt(&mut current, change.plan).await
     }
 }

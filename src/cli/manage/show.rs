@@ -7,53 +7,72 @@ use lnet::{
 use serde_json::{Value, json};
 
 use super::{
-    arguments::{Command, Net, Peer, Route, RouteFields, Udsp},
+    arguments::RouteFields,
     layout::{Layout, Listing},
 };
 use crate::{host, setup::wrong_config};
 
-pub(super) fn list(
-    command: Command,
-    verbose: bool,
+pub(super) fn nets(
     node: &Node,
     plan: &Plan,
+    only: Option<&str>,
+    verbose: bool,
 ) -> Result<Listing, Error> {
-    Ok(match command {
-        Command::Net(Net::Show { net, .. }) => {
-            let only = net.as_deref().map(str::parse).transpose()?;
-            Listing::new("net", nets(node, plan, only, verbose)?, Layout::WIDE)
-        }
-        Command::Peer(Peer::Show { nid, .. }) => {
-            let only = nid.as_deref().map(str::parse).transpose()?;
-            Listing::new("peer", peers(node, plan, only)?, Layout::WIDE)
-        }
-        Command::Peer(Peer::List) => {
-            let primaries =
-                known_peers(node, plan).map(|peer| json!({ "nid": peer.nids[0].to_string() }));
-            Listing::new("peer list", primaries.collect(), Layout::WIDE)
-        }
-        Command::Route(Route::Show { filter, .. }) => {
-            Listing::new("route", routes(plan, &filter, verbose)?, Layout::WIDE)
-                .with_caveat("routes have no effect on traffic")
-        }
-        Command::Udsp(Udsp::Show { idx }) => {
-            Listing::new("udsp", rules(plan, idx)?, Layout::CLASSIC)
-                .with_caveat("udsp rules have no effect on traffic")
-        }
-        Command::Routing(_) => {
-            let enabled = plan.forwarding().then(|| json!({ "enable": 1 }));
-            Listing::new("routing", enabled.into_iter().collect(), Layout::CLASSIC)
-                .with_caveat("forwarding has no effect on traffic")
-        }
-        Command::Stats(_) => {
-            Listing::new("statistics", statistics(node.statistics()), Layout::CLASSIC)
-        }
-        _ => Listing::new("global", global(node, plan), Layout::CLASSIC),
-    })
+    let only = only.map(str::parse).transpose()?;
+    Ok(Listing::new("net", net_items(node, plan, only, verbose)?, Layout::WIDE))
+}
+
+pub(super) fn peers(node: &Node, plan: &Plan, only: Option<&str>) -> Result<Listing, Error> {
+    let only = only.map(str::parse).transpose()?;
+    Ok(Listing::new("peer", peer_items(node, plan, only)?, Layout::WIDE))
+}
+
+pub(super) fn primaries(node: &Node, plan: &Plan) -> Listing {
+    let items = known_peers(node, plan).map(|peer| json!({ "nid": peer.nids[0].to_string() }));
+    Listing::new("peer list", items.collect(), Layout::WIDE)
+}
+
+pub(super) fn routes(plan: &Plan, filter: &RouteFields, verbose: bool) -> Result<Listing, Error> {
+    let listing = Listing::new("route", route_items(plan, filter, verbose)?, Layout::WIDE);
+    Ok(listing.with_caveat("routes have no effect on traffic"))
+}
+
+pub(super) fn routing(plan: &Plan) -> Listing {
+    let enabled = plan.forwarding().then(|| json!({ "enable": 1 }));
+    Listing::new("routing", enabled.into_iter().collect(), Layout::CLASSIC)
+        .with_caveat("forwarding has no effect on traffic")
+}
+
+pub(super) fn rules(plan: &Plan, only: Option<usize>) -> Result<Listing, Error> {
+    let listing = Listing::new("udsp", rule_items(plan, only)?, Layout::CLASSIC);
+    Ok(listing.with_caveat("udsp rules have no effect on traffic"))
+}
+
+pub(super) fn statistics(counts: Statistics) -> Listing {
+    let counts = json!({
+        "errors": counts.errors,
+        "send_count": counts.sent_messages,
+        "response_timeout_count": counts.timeouts,
+        "recv_count": counts.received_messages,
+        "route_count": 0,
+        "drop_count": counts.dropped_messages,
+        "send_length": counts.sent_bytes,
+        "recv_length": counts.received_bytes,
+        "route_length": 0,
+        "drop_length": counts.dropped_bytes,
+    });
+    Listing::new("statistics", counts, Layout::CLASSIC)
+}
+
+pub(super) fn global(node: &Node, plan: &Plan) -> Listing {
+    let mut settings: Value = plan.globals().collect();
+    settings["discovery"] = u8::from(node.has_discovery()).into();
+    settings["transaction_timeout"] = node.timeout().as_secs().into();
+    Listing::new("global", settings, Layout::CLASSIC)
 }
 
 /// The rule at `only`, or all of them.
-pub(super) fn rules(plan: &Plan, only: Option<usize>) -> Result<Value, Error> {
+pub(super) fn rule_items(plan: &Plan, only: Option<usize>) -> Result<Value, Error> {
     if let Some(index) = only.filter(|&index| index >= plan.rules().len()) {
         return Err(Error::new(ErrorKind::Config, format!("there is no rule at position {index}"))
             .with_fix("`lnet udsp show` lists the rules"));
@@ -72,7 +91,12 @@ pub(super) fn rules(plan: &Plan, only: Option<usize>) -> Result<Value, Error> {
     Ok(rules.map(item).collect())
 }
 
-fn nets(node: &Node, plan: &Plan, only: Option<lnet::Net>, verbose: bool) -> Result<Value, Error> {
+fn net_items(
+    node: &Node,
+    plan: &Plan,
+    only: Option<lnet::Net>,
+    verbose: bool,
+) -> Result<Value, Error> {
     let (host, running) = (host::links()?, node.interfaces());
     let item = |ni: &LocalNi| {
         let link = host.interfaces().iter().find(|link| link.name() == ni.interface);
@@ -142,7 +166,7 @@ fn known_peers(node: &Node, plan: &Plan) -> impl Iterator<Item = KnownPeer> {
     }))
 }
 
-fn peers(node: &Node, plan: &Plan, only: Option<Nid>) -> Result<Value, Error> {
+fn peer_items(node: &Node, plan: &Plan, only: Option<Nid>) -> Result<Value, Error> {
     let item = |peer: KnownPeer| {
         let ni = |nid: &Nid| json!({ "nid": nid.to_string(), "state": "NA" });
         json!({
@@ -164,7 +188,7 @@ fn peers(node: &Node, plan: &Plan, only: Option<Nid>) -> Result<Value, Error> {
     }
 }
 
-fn routes(plan: &Plan, filter: &RouteFields, verbose: bool) -> Result<Value, Error> {
+fn route_items(plan: &Plan, filter: &RouteFields, verbose: bool) -> Result<Value, Error> {
     let net: Option<lnet::Net> = filter.net.as_deref().map(str::parse).transpose()?;
     let gateways = filter.gateway.as_deref().map(expand_nids).transpose().map_err(wrong_config)?;
     let gateways: Option<std::collections::HashSet<Nid>> =
@@ -187,26 +211,4 @@ fn routes(plan: &Plan, filter: &RouteFields, verbose: bool) -> Result<Value, Err
         })
     };
     Ok(plan.routes().filter(is_wanted).map(item).collect())
-}
-
-fn statistics(counts: Statistics) -> Value {
-    json!({
-        "errors": counts.errors,
-        "send_count": counts.sent_messages,
-        "response_timeout_count": counts.timeouts,
-        "recv_count": counts.received_messages,
-        "route_count": 0,
-        "drop_count": counts.dropped_messages,
-        "send_length": counts.sent_bytes,
-        "recv_length": counts.received_bytes,
-        "route_length": 0,
-        "drop_length": counts.dropped_bytes,
-    })
-}
-
-fn global(node: &Node, plan: &Plan) -> Value {
-    let mut settings: Value = plan.globals().collect();
-    settings["discovery"] = u8::from(node.has_discovery()).into();
-    settings["transaction_timeout"] = node.timeout().as_secs().into();
-    settings
 }
