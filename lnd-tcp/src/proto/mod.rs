@@ -3,6 +3,8 @@
 pub(crate) mod frame;
 pub(crate) mod handshake;
 pub(crate) mod hello;
+#[cfg(test)]
+mod tests;
 
 use lnet_core::{Error, ErrorKind};
 
