@@ -34,6 +34,9 @@ pub(crate) struct InterfaceName {
     pub(crate) span: Span,
 }
 
+pub(crate) const NID_ALONE: &str =
+    "lnetctl 2.17 would not find the interface from `nid`, and would take the first; name it";
+
 const EXAMPLE: &str = "write networks with their interfaces, as in `o2ib(ib0),tcp(eth0,eth1)`";
 
 /// Reads `list`, a part of `text`.

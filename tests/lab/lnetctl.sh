@@ -110,8 +110,8 @@ check the_kernel_imports_our_export
 check the_kernel_imports_our_export --backup
 check we_import_the_kernels_export
 check the_kernel_imports_a_conversion 'networks=o2ib(ens3),tcp(ens2)' 10.11.0.1@o2ib 10.10.0.1@tcp
+check the_kernel_imports_a_conversion networks=tcp1 10.10.0.1@tcp1
 check the_kernel_imports_a_conversion 'ip2nets="tcp1(ens2) 10.10.*.*; tcp2(ens3) 10.11.0.[1-9]"' 10.10.0.1@tcp1 10.11.0.1@tcp2
 check the_kernel_refuses_what_we_warn_of 'networks = "tcp(lo)"'
-check the_kernel_refuses_what_we_warn_of 'networks = "tcp"'
 check the_kernel_refuses_what_we_warn_of 'udsp = [{ src = "tcp", priority = 0 }]'
 finish

@@ -159,8 +159,8 @@ fn report_losses(config: &Config, nis: &[NiSpec], out: &mut Conversion) {
             out.lose(name.clone(), message);
         }
     }
-    if let Some(ni) = nis.iter().find(|ni| ni.is_unplaced()) {
-        out.lose(ni.span(), "lnetctl would refuse a network that names no interface");
+    if let Some(ni) = nis.iter().find(|ni| ni.address.is_some() && ni.interface.is_none()) {
+        out.lose(ni.span(), networks::NID_ALONE);
     }
     if let Some(ni) = nis.iter().find(|ni| ni.interface_name() == Some("lo")) {
         out.lose(ni.span(), "the kernel would refuse an NI on the interface `lo`");

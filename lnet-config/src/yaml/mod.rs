@@ -26,7 +26,11 @@ pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), Config
     if source.text.contains('\t') {
         text = without_tabs(&text, draft)?;
     }
-    sections::read(&text, &tree::parse(&text)?, draft)
+    let tree = tree::parse(&text)?;
+    if let Some(alias) = tree.first_alias {
+        draft.warn(Warning::new(alias, "lnetctl would refuse an alias; write its value out"));
+    }
+    sections::read(&text, &tree.documents, draft)
 }
 
 /// YAML forbids indenting with tabs, and nothing says how wide the author's were. So each usual
@@ -42,7 +46,7 @@ fn without_tabs(text: &Text, draft: &mut Draft) -> Result<Text, ConfigError> {
     };
     let candidates = [8, 4, 2].map(|width| text.without_tabs(width));
     let mut valid = candidates.iter().filter_map(|text| {
-        let documents = tree::parse(text).ok()?;
+        let documents = tree::parse(text).ok()?.documents;
         sections::read(text, &documents, &mut Draft::default()).ok()?;
         Some((text, documents))
     });

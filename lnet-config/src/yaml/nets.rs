@@ -8,7 +8,7 @@ use crate::diagnostic::{ConfigError, Habits, quoted};
 use crate::expand;
 use crate::format::Format;
 use crate::ip2nets::Pattern;
-use crate::networks::{self, InterfaceName, NiSpec};
+use crate::networks::{self, InterfaceName, NID_ALONE, NiSpec};
 use crate::params::lnetctl::Section;
 use crate::params::{Module, Setting, Values};
 use crate::source::Text;
@@ -70,6 +70,11 @@ impl Nets {
         item: &Node<'_>,
     ) -> Result<(), ConfigError> {
         let [name, old_name, list, own @ ..] = walker.fields(item, &NET)?;
+        if let Some((key, _)) = old_name {
+            walker
+                .habits
+                .note(walker.span(key), "lnetctl 2.17 would refuse this; write `net type`");
+        }
         let name = match (name, old_name) {
             (Some(first), Some(second)) => return Err(walker.twice(&first.0, &second.0)),
             (Some(name), None) | (None, Some(name)) => walker.scalar(name)?,
@@ -85,6 +90,9 @@ impl Nets {
         };
         let net = networks::net(&name, name.as_str().trim())?;
         if net.net_type() == NetType::LO {
+            let message = "lnetctl 2.17 would refuse the network `lo`, although it exports it; \
+                remove it, or export with `--backup`";
+            walker.habits.note_if_file(name.span(), message);
             return Ok(());
         }
         if name.as_str().bytes().any(|byte| byte.is_ascii_uppercase()) {
@@ -147,9 +155,8 @@ impl Nets {
         [nid, interfaces, tuning @ ..]: [Field<'_, '_>; 5],
     ) -> Result<(), ConfigError> {
         let ni = self.tuned(walker, base, tuning)?;
-        if nid.is_none() && interfaces.is_none() {
-            let message = "lnetctl would refuse a network that names no interface";
-            self.habits.note_if_file(ni.span(), message);
+        if nid.is_some() && interfaces.is_none() {
+            self.habits.note_if_file(ni.span(), NID_ALONE);
         }
         let mut nis = ni.on_each(interface_names(walker, interfaces)?);
         if let Some(entry) = nid {
@@ -166,7 +173,11 @@ impl Nets {
         [common, lnd, cpts]: [Field<'_, '_>; 3],
     ) -> Result<NiSpec, ConfigError> {
         for (section, field) in [(Section::Tunables, common), (Section::LndTunables, lnd)] {
-            if let Some((_, map)) = field {
+            if let Some((key, map)) = field {
+                if map.kind == Kind::Empty {
+                    let message = "lnetctl 2.17 would refuse this key with nothing under it";
+                    self.habits.note(walker.span(key), message);
+                }
                 ni.tunables = ni.tunables.overlaid(&self.tunables(walker, ni.net, section, map)?);
             }
         }

@@ -160,6 +160,11 @@ impl Reader<'_> {
             }
         }
         let fields = self.walker.scalars([index, src, dst, rte, priority])?;
+        if let Some(unset) = fields.iter().flatten().find(|text| text.as_str() == "NA") {
+            self.walker
+                .habits
+                .note(unset.span(), "lnetctl 2.17 would refuse `NA`; remove the line");
+        }
         let spec = udsp::record(self.walker.span(item), fields, &mut self.walker.habits)?;
         let unnumbered =
             spec.index.is_none().then_some("lnetctl 2.17 would skip a rule with no `idx`");

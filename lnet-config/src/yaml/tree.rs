@@ -9,7 +9,7 @@ use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput};
 
 use crate::diagnostic::{ConfigError, DEEPEST};
 use crate::expand;
-use crate::source::Text;
+use crate::source::{Span, Text};
 
 #[derive(Clone)]
 pub(super) struct Node<'a> {
@@ -42,8 +42,13 @@ impl Node<'_> {
     }
 }
 
-/// The root of each document in `text`.
-pub(super) fn parse(text: &Text) -> Result<Vec<Node<'_>>, ConfigError> {
+pub(super) struct Tree<'a> {
+    /// The root of each document.
+    pub(super) documents: Vec<Node<'a>>,
+    pub(super) first_alias: Option<Span>,
+}
+
+pub(super) fn parse(text: &Text) -> Result<Tree<'_>, ConfigError> {
     let mut builder = Builder {
         text,
         parser: Parser::new_from_str(text.as_str()),
@@ -51,11 +56,14 @@ pub(super) fn parse(text: &Text) -> Result<Vec<Node<'_>>, ConfigError> {
         anchors: HashMap::new(),
         nodes: 0,
         copied: 0,
+        first_alias: None,
     };
     let mut documents = Vec::new();
     loop {
         match builder.next()? {
-            (Event::StreamEnd, _) => return Ok(documents),
+            (Event::StreamEnd, _) => {
+                return Ok(Tree { documents, first_alias: builder.first_alias });
+            }
             (Event::DocumentStart(_), _) => {
                 documents.extend(builder.node(0)?.map(|(root, _)| root))
             }
@@ -72,6 +80,7 @@ struct Builder<'a> {
     /// The nodes so far, as if aliases were written out, and how many of those aliases stand for.
     nodes: u64,
     copied: u64,
+    first_alias: Option<Span>,
 }
 
 #[derive(Clone)]
@@ -137,6 +146,7 @@ impl<'a> Builder<'a> {
         range: Range<usize>,
     ) -> Result<(Node<'a>, usize), ConfigError> {
         let span = self.text.span_at(range);
+        self.first_alias.get_or_insert_with(|| span.clone());
         let anchored = self.anchors.get(&anchor).filter(|found| depth + found.height <= DEEPEST);
         let Some(Anchored { node, height, size }) = anchored.cloned() else {
             return Err(ConfigError::too_deep(span));

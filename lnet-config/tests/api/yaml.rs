@@ -96,6 +96,12 @@ fn tunables_and_globals_reach_their_settings() {
 fn what_has_no_effect_or_fails_in_lnetctl_is_reported() {
     for (text, words) in [
         ("global:\n  retry_count: 3", "test:2: `retry_count` has no effect"),
+        ("net:\n- net type: lo", "would refuse the network `lo`"),
+        ("net:\n- net: tcp", "write `net type`"),
+        ("net:\n- {net type: tcp, nid: 10.0.0.1@tcp}", "would take the first"),
+        ("net:\n- net type: tcp\n  lnd tunables:", "nothing under it"),
+        ("udsp:\n- {src: tcp, dst: NA, priority: 1}", "would refuse `NA`"),
+        ("global: {retry_count: &n 3, numa_range: *n}", "would refuse an alias"),
         ("routing:\n- enable: 3", "would leave routing off"),
         ("udsp:\n- {idx: 0, src: tcp, priority: 0}", "would refuse to import"),
         ("udsp:\n- {src: tcp, dst: tcp, priority: 1}", "no use for a priority"),
