@@ -47,8 +47,10 @@ fn main() -> ExitCode {
             }
             Command::Config(command) => config::run(&common, command),
             Command::Manage(command) => manage::run(&common, command).await,
-            Command::Lst(_) if common.json => Err(Error::new(ErrorKind::InvalidInput, "lst prints only Lustre's layouts")
-                .with_fix("leave out --json, or use `lnet selftest --json`")),
+            Command::Lst(_) if common.json => {
+                Err(Error::new(ErrorKind::InvalidInput, "lst prints only Lustre's layouts")
+                    .with_fix("leave out --json, or use `lnet selftest --json`"))
+            }
             Command::Lst(command) => {
                 control::call(&common, Request::Lst(lst::Request::new(command))).await
             }
