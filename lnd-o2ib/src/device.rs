@@ -120,6 +120,10 @@ impl Port {
         Ok(port)
     }
 
+    pub(crate) fn is_roce(&self) -> bool {
+        self.device.domain.is_roce(self.number)
+    }
+
     pub(crate) fn check_active(&self) -> Result<(), Error> {
         let (domain, number) = (&self.device.domain, self.number);
         match domain.is_port_active(number) {

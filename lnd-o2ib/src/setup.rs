@@ -11,6 +11,10 @@ use crate::memory::{self, Reservation};
 use crate::rail::Rail;
 use crate::verbs::{CmEvent, CmId, Completions, QueuePair, Retries, Watch};
 
+/// About half a second. With Linux 6.1's default of two, a dead peer holds a connection for 13 s.
+/// On InfiniBand the subnet manager chooses.
+const ROCE_ACK_TIMEOUT: u8 = 17;
+
 /// Our end of a connection, with every receive buffer posted.
 pub(crate) struct Endpoint {
     pub(crate) queue_pair: QueuePair,
@@ -42,6 +46,10 @@ impl Endpoint {
             Ok(rings) => rings,
             Err(error) => return Err((Some(id), error)),
         };
+        if port.is_roce() {
+            // A kernel too old for the option keeps its own value.
+            let _ = id.set_ack_timeout(ROCE_ACK_TIMEOUT);
+        }
         let failure = |error| {
             local_failure(&format!("create a queue pair on {}", port.device.domain.name()), &error)
         };

@@ -88,6 +88,12 @@ impl CmId {
         self.set_option(sys::RDMA_OPTION_ID, sys::RDMA_OPTION_ID_TOS, tos)
     }
 
+    /// A packet is sent again after 4.096 µs times 2 to the `exponent`. Must come before
+    /// connecting or accepting.
+    pub(crate) fn set_ack_timeout(&mut self, exponent: u8) -> io::Result<()> {
+        self.set_option(sys::RDMA_OPTION_ID, sys::RDMA_OPTION_ID_ACK_TIMEOUT, exponent)
+    }
+
     /// Starts from the address that the id is bound to.
     pub(crate) fn resolve_address(
         &mut self,

@@ -109,12 +109,24 @@ impl Domain {
     }
 
     pub(crate) fn is_port_active(&self, port: u8) -> io::Result<bool> {
+        Ok(matches!(
+            self.query_port(port)?.state,
+            sys::IBV_PORT_ACTIVE | sys::IBV_PORT_ACTIVE_DEFER
+        ))
+    }
+
+    pub(crate) fn is_roce(&self, port: u8) -> bool {
+        const ETHERNET: u8 = 2;
+        !self.is_iwarp() && self.query_port(port).is_ok_and(|port| port.link_layer == ETHERNET)
+    }
+
+    fn query_port(&self, port: u8) -> io::Result<sys::ibv_port_attr> {
         let mut attributes = sys::ibv_port_attr::default();
         // SAFETY: the context is live. The exported symbol fills a prefix of this structure.
         check_code(unsafe {
             self.rdma.ibv_query_port(self.context(), port, (&raw mut attributes).cast())
         })?;
-        Ok(matches!(attributes.state, sys::IBV_PORT_ACTIVE | sys::IBV_PORT_ACTIVE_DEFER))
+        Ok(attributes)
     }
 
     /// The most work requests that one queue can hold, when two share a completion queue.

@@ -40,7 +40,7 @@ impl PingReply {
 }
 
 impl Node {
-    /// Asks a process for its NIDs. Cancel-safe.
+    /// Asks a process for its NIDs, a second time if the connection breaks. Cancel-safe.
     pub async fn ping(&self, peer: ProcessId, timeout: Duration) -> Result<PingReply, Error> {
         Ok(self.fetch_advert(peer, timeout).await?.1)
     }
@@ -69,9 +69,18 @@ impl Node {
         peer: ProcessId,
         timeout: Duration,
     ) -> Result<(Advert, PingReply), Error> {
-        let started = Instant::now();
-        let buffer = Buffer::zeroed(REQUEST_LEN);
-        let event = self.get(peer, PING_PORTAL, PING_BITS, buffer).timeout(timeout).await;
+        let get = |timeout| {
+            self.get(peer, PING_PORTAL, PING_BITS, Buffer::zeroed(REQUEST_LEN)).timeout(timeout)
+        };
+        let mut started = Instant::now();
+        let mut event = get(timeout).await;
+        // A connection to a peer that has restarted is found dead only by using it. To ask twice
+        // does no harm.
+        if event.result.as_ref().is_err_and(|error| error.kind() == ErrorKind::ConnectionLost) {
+            let left = timeout.saturating_sub(started.elapsed());
+            started = Instant::now();
+            event = get(left).await;
+        }
         let round_trip = started.elapsed();
         event.result?;
         let bytes = event.buffer.as_ref().map_or(&[][..], |buffer| &buffer[..event.accepted]);
