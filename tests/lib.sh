@@ -20,7 +20,8 @@ user=(prlimit --memlock=8388608 setpriv --reuid 65534 --regid 65534 --clear-grou
 # check TEST [ARG...]: the test fails at its first failing command.
 check() {
     (
-        set -e
+        set -eE
+        trap 'echo "failed at line $LINENO: $BASH_COMMAND"' ERR
         started=()
         trap 'kill -9 "${started[@]}" 2>/dev/null || true' EXIT
         "$@"
@@ -93,10 +94,12 @@ close_to() {
     jq -en "$1 > 0 and ($1 / $2 - 1 | fabs) <= 0.1" >/dev/null
 }
 
-# lst_succeeded FILE: what lab/lst-script.sh printed shows traffic both ways, and no error.
-lst_succeeded() {
-    cat "$1"
-    [ "$(awk '/Bandwidth/ { getline r; getline w; split(r, a); split(w, b); if (a[3] > 0 && b[3] > 0) n++ } END { print n }' "$1")" = 2 ]
-    grep -q ': Active \[session: read_write ' "$1"
-    [ "$(grep -c '^Total 0 error nodes' "$1")" = 2 ]
+# script_passes COMMAND...: a run of lab/lst-script.sh shows traffic both ways, and no error.
+script_passes() {
+    local out=$scratch/lst.out
+    "$@" | tee "$out"
+    [ "${PIPESTATUS[0]}" = 0 ]
+    [ "$(awk '/Bandwidth/ { getline r; getline w; split(r, a); split(w, b); if (a[3] > 0 && b[3] > 0) n++ } END { print n }' "$out")" = 2 ]
+    grep -q ': Active \[session: read_write ' "$out"
+    [ "$(grep -c '^Total 0 error nodes' "$out")" = 2 ]
 }

@@ -63,14 +63,12 @@ lst_scripts() {
     ln -sf lnet "$scratch/lst"
     for run in "$ours $theirs full" "$theirs $ours full" "$ours $theirs simple" "$theirs $ours simple"; do
         # shellcheck disable=SC2086
-        on 2 "$here/lst-script.sh" $run >"$scratch/lst.out"
-        lst_succeeded "$scratch/lst.out"
+        script_passes on 2 "$here/lst-script.sh" $run
     done
     unset -f lst
     for run in "$ours $theirs full" "$theirs $ours full"; do
         # shellcheck disable=SC2086
-        "$here/lst-script.sh" $run >"$scratch/lst.out"
-        lst_succeeded "$scratch/lst.out"
+        script_passes "$here/lst-script.sh" $run
     done
     on 2 no_kernel_errors
 }
@@ -82,15 +80,15 @@ discovery_both_ways() {
     on 2 lnetctl discover "10.10.0.1@$1"
     [ "$(on 2 kernel_peers)" = "$both" ]
     # We have not pinged it, so only its push can have told us.
-    lnet peer show | grep -c -- '- nid: 10.10.0.2@' | grep -x 2
+    lnet peer show | grep -c -- '- *nid: 10.10.0.2@' | grep -x 2
     stop_server
 
     on 2 kernel 'tcp(ens2),o2ib(ens2)'
     serve lnet serve --networks 'tcp(ens2),o2ib(ens2)'
-    lnet discover "10.10.0.2@$1" | grep -c -- '- nid: 10.10.0.2@' | grep -x 2
+    lnet discover "10.10.0.2@$1" | grep -c -- '- *nid: 10.10.0.2@' | grep -x 2
     [ "$(on 2 kernel_peers)" = "$both" ]
-    on 2 "$here/lst-script.sh" "10.10.0.2@$1" "10.10.0.1@$1" full >"$scratch/lst.out"
-    lst_succeeded "$scratch/lst.out"
+    # Its lst must name itself by its primary NID. It sends to us on both rails.
+    script_passes on 2 "$here/lst-script.sh" 10.10.0.2@tcp 10.10.0.1@tcp full
     on 2 no_kernel_errors
 }
 
@@ -103,11 +101,11 @@ restarts() {
     serve lnet serve --networks "$1(ens2)"
     on 2 within_10s lnetctl ping "10.10.0.1@$1"
     # A killed host says nothing, so its farewells are kept from us.
-    on 2 ip link set ens2 down
+    on 2 tc qdisc add dev ens2 root netem loss 100%
     on 2 lustre_unload
-    on 2 ip link set ens2 up
+    on 2 tc qdisc delete dev ens2 root
     on 2 kernel "$1(ens2)"
-    within_10s lnet discover "10.10.0.2@$1"
+    timeout 10 lnet discover "10.10.0.2@$1" --timeout 10
     on 2 within_10s lnetctl ping "10.10.0.1@$1"
 }
 
@@ -144,9 +142,11 @@ sessions_are_respected() {
     on 3 begin_load 10.10.0.3@tcp 10.10.0.2@tcp
     fails 1 20 'theirs.*--force' lnet selftest --to 10.10.0.2@tcp
     on 3 end_load
-    on 3 begin_load 10.10.0.3@tcp 10.10.0.2@tcp
+    on 3 lst new_session idle
+    on 3 lst add_group idle 10.10.0.2@tcp
     json lnet selftest --to 10.10.0.2@tcp --test ping --force "${brief[@]}"
     all_clean
+    on 3 lst ping --nodes 10.10.0.2@tcp | grep Unknown
     on 3 lst end_session
     on 2 rmmod lnet_selftest
     fails 1 20 'modprobe lnet_selftest' lnet selftest --to 10.10.0.2@tcp --timeout 3s
@@ -167,7 +167,7 @@ beside_a_kernel() {
     on 3 kernel 'o2ib(ens2),tcp(ens2)'
     on 2 begin_load 10.10.0.2@o2ib 10.10.0.3@o2ib
     before2=$(on 2 kernel_peers) before3=$(on 3 kernel_peers)
-    [ "$before2" = '10.10.0.3@o2ib 10.10.0.3@tcp' ]
+    [ "$before3" = '10.10.0.2@o2ib 10.10.0.2@tcp' ]
     for who in root user; do
         on 3 serve_as "$who"
         on 2 json ours_as "$who" selftest --to 10.10.0.3@o2ib,10.10.0.3@tcp --size 64K "${brief[@]}"
@@ -190,8 +190,7 @@ tunables() {
     all_clean
     on 2 kernel "$1(ens2)" "$2"
     serve lnet serve --config "$scratch/tunables.conf" --networks "$1(ens2)"
-    on 2 "$here/lst-script.sh" "10.10.0.2@$1" "10.10.0.1@$1" full >"$scratch/lst.out"
-    lst_succeeded "$scratch/lst.out"
+    script_passes on 2 "$here/lst-script.sh" "10.10.0.2@$1" "10.10.0.1@$1" full
 }
 
 kernel_on_ipv6() {
@@ -245,8 +244,7 @@ tshark_reads_the_same_ping() {
 
 [ "$NODE" = 1 ] || { obey; exit; }
 if [ $# -gt 2 ]; then
-    # shellcheck disable=SC2086
-    for test in "${@:3}"; do check $test; done
+    for test in "${@:3}"; do eval "check $test"; done
 else
     for net in tcp o2ib; do
         for test in we_are_console_and_client lst_scripts discovery_both_ways restarts between_two_kernels tshark_reads_the_same_ping; do
