@@ -12,6 +12,7 @@ lst add_batch bulk_rw
 lst add_test --batch bulk_rw --concurrency 2 --from clients --to servers brw read "check=$3" size=1M
 lst add_test --batch bulk_rw --distribute 1:1 --from clients --to servers brw write "check=$3" size=20K
 lst add_test --batch bulk_rw --loop 100 --from clients --to servers brw write "check=$3" size=1024
+lst add_test --batch bulk_rw --loop 100 --from clients --to servers brw
 lst add_test --batch bulk_rw --from servers --to clients ping
 lst run bulk_rw
 lst stat --delay 2 --count 1 clients servers
