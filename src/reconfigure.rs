@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use lnd_tcp::TcpOptions;
 use lnet_config::{Config, LocalNi, Peer, Plan};
 use lnet_core::{Error, ErrorKind, Node, Pid, ProcessId};
 
@@ -56,16 +57,19 @@ pub fn add_peers(node: &Node, config: &Config) -> Result<(), Error> {
 
 fn refuse_fixed_settings(node: &Node, old: &Config, new: &Config) -> Result<(), Error> {
     let (before, after) = (old.lnet(), new.lnet());
+    // To state a default changes nothing.
+    let [was, is] = [old, new].map(|config| settings::tcp(config, config.tcp()));
+    let bulk_port = |options: &TcpOptions| options.accept_port_bulk.unwrap_or(options.accept_port);
     let changes = [
         ("pid", new.pid() != old.pid() && new.pid() != Some(node.pid())),
-        ("accept", before.accept != after.accept),
-        ("accept_port", before.accept_port != after.accept_port),
-        ("accept_port_bulk", before.accept_port_bulk != after.accept_port_bulk),
-        ("accept_backlog", before.accept_backlog != after.accept_backlog),
-        ("accept_timeout", before.accept_timeout != after.accept_timeout),
+        ("accept", was.accept != is.accept),
+        ("accept_port", was.accept_port != is.accept_port),
+        ("accept_port_bulk", bulk_port(&was) != bulk_port(&is)),
+        ("accept_backlog", was.accept_backlog != is.accept_backlog),
+        ("accept_timeout", was.accept_timeout != is.accept_timeout),
         ("workers", before.workers != after.workers),
         ("worker_cpus", before.worker_cpus != after.worker_cpus),
-        ("busy_poll", before.busy_poll != after.busy_poll),
+        ("busy_poll", before.busy_poll.unwrap_or(false) != after.busy_poll.unwrap_or(false)),
     ];
     changes.iter().find(|(_, differs)| *differs).map_or(Ok(()), |(name, _)| {
         Err(Error::new(ErrorKind::Config, format!("`{name}` cannot change while the node runs"))

@@ -52,7 +52,7 @@ pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {
     config.pid().into_iter().fold(builder, NodeBuilder::pid)
 }
 
-fn tcp(config: &Config, settings: &TcpSettings) -> TcpOptions {
+pub(crate) fn tcp(config: &Config, settings: &TcpSettings) -> TcpOptions {
     let mut options = TcpOptions::default();
     carry!(config.lnet() => options; accept_port, accept_port_bulk, accept_backlog, accept_timeout);
     carry!(settings => options;

@@ -185,11 +185,45 @@ waits_for_a_late_interface() {
         sleep 0.5 && "${b[@]}" ip link set late0 up && "${b[@]}" ip link set late1 up
         sleep 0.5 && "${b[@]}" ip address add 10.79.0.2/24 dev late0
     ) &
-    serve "${b[@]}" lnet serve --config "$scratch/late.toml"
+    # A reload meanwhile does not end it.
+    # shellcheck disable=SC2016
+    serve "${b[@]}" sh -c '(sleep 0.7; kill -HUP $$) & exec "$@"' - lnet serve --config "$scratch/late.toml"
     grep '^ready .* 10.79.0.2@tcp' "$scratch/serve"
     stop_server
 }
 
+an_ni_follows_a_new_address() {
+    "${b[@]}" ip link add moved type veth peer name moved-peer
+    "${b[@]}" sh -c 'ip address add 10.80.0.5/24 dev moved; ip link set moved up; ip link set moved-peer up'
+    serve "${b[@]}" lnet serve --networks 'tcp1(moved),tcp(ens2)' --wait 10s
+    "${b[@]}" sh -c 'ip address flush dev moved; ip address add 10.80.0.6/24 dev moved'
+    json "${ctl[@]}" net show --net tcp1
+    holds '.net[0]["local NI(s)"][0].status == "down"'
+    "${ctl[@]}" net add --net tcp1 --if moved
+    json "${a[@]}" lnet ping 10.77.0.2@tcp
+    holds '.nids == ["10.80.0.6@tcp1", "10.77.0.2@tcp"]'
+    stop_server
+}
+
+a_command_changes_only_what_it_names() {
+    serve "${b[@]}" lnet serve --networks 'tcp(ens2)'
+    "${ctl[@]}" peer add --prim_nid 10.77.0.7@tcp --nid '10.78.0.[7-8]@tcp'
+    "${ctl[@]}" peer add --prim_nid 10.77.0.9@tcp --non_mr
+    "${ctl[@]}" route add --net o2ib --gateway 10.77.0.8@tcp --hop 2
+    "${ctl[@]}" export >"$scratch/before"
+    fails 2 10 'would delete 10.78.0.8@tcp' "${ctl[@]}" peer del --prim_nid 10.77.0.7@tcp --nid 10.77.0.7@tcp,10.78.0.7@tcp
+    fails 2 10 'already a route' "${ctl[@]}" route add --net o2ib --gateway 10.77.0.8@tcp
+    fails 2 10 'no NI 10.77.0.9@tcp on ens2' "${ctl[@]}" net del --net tcp --if ens2 --nid 10.77.0.9@tcp
+    echo 'net: [{net type: tcp1, local NI(s): [{interfaces: {0: ens3}}, {tunables: {credits: 9}}]}]' >"$scratch/stray.yaml"
+    fails 2 10 'remove the .-.' "${ctl[@]}" import "$scratch/stray.yaml"
+    "${ctl[@]}" peer add --prim_nid 10.77.0.9@tcp
+    echo 'options lnet accept_port=988' | "${ctl[@]}" import
+    "${ctl[@]}" export | diff "$scratch/before" -
+    stop_server
+}
+
+check an_ni_follows_a_new_address
+check a_command_changes_only_what_it_names
 check other_networks_are_not_disturbed
 check export_restart_import_export
 check a_failed_import_is_rolled_back

@@ -61,7 +61,8 @@ impl Transport for TcpTransport {
     fn info(&self) -> TransportInfo {
         let mut info = TransportInfo::default();
         info.credits = self.endpoint.options.credits;
-        info.peer_credits = self.endpoint.options.peer_credits;
+        info.peer_credits =
+            self.endpoint.options.peer_credits.min(info.credits.unwrap_or(u32::MAX));
         info
     }
 

@@ -140,6 +140,8 @@ pub(crate) fn net(text: &Text, name: &str) -> Result<Net, ConfigError> {
         let (kind, number) = folded.split_at(folded.trim_end_matches(|c: char| c.is_ascii_digit()).len());
         let fix = if name.is_empty() {
             return ConfigError::new(text.span_of(name), "a network's name is missing", EXAMPLE);
+        } else if name.contains(',') {
+            "put spaces between NIDs, as in `10.0.0.1@tcp 10.0.0.2@tcp`".to_owned()
         } else if name.contains('@') {
             "name the network and its interface, as in `tcp(eth0)`; the NID follows from those".to_owned()
         } else if name.contains([' ', ';']) {
@@ -211,7 +213,10 @@ impl InterfaceName {
             return Err(ConfigError::new(
                 span,
                 format!("{} is not an interface's name", quoted(name)),
-                "write each name as `ip link` shows it, with commas between names",
+                match name.contains('[') {
+                    true => "write the name alone here, and its CPT list under `CPT`",
+                    false => "write each name as `ip link` shows it, with commas between names",
+                },
             ));
         }
         Ok(Self { name: name.to_owned(), span })

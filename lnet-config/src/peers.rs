@@ -38,6 +38,8 @@ pub(crate) struct PeerSpec {
     pub(crate) span: Span,
     /// As a removal, it means the whole peer: it lists the primary NID, or none at all.
     is_whole: bool,
+    /// Otherwise a peer that is already known stays as it is.
+    states_multi_rail: bool,
 }
 
 /// Peers in the order given. No NID belongs to two.
@@ -72,8 +74,9 @@ impl Peers {
             return Ok(());
         }
         let is_whole = primary.is_none() || others.is_empty() || others.contains(first);
+        let states_multi_rail = multi_rail.is_some();
         let multi_rail = multi_rail.map_or(Ok(true), |text| switch(&text))?;
-        self.add(&PeerSpec { peer: Peer { nids, multi_rail }, span, is_whole })
+        self.add(&PeerSpec { peer: Peer { nids, multi_rail }, span, is_whole, states_multi_rail })
     }
 
     /// Adds a peer, or gives the one with that primary NID more NIDs.
@@ -82,9 +85,12 @@ impl Peers {
         let index = known.unwrap_or(self.list.len());
         if known.is_none() {
             let peer = Peer { nids: Vec::new(), multi_rail: true };
-            self.list.push(PeerSpec { peer, span: spec.span.clone(), is_whole: spec.is_whole });
+            self.list.push(PeerSpec { peer, span: spec.span.clone(), ..*spec });
         }
-        self.list[index].peer.multi_rail = spec.peer.multi_rail;
+        if spec.states_multi_rail {
+            self.list[index].peer.multi_rail = spec.peer.multi_rail;
+            self.list[index].states_multi_rail = true;
+        }
         for &nid in &spec.peer.nids {
             match self.owners.insert(nid, index) {
                 None => self.list[index].peer.nids.push(nid),

@@ -82,7 +82,8 @@ impl Plan {
     }
 
     /// This plan with everything in `more` added, as by `lnetctl import`. Where both have an NI,
-    /// a route, a peer or a setting, what `more` says wins.
+    /// a route, a peer or a setting, what `more` says wins. An NI whose interface has lost its
+    /// address gives way to one with the new address.
     ///
     /// # Errors
     ///
@@ -151,7 +152,7 @@ impl Plan {
             for (ni, spec) in
                 resolve::local_nis(&more.selection, ipif_name, host, &mut self.warnings)?
             {
-                self.add_ni(ni, spec)?;
+                self.add_ni(ni, spec, host)?;
             }
         }
         self.add_routes(&more.routes);
@@ -166,8 +167,15 @@ impl Plan {
         Ok(())
     }
 
-    fn add_ni(&mut self, ni: LocalNi, spec: NiSpec) -> Result<(), ConfigError> {
-        match self.nis.iter().position(|known| known.nid == ni.nid) {
+    fn add_ni(&mut self, ni: LocalNi, spec: NiSpec, host: &Host) -> Result<(), ConfigError> {
+        let link = host.interfaces().iter().find(|link| link.name() == ni.interface);
+        let is_readdressed = |known: &LocalNi| {
+            let is_kept = link
+                .is_some_and(|link| link.addresses().iter().any(|&(ip, _)| ip == known.nid.ip()));
+            (known.nid.net(), &known.interface) == (ni.nid.net(), &ni.interface) && !is_kept
+        };
+        let same = self.nis.iter().position(|known| known.nid == ni.nid);
+        match same.or_else(|| self.nis.iter().position(is_readdressed)) {
             Some(index) if self.nis[index].interface != ni.interface => {
                 return Err(resolve::same_nid(&self.nis[index], &ni, spec.span()));
             }
@@ -175,6 +183,9 @@ impl Plan {
                 let known = &mut self.specs[index];
                 known.tunables = known.tunables.overlaid(&spec.tunables);
                 known.cpts = spec.cpts.or(known.cpts.take());
+                if same.is_none() {
+                    (known.address, self.nis[index]) = (spec.address, ni);
+                }
             }
             None => {
                 self.nis.push(ni);

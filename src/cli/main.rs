@@ -39,9 +39,7 @@ fn main() -> ExitCode {
             Command::Selftest(arguments) => {
                 selftest::run(Setup::new(common, false).await?, arguments).await
             }
-            Command::Serve(arguments) => {
-                serve::run(Setup::new(common, arguments.companion).await?, arguments).await
-            }
+            Command::Serve(arguments) => serve::run(common, arguments).await,
             Command::Ping(arguments) => {
                 ping::run(Setup::new(common, false).await?, arguments).await
             }

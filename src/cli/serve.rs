@@ -9,7 +9,7 @@ use lnet::{
 };
 
 use crate::{
-    arguments::Serve,
+    arguments::{Common, Serve},
     companion,
     control::{Listener, Request},
     identity,
@@ -20,7 +20,10 @@ use crate::{
     signals,
 };
 
-pub(crate) async fn run(mut setup: Setup, arguments: Serve) -> Result<ExitCode, Error> {
+pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Error> {
+    // A reload during the wait for interfaces must not end the process.
+    let hangups = Hangups::catch()?;
+    let mut setup = Setup::new(common, arguments.companion).await?;
     let stop = signals::stop_requested()?;
     (setup.busy_poll, setup.serving) = (arguments.busy_poll, true);
     let nis = setup.configured.clone().map_or_else(|| every_interface(&setup), Ok)?;
@@ -42,7 +45,7 @@ pub(crate) async fn run(mut setup: Setup, arguments: Serve) -> Result<ExitCode, 
     } else {
         let origin = Origin::new(&setup, &nis);
         let manager = Manager::start(&node, &origin, &setup)?;
-        let reload = manager.reload(&origin, Hangups::catch()?);
+        let reload = manager.reload(&origin, hangups);
         let control = Listener::bind(setup.control.clone(), node.pid())?;
         output::print(announcement(&node, setup.json))?;
         let subnets: Vec<_> =

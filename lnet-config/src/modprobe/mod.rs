@@ -100,6 +100,10 @@ fn check_other_module(
         habits.note(span, message);
         return Ok(());
     }
+    if name == "libcfs" && assigned_names(options).any(|name| name.starts_with("cpu_")) {
+        habits.note(span, "CPU partitions have no effect outside the kernel; see `worker_cpus`");
+        return Ok(());
+    }
     if name.contains('=') && looks_like_options(name) {
         let fix = "name the module first, as in `options lnet networks=tcp(eth0)`";
         return Err(ConfigError::new(span, "`options` is not followed by a module's name", fix));

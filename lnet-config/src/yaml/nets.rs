@@ -115,6 +115,11 @@ impl Nets {
         let base = self.tuned(walker, base, tuning)?;
         list.iter().try_for_each(|item| {
             let fields = walker.fields(item, &NI)?;
+            if list.len() > 1 && matches!(fields, [None, None, ..]) {
+                let cause = "this NI has neither `nid` nor `interfaces`";
+                let fix = "if these keys belong to the NI above, remove the `-` before them";
+                return Err(ConfigError::new(walker.span(item), cause, fix));
+            }
             self.ni(walker, base.clone(), fields)
         })
     }

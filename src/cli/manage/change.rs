@@ -67,15 +67,37 @@ pub(super) fn add_nis(
 }
 
 pub(super) fn remove_nis(plan: &Plan, nis: &Nis) -> Result<Change, Error> {
+    if let (Some(nid), Some(names)) = (&nis.nid, &nis.interfaces) {
+        let nid: Nid = nid.parse()?;
+        if !plan.nis().iter().any(|ni| ni.nid == nid && ni.interface == *names) {
+            return Err(Error::new(ErrorKind::Config, format!("there is no NI {nid} on {names}"))
+                .with_fix("`lnet net show` lists the NIs"));
+        }
+    }
     remove(plan, &networks(json!({ "net": [net_item(nis)?] }))?)
 }
 
 pub(super) fn add_peer(plan: &Plan, nids: &PeerNids, multi_rail: bool) -> Result<Change, Error> {
-    add(plan, &peer(nids, multi_rail)?)
+    add(plan, &peer(nids, (!multi_rail).then_some(false))?)
 }
 
 pub(super) fn remove_peer(node: &Node, plan: &Plan, nids: &PeerNids) -> Result<Change, Error> {
-    let less = peer(nids, true)?;
+    let less = peer(nids, None)?;
+    for named in less.peers().filter(|_| !nids.nid.is_empty()) {
+        // The primary NID in the list means the whole peer, which must then be listed whole.
+        let before = plan.peers().find(|peer| peer.primary() == named.primary());
+        let after = plan.without(&less).map_err(wrong_flag)?;
+        let remains = |nid: &Nid| after.peers().any(|peer| peer.nids().contains(nid));
+        let others = before.iter().flat_map(|peer| peer.nids());
+        if let Some(unnamed) =
+            others.into_iter().find(|nid| !named.nids().contains(nid) && !remains(nid))
+        {
+            let cause =
+                format!("deleting the primary NID {} would delete {unnamed} too", named.primary());
+            return Err(Error::new(ErrorKind::InvalidInput, cause)
+                .with_fix("leave it out of --nid, or leave out --nid to delete the whole peer"));
+        }
+    }
     let whole = less.peers().next().filter(|_| nids.nid.is_empty()).map(|peer| peer.primary());
     let mut discovered = node.peers();
     discovered.retain(|peer| !peer.configured && Some(peer.nids[0]) == whole);
@@ -99,7 +121,15 @@ pub(super) fn add_routes(
         "priority": route.priority,
         "health_sensitivity": sensitivity,
     });
-    add(plan, &fragment(json!({ "route": [item] }))?)
+    let change = add(plan, &fragment(json!({ "route": [item] }))?)?;
+    // Routes keep their order, so one that differs in its place has been overwritten.
+    if let Some((known, _)) = plan.routes().zip(change.plan.routes()).find(|(old, new)| old != new)
+    {
+        let cause =
+            format!("there is already a route to {} through {}", known.net(), known.gateway());
+        return Err(Error::new(ErrorKind::Config, cause).with_fix("delete it first to change it"));
+    }
+    Ok(change)
 }
 
 pub(super) fn remove_routes(
@@ -179,7 +209,7 @@ fn networks(document: Value) -> Result<Config, Error> {
     })
 }
 
-fn peer(PeerNids { primary, nid }: &PeerNids, multi_rail: bool) -> Result<Config, Error> {
+fn peer(PeerNids { primary, nid }: &PeerNids, multi_rail: Option<bool>) -> Result<Config, Error> {
     let nis: Value = nid.iter().map(|nids| json!({ "nid": nids })).collect();
     let item = json!({ "primary nid": primary, "Multi-Rail": multi_rail, "peer ni": nis });
     let config = fragment(json!({ "peer": [item] }))?;

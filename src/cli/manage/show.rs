@@ -101,7 +101,10 @@ fn net_items(
     let item = |ni: &LocalNi| {
         let link = host.interfaces().iter().find(|link| link.name() == ni.interface);
         let live = running.iter().find(|live| live.interface.nid() == ni.nid);
-        let is_up = live.is_some() && link.is_some_and(config::Interface::has_carrier);
+        let has_address =
+            |link: &config::Interface| link.addresses().iter().any(|&(ip, _)| ip == ni.nid.ip());
+        let is_up =
+            live.is_some() && link.is_some_and(|link| link.has_carrier() && has_address(link));
         let mut item = json!({
             "nid": ni.nid.to_string(),
             "status": if is_up { "up" } else { "down" },
