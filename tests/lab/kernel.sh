@@ -29,8 +29,9 @@ kernel() {
     (for setting in "${@:2}"; do export "${setting?}"; done && lustre_load "networks=$1") && dmesg --clear
 }
 
+# no_kernel_errors [EXPECTED]
 no_kernel_errors() {
-    ! dmesg | grep -E 'LNetError|LustreError|LBUG|WARNING:'
+    ! dmesg | grep -E 'LNetError|LustreError|LBUG|WARNING:' | grep -v "${1:-^$}"
 }
 
 # Every peer NID that the kernel knows.
@@ -179,7 +180,8 @@ beside_a_kernel() {
     [ "$(on 2 kernel_peers)" = "$before2" ]
     [ "$(on 3 kernel_peers)" = "$before3" ]
     on 2 no_kernel_errors
-    on 3 no_kernel_errors
+    # The user's client tried PID 12345 first.
+    on 3 no_kernel_errors 'Refusing connection from 10.10.0.2:.*insecure port'
 }
 
 # tunables NET KERNEL_SETTING OUR_CONFIG: each side opens the connections once.
@@ -255,7 +257,7 @@ else
     check beside_a_kernel
     check tunables tcp KSOCKLND=conns_per_peer=4 'options ksocklnd conns_per_peer=2'
     check tunables tcp KSOCKLND=conns_per_peer=1 'options ksocklnd conns_per_peer=3'
-    check tunables o2ib 'KO2IBLND=peer_credits=128 conns_per_peer=2' 'options ko2iblnd peer_credits=8'
+    check tunables o2ib 'KO2IBLND=peer_credits=32 conns_per_peer=2' 'options ko2iblnd peer_credits=8'
     check tunables o2ib KO2IBLND=peer_credits=8 'options ko2iblnd peer_credits=32 conns_per_peer=2'
     check ipv6
 fi
