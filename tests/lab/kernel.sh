@@ -29,9 +29,9 @@ kernel() {
     (for setting in "${@:2}"; do export "${setting?}"; done && lustre_load "networks=$1") && dmesg --clear
 }
 
-# no_kernel_errors [EXPECTED]
+# no_kernel_errors [EXPECTED]. Linux warns of a memcpy in every client test of Lustre 2.15.
 no_kernel_errors() {
-    ! dmesg | grep -E 'LNetError|LustreError|LBUG|WARNING:' | grep -v "${1:-^$}"
+    ! dmesg | grep -E 'LNetError|LustreError|LBUG|WARNING:' | grep -v -e "${1:-^$}" -e 'WARNING:.* brw_client_prep_rpc'
 }
 
 # Every peer NID that the kernel knows.

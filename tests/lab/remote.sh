@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2153
 # Lets node 1 of the lab run commands in the shells of the others.
 
 # on NODE COMMAND...: gives its output and its status.
