@@ -15,7 +15,7 @@ use crate::connection;
 use crate::device::{Port, local_failure};
 use crate::proto::handshake::{Agreement, Failure, Initiator};
 use crate::proto::wire::{Reason, Reject};
-use crate::rail::{Rail, Shift, shut_down};
+use crate::rail::{Rail, Shift};
 use crate::setup::{Endpoint, retries};
 use crate::verbs::{CmEvent, CmId, Watch};
 
@@ -31,7 +31,7 @@ const STALE_CONNECTION: i32 = 10;
 /// Connects to `peer` and runs the connection, or fails the messages that wait for it.
 pub(crate) async fn run(rail: Arc<Rail>, peer: ProcessId, shard: usize, mut shift: Shift) {
     let connected = async { Dial::new(&rail, peer, shard)?.connect().await };
-    match shift.unless_stopped(connected).await.unwrap_or_else(|| Err(shut_down())) {
+    match shift.unless_stopped(connected).await.unwrap_or_else(|| Err(Error::shut_down())) {
         Ok((endpoint, agreement)) => {
             endpoint.check_path(&rail, peer, true);
             connection::run(&rail, endpoint, peer, agreement, || rail.dial_ended(peer, None)).await;

@@ -42,10 +42,6 @@ pub(crate) struct Rail {
 /// A task's part in the rail's life: a shutdown interrupts it, and waits until it is dropped.
 pub(crate) struct Shift(watch::Receiver<bool>);
 
-pub(crate) fn shut_down() -> Error {
-    Error::new(ErrorKind::ShutDown, "the node has shut down")
-}
-
 impl Rail {
     pub(crate) fn start(ni: Ni, options: O2ibOptions) -> Result<Arc<Self>, Error> {
         options.check()?;
@@ -175,7 +171,7 @@ impl Transport for Rail {
             // Held from before the check, so that a shutdown waits for the dial that may follow.
             let shift = self.shift();
             if *shift.0.borrow() {
-                return message.finish(Err(shut_down()));
+                return message.finish(Err(Error::shut_down()));
             }
             match self.peers.wait_for_connection(peer, message, self.options.conns_per_peer) {
                 Routed::Connected(returned) => message = returned,

@@ -57,7 +57,7 @@ pub(crate) fn run(
         reader: Reader::new(peer.endpoint.ni.clone(), peer.id, link.version),
         writer: Writer::new(link.clone()),
         collected: Vec::new(),
-        closing: Closing::Abort(failure::shut_down()),
+        closing: Closing::Abort(Error::shut_down()),
         peer,
         link,
     };

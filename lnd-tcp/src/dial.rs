@@ -26,7 +26,7 @@ const REFUSALS: u32 = 3;
 
 pub(crate) async fn run(peer: Arc<Peer>) {
     let result = peer.endpoint.stopping.run_until_cancelled(open_all(&peer)).await;
-    peer.dialled(result.unwrap_or_else(|| Err(failure::shut_down())));
+    peer.dialled(result.unwrap_or_else(|| Err(Error::shut_down())));
 }
 
 async fn open_all(peer: &Arc<Peer>) -> Result<(), Error> {

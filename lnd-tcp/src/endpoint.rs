@@ -10,7 +10,7 @@ use lnet_core::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    TcpOptions, failure,
+    TcpOptions,
     listen::{self, Membership},
     peer::Peer,
     socket,
@@ -77,7 +77,7 @@ impl Transport for TcpTransport {
             stopping.cancel();
             dials.wait().await;
             let known: Vec<_> = peers.iter().map(|peer| peer.clone()).collect();
-            known.iter().for_each(|peer| peer.close(failure::shut_down()));
+            known.iter().for_each(|peer| peer.close(Error::shut_down()));
             connections.close();
             connections.wait().await;
         })

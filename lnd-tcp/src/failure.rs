@@ -120,7 +120,3 @@ pub(crate) fn about(peer: ProcessId, error: &Error) -> Error {
         None => named,
     }
 }
-
-pub(crate) fn shut_down() -> Error {
-    Error::new(ErrorKind::ShutDown, "the node has shut down")
-}

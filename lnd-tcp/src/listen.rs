@@ -157,7 +157,7 @@ async fn greet(mut stream: TcpStream, members: Members) -> io::Result<()> {
     let mut stream = stream.into_std()?;
 
     let endpoint = members.lock().iter().min_by_key(|member| member.ni.nid() != target).cloned();
-    let endpoint = endpoint.ok_or_else(|| io::Error::other(failure::shut_down()))?;
+    let endpoint = endpoint.ok_or_else(|| io::Error::other(Error::shut_down()))?;
     let (own, peer) = (endpoint.id(), handshake::sender(&hello));
     let answer = |kind| {
         let stamp = endpoint.ni.stamp();

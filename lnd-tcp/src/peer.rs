@@ -71,7 +71,7 @@ impl Peer {
             session.send(message, self.endpoint.options.min_bulk);
         } else if self.endpoint.stopping.is_cancelled() {
             self.release(state);
-            message.finish(Err(failure::shut_down()));
+            message.finish(Err(Error::shut_down()));
         } else {
             state.pending.push(message);
             self.dial_if_needed(&mut state);
@@ -181,7 +181,7 @@ impl Peer {
             session.send(message, self.endpoint.options.min_bulk);
         }
         if self.endpoint.stopping.is_cancelled() {
-            state.close(&Closing::Drain(failure::shut_down()));
+            state.close(&Closing::Drain(Error::shut_down()));
         }
         tracing::debug!(peer = %self.id, kind = ?link.kind, "connected");
         let task = connection::run(self.clone(), link, stream, answer);

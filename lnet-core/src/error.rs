@@ -57,7 +57,8 @@ impl Error {
         self.0.may_have_arrived
     }
 
-    pub(crate) fn shut_down() -> Self {
+    /// The failure of whatever is still under way, or is started, once a node has shut down.
+    pub fn shut_down() -> Self {
         Self::new(ErrorKind::ShutDown, "the node has shut down")
     }
 }

@@ -346,7 +346,7 @@ pub(crate) fn take(pool: &Pool) -> Buffer {
 fn received(event: &Event) -> Result<Option<&[u8]>, Error> {
     event.result.clone()?;
     if event.kind == EventKind::Unlink {
-        return Err(Error::new(ErrorKind::ShutDown, "the node has shut down"));
+        return Err(Error::shut_down());
     }
     Ok(event.buffer.as_ref().map(|buffer| &buffer[..event.accepted]))
 }

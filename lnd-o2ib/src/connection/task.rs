@@ -17,7 +17,7 @@ use crate::link::{Finished, VerbsLink};
 use crate::proto::handshake::Agreement;
 use crate::proto::session::{Config, Delivery, Session};
 use crate::proto::wire::Message;
-use crate::rail::{Rail, shut_down};
+use crate::rail::Rail;
 use crate::setup::{Endpoint, Resources};
 use crate::transfer::{Operation, Transfer};
 use crate::verbs::{CmEvent, Completion, WorkError};
@@ -71,7 +71,7 @@ pub(crate) async fn run(
         connection,
         finished: Vec::new(),
         spin_until: now,
-        reason: shut_down(),
+        reason: Error::shut_down(),
         resources,
     };
     tracing::debug!(%peer, depth = agreement.depth, "connected");
@@ -148,7 +148,7 @@ impl Task<'_> {
             && state.session.is_idle()
             && state.link.busy_since().is_none()
         {
-            return Err(shut_down());
+            return Err(Error::shut_down());
         }
         state.failure.clone().map_or(Ok(()), Err)
     }
@@ -280,7 +280,7 @@ impl Task<'_> {
     fn handle_timeout(&self, state: &mut State) -> Result<(), Error> {
         let now = Instant::now();
         if state.drain_until.is_some_and(|deadline| deadline <= now) {
-            return Err(shut_down());
+            return Err(Error::shut_down());
         }
         let stalled = state.stalls_at(self.connection.timeout).is_some_and(|due| due <= now);
         if stalled || state.session.handle_timeout(&mut state.link, now).is_err() {
