@@ -41,7 +41,6 @@ pub use reconfigure::{add_peers, reconfigure};
 pub use settings::ni_driver;
 
 use crate::config::{ConfigError, Host, Plan};
-use crate::driver::Interface;
 
 /// How often to look for an interface that is late.
 const WAIT_STEP: Duration = Duration::from_millis(100);
@@ -87,12 +86,6 @@ pub async fn plan(config: &Config, wait: Duration) -> Result<Plan, Error> {
 /// An NI that has tunables of its own needs [`ni_driver`], and the peers need [`add_peers`].
 pub fn builder(config: &Config) -> NodeBuilder {
     settings::apply(config, Node::builder())
-}
-
-/// The NIs that `config` gives this host.
-pub fn interfaces(config: &Config) -> Result<Vec<Interface>, Error> {
-    let nis = config.resolve(&this_host()?).map_err(|error| unfit(&error))?;
-    Ok(nis.iter().map(settings::interface).collect())
 }
 
 fn this_host() -> Result<Host, Error> {

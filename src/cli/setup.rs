@@ -15,7 +15,7 @@ use crate::{
     output,
 };
 
-/// One thread fills about 25 Gb/s of TCP, and a host needs cores left for its interrupts.
+/// A host needs cores left for its interrupts.
 const MOST_WORKERS: usize = 4;
 
 pub(crate) struct Setup {
