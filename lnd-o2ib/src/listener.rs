@@ -48,7 +48,9 @@ pub(crate) async fn run(membership: Membership, mut shift: Shift) {
         loop {
             let rdma = rail.port().map(|port| port.rdma);
             let reason = membership.serve().await;
-            tracing::warn!("{} is down until its RDMA device returns: {reason}", rail.ni.nid());
+            let cause = format!("RDMA on {} has stopped: {reason}", rail.ni.interface().name());
+            let fix = "the NI resumes once `rdma link` shows its device again";
+            rail.ni.set_fault(Some(Error::new(ErrorKind::Device, cause).with_fix(fix)));
             drop(membership);
             membership = loop {
                 sleep(RETRY_INTERVAL).await;
@@ -59,7 +61,7 @@ pub(crate) async fn run(membership: Membership, mut shift: Shift) {
                     break membership;
                 }
             };
-            tracing::info!("{} is up again", rail.ni.nid());
+            rail.ni.set_fault(None);
         }
     };
     shift.unless_stopped::<()>(serve).await;

@@ -94,6 +94,15 @@ impl Peers {
         })
     }
 
+    pub(crate) fn connections_to(&self, peer: ProcessId) -> Vec<Arc<Connection>> {
+        self.0.get(&peer).map(|peer| peer.connections.clone()).unwrap_or_default()
+    }
+
+    /// Takes out the messages that wait for a dial, which goes on.
+    pub(crate) fn take_waiting(&self, peer: ProcessId) -> Vec<Outgoing> {
+        self.change(peer, |peer| std::mem::take(&mut peer.waiting))
+    }
+
     pub(crate) fn connections(&self) -> Vec<Arc<Connection>> {
         self.0.iter().flat_map(|peer| peer.connections.clone()).collect()
     }

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
-use lnet_core::driver::{Ni, Outgoing, Transport, TransportInfo};
+use lnet_core::driver::{Ni, Outgoing, Pulse, Transport, TransportInfo};
 use lnet_core::{Error, ErrorKind, ProcessId};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, watch};
@@ -183,6 +183,7 @@ impl Transport for Rail {
 
     fn info(&self) -> TransportInfo {
         let mut info = TransportInfo::default();
+        (info.rdma, info.host_interface) = (true, true);
         info.credits = self.options.credits;
         info.peer_credits = self.options.peer_credits;
         if let Ok(port) = self.port() {
@@ -195,6 +196,23 @@ impl Transport for Rail {
             info.registered_limit = memory::capacity().map(|bytes| bytes.saturating_sub(rings));
         }
         info
+    }
+
+    fn pulse(&self, peer: ProcessId, within: Duration) -> Pulse {
+        let connections = self.peers.connections_to(peer);
+        let pulses: Vec<_> =
+            connections.iter().map(|connection| connection.pulse(within)).collect();
+        let known = [Pulse::Moving, Pulse::Unknown, Pulse::Waiting];
+        known.into_iter().find(|pulse| pulses.contains(pulse)).unwrap_or(Pulse::Unknown)
+    }
+
+    fn disconnect(&self, peer: ProcessId, reason: &Error) {
+        for connection in self.peers.connections_to(peer) {
+            connection.abort(reason.clone());
+        }
+        for message in self.peers.take_waiting(peer) {
+            message.finish(Err(reason.clone()));
+        }
     }
 
     fn shutdown(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {

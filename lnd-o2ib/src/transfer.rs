@@ -68,9 +68,14 @@ impl Transfer {
         let result = describe(outcome, peer, closed);
         match self.operation {
             Operation::Send(message) => message.finish(result.map(drop)),
-            Operation::Get(message, sink) => {
-                message.finish(if answered { Ok(()) } else { result.clone().map(drop) });
+            Operation::Get(message, sink) if answered => {
+                message.finish(Ok(()));
                 sink.finish(result);
+            }
+            // With its buffer back, a GET that never left can be sent another way.
+            Operation::Get(message, sink) => {
+                sink.finish(result.clone());
+                message.finish(result.map(drop));
             }
             Operation::Receive(sink) => sink.finish(result),
             Operation::Serve(source) => source.finish(result.map(drop)),

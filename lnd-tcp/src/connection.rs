@@ -106,7 +106,7 @@ impl Drop for Ends {
 }
 
 struct Connection<'a> {
-    socket: TcpStream,
+    socket: Arc<TcpStream>,
     ends: &'a mut Ends,
     busy_poll: bool,
     write_blocked: bool,
@@ -124,7 +124,8 @@ struct Draining {
 
 impl<'a> Connection<'a> {
     fn new(socket: TcpStream, ends: &'a mut Ends) -> Self {
-        let now = Instant::now();
+        let (now, socket) = (Instant::now(), Arc::new(socket));
+        ends.link.socket.get_or_init(|| Arc::downgrade(&socket));
         Self {
             socket,
             busy_poll: ends.peer.endpoint.ni.shard(0).busy_poll(),
@@ -144,7 +145,7 @@ impl<'a> Connection<'a> {
         })
         .await;
         if let Closing::Abort(reason) = &closing {
-            let _ = SockRef::from(&self.socket).set_linger(Some(Duration::ZERO));
+            let _ = SockRef::from(&*self.socket).set_linger(Some(Duration::ZERO));
             if reason.kind() == ErrorKind::Protocol {
                 tracing::warn!("{reason}");
             }
@@ -202,7 +203,7 @@ impl<'a> Connection<'a> {
         if self.ends.writer.is_empty() {
             if let Some(draining) = self.draining.as_mut().filter(|state| !state.half_closed) {
                 draining.half_closed = true;
-                let _ = SockRef::from(&self.socket).shutdown(Shutdown::Write);
+                let _ = SockRef::from(&*self.socket).shutdown(Shutdown::Write);
             }
             return Ok(false);
         }
@@ -233,11 +234,18 @@ impl<'a> Connection<'a> {
         now: Instant,
         spin: bool,
     ) -> Result<bool, Closing> {
+        let (reader, peer) = (&mut self.ends.reader, self.ends.peer.id);
+        let violation = |error| Closing::Abort(failure::about(peer, &error));
+        if reader.is_paused() {
+            // The wait is ours, so it does not count as the peer's stall.
+            self.last_read = now;
+            reader.resume(context).map_err(violation)?;
+            return Ok(!reader.is_paused());
+        }
         let ready = self.socket.poll_read_ready(context).is_ready();
         if !ready && !spin {
             return Ok(false);
         }
-        let (reader, peer) = (&mut self.ends.reader, self.ends.peer.id);
         LOOK_AHEAD.with_borrow_mut(|ahead| {
             let mut buffers = reader.buffers(ahead);
             let room = buffers.iter().map(|buffer| buffer.len()).sum();
@@ -250,10 +258,7 @@ impl<'a> Connection<'a> {
                 Some(0) => Err(Closing::Drain(failure::lost(peer, "it closed the connection"))),
                 Some(count) => {
                     self.last_read = now;
-                    let handled = reader.handle_read(count, ahead);
-                    handled
-                        .map(|()| true)
-                        .map_err(|error| Closing::Abort(failure::about(peer, &error)))
+                    reader.handle_read(context, count, ahead).map(|()| true).map_err(violation)
                 }
             }
         })

@@ -5,7 +5,7 @@ use std::{future::Future, pin::Pin, sync::Arc, time::Duration};
 use dashmap::DashMap;
 use lnet_core::{
     Error, ProcessId,
-    driver::{Ni, Outgoing, Transport, TransportInfo},
+    driver::{Ni, Outgoing, Pulse, Transport, TransportInfo},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -63,7 +63,16 @@ impl Transport for TcpTransport {
         info.credits = self.endpoint.options.credits;
         info.peer_credits =
             self.endpoint.options.peer_credits.min(info.credits.unwrap_or(u32::MAX));
+        info.host_interface = true;
         info
+    }
+
+    fn pulse(&self, peer: ProcessId, within: Duration) -> Pulse {
+        self.endpoint.known_peer(peer).map_or(Pulse::Unknown, |peer| peer.pulse(within))
+    }
+
+    fn disconnect(&self, peer: ProcessId, reason: &Error) {
+        self.endpoint.known_peer(peer).into_iter().for_each(|peer| peer.disconnect(reason));
     }
 
     fn shutdown(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
@@ -90,10 +99,12 @@ impl Endpoint {
     }
 
     pub(crate) fn peer(self: &Arc<Self>, id: ProcessId) -> Arc<Peer> {
-        match self.peers.get(&id) {
-            Some(peer) => peer.clone(),
-            None => self.peers.entry(id).or_insert_with(|| Peer::new(self.clone(), id)).clone(),
-        }
+        let new = || self.peers.entry(id).or_insert_with(|| Peer::new(self.clone(), id)).clone();
+        self.known_peer(id).unwrap_or_else(new)
+    }
+
+    fn known_peer(&self, id: ProcessId) -> Option<Arc<Peer>> {
+        self.peers.get(&id).map(|peer| peer.clone())
     }
 }
 

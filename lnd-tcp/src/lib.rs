@@ -13,8 +13,6 @@
 //! # node.shutdown().await; Ok(()) }
 //! ```
 
-#![forbid(unsafe_code)]
-
 mod congestion;
 mod connection;
 mod dial;
@@ -25,6 +23,7 @@ mod listen;
 mod options;
 mod peer;
 mod proto;
+mod pulse;
 mod reader;
 mod socket;
 mod writer;

@@ -1,18 +1,24 @@
 //! The side of a connection that other threads see: its queue.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        OnceLock, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     task::Waker,
 };
 
 use lnet_core::{Error, driver::Outgoing};
 use parking_lot::Mutex;
+use tokio::net::TcpStream;
 
 use crate::proto::hello::{Kind, Version};
 
 pub(crate) struct Link {
     pub(crate) kind: Kind,
     pub(crate) version: Version,
+    /// For looking at its state.
+    pub(crate) socket: OnceLock<Weak<TcpStream>>,
     /// Payload bytes that are not yet written.
     backlog: AtomicUsize,
     inbox: Mutex<Inbox>,
@@ -38,7 +44,13 @@ struct Inbox {
 
 impl Link {
     pub(crate) fn new(kind: Kind, version: Version) -> Self {
-        Self { kind, version, backlog: AtomicUsize::new(0), inbox: Mutex::default() }
+        Self {
+            kind,
+            version,
+            socket: OnceLock::new(),
+            backlog: AtomicUsize::new(0),
+            inbox: Mutex::default(),
+        }
     }
 
     pub(crate) fn backlog(&self) -> usize {

@@ -1,10 +1,10 @@
 //! Everything between one NI and one peer process: its connections live and die together.
 
-use std::{net::TcpStream, sync::Arc};
+use std::{net::TcpStream, sync::Arc, time::Duration};
 
 use lnet_core::{
     Error, ProcessId,
-    driver::{Outgoing, Stamp},
+    driver::{Outgoing, Pulse, Stamp},
 };
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
@@ -18,6 +18,7 @@ use crate::{
         handshake::{self, Existing, Verdict},
         hello::{Hello, Kind, Version},
     },
+    pulse,
 };
 
 /// The length of a message's frame without its payload, as `min_bulk` counts it.
@@ -149,6 +150,23 @@ impl Peer {
     /// Sends what is queued, and closes.
     pub(crate) fn close(&self, reason: Error) {
         self.state.lock().close(&Closing::Drain(reason));
+    }
+
+    /// Resets the connections, and fails what waits for one. A dial goes on.
+    pub(crate) fn disconnect(&self, reason: &Error) {
+        let mut state = self.state.lock();
+        state.close(&Closing::Abort(reason.clone()));
+        let pending = std::mem::take(&mut state.pending);
+        drop(state);
+        pending.into_iter().for_each(|message| message.finish(Err(reason.clone())));
+    }
+
+    pub(crate) fn pulse(&self, within: Duration) -> Pulse {
+        let state = self.state.lock();
+        let links = state.session.iter().flat_map(|session| &session.links);
+        let sockets: Vec<_> = links.filter_map(|link| link.socket.get()?.upgrade()).collect();
+        drop(state);
+        pulse::of_all(sockets.iter().map(Arc::as_ref), within)
     }
 
     fn install(

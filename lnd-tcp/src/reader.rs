@@ -3,7 +3,10 @@
 //! Each read fills the matched buffer first, and then a look-ahead buffer. After a small message
 //! the look-ahead is long, so that one call fetches many. Otherwise it ends with the next head.
 
-use std::io::IoSliceMut;
+use std::{
+    io::IoSliceMut,
+    task::{Context, Poll},
+};
 
 use lnet_core::{
     Error, ErrorKind, ProcessId,
@@ -24,6 +27,8 @@ pub(crate) struct Reader {
     peer: ProcessId,
     heads: HeadDecoder,
     payload: Option<Payload>,
+    /// A message for which a router has no buffer yet, and the bytes that were read after its head.
+    paused: Option<(Announced, Vec<u8>)>,
     after_small: bool,
     /// Cookies of payloads that have been read, which the peer wants back.
     pub(crate) cookies: Vec<u64>,
@@ -40,7 +45,15 @@ struct Payload {
 impl Reader {
     pub(crate) fn new(ni: Ni, peer: ProcessId, version: Version) -> Self {
         let heads = HeadDecoder::new(version);
-        Self { ni, peer, heads, payload: None, after_small: false, cookies: Vec::new() }
+        Self {
+            ni,
+            peer,
+            heads,
+            payload: None,
+            paused: None,
+            after_small: false,
+            cookies: Vec::new(),
+        }
     }
 
     /// Where the next bytes belong.
@@ -58,13 +71,40 @@ impl Reader {
     }
 
     /// Handles `count` bytes that were read into [`Self::buffers`].
-    pub(crate) fn handle_read(&mut self, mut count: usize, ahead: &[u8]) -> Result<(), Error> {
+    pub(crate) fn handle_read(
+        &mut self,
+        context: &mut Context<'_>,
+        mut count: usize,
+        ahead: &[u8],
+    ) -> Result<(), Error> {
         if let Some(payload) = &mut self.payload {
             let direct = payload.unfilled().len().min(count);
             payload.read += direct;
             count -= direct;
         }
-        let mut input = &ahead[..count];
+        self.consume(context, None, &ahead[..count])
+    }
+
+    /// Nothing may be read until [`Self::resume`] has ended the pause.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused.is_some()
+    }
+
+    pub(crate) fn resume(&mut self, context: &mut Context<'_>) -> Result<(), Error> {
+        let Some((announced, rest)) = self.paused.take() else { return Ok(()) };
+        self.consume(context, Some(announced), &rest)
+    }
+
+    pub(crate) fn is_between_frames(&self) -> bool {
+        self.payload.is_none() && self.paused.is_none() && self.heads.is_between_frames()
+    }
+
+    fn consume(
+        &mut self,
+        context: &mut Context<'_>,
+        mut waiting: Option<Announced>,
+        mut input: &[u8],
+    ) -> Result<(), Error> {
         loop {
             if let Some(payload) = &mut self.payload {
                 if !payload.absorb(&mut input) {
@@ -72,18 +112,18 @@ impl Reader {
                 }
                 self.deliver();
             }
-            let Some(Announced { header, cookie }) = self.heads.decode(&mut input)? else {
+            let next =
+                waiting.take().map_or_else(|| self.heads.decode(&mut input), |next| Ok(Some(next)));
+            let Some(announced) = next? else { return Ok(()) };
+            let len = announced.header.payload_len();
+            self.after_small = len <= SMALL;
+            let Poll::Ready(sink) = self.ni.poll_receive(context, self.peer, &announced.header)?
+            else {
+                self.paused = Some((announced, input.to_vec()));
                 return Ok(());
             };
-            let len = header.payload_len();
-            self.after_small = len <= SMALL;
-            let sink = self.ni.receive(self.peer, &header)?;
-            self.payload = Some(Payload { sink, read: 0, len, cookie });
+            self.payload = Some(Payload { sink, read: 0, len, cookie: announced.cookie });
         }
-    }
-
-    pub(crate) fn is_between_frames(&self) -> bool {
-        self.payload.is_none() && self.heads.is_between_frames()
     }
 
     /// Gives an overdue buffer back. The rest of its payload is discarded as it comes.

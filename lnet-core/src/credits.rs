@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 
 pub(crate) struct Credits<T> {
+    total: u32,
     available: u32,
     waiting: VecDeque<T>,
 }
 
 impl<T> Credits<T> {
     pub(crate) fn new(credits: u32) -> Self {
-        Self { available: credits.max(1), waiting: VecDeque::new() }
+        Self { total: credits.max(1), available: credits.max(1), waiting: VecDeque::new() }
     }
 
     /// Returns `item` holding a credit, or keeps it until one is free.
@@ -27,6 +28,10 @@ impl<T> Credits<T> {
         let next = self.waiting.pop_front();
         self.available += u32::from(next.is_none());
         next
+    }
+
+    pub(crate) fn held(&self) -> u32 {
+        self.total - self.available
     }
 
     pub(crate) fn waiting(&self) -> usize {

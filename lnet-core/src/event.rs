@@ -153,10 +153,11 @@ impl fmt::Debug for EventQueue {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum PeerEvent {
-    /// The connections to a peer broke. Whatever was in flight on them is gone.
+    /// The connections to a peer broke or were given up, or a route through it went down. Whatever
+    /// was in flight there is gone. The peer may still be reachable on another rail.
     #[non_exhaustive]
     Lost {
-        /// The peer.
+        /// The next hop: a gateway, or a peer by its NID on that rail.
         peer: ProcessId,
         /// Why.
         error: Error,

@@ -13,9 +13,12 @@ use slab::Slab;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::{
-    Buffer, Error, ErrorKind, Event, EventKind, MatchBits, Nid, Portal, ProcessId, SharedBuffer,
+    Buffer, Error, ErrorKind, Event, EventKind, MatchBits, Nid, Node, Portal, ProcessId, Rails,
+    SharedBuffer,
     event::Listener,
     node::Path,
+    rails::{Lane, Purpose, Wish},
+    routing::RouteState,
     statistics::{STRIPES, thread_stripe},
 };
 
@@ -25,6 +28,13 @@ const INDEX_BITS: u32 = 22;
 pub(crate) struct Plan {
     pub(crate) target: ProcessId,
     pub(crate) source: Option<Nid>,
+    pub(crate) rails: Rails,
+    pub(crate) purpose: Purpose,
+    /// A lane that was picked beforehand, until the operation starts.
+    pub(crate) given: Option<Lane>,
+    /// It may be sent again on another lane.
+    pub(crate) movable: bool,
+    pub(crate) background: bool,
     pub(crate) portal: Portal,
     pub(crate) bits: MatchBits,
     pub(crate) header_data: u64,
@@ -38,6 +48,16 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    pub(crate) fn wish(&self) -> Wish<'_> {
+        let memory = self.payload.as_ref().map(SharedBuffer::region);
+        Wish {
+            source: self.source,
+            bytes: self.len,
+            memory: memory.or(self.buffer.as_ref().map(Buffer::region)),
+            ..Wish::new(self.target, self.rails, self.purpose)
+        }
+    }
+
     pub(crate) fn into_last_event(self, kind: EventKind, result: Result<usize, Error>) -> Event {
         let event = self.event(kind, result);
         Event { unlinked: true, payload: self.payload, buffer: self.buffer, ..event }
@@ -60,7 +80,8 @@ struct Operation {
     cookie: u64,
     plan: Plan,
     listener: Listener,
-    path: Arc<Path>,
+    lane: Lane,
+    resends: u32,
     deadline: Instant,
     stage: Stage,
     /// A driver holds the GET's buffer, so the operation cannot end.
@@ -118,7 +139,7 @@ impl Operations {
         &self,
         plan: Plan,
         listener: Listener,
-        path: Arc<Path>,
+        lane: Lane,
         deadline: Instant,
     ) -> u64 {
         let stripe = thread_stripe();
@@ -127,7 +148,8 @@ impl Operations {
         let place = table.operations.vacant_key() * STRIPES + stripe;
         let cookie = table.serial << (INDEX_BITS + STRIPES.ilog2()) | place as u64;
         let (stage, lent, outcome) = (Stage::Sending, false, None);
-        let operation = Operation { cookie, plan, listener, path, deadline, stage, lent, outcome };
+        let operation =
+            Operation { cookie, plan, listener, lane, resends: 0, deadline, stage, lent, outcome };
         table.operations.insert(operation);
         drop(table);
         self.arm(deadline);
@@ -145,11 +167,30 @@ impl Operations {
         } else {
             operation.stage = Stage::Announcing;
             let event = operation.plan.event(EventKind::Send, Ok(operation.plan.len));
+            let event = Event { local: operation.lane.local(), ..event };
             let listener = operation.listener.clone();
             MutexGuard::unlocked(&mut found.table, || listener.raise(event));
         }
         found.get().stage = Stage::Sent;
         found.end_if_due();
+    }
+
+    /// Moves an operation whose request cannot have arrived to another lane. Returns that lane's
+    /// path, source and destination.
+    pub(crate) fn redirect(&self, cookie: u64, node: &Node) -> Option<(Arc<Path>, Nid, ProcessId)> {
+        let mut found = self.find(cookie)?;
+        let operation = found.get();
+        // A direct GET's sink has come back with the same failure.
+        let unanswered = operation.outcome.as_ref().is_none_or(|(_, result)| {
+            result.as_ref().is_err_and(|error| !error.may_have_arrived())
+        });
+        if !operation.plan.movable || operation.lent || !unanswered {
+            return None;
+        }
+        operation.lane =
+            node.pick_again(operation.plan.wish(), &operation.lane, operation.resends)?;
+        (operation.resends, operation.outcome) = (operation.resends + 1, None);
+        Some((operation.lane.path.clone(), operation.lane.local(), operation.lane.peer))
     }
 
     /// Returns whether a PUT was waiting for this ACK.
@@ -188,8 +229,16 @@ impl Operations {
     /// Fails what was sent over `path` and can no longer be answered.
     pub(crate) fn fail_sent(&self, path: &Arc<Path>, error: &Error) {
         self.abandon(|operation| {
-            let lost = operation.stage != Stage::Sending && Arc::ptr_eq(&operation.path, path);
+            let lost = operation.stage != Stage::Sending && Arc::ptr_eq(&operation.lane.path, path);
             lost.then(|| error.clone())
+        });
+    }
+
+    /// Fails what was sent along a route that has gone down.
+    pub(crate) fn fail_routed(&self, route: &Arc<RouteState>, error: &Error) {
+        self.abandon(|operation| {
+            let routed = operation.lane.route.as_ref().is_some_and(|own| Arc::ptr_eq(own, route));
+            (routed && operation.stage != Stage::Sending).then(|| error.clone())
         });
     }
 
@@ -197,8 +246,14 @@ impl Operations {
         self.abandon(|_| Some(error.clone()));
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.stripes.iter().all(|stripe| stripe.0.lock().operations.is_empty())
+    /// Whether any operation is one that a caller waits for.
+    pub(crate) fn has_callers(&self) -> bool {
+        let waited_for = |(_, operation): (_, &Operation)| !operation.plan.background;
+        self.stripes.iter().any(|stripe| stripe.0.lock().operations.iter().any(waited_for))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.stripes.iter().map(|stripe| stripe.0.lock().operations.len()).sum()
     }
 
     /// Times operations out, for as long as it is polled.
@@ -213,6 +268,7 @@ impl Operations {
                 nanos => Some(self.epoch + Duration::from_nanos(nanos)),
             };
             tokio::select! {
+                biased;
                 () = self.rearm.notified() => continue,
                 () = tokio::time::sleep_until(due.unwrap_or(self.epoch)), if due.is_some() => {}
             }
@@ -286,17 +342,29 @@ impl Found<'_> {
 
 impl Operation {
     fn end(self) {
-        if let Some((kind, result)) = self.outcome {
-            self.listener.raise(self.plan.into_last_event(kind, result));
+        let Self { plan, listener, lane, outcome, .. } = self;
+        let local = lane.local();
+        // The handler may start the next operation, which must not see this one as load.
+        drop(lane);
+        if let Some((kind, result)) = outcome {
+            listener.raise(Event { local, ..plan.into_last_event(kind, result) });
         }
     }
 
     fn time_out(&self) -> Error {
-        self.path.ni.counters.local().count_timeout();
+        if !self.plan.background {
+            self.lane.path.ni.counters.local().count_timeout();
+        }
         let Plan { target, portal, timeout, .. } = self.plan;
-        let (cause, fix) = if self.stage == Stage::Sending {
+        let hop = self.lane.path.peer;
+        let (cause, fix) = if self.lane.route.is_some() && self.stage != Stage::Sending {
             (
-                format!("could not send to {target} within {timeout:?}"),
+                format!("{target} did not answer on {portal} through {hop} within {timeout:?}"),
+                "check that the peer is running and has a route back, and see the router's log",
+            )
+        } else if self.stage == Stage::Sending {
+            (
+                format!("could not send to {hop} within {timeout:?}"),
                 "check that the host is up, and that no firewall drops its LNet port",
             )
         } else {

@@ -31,12 +31,16 @@ impl Node {
     pub fn peers(&self) -> Vec<PeerInfo> {
         let table = self.core().peers.0.read();
         let mut records: Vec<_> = table.values().collect();
-        records.sort_unstable_by_key(|record| (record.nids[0], record.pid, Arc::as_ptr(record)));
+        records.sort_unstable_by_key(|record| {
+            (record.info.nids[0], record.info.pid, Arc::as_ptr(record))
+        });
         records.dedup_by_key(|record| Arc::as_ptr(record));
-        records.into_iter().map(|record| PeerInfo::clone(record)).collect()
+        records.into_iter().map(|record| record.info.clone()).collect()
     }
 
     /// Declares a peer's NIDs, in place of what is known about `primary`.
+    ///
+    /// Messages to a multi-rail peer leave from any of this node's NIDs, so it must know them too.
     pub fn add_peer(
         &self,
         primary: ProcessId,
@@ -46,95 +50,183 @@ impl Node {
         let mut nids = vec![primary.nid];
         let mut seen: foldhash::HashSet<_> = nids.iter().copied().collect();
         nids.extend(others.into_iter().filter(|&nid| seen.insert(nid)));
-        let record =
-            PeerInfo { pid: primary.pid, nids, multi_rail, configured: true, kernel: false };
-        let mut table = self.core().peers.0.write();
-        for id in record.ids() {
-            if let Some(owner) =
-                table.get(&id).filter(|other| other.configured && other.nids[0] != primary.nid)
-            {
-                let cause = format!("{} already belongs to the peer {}", id.nid, owner.nids[0]);
-                return Err(
-                    Error::new(ErrorKind::Config, cause).with_fix("delete it from that peer first")
-                );
+        let info = PeerInfo { pid: primary.pid, nids, multi_rail, configured: true, kernel: false };
+        let record = Record { info, acquaintance: Acquaintance::Mutual };
+        self.change_peers(|change| {
+            for id in record.ids() {
+                let owner = change.table.get(&id).map(|other| &other.info);
+                if let Some(owner) =
+                    owner.filter(|other| other.configured && other.nids[0] != primary.nid)
+                {
+                    let cause = format!("{} already belongs to the peer {}", id.nid, owner.nids[0]);
+                    return Err(Error::new(ErrorKind::Config, cause)
+                        .with_fix("delete it from that peer first"));
+                }
             }
-        }
-        for id in record.ids() {
-            forget(&mut table, id);
-        }
-        insert(&mut table, record);
-        Ok(())
+            record.ids().for_each(|id| _ = change.forget(id));
+            change.insert(record);
+            Ok(())
+        })
     }
 
     /// Forgets the peer that has this NID. Returns whether there was one.
     pub fn remove_peer(&self, peer: ProcessId) -> bool {
-        forget(&mut self.core().peers.0.write(), peer)
+        self.change_peers(|change| change.forget(peer))
+    }
+
+    /// Takes in what `sender` says about itself.
+    pub(crate) fn learn(&self, sender: ProcessId, advert: &Advert, acquaintance: Acquaintance) {
+        let multi_rail = advert.multi_rail && advert.discovery && advert.nids.contains(&sender.nid);
+        let claimed = if multi_rail { &advert.nids[..] } else { &[sender.nid] };
+        self.change_peers(|change| {
+            let known = change.table.get(&sender).cloned();
+            if known.as_ref().is_some_and(|known| known.info.configured) {
+                return;
+            }
+            let mut nids = Vec::new();
+            for &nid in claimed {
+                let owner = change.table.get(&ProcessId::new(nid, sender.pid));
+                // Another host's loopback address is not a way to it.
+                let local = nid.ip().is_loopback() && !sender.nid.ip().is_loopback();
+                let taken = owner.is_some_and(|owner| !owner.yields_to(sender.nid));
+                nids.extend((!local && !taken && !nids.contains(&nid)).then_some(nid));
+            }
+            let (pid, kernel) = (sender.pid, advert.kernel);
+            let info = PeerInfo { pid, nids, multi_rail, configured: false, kernel };
+            let same = known.filter(|known| known.info == info).map(|known| known.acquaintance);
+            if same.is_some_and(|before| before >= acquaintance) {
+                return;
+            }
+            let record = Record { info, acquaintance };
+            record.ids().for_each(|id| _ = change.forget(id));
+            if change.table.len() + record.info.nids.len() <= MOST_NIDS {
+                change.insert(record);
+            }
+        });
+    }
+
+    /// The peer has acknowledged our NIDs.
+    pub(crate) fn mark_acquainted(&self, peer: ProcessId) {
+        self.change_peers(|change| {
+            if let Some(known) = change.table.get(&peer).filter(|known| known.awaits_push()) {
+                let info = known.info.clone();
+                change.insert(Record { info, acquaintance: Acquaintance::Mutual });
+            }
+        });
+    }
+
+    /// A process that listens nowhere has gone for good with the last of its connections.
+    pub(crate) fn forget_if_gone(&self, peer: ProcessId) {
+        let Some(record) = self.core().peers.find(peer).filter(|_| peer.pid.is_user()) else {
+            return;
+        };
+        let nis = self.nis();
+        let mut paths =
+            record.ids().flat_map(|id| nis.iter().filter_map(move |ni| ni.known_path(id)));
+        if !paths.any(|path| path.vitals.is_connected()) {
+            self.remove_peer(peer);
+        }
+    }
+
+    fn change_peers<T>(&self, work: impl FnOnce(&mut Change<'_>) -> T) -> T {
+        let mut table = self.core().peers.0.write();
+        let mut change = Change { table: &mut table, touched: Vec::new() };
+        let result = work(&mut change);
+        let touched = change.touched;
+        drop(table);
+        let routes = self.route_table();
+        if touched.iter().any(|id| routes.is_gateway(id.nid)) {
+            self.way_table().forget_all();
+        } else if !touched.is_empty() {
+            self.way_table().forget(&touched);
+        }
+        result
     }
 }
 
-/// Only a message from an unexpected NID looks here, so one lock will do.
+/// Only a message from an unexpected NID, or the first to a peer, looks here. One lock will do.
 #[derive(Default)]
 pub(crate) struct Peers(RwLock<Table>);
 
-type Table = HashMap<ProcessId, Arc<PeerInfo>>;
+type Table = HashMap<ProcessId, Arc<Record>>;
+
+pub(crate) struct Record {
+    info: PeerInfo,
+    acquaintance: Acquaintance,
+}
+
+/// Whether a peer knows this node's NIDs.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Acquaintance {
+    /// It is not to be told.
+    OneSided,
+    Pending,
+    Mutual,
+}
+
+struct Change<'a> {
+    table: &'a mut Table,
+    touched: Vec<ProcessId>,
+}
 
 impl Peers {
     /// Whether the peer known as `nid` also has `source`'s NID.
     pub(crate) fn is_rail_of(&self, nid: Nid, source: ProcessId) -> bool {
         let table = self.0.read();
         let record = table.get(&ProcessId::new(nid, source.pid));
-        record.is_some_and(|record| record.multi_rail && record.nids.contains(&source.nid))
+        record
+            .is_some_and(|record| record.info.multi_rail && record.info.nids.contains(&source.nid))
     }
 
-    /// Takes in what `sender` says about itself.
-    pub(crate) fn learn(&self, sender: ProcessId, advert: &Advert) {
-        let multi_rail = advert.multi_rail && advert.discovery && advert.nids.contains(&sender.nid);
-        let mut nids = if multi_rail { advert.nids.clone() } else { vec![sender.nid] };
-        let mut table = self.0.write();
-        let is_configured =
-            |nid| table.get(&ProcessId::new(nid, sender.pid)).is_some_and(|known| known.configured);
-        if is_configured(sender.nid) {
-            return;
-        }
-        // Another host's loopback address is not a way to it.
-        nids.retain(|&nid| {
-            !is_configured(nid) && (sender.nid.ip().is_loopback() || !nid.ip().is_loopback())
-        });
-        forget(&mut table, sender);
-        if table.len() + nids.len() <= MOST_NIDS {
-            let kernel = advert.kernel;
-            insert(
-                &mut table,
-                PeerInfo { pid: sender.pid, nids, multi_rail, configured: false, kernel },
-            );
-        }
+    pub(crate) fn find(&self, peer: ProcessId) -> Option<Arc<Record>> {
+        self.0.read().get(&peer).cloned()
     }
 
-    /// A process that listens nowhere has gone for good with its connections.
-    pub(crate) fn handle_loss(&self, peer: ProcessId) {
-        if peer.pid.is_user() {
-            forget(&mut self.0.write(), peer);
-        }
+    pub(crate) fn is_configured(&self, peer: ProcessId) -> bool {
+        self.find(peer).is_some_and(|record| record.info.configured)
     }
 }
 
-impl PeerInfo {
-    fn ids(&self) -> impl Iterator<Item = ProcessId> {
-        self.nids.iter().map(|&nid| ProcessId::new(nid, self.pid))
+impl Record {
+    pub(crate) fn ids(&self) -> impl Iterator<Item = ProcessId> {
+        self.info.nids.iter().map(|&nid| ProcessId::new(nid, self.info.pid))
+    }
+
+    pub(crate) fn is_multi_rail(&self) -> bool {
+        self.info.multi_rail
+    }
+
+    /// Whether any of our NIDs may send to any of its own.
+    pub(crate) fn takes_all_rails(&self) -> bool {
+        self.info.multi_rail && self.acquaintance == Acquaintance::Mutual
+    }
+
+    pub(crate) fn awaits_push(&self) -> bool {
+        self.acquaintance == Acquaintance::Pending
+    }
+
+    /// Whether `sender` may claim this record's NIDs. Only the peer itself may, so that nobody can
+    /// draw another's traffic by naming them.
+    fn yields_to(&self, sender: Nid) -> bool {
+        !self.info.configured && self.info.nids.contains(&sender)
     }
 }
 
-fn insert(table: &mut Table, record: PeerInfo) {
-    let record = Arc::new(record);
-    table.extend(record.ids().map(|id| (id, record.clone())));
-}
+impl Change<'_> {
+    fn insert(&mut self, record: Record) {
+        let record = Arc::new(record);
+        self.touched.extend(record.ids());
+        self.table.extend(record.ids().map(|id| (id, record.clone())));
+    }
 
-fn forget(table: &mut Table, peer: ProcessId) -> bool {
-    let Some(record) = table.remove(&peer) else { return false };
-    for id in record.ids() {
-        if table.get(&id).is_some_and(|other| Arc::ptr_eq(other, &record)) {
-            table.remove(&id);
+    fn forget(&mut self, peer: ProcessId) -> bool {
+        let Some(record) = self.table.get(&peer).cloned() else { return false };
+        for id in record.ids() {
+            if self.table.get(&id).is_some_and(|other| Arc::ptr_eq(other, &record)) {
+                self.table.remove(&id);
+                self.touched.push(id);
+            }
         }
+        true
     }
-    true
 }

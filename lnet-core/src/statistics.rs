@@ -23,6 +23,12 @@ pub struct Statistics {
     pub errors: u64,
     /// Operations that got no response in time.
     pub timeouts: u64,
+    /// Messages that were sent again on another path.
+    pub resent_messages: u64,
+    /// Messages that were passed on for other nodes. They count as received and as sent too.
+    pub forwarded_messages: u64,
+    /// Their bytes.
+    pub forwarded_bytes: u64,
 }
 
 impl Add for Statistics {
@@ -38,6 +44,9 @@ impl Add for Statistics {
             dropped_bytes: self.dropped_bytes + other.dropped_bytes,
             errors: self.errors + other.errors,
             timeouts: self.timeouts + other.timeouts,
+            resent_messages: self.resent_messages + other.resent_messages,
+            forwarded_messages: self.forwarded_messages + other.forwarded_messages,
+            forwarded_bytes: self.forwarded_bytes + other.forwarded_bytes,
         }
     }
 }
@@ -61,6 +70,8 @@ pub(crate) struct Stripe {
     pub(crate) sent: Traffic,
     pub(crate) received: Traffic,
     pub(crate) dropped: Traffic,
+    pub(crate) forwarded: Traffic,
+    resends: AtomicU64,
     errors: AtomicU64,
     timeouts: AtomicU64,
 }
@@ -90,6 +101,10 @@ impl Stripe {
         self.timeouts.fetch_add(1, Relaxed);
     }
 
+    pub(crate) fn count_resend(&self) {
+        self.resends.fetch_add(1, Relaxed);
+    }
+
     fn read(&self) -> Statistics {
         Statistics {
             sent_messages: self.sent.messages.load(Relaxed),
@@ -100,6 +115,9 @@ impl Stripe {
             dropped_bytes: self.dropped.bytes.load(Relaxed),
             errors: self.errors.load(Relaxed),
             timeouts: self.timeouts.load(Relaxed),
+            resent_messages: self.resends.load(Relaxed),
+            forwarded_messages: self.forwarded.messages.load(Relaxed),
+            forwarded_bytes: self.forwarded.bytes.load(Relaxed),
         }
     }
 }

@@ -74,6 +74,8 @@ async fn the_in_memory_driver_conforms() {
 #[tokio::test(start_paused = true)]
 async fn send_comes_before_the_response_and_only_the_last_event_is_flagged() {
     let [a, b] = nodes().await;
+    // The counts below are to hold no ping.
+    a.set_discovery(false);
     let mut events = EventQueue::new();
     let sink = Descriptor::sink(Buffer::zeroed(3));
     b.attach(MatchEntry::new(PORTAL, BITS), sink, Arc::new(drop::<Event>), 0).unwrap();

@@ -9,7 +9,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use lnet_core::Error;
-use lnet_core::driver::{Outgoing, Stamp};
+use lnet_core::driver::{Outgoing, Pulse, Stamp};
 use parking_lot::Mutex;
 
 pub(crate) use self::task::run;
@@ -36,6 +36,7 @@ struct State {
     /// The task is handling a batch, and will post whatever is queued meanwhile in one chain.
     /// Until then it has not reposted the buffers whose credits a message would return.
     corked: bool,
+    last_completion: Instant,
     /// When the task's timer fires.
     timer: Instant,
     /// Close at this time, or as soon as nothing is under way.
@@ -76,6 +77,18 @@ impl Connection {
             }
         }
         Ok(())
+    }
+
+    /// The device acknowledges for its process, so an empty send queue shows a live host. A send
+    /// that has not completed shows nothing: it may be long, and the device gives up by itself.
+    pub(crate) fn pulse(&self, within: Duration) -> Pulse {
+        match &*self.state.lock() {
+            Some(state) if state.last_completion.elapsed() < within => Pulse::Moving,
+            Some(state) if state.link.busy_since().is_none() && !state.session.is_starved() => {
+                Pulse::Waiting
+            }
+            _ => Pulse::Unknown,
+        }
     }
 
     /// Closes without waiting for what is under way.

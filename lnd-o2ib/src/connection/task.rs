@@ -1,5 +1,6 @@
 //! The task that takes a connection's completions, events and timeouts, and closes it.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use crate::device::local_failure;
 use crate::link::{Finished, VerbsLink};
 use crate::proto::handshake::Agreement;
 use crate::proto::session::{Config, Delivery, Session};
-use crate::proto::wire::Message;
+use crate::proto::wire::{Cookie, Message};
 use crate::rail::Rail;
 use crate::setup::{Endpoint, Resources};
 use crate::transfer::{Operation, Transfer};
@@ -55,6 +56,7 @@ pub(crate) async fn run(
         ),
         session: Session::new(config, now),
         corked: true,
+        last_completion: now,
         timer: now,
         drain_until: None,
         failure: None,
@@ -70,6 +72,7 @@ pub(crate) async fn run(
         peer,
         connection,
         finished: Vec::new(),
+        held: VecDeque::new(),
         spin_until: now,
         reason: Error::shut_down(),
         resources,
@@ -97,6 +100,8 @@ struct Task<'a> {
     connection: Arc<Connection>,
     /// Swapped with the link's list, so that neither is allocated again.
     finished: Finished,
+    /// PUTs for which a router has no buffer yet. Each holds one of the peer's credits.
+    held: VecDeque<(Header, Cookie)>,
     spin_until: Instant,
     reason: Error,
     resources: Resources,
@@ -178,10 +183,19 @@ impl Task<'_> {
         let now = Instant::now();
         let mut locked = self.connection.state.lock();
         open(&mut locked).corked = true;
+        while let Some(&(header, cookie)) = self.held.front()
+            && self.take_put(&mut locked, &header, cookie, now)?
+        {
+            self.held.pop_front();
+        }
         for completion in self.resources.completions.batch() {
+            open(&mut locked).last_completion = now;
             match completion {
                 Completion::Sent(mark) => open(&mut locked).link.handle_sent(mark),
-                Completion::Received(bytes) => self.receive(&mut locked, bytes, now)?,
+                Completion::Received(bytes) => {
+                    let held = self.receive(&mut locked, bytes, now)?;
+                    self.held.extend(held);
+                }
                 Completion::Failed(error) => return Err(self.work_failed(error)),
             }
         }
@@ -203,7 +217,13 @@ impl Task<'_> {
         Ok(())
     }
 
-    fn receive(&self, locked: &mut Locked<'_>, bytes: &[u8], now: Instant) -> Result<(), Error> {
+    /// Returns a PUT that has to wait.
+    fn receive(
+        &self,
+        locked: &mut Locked<'_>,
+        bytes: &[u8],
+        now: Instant,
+    ) -> Result<Option<(Header, Cookie)>, Error> {
         let (ni, peer) = (&self.rail.ni, self.peer);
         let message = Message::decode(bytes).map_err(|error| self.violation(error))?;
         let State { session, link, .. } = open(locked);
@@ -220,18 +240,9 @@ impl Task<'_> {
             }
             Some(Delivery::Put(header, cookie)) => {
                 let header = Header::decode_short(header)?;
-                let sink = MutexGuard::unlocked(locked, || {
-                    let mut sink = ni.receive(peer, &header)?;
-                    if let Some(empty) = sink.take_if(|sink| sink.is_empty()) {
-                        empty.finish(Ok(0));
-                    }
-                    Ok::<_, Error>(sink)
-                })?;
-                open(locked).session.answer_put(
-                    cookie,
-                    sink.map(Operation::Receive).map(Transfer::new),
-                    now,
-                );
+                if !self.take_put(locked, &header, cookie, now)? {
+                    return Ok(Some((header, cookie)));
+                }
             }
             Some(Delivery::Get(header, cookie, sink)) => {
                 let header = Header::decode_short(header)?;
@@ -244,7 +255,33 @@ impl Task<'_> {
                 );
             }
         }
-        Ok(())
+        Ok(None)
+    }
+
+    /// Returns whether the PUT has been answered.
+    fn take_put(
+        &self,
+        locked: &mut Locked<'_>,
+        header: &Header,
+        cookie: Cookie,
+        now: Instant,
+    ) -> Result<bool, Error> {
+        let matched = MutexGuard::unlocked(locked, || {
+            let mut context = Context::from_waker(&self.connection.task);
+            self.rail.ni.poll_receive(&mut context, self.peer, header).map_ok(|mut sink| {
+                if let Some(empty) = sink.take_if(|sink| sink.is_empty()) {
+                    empty.finish(Ok(0));
+                }
+                sink
+            })
+        });
+        let Poll::Ready(sink) = matched? else { return Ok(false) };
+        open(locked).session.answer_put(
+            cookie,
+            sink.map(Operation::Receive).map(Transfer::new),
+            now,
+        );
+        Ok(true)
     }
 
     fn handle_event(&mut self, event: CmEvent) -> Result<(), Error> {

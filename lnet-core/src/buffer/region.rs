@@ -2,9 +2,10 @@ use std::{
     alloc::{self, Layout},
     any::Any,
     ptr::NonNull,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
+use nix::libc;
 use parking_lot::Mutex;
 
 use super::pool::Shelf;
@@ -19,6 +20,7 @@ pub struct Region {
     len: usize,
     layout: Layout,
     attachments: Mutex<Vec<(u64, Arc<dyn Attachment>)>>,
+    numa_node: OnceLock<Option<u16>>,
     pub(super) pool: Option<Weak<Shelf>>,
 }
 
@@ -67,6 +69,29 @@ impl Region {
         })
     }
 
+    /// The NUMA node of its first page when that was first asked. A small region has none that
+    /// matters.
+    pub(crate) fn numa_node(&self) -> Option<usize> {
+        /// `MPOL_F_NODE | MPOL_F_ADDR`
+        const NODE_OF_ADDRESS: libc::c_ulong = 3;
+        let ask = || {
+            let (mut node, no_mask): (libc::c_int, usize) = (0, 0);
+            // SAFETY: the call writes only `node`, and uses the address to find its page.
+            let status = unsafe {
+                libc::syscall(
+                    libc::SYS_get_mempolicy,
+                    &raw mut node,
+                    no_mask,
+                    no_mask,
+                    self.as_ptr(),
+                    NODE_OF_ADDRESS,
+                )
+            };
+            u16::try_from(node).ok().filter(|_| status == 0)
+        };
+        (self.len >= PAGE).then(|| *self.numa_node.get_or_init(ask)).flatten().map(usize::from)
+    }
+
     pub(super) fn zeroed(len: usize, pool: Option<Weak<Shelf>>) -> Self {
         // Whole pages, so that registering a large region pins no neighbour.
         let align = if len >= PAGE { PAGE } else { align_of::<u64>() };
@@ -76,7 +101,14 @@ impl Region {
         // SAFETY: the layout's size is not 0.
         let pointer = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })
             .unwrap_or_else(|| alloc::handle_alloc_error(layout));
-        Self { pointer, len, layout, attachments: Mutex::default(), pool }
+        Self {
+            pointer,
+            len,
+            layout,
+            attachments: Mutex::default(),
+            numa_node: OnceLock::new(),
+            pool,
+        }
     }
 }
 

@@ -18,7 +18,7 @@ mod sink;
 mod source;
 mod stamp;
 
-use std::{future::Future, pin::Pin, sync::Arc};
+use std::{future::Future, pin::Pin, sync::Arc, time::Duration};
 
 pub use ni::{Interface, Ni};
 pub use outgoing::Outgoing;
@@ -29,7 +29,7 @@ pub use sink::Sink;
 pub use source::Source;
 pub use stamp::Stamp;
 
-use crate::{Error, NetType};
+use crate::{Error, NetType, ProcessId};
 pub use crate::{
     buffer::{Attachment, Region},
     header::{Header, MessageType},
@@ -56,11 +56,40 @@ pub trait Transport: Send + Sync + 'static {
     /// The NI's limits and nature.
     fn info(&self) -> TransportInfo;
 
+    /// What the layer below LNet has seen of `peer` in the last stretch of time.
+    ///
+    /// The core asks when an answer is overdue, to tell a slow peer from a dead path. It must not
+    /// block or call the core.
+    fn pulse(&self, peer: ProcessId, within: Duration) -> Pulse {
+        let _ = (peer, within);
+        Pulse::Unknown
+    }
+
+    /// Resets the connections to `peer`, so that nothing in them can arrive later, and fails the
+    /// messages that wait for one. The core has given the path up.
+    fn disconnect(&self, peer: ProcessId, reason: &Error) {
+        let _ = (peer, reason);
+    }
+
     /// Sends what is queued, for a moment at most, then closes everything.
     ///
     /// When the future ends the port is free, and every message, sink and source is finished.
     /// Later messages fail.
     fn shutdown(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>>;
+}
+
+/// The signs of life on a path, from [`Transport::pulse`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pulse {
+    /// The driver cannot tell.
+    Unknown,
+    /// Data is getting through, however slowly.
+    Moving,
+    /// The peer's host has taken all that it has room for, and its process says nothing.
+    Waiting,
+    /// The peer's host acknowledges nothing.
+    Silent,
 }
 
 /// What a [`Transport`] says about itself.
@@ -77,6 +106,13 @@ pub struct TransportInfo {
     pub software_device: bool,
     /// How many bytes of buffers can stay registered at once. `None` is no limit.
     pub registered_limit: Option<usize>,
+    /// Whether it moves data by RDMA, which makes its network the first choice.
+    pub rdma: bool,
+    /// Whether the NI's interface is one of this host's. The core then follows its carrier, and
+    /// looks up its NUMA node.
+    pub host_interface: bool,
+    /// The device's distance to each NUMA node, where the driver knows better than that.
+    pub numa_distances: Vec<u32>,
 }
 
 impl Default for TransportInfo {
@@ -87,6 +123,9 @@ impl Default for TransportInfo {
             device: None,
             software_device: false,
             registered_limit: None,
+            rdma: false,
+            host_interface: false,
+            numa_distances: Vec::new(),
         }
     }
 }

@@ -1,9 +1,16 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use ipnet::IpNet;
 
 use super::{Header, Shard, Sink, Source, Stamp};
-use crate::{Error, Nid, Pid, ProcessId, node::NiState};
+use crate::{
+    Error, Nid, Pid, ProcessId,
+    node::{NiState, Watcher},
+};
 
 /// The host interface behind an NI.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,7 +93,23 @@ impl Ni {
     /// finish it; the length may be 0. With `None`, discard the whole payload. After an error,
     /// close the connection.
     pub fn receive(&self, from: ProcessId, header: &Header) -> Result<Option<Sink>, Error> {
-        self.0.receive(from, header)
+        match self.0.receive(from, header, None) {
+            Poll::Ready(result) => result,
+            Poll::Pending => Ok(None),
+        }
+    }
+
+    /// The same, for a driver that can leave a payload with its sender for a while.
+    ///
+    /// It is pending only on a router, for a payload above 4 KiB, while `from` has used up its
+    /// share of the buffers. [`Self::receive`] drops such a message.
+    pub fn poll_receive(
+        &self,
+        context: &mut Context<'_>,
+        from: ProcessId,
+        header: &Header,
+    ) -> Poll<Result<Option<Sink>, Error>> {
+        self.0.receive(from, header, Some(context.waker()))
     }
 
     /// Reports a GET whose data the driver will write straight into the initiator's
@@ -106,6 +129,12 @@ impl Ni {
     /// Operations that were sent there and still await a response fail with `error`.
     pub fn peer_lost(&self, peer: ProcessId, error: Error) {
         self.0.peer_lost(peer, error);
+    }
+
+    /// Reports that the device has failed or gone, or with `None` that it is back. Meanwhile
+    /// messages take other NIs where they can.
+    pub fn set_fault(&self, fault: Option<Error>) {
+        self.0.set_fault(Watcher::Driver, fault);
     }
 }
 

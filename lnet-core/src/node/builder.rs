@@ -13,6 +13,7 @@ use super::{Core, NiState, Node, lifecycle::Running};
 use crate::{
     Error, ErrorKind, Nid, Pid,
     driver::{Driver, Interface, Shards, Workers},
+    health,
     loopback::Loopback,
     ping::Discovery,
 };
@@ -120,6 +121,8 @@ impl NodeBuilder {
         let discovery = Discovery::start(&core, self.discovery)?;
         let loopback = NiState::start(&core, Interface::new(Nid::LOOPBACK, "", 0), &Loopback)?;
         let node = Node(Running::start(loopback, discovery, claim));
+        core.belong_to(&node);
+        core.spawn(health::monitor(node.downgrade()));
         // A peer that pings the first NI while the others start must not learn half of the list.
         node.advertise(self.interfaces.iter().map(|(interface, _)| interface.nid()).collect());
         let started = self.interfaces.iter().try_for_each(|(interface, driver)| {

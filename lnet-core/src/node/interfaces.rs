@@ -22,8 +22,8 @@ impl Node {
         Ok(())
     }
 
-    /// Stops an NI, and tells the peers that know this node's NIDs. Operations on it fail, and
-    /// those on other NIs go on.
+    /// Stops an NI, and tells the peers that know this node's NIDs. Messages that have not
+    /// left move to other NIs where they can, and the rest of its operations fail.
     ///
     /// Cancel-safe: the NI stops without the caller.
     pub async fn remove_interface(&self, nid: Nid) -> Result<(), Error> {
@@ -80,13 +80,15 @@ impl Node {
         &self,
         change: impl FnOnce(&mut Vec<Arc<NiState>>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let _changing = self.0.nis.changing.lock();
+        let _changing = self.changing();
         if self.core().is_closing() {
             return Err(Error::shut_down());
         }
         let mut list = self.0.nis().to_vec();
         let result = change(&mut list)?;
         self.0.nis.list.store(Arc::new(list));
+        self.way_table().forget_all();
+        self.route_table().gateways().for_each(|gateway| gateway.prompt());
         Ok(result)
     }
 }

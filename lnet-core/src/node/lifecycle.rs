@@ -14,7 +14,9 @@ use tokio::{
 };
 
 use super::{Core, NiState};
-use crate::{Error, Statistics, ping::Discovery};
+use crate::{
+    Error, Statistics, health::Watchlist, ping::Discovery, rails::WayTable, routing::RouteTable,
+};
 
 const DRAIN: Duration = Duration::from_secs(1);
 const TIDY_INTERVAL: Duration = Duration::from_secs(10);
@@ -25,6 +27,9 @@ pub(super) struct Running {
     pub(super) loopback: Arc<NiState>,
     pub(super) discovery: Discovery,
     pub(super) nis: Arc<Nis>,
+    pub(super) routes: ArcSwap<RouteTable>,
+    pub(super) ways: WayTable,
+    pub(super) watchlist: Watchlist,
     /// The traffic of NIs that have been removed.
     pub(super) retired: Mutex<Statistics>,
     stop: Arc<Notify>,
@@ -53,6 +58,9 @@ impl Running {
             loopback: loopback.clone(),
             discovery,
             nis: nis.clone(),
+            routes: ArcSwap::default(),
+            ways: WayTable::default(),
+            watchlist: Watchlist::default(),
             retired: Mutex::default(),
             stop: stop.clone(),
             stopped,
@@ -69,6 +77,7 @@ impl Running {
                 shut_down(&core, &all()).await;
             };
             tokio::select! {
+                biased;
                 () = life => {}
                 never = core.operations.expire() => never,
                 never = tidy(&core, all) => never,
@@ -115,19 +124,22 @@ async fn tidy(core: &Core, nis: impl Fn() -> Vec<Arc<NiState>>) -> ! {
         for portal in core.portals.portals() {
             core.drop_waiting(portal, |put| put.expires <= now);
         }
+        core.node().into_iter().for_each(|node| node.way_table().prune());
         nis().iter().for_each(|ni| ni.prune());
     }
 }
 
 async fn shut_down(core: &Core, nis: &[Arc<NiState>]) {
     let give_up = Instant::now() + DRAIN;
-    while !core.operations.is_empty() && Instant::now() < give_up {
+    while core.operations.has_callers() && Instant::now() < give_up {
         sleep(Duration::from_millis(2)).await;
     }
+    core.stop_tasks().await;
     for ni in nis {
         ni.stop().await;
     }
     core.shards.stop().await;
+    core.stop_tasks().await;
     core.operations.fail_all(&Error::shut_down());
     for portal in core.portals.portals() {
         core.drop_waiting(portal, |_| true);

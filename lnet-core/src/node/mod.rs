@@ -1,5 +1,6 @@
 //! A running node.
 
+mod admit;
 mod builder;
 mod interfaces;
 mod lifecycle;
@@ -7,6 +8,7 @@ mod ni;
 mod path;
 mod receive;
 mod request;
+mod resend;
 mod shared;
 
 use std::{
@@ -16,12 +18,14 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::Guard;
+use parking_lot::MutexGuard;
 use tokio::sync::broadcast;
 
 pub use builder::NodeBuilder;
 use lifecycle::Running;
-pub(crate) use ni::NiState;
-pub(crate) use path::{Message, Path};
+pub(crate) use ni::{NiState, Watcher};
+pub(crate) use path::{Message, Origin, Path};
 pub(crate) use receive::{Ack, Arrival};
 pub use request::{Completion, Get, Put};
 pub(crate) use shared::Core;
@@ -31,7 +35,10 @@ use crate::{
     PeerEvent, Pid, Portal, ProcessId, SharedBuffer, Statistics,
     driver::{Interface, TransportInfo},
     event::Listener,
+    health::Watchlist,
     ping::{Discovery, PING_PORTAL},
+    rails::WayTable,
+    routing::RouteTable,
 };
 
 /// One LNet process. Clones share it, and it shuts down when the last is dropped.
@@ -61,6 +68,8 @@ pub struct NiInfo {
     pub transport: TransportInfo,
     /// Its traffic.
     pub statistics: Statistics,
+    /// Why it carries nothing, while its link or its device is down.
+    pub down: Option<Error>,
 }
 
 impl Node {
@@ -90,6 +99,7 @@ impl Node {
             interface: ni.interface.clone(),
             transport: ni.info(),
             statistics: ni.counters.read(),
+            down: ni.fault(),
         };
         self.0.nis().iter().map(describe).collect()
     }
@@ -179,6 +189,62 @@ impl Node {
     /// Cancel-safe: the shutdown goes on without the caller.
     pub async fn shutdown(&self) {
         self.0.shutdown().await;
+    }
+
+    /// What is still held of credits, load, operations and router buffers. A simulator checks that
+    /// a quiet node holds none.
+    #[doc(hidden)]
+    pub fn leftovers(&self) -> Vec<String> {
+        let mut held = vec![("operations".to_owned(), self.core().operations.len())];
+        for ni in self.nis().iter().chain([self.loopback()]) {
+            let nid = ni.interface.nid();
+            let credits = ni.credits.get().map_or(0, |credits| credits.lock().held());
+            held.push((format!("credits of {nid}"), credits as usize));
+            held.push((format!("router buffers of {nid}"), ni.router.used() as usize));
+            for path in ni.paths() {
+                held.push((format!("credits from {nid} to {}", path.peer), path.credits_held()));
+                held.push((format!("load from {nid} to {}", path.peer), path.vitals.load()));
+            }
+        }
+        held.iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(what, count)| format!("{what}: {count}"))
+            .collect()
+    }
+
+    /// Whether messages to `target` stay in this process.
+    pub(crate) fn is_self(&self, target: ProcessId) -> bool {
+        let is_own = || self.nis().iter().any(|ni| ni.interface.nid() == target.nid);
+        target.nid == Nid::LOOPBACK || (target.pid == self.pid() && is_own())
+    }
+
+    pub(crate) fn nis(&self) -> Guard<Arc<Vec<Arc<NiState>>>> {
+        self.0.nis()
+    }
+
+    pub(crate) fn loopback(&self) -> &Arc<NiState> {
+        &self.0.loopback
+    }
+
+    pub(crate) fn way_table(&self) -> &WayTable {
+        &self.0.ways
+    }
+
+    pub(crate) fn watchlist(&self) -> &Watchlist {
+        &self.0.watchlist
+    }
+
+    pub(crate) fn route_table(&self) -> Guard<Arc<RouteTable>> {
+        self.0.routes.load()
+    }
+
+    pub(crate) fn replace_route_table(&self, table: RouteTable) {
+        self.0.routes.store(Arc::new(table));
+    }
+
+    /// Held while the NIs or the routes change.
+    pub(crate) fn changing(&self) -> MutexGuard<'_, ()> {
+        self.0.nis.changing.lock()
     }
 
     pub(crate) fn core(&self) -> &Arc<Core> {

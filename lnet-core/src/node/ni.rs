@@ -1,15 +1,21 @@
 //! One local NI, and its paths to peers.
 
-use std::sync::{Arc, OnceLock, atomic::Ordering::Relaxed};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
+use tokio::task::AbortHandle;
 
 use super::{Core, Message, Path, shared::is_sending};
 use crate::{
     Error, NetType, PeerEvent, ProcessId,
     credits::Credits,
     driver::{Driver, Interface, Ni, Transport, TransportInfo},
+    health,
+    routing::RouterBuffers,
     statistics::Counters,
 };
 
@@ -19,10 +25,28 @@ pub(crate) struct NiState {
     pub(crate) core: Arc<Core>,
     pub(crate) interface: Interface,
     pub(crate) counters: Counters,
+    pub(crate) router: RouterBuffers,
     /// Set only when the NI has a limit of its own, since all of its peers share this lock.
     pub(super) credits: OnceLock<Mutex<Credits<Addressed>>>,
+    nature: OnceLock<Nature>,
+    down: AtomicBool,
+    faults: Mutex<[Option<Error>; 2]>,
     paths: DashMap<ProcessId, Arc<Path>, foldhash::fast::RandomState>,
     transport: Mutex<Option<Arc<dyn Transport>>>,
+}
+
+/// What is settled once the driver has started.
+struct Nature {
+    rdma: bool,
+    numa_distances: Vec<u32>,
+    carrier: Option<AbortHandle>,
+}
+
+/// Who can say that an NI is down.
+#[derive(Clone, Copy)]
+pub(crate) enum Watcher {
+    Carrier,
+    Driver,
 }
 
 impl NiState {
@@ -35,23 +59,81 @@ impl NiState {
             core: core.clone(),
             interface,
             counters: Counters::default(),
+            router: RouterBuffers::new(),
             credits: OnceLock::new(),
+            nature: OnceLock::new(),
+            down: AtomicBool::new(false),
+            faults: Mutex::default(),
             paths: DashMap::default(),
             transport: Mutex::new(None),
         });
         // A message that arrives on another thread meanwhile waits here for its transport.
         let mut slot = ni.transport.lock();
         let transport = driver.start(Ni(ni.clone()))?;
-        if let Some(credits) = transport.info().credits {
+        let TransportInfo { credits, rdma, host_interface, mut numa_distances, .. } =
+            transport.info();
+        if let Some(credits) = credits {
             ni.credits.get_or_init(|| Mutex::new(Credits::new(credits)));
         }
+        let name = ni.interface.name();
+        if host_interface && numa_distances.is_empty() {
+            numa_distances = health::numa_distances(name);
+        }
+        let carrier = host_interface
+            .then(|| core.spawn(health::follow_carrier(Arc::downgrade(&ni), name.into())));
+        ni.nature.get_or_init(|| Nature { rdma, numa_distances, carrier });
         *slot = Some(transport);
         drop(slot);
         Ok(ni)
     }
 
-    pub(super) fn is_loopback(&self) -> bool {
+    pub(crate) fn is_loopback(&self) -> bool {
         self.interface.nid().net().net_type() == NetType::LO
+    }
+
+    pub(crate) fn is_rdma(&self) -> bool {
+        self.nature.get().is_some_and(|nature| nature.rdma)
+    }
+
+    /// Its distance to each NUMA node.
+    pub(crate) fn numa(&self) -> &[u32] {
+        self.nature.get().map_or(&[], |nature| &nature.numa_distances)
+    }
+
+    pub(crate) fn is_down(&self) -> bool {
+        self.down.load(Relaxed)
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.transport.lock().is_none()
+    }
+
+    /// Why it is down.
+    pub(crate) fn fault(&self) -> Option<Error> {
+        self.faults.lock().iter().flatten().next().cloned()
+    }
+
+    /// The monitor moves the traffic, and the peers hear of it by a push.
+    pub(crate) fn set_fault(&self, watcher: Watcher, fault: Option<Error>) {
+        let mut faults = self.faults.lock();
+        faults[watcher as usize] = fault;
+        let fault = faults.iter().flatten().next();
+        if self.down.swap(fault.is_some(), Relaxed) == fault.is_some() {
+            return;
+        }
+        let nid = self.interface.nid();
+        match fault {
+            Some(error) => tracing::warn!("{nid} is down: {error}"),
+            None => tracing::info!("{nid} is up again"),
+        }
+        drop(faults);
+        let core = self.core.clone();
+        self.core.defer(move || {
+            if let Some(node) = core.node() {
+                node.advertise_again();
+                node.route_table().gateways().for_each(|gateway| gateway.prompt());
+            }
+        });
     }
 
     pub(super) fn info(&self) -> TransportInfo {
@@ -60,17 +142,24 @@ impl NiState {
     }
 
     /// `None` once the NI has stopped.
-    pub(super) fn path(self: &Arc<Self>, peer: ProcessId) -> Option<Arc<Path>> {
-        if let Some(path) = self.paths.get(&peer) {
-            return Some(path.clone());
+    pub(crate) fn path(self: &Arc<Self>, peer: ProcessId) -> Option<Arc<Path>> {
+        if let Some(path) = self.known_path(peer) {
+            return Some(path);
         }
         let transport = self.transport.lock().clone()?;
         let path = Arc::new(Path::new(self.clone(), peer, transport));
         Some(self.paths.entry(peer).or_insert(path).clone())
     }
 
-    pub(super) fn knows(&self, peer: ProcessId) -> bool {
-        self.paths.get(&peer).is_some_and(|path| path.heard.load(Relaxed))
+    pub(crate) fn known_path(&self, peer: ProcessId) -> Option<Arc<Path>> {
+        self.paths.get(&peer).map(|path| path.clone())
+    }
+
+    /// In the order of their peers.
+    pub(crate) fn paths(&self) -> Vec<Arc<Path>> {
+        let mut paths: Vec<_> = self.paths.iter().map(|path| path.clone()).collect();
+        paths.sort_unstable_by_key(|path| path.peer);
+        paths
     }
 
     pub(crate) fn peer_lost(self: &Arc<Self>, peer: ProcessId, error: Error) {
@@ -79,30 +168,32 @@ impl NiState {
             return self.core.defer(move || ni.peer_lost(peer, error));
         }
         tracing::debug!(%peer, %error, "lost a peer");
-        let path = self.paths.get(&peer).map(|path| path.clone());
-        if let Some(path) = path {
-            path.heard.store(false, Relaxed);
+        if let Some(path) = self.known_path(peer) {
+            path.vitals.mark_lost(&error, &self.core.health_options());
             self.core.operations.fail_sent(&path, &error);
         }
-        self.core.peers.handle_loss(peer);
+        self.router.handle_loss(peer);
+        if let Some(node) = self.core.node() {
+            node.route_table().prompt(peer.nid);
+            node.forget_if_gone(peer);
+        }
         let _ = self.core.peer_events.send(PeerEvent::Lost { peer, error });
     }
 
-    /// Forgets the paths that nothing uses. Only one to a process that listens nowhere holds any
-    /// state: that it is connected here.
+    /// Forgets the paths that are not connected, and that nothing uses.
     pub(super) fn prune(&self) {
-        self.paths.retain(|peer, path| {
-            Arc::strong_count(path) > 1 || (peer.pid.is_user() && path.heard.load(Relaxed))
-        });
+        self.paths.retain(|_, path| Arc::strong_count(path) > 1 || path.vitals.is_connected());
     }
 
     pub(super) async fn stop(&self) {
         let Some(transport) = self.transport.lock().take() else { return };
+        let carrier = self.nature.get().and_then(|nature| nature.carrier.as_ref());
+        carrier.into_iter().for_each(AbortHandle::abort);
         transport.shutdown().await;
-        let paths: Vec<_> = self.paths.iter().map(|path| path.clone()).collect();
+        let paths = self.paths();
         self.paths.clear();
         for path in paths {
-            path.fail_waiting();
+            path.fail_waiting(&Error::shut_down());
             self.core.operations.fail_sent(&path, &Error::shut_down());
         }
         let waiting = self.credits.get().map(|credits| credits.lock().take_waiting());

@@ -1,15 +1,17 @@
-//! What happens to a message that arrives.
+//! What happens to a message for this node.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Core, Message, NiState, Path, path::Origin, shared::is_sending};
+use super::{Core, Message, Path, path::Origin, shared::is_sending};
 use crate::{
     Buffer, Error, ErrorKind, Portal, ProcessId, SharedBuffer,
-    driver::{Header, Landing, Sink, Source},
+    driver::{Header, Landing, Sink},
+    faults::Delay,
     header::{Body, Handle},
     portals::{Claim, Grant, Miss, Request, Reservation, Waiting},
+    routing::Forward,
 };
 
 /// What a sink's payload is for.
@@ -17,6 +19,8 @@ pub(crate) enum Arrival {
     Put { claim: Claim, ack: Handle },
     Unmatched { request: Request, ack: Handle, reservation: Reservation },
     Reply { cookie: u64 },
+    Forward(Forward),
+    Delayed(Header, Delay),
 }
 
 /// The ACK that a PUT gets once it is stored.
@@ -33,87 +37,30 @@ impl Ack {
     }
 }
 
-impl NiState {
-    pub(crate) fn receive(
-        self: &Arc<Self>,
-        from: ProcessId,
-        header: &Header,
-    ) -> Result<Option<Sink>, Error> {
-        let Some(path) = self.admit(from, header)? else { return Ok(None) };
-        Ok(match header.body {
-            Body::Put { handle, .. } => path.receive_put(header, handle),
-            Body::Reply { handle } => path.receive_reply(header, handle),
+impl Path {
+    pub(super) fn accept(self: Arc<Self>, header: &Header) -> Option<Sink> {
+        match header.body {
+            Body::Put { handle, .. } => self.receive_put(header, handle),
+            Body::Reply { handle } => self.receive_reply(header, handle),
             Body::Get { handle, .. } => {
-                if let Some((claim, payload)) = path.claim_get(header) {
-                    let request = claim.request;
-                    path.respond(
-                        &request,
-                        Body::Reply { handle },
-                        Some(payload),
-                        Origin::Reply(claim),
-                    );
-                }
+                let (claim, payload) = self.claim_get(header)?;
+                let request = claim.request;
+                self.respond(&request, Body::Reply { handle }, Some(payload), Origin::Reply(claim));
                 None
             }
             Body::Ack { handle, accepted, .. } => {
-                let Core { run, ref operations, .. } = *self.core;
-                if handle.run == run && operations.acked(handle.cookie, accepted as usize) {
-                    self.counters.local().received.count(0);
-                } else {
-                    self.drop_message(header, "no PUT awaits it");
+                let Core { run, ref operations, .. } = *self.ni.core;
+                if handle.run != run || !operations.acked(handle.cookie, accepted as usize) {
+                    return self.ni.drop_message(header, "no PUT awaits it");
                 }
+                self.count_received(Ok(0));
                 None
             }
-        })
-    }
-
-    pub(crate) fn receive_direct_get(
-        self: &Arc<Self>,
-        from: ProcessId,
-        header: &Header,
-    ) -> Result<Option<Source>, Error> {
-        if header.requested_len().is_none() || header.destination.nid != self.interface.nid() {
-            let cause = format!("{from} sent a direct GET that is no GET for this NI");
-            return Err(Error::new(ErrorKind::Protocol, cause));
         }
-        Ok(self.admit(from, header)?.and_then(|path| {
-            let (claim, payload) = path.claim_get(header)?;
-            Some(Source::new(path, payload, claim))
-        }))
     }
 
-    /// The path that a message came by, unless the message is not for this NI.
-    fn admit(
-        self: &Arc<Self>,
-        from: ProcessId,
-        header: &Header,
-    ) -> Result<Option<Arc<Path>>, Error> {
-        let (own, destination) = (self.interface.nid(), header.destination.nid);
-        if destination == own || self.is_loopback() {
-            let hear = |path: &Arc<Path>| {
-                if !path.heard.load(Relaxed) {
-                    path.heard.store(true, Relaxed);
-                }
-            };
-            return Ok(self.path(from).inspect(hear));
-        }
-        if destination.net() == own.net() {
-            let cause = format!("{from} sent {own} a message for {destination}");
-            return Err(Error::new(ErrorKind::Protocol, cause));
-        }
-        self.drop_message(header, "this node is not a router");
-        Ok(None)
-    }
-
-    fn drop_message(&self, header: &Header, reason: &str) {
-        tracing::debug!(?header, reason, "dropped a message");
-        self.counters.local().dropped.count(header.payload_len());
-    }
-}
-
-impl Path {
     pub(crate) fn direct_sink(self: &Arc<Self>, message: &Message) -> Option<Sink> {
-        let Origin::Operation { cookie } = message.origin else { return None };
+        let Origin::Operation { cookie, .. } = message.origin else { return None };
         let len = message.header.requested_len()?;
         if message.header.destination.nid != self.peer.nid {
             return None;
@@ -148,6 +95,18 @@ impl Path {
                 let expires = Instant::now() + core.timeout();
                 core.match_or_keep(Waiting { request, ack, payload, expires, reservation });
             }
+            (Arrival::Forward(forward), Landing::Owned(payload)) => {
+                match self.whole(result, payload.len()) {
+                    Ok(()) => forward.send(Some(payload)),
+                    Err(error) => self.count_received(Err(&error)),
+                }
+            }
+            (Arrival::Delayed(header, delay), Landing::Owned(payload)) => {
+                match self.whole(result, payload.len()) {
+                    Ok(()) => self.deliver_later(header, payload, delay),
+                    Err(error) => self.count_received(Err(&error)),
+                }
+            }
             // Only a PUT borrows its memory.
             (_, Landing::Lent(_)) => {}
         }
@@ -181,8 +140,7 @@ impl Path {
             }
             Err(Miss::NoEntry) if portals.is_lazy(request.portal) => {
                 let Some(reservation) = Reservation::new(&self, request.len) else {
-                    self.ni.drop_message(header, "too much already waits on lazy portals");
-                    return None;
+                    return self.ni.drop_message(header, "too much already waits on lazy portals");
                 };
                 let landing = Landing::Owned(Buffer::zeroed(request.len));
                 (landing, request.len, Arrival::Unmatched { request, ack, reservation })
@@ -205,7 +163,7 @@ impl Path {
         self.ni.core.portals.settle_put(self, claim, ack, landing, result);
     }
 
-    fn claim_get(&self, header: &Header) -> Option<(Claim, SharedBuffer)> {
+    pub(super) fn claim_get(&self, header: &Header) -> Option<(Claim, SharedBuffer)> {
         match self.ni.core.claim(&self.request(header)?) {
             Ok((claim, Grant::Source(payload))) => {
                 self.count_received(Ok(0));
@@ -216,13 +174,10 @@ impl Path {
     }
 
     fn receive_reply(self: Arc<Self>, header: &Header, handle: Handle) -> Option<Sink> {
-        let sink = (handle.run == self.ni.core.run)
+        (handle.run == self.ni.core.run)
             .then(|| self.clone().reply_sink(handle.cookie, header.payload_len()))
-            .flatten();
-        if sink.is_none() {
-            self.ni.drop_message(header, "no GET awaits it");
-        }
-        sink
+            .flatten()
+            .or_else(|| self.ni.drop_message(header, "no GET awaits it"))
     }
 
     fn reply_sink(self: Arc<Self>, cookie: u64, len: usize) -> Option<Sink> {
@@ -268,11 +223,9 @@ impl Path {
             Body::Ack { .. } | Body::Reply { .. } => return None,
         };
         let Some(portal) = Portal::new(portal) else { return self.missed(header, None) };
-        // Only a gateway speaks for others, and a process that listens nowhere is no gateway.
-        let direct = self.peer.pid.is_user() || header.source.nid == self.peer.nid;
         Some(Request {
             is_put,
-            source: if direct { self.peer } else { header.source },
+            source: self.author(header),
             local: header.destination.nid,
             portal,
             bits,
@@ -287,8 +240,7 @@ impl Path {
             Some(Miss::TooLong) => "it is too long for the entry that it matched",
             _ => "no entry matches it",
         };
-        self.ni.drop_message(header, reason);
-        None
+        self.ni.drop_message(header, reason)
     }
 
     /// A PUT that stops short has failed.

@@ -11,14 +11,15 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Message, Node, Path, builder::LONGEST_TIMEOUT, path::Origin};
+use super::{Message, Node, builder::LONGEST_TIMEOUT, path::Origin};
 use crate::{
     Buffer, Error, ErrorKind, Event, EventKind, Handler, MAX_PAYLOAD, MatchBits, Nid, Portal,
-    ProcessId, SharedBuffer,
+    ProcessId, Rail, Rails, SharedBuffer,
     driver::Header,
     event::Listener,
     header::{Body, Handle},
     operations::Plan,
+    rails::{Lane, Purpose},
 };
 
 /// A PUT that has not started. Awaiting it gives its last [`Event`].
@@ -86,9 +87,37 @@ macro_rules! operation {
                 self
             }
 
-            /// Sends from this local NID.
+            /// Sends from this local NID, and to the very NID that was named.
             pub fn source(mut self, nid: Nid) -> Self {
                 self.plan.source = Some(nid);
+                self
+            }
+
+            /// Says which of the target's NIDs may take the message.
+            pub fn rails(mut self, rails: Rails) -> Self {
+                self.plan.rails = rails;
+                self
+            }
+
+            /// Sends on a rail that was picked for the target, and on no other if that fails.
+            pub fn on(self, rail: &Rail) -> Self {
+                let lane = rail.lane.share(self.plan.len);
+                self.on_lane(lane)
+            }
+
+            pub(crate) fn on_lane(mut self, lane: Lane) -> Self {
+                (self.plan.given, self.plan.movable) = (Some(lane), false);
+                self
+            }
+
+            pub(crate) fn purpose(mut self, purpose: Purpose) -> Self {
+                self.plan.purpose = purpose;
+                self
+            }
+
+            /// A shutdown does not wait for it.
+            pub(crate) fn in_background(mut self) -> Self {
+                self.plan.background = true;
                 self
             }
 
@@ -163,6 +192,11 @@ impl Node {
         Plan {
             target,
             source: None,
+            rails: Rails::Best,
+            purpose: Purpose::Traffic,
+            given: None,
+            movable: true,
+            background: false,
             portal,
             bits,
             header_data: 0,
@@ -177,18 +211,19 @@ impl Node {
 
     fn start(&self, mut plan: Plan, listener: Listener) {
         let core = self.core();
-        let (source, path) = match self.check(&plan).and_then(|()| self.select(&plan)) {
-            Ok(route) => route,
+        let lane = match self.check(&plan).and_then(|()| self.lane_for(&mut plan)) {
+            Ok(lane) => lane,
             Err(error) => {
                 let event = plan.into_last_event(EventKind::Send, Err(error));
                 return core.defer(move || listener.raise(event));
             }
         };
-        plan.source = Some(source);
-        let Plan { target, bits: MatchBits(match_bits), header_data, offset, ends_with, .. } = plan;
+        let (path, source, destination) = (lane.path.clone(), lane.local(), lane.peer);
+        let probe = lane.is_probe();
+        let Plan { bits: MatchBits(match_bits), header_data, offset, ends_with, .. } = plan;
         let (portal, len, payload) = (plan.portal.get(), plan.len as u32, plan.payload.clone());
         let deadline = Instant::now() + plan.timeout;
-        let cookie = core.operations.start(plan, listener, path.clone(), deadline);
+        let cookie = core.operations.start(plan, listener, lane, deadline);
 
         let handle = match ends_with {
             EventKind::Send => Handle::NONE,
@@ -199,8 +234,13 @@ impl Node {
             _ => (len, Body::Put { handle, match_bits, header_data, portal, offset }),
         };
         let source = ProcessId::new(source, core.pid);
-        let header = Header { destination: target, source, payload_len, body };
-        path.send(Message { header, payload, deadline, origin: Origin::Operation { cookie } });
+        let header = Header { destination, source, payload_len, body };
+        path.send(Message {
+            header,
+            payload,
+            deadline,
+            origin: Origin::Operation { cookie, probe },
+        });
     }
 
     fn check(&self, plan: &Plan) -> Result<(), Error> {
@@ -211,42 +251,7 @@ impl Node {
         if self.core().is_closing() { Err(Error::shut_down()) } else { Ok(()) }
     }
 
-    /// Picks the source NID and the path for an operation.
-    fn select(&self, plan: &Plan) -> Result<(Nid, Arc<Path>), Error> {
-        let Plan { target, source, .. } = *plan;
-        let nis = self.0.nis();
-        let is_own = |nid| nis.iter().any(|ni| ni.interface.nid() == nid);
-        if target.nid == Nid::LOOPBACK || (target.pid == self.pid() && is_own(target.nid)) {
-            let path = self.0.loopback.path(ProcessId::new(target.nid, self.pid()));
-            return Ok((target.nid, path.ok_or_else(Error::shut_down)?));
-        }
-        let candidates = nis.iter().filter(|ni| {
-            let nid = ni.interface.nid();
-            nid.net() == target.nid.net() && source.is_none_or(|source| source == nid)
-        });
-        let ni = candidates
-            .min_by_key(|ni| {
-                // A process that listens nowhere is reachable only where it has connected.
-                let unreachable = source.is_none() && target.pid.is_user() && !ni.knows(target);
-                let other_family = ni.interface.nid().ip().is_ipv4() != target.nid.ip().is_ipv4();
-                (unreachable, !ni.interface.shares_subnet(target.nid), other_family)
-            })
-            .ok_or_else(|| self.no_route(target, source))?;
-        Ok((ni.interface.nid(), ni.path(target).ok_or_else(Error::shut_down)?))
-    }
-
-    fn no_route(&self, target: ProcessId, source: Option<Nid>) -> Error {
-        let (nid, net) = (target.nid, target.nid.net());
-        if let Some(source) = source {
-            let cause = format!("{source} is not one of this node's NIDs on {net}");
-            return Error::new(ErrorKind::InvalidInput, cause);
-        }
-        let own: Vec<_> = self.nids().iter().map(Nid::to_string).collect();
-        let own = if own.is_empty() { "only 0@lo".into() } else { own.join(", ") };
-        Error::new(
-            ErrorKind::NoRoute,
-            format!("{nid} is on network {net}, and this node has {own}"),
-        )
-        .with_fix(format!("add {net}(INTERFACE) to networks=, or name a NID on a shared network"))
+    fn lane_for(&self, plan: &mut Plan) -> Result<Lane, Error> {
+        plan.given.take().map_or_else(|| self.pick(&plan.wish()), Ok)
     }
 }

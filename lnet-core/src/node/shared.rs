@@ -2,8 +2,9 @@
 
 use std::{
     cell::Cell,
+    fmt,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{
             AtomicBool, AtomicU64, AtomicUsize,
             Ordering::{Relaxed, SeqCst},
@@ -12,16 +13,28 @@ use std::{
     time::Duration,
 };
 
-use tokio::{runtime, sync::broadcast};
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+use tokio::{
+    runtime,
+    sync::broadcast,
+    task::{AbortHandle, JoinSet},
+    time::Instant,
+};
 
 use crate::{
-    Descriptor, EntryHandle, Error, MatchEntry, PeerEvent, Pid,
+    Descriptor, EntryHandle, Error, HealthOptions, MatchEntry, Node, PeerEvent, Pid,
+    RoutingOptions, WeakNode,
     driver::{Shards, Stamp},
     event::Listener,
+    faults::Faults,
     operations::Operations,
     peers::Peers,
     portals::{Claim, Grant, Miss, Portals, Request},
 };
+
+/// The least time between two warnings that peers can cause.
+const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Core {
     pub(crate) pid: Pid,
@@ -36,6 +49,13 @@ pub(crate) struct Core {
     pub(crate) unmatched_bytes: AtomicUsize,
     pub(crate) peer_events: broadcast::Sender<PeerEvent>,
     pub(super) closing: AtomicBool,
+    pub(crate) faults: Arc<Faults>,
+    health: ArcSwap<HealthOptions>,
+    routing: ArcSwap<RoutingOptions>,
+    node: OnceLock<WeakNode>,
+    tasks: Mutex<JoinSet<()>>,
+    /// When a peer last caused a warning, and how many have been held back since.
+    warnings: Mutex<(Option<Instant>, u64)>,
     runtime: runtime::Handle,
 }
 
@@ -58,6 +78,12 @@ impl Core {
             unmatched_bytes: AtomicUsize::new(0),
             peer_events: broadcast::channel(1024).0,
             closing: AtomicBool::new(false),
+            faults: Arc::default(),
+            health: ArcSwap::default(),
+            routing: ArcSwap::default(),
+            node: OnceLock::new(),
+            tasks: Mutex::default(),
+            warnings: Mutex::default(),
             runtime: runtime::Handle::current(),
         }
     }
@@ -93,7 +119,7 @@ impl Core {
         }
     }
 
-    pub(super) fn timeout(&self) -> Duration {
+    pub(crate) fn timeout(&self) -> Duration {
         Duration::from_nanos(self.timeout_ns.load(Relaxed))
     }
 
@@ -101,12 +127,63 @@ impl Core {
         self.timeout_ns.store(timeout.as_nanos() as u64, Relaxed);
     }
 
-    pub(super) fn is_closing(&self) -> bool {
+    pub(crate) fn is_closing(&self) -> bool {
         self.closing.load(SeqCst)
     }
 
+    pub(crate) fn health_options(&self) -> HealthOptions {
+        **self.health.load()
+    }
+
+    pub(crate) fn set_health_options(&self, options: HealthOptions) {
+        self.health.store(Arc::new(options));
+    }
+
+    pub(crate) fn routing(&self) -> Guard<Arc<RoutingOptions>> {
+        self.routing.load()
+    }
+
+    pub(crate) fn replace_routing(&self, options: RoutingOptions) -> RoutingOptions {
+        *self.routing.swap(Arc::new(options))
+    }
+
+    pub(super) fn belong_to(&self, node: &Node) {
+        self.node.get_or_init(|| node.downgrade());
+    }
+
+    /// `None` once the caller has dropped its last handle.
+    pub(crate) fn node(&self) -> Option<Node> {
+        self.node.get()?.upgrade()
+    }
+
+    /// Logs something that a peer has caused, at a bounded rate.
+    pub(crate) fn warn(&self, message: fmt::Arguments<'_>) {
+        let (last, held_back) = &mut *self.warnings.lock();
+        if self.is_closing() || last.is_some_and(|last| last.elapsed() < WARNING_INTERVAL) {
+            *held_back += 1;
+            return tracing::debug!("{message}");
+        }
+        *last = Some(Instant::now());
+        match std::mem::take(held_back) {
+            0 => tracing::warn!("{message}"),
+            count => tracing::warn!("{message} ({count} earlier warnings were held back)"),
+        }
+    }
+
+    /// Runs a task that a shutdown ends.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
+        let mut tasks = self.tasks.lock();
+        while tasks.try_join_next().is_some() {}
+        tasks.spawn_on(task, &self.runtime)
+    }
+
+    pub(super) async fn stop_tasks(&self) {
+        let mut tasks = std::mem::take(&mut *self.tasks.lock());
+        tasks.shutdown().await;
+    }
+
     /// Runs `work` from a task, so that a handler never runs inside its owner's call to the node.
-    pub(super) fn defer(&self, work: impl FnOnce() + Send + 'static) {
+    pub(crate) fn defer(&self, work: impl FnOnce() + Send + 'static) {
         self.runtime.spawn(async move { work() });
     }
 }

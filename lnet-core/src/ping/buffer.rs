@@ -6,6 +6,7 @@ use crate::{Nid, Pid};
 
 const MAGIC: u32 = 0x7069_6e67;
 const STATUS_UP: u32 = 0x15aa_c0de;
+const STATUS_DOWN: u32 = 0xdead_face;
 const ENTRY_LEN: usize = 16;
 
 const HAS_STATUS: u32 = 0x02;
@@ -24,18 +25,38 @@ pub(crate) struct Advert {
     pub(crate) sequence: u32,
     /// The primary first, without `0@lo`.
     pub(crate) nids: Vec<Nid>,
+    /// Those of them that are down.
+    pub(crate) down: Vec<Nid>,
+    pub(crate) routing: bool,
     pub(crate) multi_rail: bool,
     pub(crate) discovery: bool,
     pub(crate) kernel: bool,
 }
 
 impl Advert {
+    /// That of a node which has not started.
+    pub(crate) fn empty(pid: Pid) -> Self {
+        let (nids, down) = (Vec::new(), Vec::new());
+        Self {
+            pid,
+            sequence: 0,
+            nids,
+            down,
+            routing: false,
+            multi_rail: false,
+            discovery: false,
+            kernel: false,
+        }
+    }
+
     pub(crate) fn encode(&self) -> Vec<u8> {
+        let status = |nid: &Nid| if self.down.contains(nid) { STATUS_DOWN } else { STATUS_UP };
         let all = [Nid::LOOPBACK].iter().chain(&self.nids);
-        let short: Vec<_> = all.filter_map(|nid| nid.to_short()).collect();
+        let short: Vec<_> = all.filter_map(|nid| Some((nid.to_short()?, status(nid)))).collect();
         let large: Vec<_> = self.nids.iter().filter(|nid| nid.to_short().is_none()).collect();
         let flags = [
-            (true, HAS_STATUS | ROUTING_OFF),
+            (true, HAS_STATUS),
+            (!self.routing, ROUTING_OFF),
             (self.multi_rail, MULTI_RAIL),
             (self.discovery, DISCOVERY),
             (!large.is_empty(), LARGE_ENTRIES),
@@ -51,14 +72,14 @@ impl Advert {
         for word in [MAGIC, features, self.pid.get(), short.len() as u32] {
             out.put_u32_le(word);
         }
-        for (index, nid) in short.into_iter().enumerate() {
-            let (status, extra) = if index == 0 { (self.sequence, total) } else { (STATUS_UP, 0) };
+        for (index, (nid, status)) in short.into_iter().enumerate() {
+            let (status, extra) = if index == 0 { (self.sequence, total) } else { (status, 0) };
             out.put_u64_le(nid);
             out.put_u32_le(status);
             out.put_u32_le(extra as u32);
         }
         for nid in large {
-            out.put_u32_le(STATUS_UP);
+            out.put_u32_le(status(nid));
             out.put_slice(&nid.to_large());
         }
         out
@@ -87,7 +108,10 @@ impl Advert {
         }
         let listed = count as usize - 1;
         let present = listed.min(input.len() / ENTRY_LEN);
-        let mut nids: Vec<_> = (0..present).filter_map(|_| entry(&mut input).0).collect();
+        let mut nids: Vec<_> = (0..present)
+            .map(|_| entry(&mut input))
+            .filter_map(|(nid, status, _)| Some((nid?, status)))
+            .collect();
 
         if features & LARGE_ENTRIES != 0 && present == listed {
             let range = bytes.len() - input.len()..bytes.len().min(total as usize);
@@ -99,7 +123,13 @@ impl Advert {
         Ok(Self {
             pid: Pid::new(pid),
             sequence,
-            nids,
+            down: nids
+                .iter()
+                .filter(|(_, status)| *status != STATUS_UP)
+                .map(|&(nid, _)| nid)
+                .collect(),
+            nids: nids.into_iter().map(|(nid, _)| nid).collect(),
+            routing: features & ROUTING_OFF == 0,
             multi_rail: features & MULTI_RAIL != 0,
             discovery: features & DISCOVERY != 0,
             kernel: features & USER_SPACE == 0,
@@ -107,14 +137,15 @@ impl Advert {
     }
 }
 
-fn decode_large(mut input: &[u8]) -> Vec<Nid> {
+fn decode_large(mut input: &[u8]) -> Vec<(Nid, u32)> {
     let mut nids = Vec::new();
     while let Some(&size) = input.get(4) {
         let len = 8 + usize::from(size);
         let mut large = [0; 20];
         let (Some(from), Some(to)) = (input.get(4..4 + len), large.get_mut(..len)) else { break };
         to.copy_from_slice(from);
-        nids.extend(Nid::from_large(large));
+        let status = (&input[..4]).get_u32_le();
+        nids.extend(Nid::from_large(large).map(|nid| (nid, status)));
         input = input.get(4 + len.next_multiple_of(4)..).unwrap_or_default();
     }
     nids
@@ -127,12 +158,11 @@ mod tests {
     fn advert(nids: &str) -> Advert {
         let nids = nids.split(' ').map(|nid| nid.parse().unwrap()).collect();
         Advert {
-            pid: Pid::LUSTRE,
             sequence: 1,
             nids,
             multi_rail: true,
             discovery: true,
-            kernel: false,
+            ..Advert::empty(Pid::LUSTRE)
         }
     }
 
@@ -144,6 +174,15 @@ mod tests {
         let kernel = Advert { kernel: true, ..advert("10.10.0.2@tcp") };
         assert_eq!(Advert::decode(captured), Ok(kernel.clone()));
         assert_eq!(kernel.encode(), captured);
+    }
+
+    #[test]
+    fn a_router_says_which_of_its_nids_are_down() {
+        let mut router =
+            Advert { routing: true, ..advert("10.0.0.1@o2ib 10.0.1.1@tcp fd00::1@tcp1") };
+        router.down = router.nids[1..].to_vec();
+        assert_eq!(router.encode()[4] & 0x1f, 0x1a);
+        assert_eq!(Advert::decode(&router.encode()), Ok(router));
     }
 
     #[test]

@@ -10,25 +10,25 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Advert, PING_BITS, PING_PORTAL, PingReply, REQUEST_LEN};
+use super::{Advert, PING_BITS, PING_PORTAL, PingReply, REQUEST_LEN, read_advert};
 use crate::{
-    Buffer, Descriptor, EntryHandle, Error, Event, EventKind, Handler, MatchEntry, Nid, Node, Pid,
-    ProcessId, Put, event::Listener, node::Core,
+    Buffer, Descriptor, EntryHandle, Error, ErrorKind, Event, EventKind, Handler, MatchEntry, Nid,
+    Node, Pid, ProcessId, Put, Rails, event::Listener, node::Core, peers::Acquaintance,
+    rails::Purpose,
 };
+
+/// How long a ping or a push of the node's own waits.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Node {
     /// Pings a peer, and exchanges NID lists with it if both have discovery on. Cancel-safe.
     ///
-    /// Only PID 12345 tells a kernel its NIDs, since a kernel files them under the NID alone.
+    /// The first message to a peer starts this by itself, and does not wait for it. Only PID 12345 tells a kernel its NIDs, since a kernel files them under the NID alone.
     pub async fn discover(&self, peer: ProcessId, timeout: Duration) -> Result<PingReply, Error> {
         let (advert, reply) = self.fetch_advert(peer, timeout).await?;
-        let is_self = peer.nid == Nid::LOOPBACK
-            || (peer.pid == self.pid() && self.nids().contains(&peer.nid));
-        if self.has_discovery() && !is_self {
-            self.core().peers.learn(peer, &advert);
-            if advert.multi_rail && self.may_push(advert.kernel) {
-                self.push(peer).timeout(timeout).await.result?;
-            }
+        if self.learn_from_answer(peer, &advert) {
+            self.push(peer).timeout(timeout).await.result?;
+            self.mark_acquainted(peer);
         }
         Ok(reply)
     }
@@ -37,7 +37,8 @@ impl Node {
     /// they were given, and it learns none of theirs.
     pub fn set_discovery(&self, enabled: bool) {
         if self.discovery().pushes.enabled.swap(enabled, Relaxed) != enabled {
-            self.advertise(self.nids());
+            self.advertise_again();
+            self.way_table().forget_all();
         }
     }
 
@@ -46,15 +47,50 @@ impl Node {
         self.discovery().pushes.enabled.load(Relaxed)
     }
 
+    /// The same, without holding up any message or a shutdown. Its caller tries again later.
+    pub(crate) fn discover_in_background(&self, peer: ProcessId) {
+        if !self.has_discovery() || peer.pid.is_user() || self.core().peers.is_configured(peer) {
+            return;
+        }
+        let request = self.advert_request(peer).rails(Rails::Best).purpose(Purpose::Service);
+        let (node, answer) = (self.downgrade(), request.timeout(PATIENCE).into_future());
+        let exchange = async move {
+            let advert = read_advert(answer.await).ok()?;
+            let push = node
+                .upgrade()
+                .filter(|node| node.learn_from_answer(peer, &advert))
+                .map(|node| node.push(peer).in_background().timeout(PATIENCE).into_future());
+            push?.await.result.ok()?;
+            node.upgrade().map(|node| node.mark_acquainted(peer))
+        };
+        self.core().spawn(async { exchange.await.unwrap_or_default() });
+    }
+
     /// Answers pings with `nids` from now on, and pushes them to the peers that hold an older list.
     pub(crate) fn advertise(&self, nids: Vec<Nid>) {
+        self.advertise_with(Some(nids));
+    }
+
+    /// The same, after a change in anything but the NIDs.
+    pub(crate) fn advertise_again(&self) {
+        self.advertise_with(None);
+    }
+
+    fn advertise_with(&self, nids: Option<Vec<Nid>>) {
         let mut answer = self.discovery().answer.lock();
         let discovery = self.has_discovery();
-        // A kernel ignores a push from a single-rail node, so one that was multi-rail stays so.
-        let multi_rail = discovery || answer.advert.multi_rail;
-        let sequence = answer.advert.sequence.wrapping_add(1);
-        answer.advert =
-            Advert { pid: self.pid(), sequence, nids, multi_rail, discovery, kernel: false };
+        let nis = self.nis();
+        answer.advert = Advert {
+            pid: self.pid(),
+            sequence: answer.advert.sequence.wrapping_add(1),
+            nids: nids.unwrap_or_else(|| answer.advert.nids.clone()),
+            down: nis.iter().filter(|ni| ni.is_down()).map(|ni| ni.interface.nid()).collect(),
+            routing: self.routing().forwarding,
+            // A kernel ignores a push from a single-rail node, so one that was multi-rail stays so.
+            multi_rail: discovery || answer.advert.multi_rail,
+            discovery,
+            kernel: false,
+        };
         let descriptor = Descriptor::source(Buffer::copy_of(&answer.advert.encode()));
         let attached = self.core().attach(
             MatchEntry::new(PING_PORTAL, PING_BITS).at_head(),
@@ -65,13 +101,42 @@ impl Node {
         if let Some(previous) = std::mem::replace(&mut answer.entry, attached.ok()) {
             self.core().unlink(previous);
         }
-        let nets: Vec<_> = answer.advert.nids.iter().map(|nid| nid.net()).collect();
         drop(answer);
 
         for peer in self.peers().iter().filter(|peer| peer.multi_rail && !peer.configured) {
-            let nid = peer.nids.iter().find(|nid| nets.contains(&nid.net()));
-            if let Some(&nid) = nid.filter(|_| self.may_push(peer.kernel)) {
-                self.push(ProcessId::new(nid, peer.pid)).submit(Arc::new(drop::<Event>), 0);
+            if self.may_push(peer.kernel) {
+                let push = self.push(ProcessId::new(peer.nids[0], peer.pid)).in_background();
+                push.timeout(PATIENCE).submit(Arc::new(drop::<Event>), 0);
+            }
+        }
+    }
+
+    /// Returns whether the peer is to be sent our NIDs in return.
+    fn learn_from_answer(&self, peer: ProcessId, advert: &Advert) -> bool {
+        if !self.has_discovery() || self.is_self(peer) {
+            return false;
+        }
+        let push = advert.multi_rail && self.may_push(advert.kernel);
+        self.learn(peer, advert, if push { Acquaintance::Pending } else { Acquaintance::OneSided });
+        push
+    }
+
+    /// A peer that has lost a link says so on another, long before its silence would.
+    fn learn_from_push(&self, sender: ProcessId, advert: &Advert) {
+        self.learn(sender, advert, Acquaintance::Mutual);
+        self.route_table().prompt(sender.nid);
+        let its_own =
+            |nid: &&Nid| **nid != sender.nid && self.core().peers.is_rail_of(**nid, sender);
+        for &nid in advert.down.iter().filter(its_own) {
+            let cause = format!("the peer reports that {nid} is down");
+            let reason = Error::new(ErrorKind::ConnectionLost, cause).with_fix("see its log");
+            let nis = self.nis();
+            let paths = nis.iter().filter_map(|ni| ni.known_path(ProcessId::new(nid, sender.pid)));
+            for path in
+                paths.filter(|path| path.vitals.is_connected() && self.health().sensitivity > 0)
+            {
+                let reason = reason.clone();
+                self.core().defer(move || path.give_up(&reason));
             }
         }
     }
@@ -82,7 +147,7 @@ impl Node {
 
     fn push(&self, peer: ProcessId) -> Put<'_> {
         let advert = Buffer::copy_of(&self.discovery().answer.lock().advert.encode());
-        self.put(peer, PING_PORTAL, PING_BITS, advert).ack()
+        self.put(peer, PING_PORTAL, PING_BITS, advert).ack().purpose(Purpose::Service)
     }
 }
 
@@ -106,9 +171,7 @@ impl Discovery {
         });
         core.portals.set_lazy(PING_PORTAL, true);
         pushes.attach()?;
-        let (pid, nids) = (core.pid, Vec::new());
-        let advert =
-            Advert { pid, sequence: 0, nids, multi_rail: false, discovery: false, kernel: false };
+        let advert = Advert::empty(core.pid);
         Ok(Self { answer: Mutex::new(Answer { advert, entry: None }), pushes })
     }
 }
@@ -136,10 +199,11 @@ impl Pushes {
 impl Handler for Pushes {
     fn handle(&self, event: Event) {
         let bytes = event.buffer.as_ref().map_or(&[][..], |buffer| &buffer[..event.accepted]);
-        if let (Ok(advert), Some(core)) = (Advert::decode(bytes), self.core.upgrade())
+        if let (Ok(advert), Some(node)) =
+            (Advert::decode(bytes), self.core.upgrade().and_then(|core| core.node()))
             && self.enabled.load(Relaxed)
         {
-            core.peers.learn(event.peer, &advert);
+            node.learn_from_push(event.peer, &advert);
         }
         let refused = event.kind == EventKind::Unlink && event.result.is_err();
         if event.unlinked && !refused {

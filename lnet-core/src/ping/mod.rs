@@ -3,13 +3,18 @@
 mod buffer;
 mod discovery;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub(crate) use buffer::Advert;
 pub(crate) use discovery::Discovery;
 use tokio::time::Instant;
 
-use crate::{Buffer, Error, ErrorKind, MatchBits, Nid, Node, Pid, Portal, ProcessId, Target};
+use crate::{
+    Buffer, Error, ErrorKind, Event, Get, MatchBits, Nid, Node, Pid, Portal, ProcessId, Rails,
+    Target,
+    node::Path,
+    rails::{Lane, Purpose},
+};
 
 pub(crate) const PING_PORTAL: Portal = Portal::new(0).unwrap();
 const PING_BITS: MatchBits = MatchBits(1 << 63);
@@ -64,14 +69,27 @@ impl Node {
         first.or_else(|first| second.map_err(|second| more_telling(target.nid, first, second)))
     }
 
+    /// A ping of the node's own.
+    pub(crate) fn advert_request(&self, peer: ProcessId) -> Get<'_> {
+        self.advert_get(peer).in_background()
+    }
+
+    /// The same on one path, and ahead of whatever waits for its credits.
+    pub(crate) fn probe(&self, path: Arc<Path>) -> Get<'_> {
+        self.advert_request(path.peer).on_lane(Lane::probe(path))
+    }
+
+    fn advert_get(&self, peer: ProcessId) -> Get<'_> {
+        let get = self.get(peer, PING_PORTAL, PING_BITS, Buffer::zeroed(REQUEST_LEN));
+        get.rails(Rails::Named).purpose(Purpose::Ping)
+    }
+
     async fn fetch_advert(
         &self,
         peer: ProcessId,
         timeout: Duration,
     ) -> Result<(Advert, PingReply), Error> {
-        let get = |timeout| {
-            self.get(peer, PING_PORTAL, PING_BITS, Buffer::zeroed(REQUEST_LEN)).timeout(timeout)
-        };
+        let get = |timeout| self.advert_get(peer).timeout(timeout);
         let mut started = Instant::now();
         let mut event = get(timeout).await;
         // A connection to a peer that has restarted is found dead only by using it. To ask twice
@@ -82,15 +100,20 @@ impl Node {
             event = get(left).await;
         }
         let round_trip = started.elapsed();
-        event.result?;
-        let bytes = event.buffer.as_ref().map_or(&[][..], |buffer| &buffer[..event.accepted]);
-        let advert = Advert::decode(bytes).map_err(|what| {
-            Error::new(ErrorKind::Protocol, format!("{peer} answered a ping with {what}"))
-        })?;
+        let advert = read_advert(event)?;
         let Advert { multi_rail, kernel, .. } = advert;
         let reply = PingReply { peer, nids: advert.nids.clone(), multi_rail, kernel, round_trip };
         Ok((advert, reply))
     }
+}
+
+/// What the last event of a ping says.
+pub(crate) fn read_advert(event: Event) -> Result<Advert, Error> {
+    event.result?;
+    let bytes = event.buffer.as_ref().map_or(&[][..], |buffer| &buffer[..event.accepted]);
+    Advert::decode(bytes).map_err(|what| {
+        Error::new(ErrorKind::Protocol, format!("{} answered a ping with {what}", event.peer))
+    })
 }
 
 fn more_telling(nid: Nid, first: Error, second: Error) -> Error {

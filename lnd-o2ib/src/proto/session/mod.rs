@@ -258,6 +258,11 @@ impl<T: Transfer> Session<T> {
         Ok(())
     }
 
+    /// Whether a small message waits for a credit.
+    pub(crate) fn is_starved(&self) -> bool {
+        !self.immediates.is_empty()
+    }
+
     /// Whether no transfer is under way.
     pub(crate) fn is_idle(&self) -> bool {
         self.immediates.is_empty()

@@ -1,0 +1,95 @@
+//! Health: which paths work, and when to give one up.
+
+mod carrier;
+mod journal;
+mod monitor;
+mod state;
+mod vitals;
+
+use std::time::Duration;
+
+pub(crate) use carrier::{follow_carrier, numa_distances};
+pub(crate) use monitor::{Watchlist, run as monitor};
+pub(crate) use state::{FULL_HEALTH, Standing};
+pub(crate) use vitals::Vitals;
+
+use crate::{Error, Nid, Node, ProcessId};
+
+/// How a node judges its paths: see [`Node::set_health`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HealthOptions {
+    /// What a failure takes from a path's 1000 points, and an answered probe gives back. With 0,
+    /// no path is avoided or given up.
+    pub sensitivity: u16,
+    /// How often a message that cannot have arrived is sent again on another path.
+    pub retry_count: u32,
+    /// How long a probe may go unanswered, while another path answers, before its path is given
+    /// up. A path with no alternative gets 8 times as long.
+    pub silence: Duration,
+    /// The longest pause between the probes of a path that has failed.
+    pub max_recovery_interval: Duration,
+}
+
+impl Default for HealthOptions {
+    fn default() -> Self {
+        Self {
+            sensitivity: 100,
+            retry_count: 3,
+            silence: Duration::from_millis(1200),
+            max_recovery_interval: Duration::from_secs(2),
+        }
+    }
+}
+
+/// The path from one local NI to one directly connected process.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PathInfo {
+    /// This node's NID.
+    pub local: Nid,
+    /// The peer or gateway.
+    pub peer: ProcessId,
+    /// From 0 to 1000.
+    pub health: u16,
+    /// Its last failure, while it is not in full health.
+    pub failure: Option<Error>,
+    /// The bytes of the operations in flight, each with 1 KiB added.
+    pub load: usize,
+    /// Messages that wait for a credit.
+    pub waiting: usize,
+}
+
+impl Node {
+    /// Changes how paths are judged from now on.
+    pub fn set_health(&self, mut options: HealthOptions) {
+        options.silence = options.silence.clamp(3 * state::TICK, Duration::from_secs(86_400));
+        self.core().set_health_options(options);
+    }
+
+    /// How paths are judged.
+    pub fn health(&self) -> HealthOptions {
+        self.core().health_options()
+    }
+
+    /// The paths that are connected or were lately in use, by peer.
+    pub fn paths(&self) -> Vec<PathInfo> {
+        let nis = self.nis();
+        let paths = nis.iter().flat_map(|ni| ni.paths());
+        let mut paths: Vec<_> = paths
+            .map(|path| {
+                let health = path.vitals.score();
+                PathInfo {
+                    local: path.ni.interface.nid(),
+                    peer: path.peer,
+                    health,
+                    failure: path.vitals.last_failure().filter(|_| health < FULL_HEALTH),
+                    load: path.vitals.load(),
+                    waiting: path.waiting(),
+                }
+            })
+            .collect();
+        paths.sort_unstable_by_key(|path| (path.peer, path.local));
+        paths
+    }
+}

@@ -1,0 +1,128 @@
+//! Gateway checks. Only a gateway's own answer decides its routes, never that of a peer behind it.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{sleep, timeout};
+
+use super::{Condition, Route, RouteState, RoutingOptions, table::Gateway};
+use crate::{
+    Error, ErrorKind, Node, PeerEvent, ProcessId, Rails, WeakNode,
+    ping::{Advert, read_advert},
+    rails::Purpose,
+};
+
+/// The pause between the checks of a gateway that is in use.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// Checks one gateway for as long as it has routes. It holds the node only between awaits.
+pub(super) async fn run(node: WeakNode, gateway: Arc<Gateway>) {
+    loop {
+        let Some(answer) = ask(&node, &gateway).await else { return };
+        let Some(idle_pause) = node.upgrade().map(|node| node.take_in(&gateway, &answer)) else {
+            return;
+        };
+        gateway.checked.send_replace(true);
+        sleep(PAUSE).await;
+        if !gateway.take_used() {
+            let _ = timeout(idle_pause.saturating_sub(PAUSE), gateway.wake.notified()).await;
+        }
+    }
+}
+
+type Answer = Result<(ProcessId, Advert), Error>;
+
+/// `None` once the node has gone.
+async fn ask(node: &WeakNode, gateway: &Gateway) -> Option<Answer> {
+    let ping = async |id: ProcessId| {
+        let node = node.upgrade().filter(|node| !node.core().is_closing())?;
+        let request = node.advert_request(id).rails(Rails::Network).purpose(Purpose::Service);
+        let event = request.timeout(node.routing().check_timeout).into_future();
+        drop(node);
+        Some(read_advert(event.await).map(|advert| (id, advert)))
+    };
+    let [first, second] = gateway.candidates();
+    let mut answer = ping(first).await?;
+    // A connection to a gateway that has restarted is found dead only by using it.
+    if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::ConnectionLost) {
+        answer = ping(first).await?;
+    }
+    Some(match answer {
+        Err(error) if matches!(error.kind(), ErrorKind::Refused | ErrorKind::TimedOut) => {
+            ping(second).await?.or(Err(error))
+        }
+        answer => answer,
+    })
+}
+
+impl Node {
+    /// Returns how long the next check can wait if the gateway is idle.
+    fn take_in(&self, gateway: &Gateway, answer: &Answer) -> Duration {
+        let (options, table) = (self.routing(), self.route_table());
+        if let Ok((id, _)) = answer {
+            if gateway.found_as(id.pid) {
+                self.way_table().forget_all();
+            }
+            self.be_curious_about(*id);
+        }
+        let routes = table.through(gateway.nid);
+        for state in routes {
+            match answer {
+                Ok((_, advert)) => match objection(&state.route, advert, &options) {
+                    Some(error) => self.route_failed(state, Condition::Down, error),
+                    None => mend(state),
+                },
+                Err(error) => self.route_failed(state, Condition::Doubtful, error.clone()),
+            }
+        }
+        if routes.iter().all(|state| state.condition() == Condition::Up) {
+            options.check_interval
+        } else {
+            options.check_interval.min(self.health().max_recovery_interval)
+        }
+    }
+
+    /// Takes a route out of use, and fails what was sent on it.
+    pub(super) fn route_failed(&self, state: &Arc<RouteState>, condition: Condition, error: Error) {
+        if self.core().is_closing() || state.set(condition, Some(error.clone())) != Condition::Up {
+            return;
+        }
+        let Route { net, gateway, .. } = state.route;
+        tracing::warn!("the route to {net} through {gateway} is down: {}", error.cause());
+        self.core().operations.fail_routed(state, &error);
+        let peer = state.gateway.candidates()[0];
+        let _ = self.core().peer_events.send(PeerEvent::Lost { peer, error });
+    }
+}
+
+fn mend(state: &RouteState) {
+    if state.set(Condition::Up, None) != state.condition() {
+        let Route { net, gateway, .. } = state.route;
+        tracing::info!(
+            "the route to {net} through {gateway} is up: the gateway answers and forwards"
+        );
+    }
+}
+
+/// Why a gateway that says this of itself cannot serve the route.
+fn objection(route: &Route, advert: &Advert, options: &RoutingOptions) -> Option<Error> {
+    let Route { net, gateway, hops, .. } = *route;
+    let objection =
+        |cause, fix: String| Some(Error::new(ErrorKind::Unreachable, cause).with_fix(fix));
+    if !advert.routing {
+        let fix = "set forwarding=enabled there, or run `lnet set routing 1`";
+        return objection(format!("the gateway {gateway} does not forward"), fix.into());
+    }
+    let mut far = advert.nids.iter().filter(|nid| nid.net() == net).peekable();
+    let listed = far.peek().is_some();
+    if !options.avoid_asymmetric_failure || far.any(|nid| !advert.down.contains(nid)) {
+        None
+    } else if listed {
+        let cause = format!("the gateway {gateway} has no NI up on {net}");
+        objection(cause, "see `lnet net show` there".into())
+    } else if hops == Some(1) {
+        let fix = format!("add {net} there, or give the route its true hop count");
+        objection(format!("the gateway {gateway} is not on {net}"), fix)
+    } else {
+        None
+    }
+}

@@ -1,0 +1,258 @@
+//! The routes, and what is known of their gateways.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    task::AbortHandle,
+    time::Instant,
+};
+
+use super::Route;
+use crate::{Error, ErrorKind, Net, Nid, Pid, ProcessId};
+
+/// How often a route that a router forwards on is tested for a loop.
+const LOOP_TEST_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a route stays down once a loop is found.
+const LOOP_PENALTY: Duration = Duration::from_secs(10);
+
+/// It never changes: new routes make a new table.
+#[derive(Default)]
+pub(crate) struct RouteTable {
+    routes: Vec<Arc<RouteState>>,
+    by_net: BTreeMap<Net, Vec<Arc<RouteState>>>,
+    gateways: BTreeMap<Nid, Served>,
+}
+
+struct Served {
+    gateway: Arc<Gateway>,
+    check: Arc<Check>,
+    routes: Vec<Arc<RouteState>>,
+}
+
+/// Ends a gateway's checks when no table holds it any more.
+struct Check(AbortHandle);
+
+pub(crate) struct Gateway {
+    pub(super) nid: Nid,
+    /// 0 until it has answered.
+    pid: AtomicU32,
+    used: AtomicBool,
+    pub(super) wake: Notify,
+    pub(super) checked: watch::Sender<bool>,
+}
+
+pub(crate) struct RouteState {
+    pub(crate) route: Route,
+    pub(crate) gateway: Arc<Gateway>,
+    condition: AtomicU8,
+    losses: AtomicU32,
+    details: Mutex<Details>,
+}
+
+#[derive(Default)]
+struct Details {
+    failure: Option<Error>,
+    loop_tested: Option<Instant>,
+    loop_found: Option<Instant>,
+}
+
+/// Whether a way can be used. Lower is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Condition {
+    Up,
+    /// Its next hop seems out of reach. A message that has no other way tries it.
+    Doubtful,
+    /// Its gateway would drop the message without a word.
+    Down,
+}
+
+impl RouteTable {
+    /// `start` begins the checks of a new gateway.
+    pub(super) fn changed_to(
+        &self,
+        routes: Vec<Route>,
+        start: impl Fn(&Arc<Gateway>) -> AbortHandle,
+    ) -> Self {
+        let mut new = Self::default();
+        for route in routes {
+            let old = self.gateways.get(&route.gateway);
+            let served = new.gateways.entry(route.gateway).or_insert_with(|| {
+                let gateway =
+                    old.map_or_else(|| Gateway::new(route.gateway), |old| old.gateway.clone());
+                let check =
+                    old.map_or_else(|| Arc::new(Check(start(&gateway))), |old| old.check.clone());
+                Served { gateway, check, routes: Vec::new() }
+            });
+            if served.routes.iter().any(|state| state.route == route) {
+                continue;
+            }
+            let kept = old.and_then(|old| old.routes.iter().find(|state| state.route == route));
+            let state = kept.cloned().unwrap_or_else(|| RouteState::new(route, &served.gateway));
+            served.routes.push(state.clone());
+            new.by_net.entry(route.net).or_default().push(state.clone());
+            new.routes.push(state);
+        }
+        new
+    }
+
+    pub(crate) fn leading_to(&self, net: Net) -> Vec<Arc<RouteState>> {
+        self.by_net.get(&net).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn is_gateway(&self, nid: Nid) -> bool {
+        self.gateways.contains_key(&nid)
+    }
+
+    /// Whether `nid` is a gateway, and each of its networks has another that is up.
+    pub(crate) fn has_stand_in(&self, nid: Nid) -> bool {
+        let covered = |own: &Arc<RouteState>| {
+            let mut rivals = self.by_net.get(&own.route.net).into_iter().flatten();
+            rivals.any(|other| other.route.gateway != nid && other.condition() == Condition::Up)
+        };
+        self.gateways.get(&nid).is_some_and(|served| served.routes.iter().all(covered))
+    }
+
+    /// Has the gateway at `nid` checked soon, if there is one.
+    pub(crate) fn prompt(&self, nid: Nid) {
+        self.gateways.get(&nid).into_iter().for_each(|served| served.gateway.prompt());
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<RouteState>> {
+        self.routes.iter()
+    }
+
+    pub(crate) fn gateways(&self) -> impl Iterator<Item = &Arc<Gateway>> {
+        self.gateways.values().map(|served| &served.gateway)
+    }
+
+    pub(super) fn through(&self, gateway: Nid) -> &[Arc<RouteState>] {
+        self.gateways.get(&gateway).map_or(&[], |served| &served.routes)
+    }
+}
+
+impl Drop for Check {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Gateway {
+    fn new(nid: Nid) -> Arc<Self> {
+        Arc::new(Self {
+            nid,
+            pid: AtomicU32::new(0),
+            used: AtomicBool::new(false),
+            wake: Notify::new(),
+            checked: watch::Sender::new(false),
+        })
+    }
+
+    /// The processes that it may be, the likeliest first.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = ProcessId> {
+        let count = if self.pid.load(Relaxed) == 0 { 2 } else { 1 };
+        self.candidates().into_iter().take(count)
+    }
+
+    pub(super) fn candidates(&self) -> [ProcessId; 2] {
+        let mut pids = [Pid::LUSTRE, Pid::FALLBACK];
+        pids.rotate_left(usize::from(self.pid.load(Relaxed) == Pid::FALLBACK.get()));
+        pids.map(|pid| ProcessId::new(self.nid, pid))
+    }
+
+    /// Returns whether that is news.
+    pub(super) fn found_as(&self, pid: Pid) -> bool {
+        self.pid.swap(pid.get(), Relaxed) != pid.get()
+    }
+
+    pub(crate) fn mark_used(&self) {
+        if !self.used.load(Relaxed) {
+            self.used.store(true, Relaxed);
+            self.prompt();
+        }
+    }
+
+    pub(super) fn take_used(&self) -> bool {
+        self.used.swap(false, Relaxed)
+    }
+
+    pub(crate) fn prompt(&self) {
+        self.wake.notify_one();
+    }
+
+    pub(super) fn checked(&self) -> impl Future<Output = ()> + use<> {
+        let mut checked = self.checked.subscribe();
+        async move { drop(checked.wait_for(|&checked| checked).await) }
+    }
+}
+
+impl RouteState {
+    fn new(route: Route, gateway: &Arc<Gateway>) -> Arc<Self> {
+        Arc::new(Self {
+            route,
+            gateway: gateway.clone(),
+            condition: AtomicU8::new(Condition::Up as u8),
+            losses: AtomicU32::new(0),
+            details: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn condition(&self) -> Condition {
+        [Condition::Up, Condition::Doubtful, Condition::Down]
+            [usize::from(self.condition.load(Relaxed))]
+    }
+
+    pub(crate) fn losses(&self) -> u32 {
+        self.losses.load(Relaxed)
+    }
+
+    /// Why it is not up.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.last_failure().filter(|_| self.condition() != Condition::Up)
+    }
+
+    pub(crate) fn last_failure(&self) -> Option<Error> {
+        self.details.lock().failure.clone()
+    }
+
+    /// The error of a message for `nid`, whose best route this is.
+    pub(crate) fn refusal(&self, nid: Nid) -> Error {
+        let reason = self.last_failure().unwrap_or_else(Error::shut_down);
+        Error::new(ErrorKind::Unreachable, format!("no route to {nid} is up: {}", reason.cause()))
+            .with_fix(reason.fix().unwrap_or("see `lnet route show`"))
+    }
+
+    /// Returns the condition that it had.
+    pub(super) fn set(&self, condition: Condition, failure: Option<Error>) -> Condition {
+        let mut details = self.details.lock();
+        let before = self.condition();
+        if details.loop_found.is_some_and(|found| found.elapsed() < LOOP_PENALTY)
+            && before == Condition::Down
+        {
+            return before;
+        }
+        details.failure = failure.or(details.failure.take());
+        self.condition.store(condition as u8, Relaxed);
+        self.losses.fetch_add(u32::from(condition > before), Relaxed);
+        before
+    }
+
+    pub(super) fn mark_looping(&self) {
+        self.details.lock().loop_found = Some(Instant::now());
+    }
+
+    pub(super) fn take_loop_test(&self) -> bool {
+        let (mut details, now) = (self.details.lock(), Instant::now());
+        let due = details.loop_tested.is_none_or(|tested| now - tested >= LOOP_TEST_INTERVAL);
+        details.loop_tested = if due { Some(now) } else { details.loop_tested };
+        due
+    }
+}
