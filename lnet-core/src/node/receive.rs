@@ -85,6 +85,10 @@ impl Path {
                 self.finish_put(claim, ack, landing, result);
             }
             (Arrival::Reply { cookie }, Landing::Owned(buffer)) => {
+                // A direct GET's data comes with no header, so this is all that is heard of it.
+                if result.is_ok() {
+                    self.vitals.mark_heard();
+                }
                 self.count_received(result.as_ref().copied());
                 core.operations.replied(cookie, buffer, result);
             }
