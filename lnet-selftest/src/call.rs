@@ -2,19 +2,28 @@
 
 use std::{
     sync::{
-        LazyLock,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use lnet_core::{
-    Buffer, Descriptor, EntryHandle, Error, ErrorKind, EventKind, EventQueue, MatchBits,
-    MatchEntry, Node, PeerEvent, ProcessId, Put,
+    Buffer, Descriptor, EntryHandle, Error, ErrorKind, EventKind, EventQueue, Handler, MatchBits,
+    MatchEntry, Node, PeerEvent, ProcessId, Put, Rail, Rails,
 };
-use tokio::sync::broadcast::{self, error::RecvError};
+use tokio::{
+    sync::broadcast::{self, error::RecvError},
+    time::{Instant, sleep, sleep_until},
+};
 
-use crate::wire::DATA_PORTAL;
+use crate::{
+    retry::{Failures, TICK},
+    wire::DATA_PORTAL,
+};
+
+/// How long a request that may have been lost unnoticed is first waited for.
+const FIRST_PATIENCE: Duration = Duration::from_millis(500);
 
 /// An id for a reply or for bulk data, which no earlier run is likely to have used.
 pub(crate) fn fresh_id() -> u64 {
@@ -43,57 +52,112 @@ pub(crate) async fn next_loss(events: &mut broadcast::Receiver<PeerEvent>) -> (P
     }
 }
 
-/// The memory that one call offers. Dropping it withdraws that.
-pub(crate) struct Call<'a> {
+/// Memory that a peer may reach, until this is dropped.
+pub(crate) struct Offer<'a> {
+    pub(crate) id: u64,
     node: &'a Node,
-    peer: ProcessId,
-    events: EventQueue,
-    entries: Vec<EntryHandle>,
+    entry: EntryHandle,
+}
+
+impl<'a> Offer<'a> {
+    pub(crate) fn new(
+        node: &'a Node,
+        peer: ProcessId,
+        descriptor: Descriptor,
+        handler: Arc<dyn Handler>,
+    ) -> Result<Self, Error> {
+        let id = fresh_id();
+        Ok(Self { id, node, entry: node.attach(data_entry(peer, id), descriptor, handler, id)? })
+    }
+}
+
+impl Drop for Offer<'_> {
+    fn drop(&mut self) {
+        self.node.unlink(self.entry);
+    }
+}
+
+/// A request that the peer may safely be sent more than once.
+pub(crate) struct Call<'a> {
+    pub(crate) node: &'a Node,
+    pub(crate) peer: ProcessId,
+    pub(crate) rails: Rails,
+    pub(crate) reply_len: usize,
+    pub(crate) timeout: Duration,
+}
+
+pub(crate) struct Answer {
+    pub(crate) reply: Buffer,
+    /// It answers a later request than the first.
+    pub(crate) reissued: bool,
 }
 
 impl<'a> Call<'a> {
-    pub(crate) fn new(node: &'a Node, peer: ProcessId) -> Self {
-        Self { node, peer, events: EventQueue::new(), entries: Vec::new() }
-    }
-
-    /// Returns the id by which the peer finds the memory. The one sink is for the reply.
-    pub(crate) fn offer(&mut self, descriptor: Descriptor) -> Result<u64, Error> {
-        let id = fresh_id();
-        let entry = data_entry(self.peer, id);
-        self.entries.push(self.node.attach(entry, descriptor, self.events.handler(), 0)?);
-        Ok(id)
-    }
-
-    /// Sends the request, and returns the reply. Cancel-safe.
+    /// Sends what `request` makes of a destination and a reply id, until a reply comes. Cancel-safe.
+    ///
+    /// A reply to any attempt will do, so asking again loses nothing if the peer was only slow.
+    /// `refusal` picks out the replies that report a failure of the network.
     pub(crate) async fn finish(
-        mut self,
-        request: Put<'_>,
-        timeout: Duration,
-    ) -> Result<Buffer, Error> {
-        let mut peers = self.node.peer_events();
-        request.timeout(timeout).await.result?;
-        let mut expiry = std::pin::pin!(tokio::time::sleep(timeout));
+        self,
+        request: impl Fn(ProcessId, u64) -> Put<'a>,
+        refusal: impl Fn(&[u8]) -> Option<Error>,
+    ) -> Result<Answer, Error> {
+        let Self { node, peer, rails, reply_len, timeout } = self;
+        let deadline = Instant::now() + timeout;
+        let (mut events, mut peers) = (EventQueue::new(), node.peer_events());
+        let (mut offers, mut failures) = (Vec::new(), Failures::default());
+        let (mut rail, mut due, mut patience) = (None::<Rail>, Instant::now(), FIRST_PATIENCE);
+        let (mut latest, mut doubtful) = (0, false);
         loop {
-            tokio::select! {
-                biased;
-                event = self.events.next() => {
-                    event.result?;
-                    if let (EventKind::Put, Some(mut reply)) = (event.kind, event.buffer) {
-                        reply.truncate(event.accepted);
-                        return Ok(reply);
+            let now = Instant::now();
+            let mut failure = rail.as_ref().and_then(Rail::failure);
+            if failure.is_none() && now >= due && now < deadline && (rail.is_none() || doubtful) {
+                rail = None;
+                match node.rail(peer, rails, 0) {
+                    Ok(chosen) => {
+                        let sink = Descriptor::sink(Buffer::zeroed(reply_len));
+                        let offer = Offer::new(node, chosen.peer(), sink, events.handler())?;
+                        latest = offer.id;
+                        let put = request(chosen.peer(), latest).on(&chosen);
+                        put.timeout(deadline - now).submit(events.handler(), latest);
+                        // Beyond a gateway, a message can be lost with no sign of it here.
+                        doubtful = chosen.gateway().is_some() || !offers.is_empty();
+                        offers.push(offer);
+                        (rail, due, patience) = (Some(chosen), now + patience, patience * 2);
                     }
+                    Err(error) => failure = Some(error),
                 }
-                (peer, error) = next_loss(&mut peers) => if peer == self.peer {
-                    return Err(error);
-                },
-                () = &mut expiry => return Err(no_reply(self.peer, timeout)),
             }
+            let error = match failure {
+                Some(error) => error,
+                None => tokio::select! {
+                    biased;
+                    event = events.next() => {
+                        let awaited = event.token == latest && rail.is_some();
+                        let error = match (event.result, event.kind, event.buffer) {
+                            (Ok(()), EventKind::Put, Some(mut reply)) => {
+                                reply.truncate(event.accepted);
+                                let reissued = event.token != offers[0].id;
+                                match refusal(&reply) {
+                                    Some(error) => error,
+                                    None => return Ok(Answer { reply, reissued }),
+                                }
+                            }
+                            (Err(error), ..) => error,
+                            _ => continue,
+                        };
+                        if awaited { error } else { continue }
+                    }
+                    () = sleep_until(deadline) => return Err(no_reply(peer, timeout)),
+                    _ = next_loss(&mut peers) => continue,
+                    () = sleep(TICK) => continue,
+                },
+            };
+            if Instant::now() >= deadline {
+                return Err(error);
+            }
+            rail = None;
+            due = Instant::now() + failures.add(error, node, peer, rails)?;
         }
-    }
-}
-
-impl Drop for Call<'_> {
-    fn drop(&mut self) {
-        self.entries.iter().for_each(|&entry| self.node.unlink(entry));
     }
 }

@@ -2,18 +2,23 @@
 
 use std::{
     future::Future,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
 use lnet_core::{
-    Buffer, Descriptor, Error, ErrorKind, Nid, Node, Pid, PingReply, ProcessId, Target,
+    Buffer, Descriptor, Error, ErrorKind, Event, Nid, Node, PeerInfo, Pid, PingReply, ProcessId,
+    Rails, Target,
 };
 use tokio::task::JoinSet;
 
 pub use crate::wire::{BatchAction, Counters, Work};
 use crate::{
-    call::Call,
-    sample::{LONGEST_SAMPLE, SAMPLE_BITS, SAMPLE_PORTAL, Sample},
+    call::{Answer, Call, Offer, fresh_id},
+    sample::{LONGEST_SAMPLE, Question, SAMPLE_BITS, SAMPLE_PORTAL, Sample},
     wire::{
         self, AddTest, BYTE_LENGTHS, MESSAGE_LEN, Name, Reply, ReplyBody, Request, RequestBody,
         SessionId, Status,
@@ -23,12 +28,18 @@ use crate::{
 /// How often to speak to an idle test node, which forgets a session after 100 s of silence.
 pub const KEEPALIVE: Duration = Duration::from_secs(20);
 
+/// The most references to a session that are taken back from one node.
+const MOST_REFERENCES: usize = 64;
+
 #[derive(Clone)]
 pub struct Console {
     pub(crate) node: Node,
     session: SessionId,
     name: Name,
     timeout: Duration,
+    pub(crate) rails: Rails,
+    /// The requests that were reissued and then answered.
+    retries: Arc<AtomicU64>,
 }
 
 /// A test, as its clients and servers are told about it.
@@ -55,11 +66,16 @@ impl Console {
         // kernel's. Test nodes only compare it.
         let stamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let session = SessionId { console: console.unwrap_or_default(), stamp };
-        Self { node: node.clone(), session, name: Name::new(name), timeout }
+        let (name, rails) = (Name::new(name), Rails::Network);
+        Self { node: node.clone(), session, name, timeout, rails, retries: Arc::default() }
     }
 
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
+    }
+
+    pub(crate) fn take_retries(&self) -> u64 {
+        self.retries.swap(0, Relaxed)
     }
 
     pub fn session_id(&self) -> (u64, Nid) {
@@ -135,8 +151,17 @@ impl Console {
     }
 
     pub async fn remove_session(&self, peer: ProcessId) -> Result<(), Error> {
-        let reply = self.call(peer, RequestBody::RemoveSession { session: self.session }).await?;
-        succeeded(peer, "end the session", reply).map(drop)
+        let body = RequestBody::RemoveSession { session: self.session };
+        // A request to make the session that arrived twice has left a reference too many, and one
+        // to remove it that arrives twice finds it gone.
+        for _ in 0..MOST_REFERENCES {
+            let reply = self.call(peer, body).await?;
+            if reply.session != self.session {
+                break;
+            }
+            succeeded(peer, "end the session", reply)?;
+        }
+        Ok(())
     }
 
     /// Asks which session a node is in. That also keeps the session alive.
@@ -170,15 +195,19 @@ impl Console {
         test: TestSpec,
         servers: &[ProcessId],
     ) -> Result<(), Error> {
-        let mut call = Call::new(&self.node, peer);
-        let list = Buffer::copy_of(&wire::encode_destinations(servers)?);
+        let list = Descriptor::source(Buffer::copy_of(&wire::encode_destinations(servers)?));
+        // A test that was added twice would double the load. Our nodes know a repeated request by
+        // the id of its list. A kernel does not, so it can fetch the list only once.
+        let ours = known_peer(&self.node, peer).is_some_and(|known| !known.kernel);
+        let list = if ours { list.unlimited() } else { list };
+        let list = Offer::new(&self.node, peer, list, Arc::new(drop::<Event>))?;
         let body = RequestBody::AddTest(AddTest {
-            list_id: call.offer(Descriptor::source(list))?,
+            list_id: list.id,
             is_client: true,
             destinations: servers.len() as u32,
             ..self.add_test(test)
         });
-        succeeded(peer, "add a test", self.finish(call, peer, body).await?).map(drop)
+        succeeded(peer, "add a test", self.call(peer, body).await?).map(drop)
     }
 
     /// Returns the count of what is active.
@@ -204,13 +233,24 @@ impl Console {
         }
     }
 
-    /// A kernel would not answer this.
-    pub(crate) async fn sample(&self, peer: ProcessId) -> Result<Sample, Error> {
-        let mut call = Call::new(&self.node, peer);
-        let reply_id = call.offer(Descriptor::sink(Buffer::zeroed(LONGEST_SAMPLE)))?;
-        let request = self.node.put(peer, SAMPLE_PORTAL, SAMPLE_BITS, Buffer::zeroed(0));
-        let reply = call.finish(request.header_data(reply_id), self.timeout).await?;
-        serde_json::from_slice(&reply).map_err(|_| unreadable(peer))
+    /// `patience` is how long the clients wait for an operation. A kernel would not answer this.
+    pub(crate) async fn sample(
+        &self,
+        peer: ProcessId,
+        patience: Duration,
+    ) -> Result<Sample, Error> {
+        let question = Question {
+            serial: Some(fresh_id()),
+            all_rails: self.rails == Rails::All,
+            patience_ms: Some(patience.as_millis() as u64),
+        };
+        let question = serde_json::to_vec(&question).expect("a question has only string keys");
+        let request = |to, reply_id| {
+            let message = Buffer::copy_of(&question);
+            self.node.put(to, SAMPLE_PORTAL, SAMPLE_BITS, message).header_data(reply_id)
+        };
+        let answer = self.prepare(peer, LONGEST_SAMPLE).finish(request, |_| None).await?;
+        serde_json::from_slice(&self.count(answer)).map_err(|_| unreadable(peer))
     }
 
     fn add_test(&self, TestSpec { batch, work, concurrency, loops }: TestSpec) -> AddTest {
@@ -228,22 +268,27 @@ impl Console {
     }
 
     async fn call(&self, peer: ProcessId, body: RequestBody) -> Result<Reply, Error> {
-        self.finish(Call::new(&self.node, peer), peer, body).await
+        let service = body.service();
+        let request = |to, reply_id| {
+            let message = Request { features: BYTE_LENGTHS, reply_id, body }.encode();
+            self.node.put(to, service.portal(), service.bits(), Buffer::copy_of(&message))
+        };
+        // Only a client that could not fetch its list of servers answers so.
+        let refusal = |bytes: &[u8]| {
+            let reply = Reply::decode(service, bytes).filter(|reply| reply.status == Status::IO)?;
+            succeeded(peer, "add a test", reply).err().map(Error::with_unknown_outcome)
+        };
+        let answer = self.prepare(peer, MESSAGE_LEN).finish(request, refusal).await?;
+        Reply::decode(service, &self.count(answer)).ok_or_else(|| unreadable(peer))
     }
 
-    async fn finish(
-        &self,
-        mut call: Call<'_>,
-        peer: ProcessId,
-        body: RequestBody,
-    ) -> Result<Reply, Error> {
-        let service = body.service();
-        let reply_id = call.offer(Descriptor::sink(Buffer::zeroed(MESSAGE_LEN)))?;
-        let message = Request { features: BYTE_LENGTHS, reply_id, body }.encode();
-        let request =
-            self.node.put(peer, service.portal(), service.bits(), Buffer::copy_of(&message));
-        let reply = call.finish(request, self.timeout).await?;
-        Reply::decode(service, &reply).ok_or_else(|| unreadable(peer))
+    fn prepare(&self, peer: ProcessId, reply_len: usize) -> Call<'_> {
+        Call { node: &self.node, peer, rails: self.rails, reply_len, timeout: self.timeout }
+    }
+
+    fn count(&self, answer: Answer) -> Buffer {
+        self.retries.fetch_add(answer.reissued.into(), Relaxed);
+        answer.reply
     }
 }
 
@@ -269,6 +314,11 @@ pub fn check_kernels<'a>(
         }
         None => Ok(()),
     }
+}
+
+/// What discovery or the config says about the peer that has this NID.
+pub(crate) fn known_peer(node: &Node, id: ProcessId) -> Option<PeerInfo> {
+    node.peers().into_iter().find(|known| known.pid == id.pid && known.nids.contains(&id.nid))
 }
 
 /// A node that answers pings and not a request for a session has no selftest running.

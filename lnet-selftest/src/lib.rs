@@ -14,11 +14,12 @@ mod cpu;
 mod load;
 mod pattern;
 mod report;
+mod retry;
 mod runner;
 mod sample;
 mod wire;
 
 pub use agent::{Agent, AgentOptions};
-pub use report::{Cpu, CpuTime, Failure, Latency, Report, Run, Skipped};
+pub use report::{Cpu, CpuTime, Failure, Latency, RailShare, Report, Run, Skipped};
 pub use runner::{Plan, Progress, locate, run};
 pub use wire::{Check, Test};

@@ -1,12 +1,12 @@
 //! What our test nodes tell a console beyond Lustre's protocol.
 //!
-//! The request is an empty PUT to a portal that Lustre does not use, with the reply id as its
-//! header data. The reply is JSON, so that fields can be added.
+//! The request is a PUT to a portal that Lustre does not use, with the reply id as its header data.
+//! It is empty or JSON, and the reply is JSON, so that fields can be added.
 
 use std::sync::LazyLock;
 
 use hdrhistogram::Histogram;
-use lnet_core::{MatchBits, Nid, Node, Portal};
+use lnet_core::{MatchBits, Net, NiInfo, Node, Portal};
 use serde::{Deserialize, Serialize};
 
 use crate::cpu::{self, Clocks};
@@ -16,6 +16,17 @@ pub(crate) const SAMPLE_BITS: MatchBits = MatchBits(1);
 /// Holds a histogram with every bucket in use.
 pub(crate) const LONGEST_SAMPLE: usize = 128 << 10;
 
+/// A request. Each also tells the node how the session's tests are run.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Question {
+    /// It rises with each new request. One that is reissued gets the same answer again.
+    pub(crate) serial: Option<u64>,
+    pub(crate) all_rails: bool,
+    /// How long the clients wait for an operation.
+    pub(crate) patience_ms: Option<u64>,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Sample {
@@ -23,19 +34,59 @@ pub(crate) struct Sample {
     /// These two tell which samples count the same clock.
     pub(crate) host: Option<String>,
     pub(crate) process: u64,
-    /// These two describe the NI that was asked.
+    /// These two describe the NIs that the tests may use.
     pub(crate) software_device: bool,
     pub(crate) registered_limit: Option<usize>,
     /// Nanoseconds and counts, of the node's operations as a client since its last sample.
     pub(crate) latencies: Vec<(u64, u64)>,
+    pub(crate) journey: Option<Journey>,
+}
+
+/// The rails that a client's operations took, and the trouble that they met.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Journey {
+    pub(crate) retries: u64,
+    pub(crate) longest_stall_s: f64,
+    /// `None` if there are too many to send.
+    pub(crate) rails: Option<Vec<RailCount>>,
+}
+
+/// The operations that succeeded on one rail.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RailCount {
+    pub(crate) local: String,
+    pub(crate) peer: String,
+    pub(crate) gateway: Option<String>,
+    pub(crate) ops: u64,
+}
+
+impl Journey {
+    /// Adds that of another client, or of another part of the run.
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self {
+            retries: self.retries.saturating_add(other.retries),
+            longest_stall_s: self.longest_stall_s.max(other.longest_stall_s),
+            rails: self.rails.zip(other.rails).map(|(own, other)| [own, other].concat()),
+        }
+    }
+
+    /// A warm-up's trouble counts, as its errors do, but its operations do not.
+    pub(crate) fn without_operations(self) -> Self {
+        Self { rails: Some(Vec::new()), ..self }
+    }
 }
 
 impl Sample {
-    /// Describes this process, and those of its NIs that `concerns` picks.
-    pub(crate) fn take(node: &Node, concerns: impl Fn(Nid) -> bool) -> Self {
+    /// Describes this process, and its NIs on `net`: all of them with `None`, or if it routes there.
+    pub(crate) fn take(node: &Node, net: Option<Net>) -> Self {
         static PROCESS: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
         let mut nis = node.interfaces();
-        nis.retain(|ni| concerns(ni.interface.nid()));
+        let is_on = |ni: &NiInfo| Some(ni.interface.nid().net()) == net;
+        if nis.iter().any(is_on) {
+            nis.retain(is_on);
+        }
         Self {
             clocks: Clocks::read(),
             host: cpu::host_id(),
@@ -43,6 +94,7 @@ impl Sample {
             software_device: nis.iter().any(|ni| ni.transport.software_device),
             registered_limit: nis.iter().filter_map(|ni| ni.transport.registered_limit).min(),
             latencies: Vec::new(),
+            journey: None,
         }
     }
 }

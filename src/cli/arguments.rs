@@ -103,6 +103,9 @@ pub(crate) struct Selftest {
     /// The nodes that generate the load, in place of this process
     #[arg(long, value_name = "NIDS", requires = "to")]
     pub(crate) from: Vec<String>,
+    /// Use every network that reaches the servers in one run, in place of each network alone
+    #[arg(long)]
+    pub(crate) all_rails: bool,
     /// The tests
     #[arg(long, value_name = "TESTS", value_delimiter = ',', default_value = "write,read,ping")]
     pub(crate) test: Vec<Test>,
@@ -121,7 +124,7 @@ pub(crate) struct Selftest {
     /// How much of the data to verify: none, simple or full
     #[arg(long, value_name = "MODE", default_value = "none")]
     pub(crate) check: Check,
-    /// How long one operation may take
+    /// How long one operation may take, with its retries
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::positive_duration)]
     pub(crate) timeout: Duration,
     /// Spin instead of sleeping, for lower latency at the cost of a core

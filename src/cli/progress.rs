@@ -6,7 +6,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use lnet::selftest::Progress;
+use lnet::selftest::{Plan, Progress};
 
 use crate::output;
 
@@ -16,17 +16,17 @@ pub(crate) struct Display {
     bar: Option<ProgressBar>,
     last_line: Instant,
     duration: Duration,
+    all_rails: bool,
 }
 
 impl Display {
-    /// `duration` is that of one run.
-    pub(crate) fn new(duration: Duration) -> Self {
+    pub(crate) fn new(plan: &Plan) -> Self {
         let bar = std::io::stderr().is_terminal().then(|| {
             let style =
                 ProgressStyle::with_template("{bar:24} {wide_msg}").expect("a valid template");
             ProgressBar::new(1000).with_style(style).with_finish(ProgressFinish::AndClear)
         });
-        Self { bar, last_line: Instant::now(), duration }
+        Self { bar, last_line: Instant::now(), duration: plan.duration, all_rails: plan.all_rails }
     }
 
     pub(crate) fn show(&mut self, progress: &Progress) {
@@ -41,6 +41,7 @@ impl Display {
                 rate * size as f64 / f64::from(1 << 20)
             ),
         };
+        let net = if self.all_rails { "all rails".into() } else { net.to_string() };
         let text = format!("run {} of {runs}, {seconds} of {total} s, {net} {work}", run + 1);
         if let Some(bar) = &self.bar {
             let done = run as f64 + elapsed.div_duration_f64(self.duration).min(1.0);

@@ -3,15 +3,15 @@
 use std::{future::Future, process::ExitCode, time::Duration};
 
 use lnet::{
-    Error, ErrorKind, NetType, Node, Target,
+    Error, ErrorKind, NetType, Nid, Node, Target,
     driver::Interface,
-    selftest::{self, Plan, Report, Skipped},
+    selftest::{self, Plan, Report, Skipped, console::Console},
 };
 
 use crate::{
     arguments::Selftest,
     companion::Companion,
-    identity, output, progress,
+    host, identity, output, progress,
     serve::one_per_network,
     setup::{Setup, networks_value},
     signals,
@@ -61,6 +61,7 @@ fn plan(arguments: &Selftest) -> Plan {
     plan.check = arguments.check;
     plan.timeout = arguments.timeout;
     plan.force = arguments.force;
+    plan.all_rails = arguments.all_rails;
     plan
 }
 
@@ -96,7 +97,7 @@ async fn against_peers(
     let mut skipped = Vec::new();
     plan.servers = expand(setup, &servers, plan.timeout, &mut skipped).await?;
     plan.clients = expand(setup, &clients, plan.timeout, &mut skipped).await?;
-    if !clients.is_empty() {
+    if !clients.is_empty() && !plan.all_rails {
         // A host name offers all of its networks, and only those that the other side has count.
         let (named_servers, named_clients) = (plan.servers.clone(), plan.clients.clone());
         narrow(&mut plan.servers, &servers, &named_clients);
@@ -108,9 +109,41 @@ async fn against_peers(
     skipped.dedup_by(|a, b| a.driver == b.driver);
 
     let all = [&plan.servers[..], &plan.clients].concat();
-    let nis = setup.interfaces_for(&all)?;
-    let node = identity::start_client(setup, &nis, &all, |_| true).await?;
+    let mut nis = setup.interfaces_for(&all)?;
+    let mut node = identity::start_client(setup, &nis, &all, |_| true).await?;
+    if setup.configured.is_none() && clients.is_empty() {
+        let further = further_rails(setup, &node, plan).await?;
+        if !further.is_empty() {
+            node.shutdown().await;
+            nis.extend(further);
+            node = identity::start_client(setup, &nis, &all, |_| true).await?;
+        }
+    }
     Ok(Bench { node, nis, companion: None, skipped })
+}
+
+/// The interfaces in the subnets of the servers' other rails, which `node` lacks.
+async fn further_rails(setup: &Setup, node: &Node, plan: &Plan) -> Result<Vec<Interface>, Error> {
+    plan.check()?;
+    let (console, timeout) = (Console::new(node, "", plan.timeout), plan.timeout);
+    let find = |_, target| {
+        let node = node.clone();
+        async move { selftest::locate(&node, target, timeout).await }
+    };
+    let mut further = Vec::new();
+    for server in console.all(plan.servers.clone(), find).await? {
+        let wanted = |nid: &&Nid| {
+            let allowed = plan.all_rails || nid.net() == server.peer.nid.net();
+            allowed && server.multi_rail && !setup.host.has(nid.ip())
+        };
+        for &nid in server.nids.iter().filter(wanted) {
+            let is_new = |ni: &Interface| !node.nids().contains(&ni.nid()) && !further.contains(ni);
+            let fits =
+                |ni: &Interface| ni.shares_subnet(nid) && is_new(ni) && host::probe(ni).is_ok();
+            further.extend(setup.host.reaching(nid).ok().filter(fits));
+        }
+    }
+    Ok(further)
 }
 
 /// Asks each host that is named without a network which ones it is on.
@@ -155,7 +188,7 @@ async fn measure(
     plan: &Plan,
     stop: impl Future<Output = ()>,
 ) -> Result<Report, Error> {
-    let mut display = progress::Display::new(plan.duration);
+    let mut display = progress::Display::new(plan);
     selftest::run(node, plan, |progress| display.show(&progress), stop).await
 }
 
@@ -163,7 +196,7 @@ async fn measure(
 fn advice(setup: &Setup, report: &Report, nis: &[Interface], remote: bool) -> Option<String> {
     let measured = &report.runs.first()?.driver;
     let sound = report.failures.is_empty() && !report.interrupted;
-    if !sound || report.runs.iter().any(|run| run.driver != *measured) {
+    if !sound || measured.contains('+') || report.runs.iter().any(|run| run.driver != *measured) {
         return None;
     }
     let own = nis.first()?.name();

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use lnet_core::{Buffer, MatchBits, Node, Pid, ProcessId};
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep_until},
+    task::JoinSet,
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::{
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::{
     call::next_loss,
-    sample::Sample,
+    sample::Question,
     wire::{
         self, AddTest, BYTE_LENGTHS, DATA_PORTAL, DESTINATION_LEN, MOST_CONCURRENCY,
         MOST_DESTINATIONS, Name, Reply, ReplyBody, Request, RequestBody, Service, SessionId,
@@ -25,10 +26,12 @@ use crate::{
 
 /// How long a console gets to hand over a list of servers.
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long to wait for a peer that a request can do without.
+const GLANCE: Duration = Duration::from_millis(400);
 
 pub(super) enum Asked {
     Control(Request),
-    Sample { reply_id: u64 },
+    Sample { reply_id: u64, question: Question },
 }
 
 pub(super) struct Control {
@@ -51,7 +54,7 @@ impl Control {
                 // A loss comes before the requests of whoever takes the lost console's place.
                 biased;
                 (peer, _) = next_loss(&mut peers) => {
-                    if let Some(session) = self.session.as_mut().filter(|s| s.console == peer) {
+                    if let Some(session) = self.session.as_mut().filter(|s| s.console.contains(&peer)) {
                         session.orphaned = true;
                     }
                 }
@@ -61,7 +64,9 @@ impl Control {
                 }
                 request = requests.recv() => match request {
                     Some((caller, Asked::Control(request))) => self.answer(caller, request).await,
-                    Some((caller, Asked::Sample { reply_id })) => self.sample(caller, reply_id),
+                    Some((caller, Asked::Sample { reply_id, question })) => {
+                        self.sample(caller, reply_id, question);
+                    }
                     None => return,
                 },
             }
@@ -94,6 +99,7 @@ impl Control {
         let (node, server, features) = (self.node.clone(), self.server.clone(), request.features);
         match request.body {
             RequestBody::MakeSession { session, force, name } => {
+                self.look_for_console(caller.peer, session).await;
                 self.make_session(caller.peer, session, name, features, force)?;
             }
             RequestBody::RemoveSession { session } => {
@@ -111,7 +117,11 @@ impl Control {
             }
             RequestBody::AddTest(test) => {
                 let session = self.current(test.session, features, Status::NOT_FOUND)?;
-                session.add_test(&test, fetch_servers(&node, caller, &test).await?)?;
+                if !session.has_added(&test) {
+                    let servers = fetch_servers(&node, caller, &test).await?;
+                    discover(&node, &servers).await;
+                    session.add_test(&test, servers)?;
+                }
             }
             RequestBody::Batch { session, batch, action } => {
                 let session = self.current(session, features, Status::NO_SESSION)?;
@@ -127,6 +137,25 @@ impl Control {
         Ok(ReplyBody::Empty)
     }
 
+    /// Before a newcomer is given an orphaned session's place: its console may only have lost a rail.
+    async fn look_for_console(&mut self, newcomer: ProcessId, id: SessionId) {
+        let in_doubt = |session: &&mut Session| {
+            let rails = &session.console;
+            session.orphaned && session.id != id && rails.len() > 1 && !rails.contains(&newcomer)
+        };
+        let Some(session) = self.session.as_mut().filter(in_doubt) else { return };
+        let mut pings = JoinSet::new();
+        for &rail in &session.console {
+            let node = self.node.clone();
+            pings.spawn(async move { node.ping(rail, GLANCE).await.is_ok() });
+        }
+        while session.orphaned
+            && let Some(answered) = pings.join_next().await
+        {
+            session.orphaned = !answered.unwrap_or(false);
+        }
+    }
+
     fn make_session(
         &mut self,
         console: ProcessId,
@@ -140,7 +169,7 @@ impl Control {
             Ok(session) => session.references = session.references.saturating_add(1),
             Err(Status::BUSY) if free => {
                 tracing::info!("{console} started the selftest session `{name}`");
-                self.set_session(Some(Session::new(id, name, features, console)));
+                self.set_session(Some(Session::new(&self.node, id, name, features, console)));
             }
             Err(status) => return Err(status),
         }
@@ -167,21 +196,27 @@ impl Control {
         self.session = session;
     }
 
-    fn sample(&self, caller: Caller, reply_id: u64) {
-        let Some(session) = self.session.as_ref().filter(|_| self.trust.covers(caller.peer.nid))
-        else {
-            return;
-        };
-        let mut sample = Sample::take(&self.node, |nid| nid == caller.local);
-        let latencies = &mut session.tally.lock().latencies;
-        let buckets = latencies.iter_recorded();
-        sample.latencies =
-            buckets.map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value())).collect();
-        latencies.reset();
-        if let Ok(json) = serde_json::to_vec(&sample) {
-            self.server.send_untracked(caller, reply_id, Buffer::copy_of(&json).freeze());
+    fn sample(&mut self, caller: Caller, reply_id: u64, question: Question) {
+        let trusted = self.trust.covers(caller.peer.nid);
+        let Some(session) = self.session.as_mut().filter(|_| trusted) else { return };
+        if let Some(patience) = question.patience_ms {
+            self.server.set_patience(Duration::from_millis(patience));
+        }
+        if let Some(reply) = session.sample(&self.node, caller.local.net(), question) {
+            self.server.send_untracked(caller, reply_id, reply);
         }
     }
+}
+
+/// Learns the servers' rails before the test starts. One that is slow to answer is found later.
+async fn discover(node: &Node, servers: &[ProcessId]) {
+    let mut calls = JoinSet::new();
+    for &server in servers {
+        let node = node.clone();
+        calls.spawn(async move { node.discover(server, LIST_TIMEOUT).await });
+    }
+    let _ = timeout(GLANCE, async { while calls.join_next().await.is_some() {} }).await;
+    calls.detach_all();
 }
 
 /// Checks a test, and fetches a client's list of servers from the console.

@@ -4,6 +4,7 @@ mod control;
 mod inbox;
 mod server;
 mod session;
+mod transfers;
 mod trust;
 
 use std::{net::IpAddr, sync::Arc};
@@ -17,7 +18,10 @@ use self::{
     server::Server,
     trust::Trust,
 };
-pub(crate) use self::{server::sink_size, session::MOST_BYTES};
+pub(crate) use self::{
+    session::{MOST_BYTES, TEST_TIMEOUT},
+    transfers::sink_size,
+};
 use crate::{
     sample::{SAMPLE_BITS, SAMPLE_PORTAL},
     wire::{CONTROL_PORTAL, Request, Service, TEST_PORTAL},
@@ -73,9 +77,10 @@ impl Agent {
             node,
             SAMPLE_PORTAL,
             SAMPLE_BITS,
-            move |event: &Event, _: &[u8]| {
-                let _ = requests
-                    .try_send((event.into(), Asked::Sample { reply_id: event.header_data }));
+            move |event: &Event, bytes: &[u8]| {
+                let question = serde_json::from_slice(bytes).unwrap_or_default();
+                let asked = Asked::Sample { reply_id: event.header_data, question };
+                let _ = requests.try_send((event.into(), asked));
             },
         )?);
         let control = tokio::spawn(Control::new(node, server, trust.clone()).run(received));

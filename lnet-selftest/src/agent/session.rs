@@ -2,18 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use lnet_core::{Node, ProcessId};
+use lnet_core::{Buffer, Net, Node, ProcessId, Rails, SharedBuffer};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
+    console::known_peer,
     load::{Load, LoadSpec, Tally},
+    sample::{LONGEST_SAMPLE, Question, Sample},
     wire::{AddTest, BatchAction, Counters, Name, SessionId, Status, Test},
 };
 
 /// How long a session outlives its console's last request.
 pub(super) const SESSION_TIMEOUT: Duration = Duration::from_secs(100);
-const TEST_TIMEOUT: Duration = Duration::from_secs(64);
+/// How long a client waits for an operation, as a kernel does.
+pub(crate) const TEST_TIMEOUT: Duration = Duration::from_secs(64);
 
 /// What one session may ask of the node.
 const MOST_TESTS: usize = 4096;
@@ -24,19 +27,24 @@ pub(super) struct Session {
     pub(super) id: SessionId,
     pub(super) name: Name,
     pub(super) features: u32,
-    pub(super) console: ProcessId,
+    /// The console, by each of its NIDs.
+    pub(super) console: Vec<ProcessId>,
     /// The console makes the session once for each of our NIDs that it knows.
     pub(super) references: u32,
     pub(super) last_heard: Instant,
-    /// The console's connection broke, and it has said nothing since.
+    /// A connection of the console's broke, and it has said nothing since.
     pub(super) orphaned: bool,
-    pub(super) tally: Arc<Mutex<Tally>>,
+    tally: Arc<Mutex<Tally>>,
+    rails: Rails,
+    /// The last sample, and the serial of the request for it.
+    sampled: Option<(u64, SharedBuffer)>,
     started: Instant,
     tests: Vec<Added>,
 }
 
 struct Added {
     batch: u64,
+    list_id: u64,
     /// A client's test.
     spec: Option<LoadSpec>,
     /// Made when the batch runs, and freed when it has ended.
@@ -44,8 +52,16 @@ struct Added {
 }
 
 impl Session {
-    pub(super) fn new(id: SessionId, name: Name, features: u32, console: ProcessId) -> Self {
+    pub(super) fn new(
+        node: &Node,
+        id: SessionId,
+        name: Name,
+        features: u32,
+        console: ProcessId,
+    ) -> Self {
         let now = Instant::now();
+        let nids = known_peer(node, console).map_or(vec![console.nid], |known| known.nids);
+        let console = nids.into_iter().map(|nid| ProcessId::new(nid, console.pid)).collect();
         Self {
             id,
             name,
@@ -55,9 +71,17 @@ impl Session {
             last_heard: now,
             orphaned: false,
             tally: Arc::default(),
+            rails: Rails::Network,
+            sampled: None,
             started: now,
             tests: Vec::new(),
         }
+    }
+
+    /// Whether this is a request for a client's test that has been obeyed already.
+    pub(super) fn has_added(&self, test: &AddTest) -> bool {
+        let is_it = |added: &Added| added.spec.is_some() && added.list_id == test.list_id;
+        test.is_client && self.batch(test.batch).any(is_it)
     }
 
     /// `servers` is empty for a server's test.
@@ -76,6 +100,7 @@ impl Session {
             work: test.work,
             features: self.features,
             servers,
+            rails: self.rails,
             concurrency: test.concurrency as usize,
             loops: Some(test.loops).filter(|&loops| loops != u32::MAX),
             stop_on_error: test.stop_on_error,
@@ -84,7 +109,7 @@ impl Session {
         if !fits(self.batch(test.batch).filter_map(|added| added.spec.as_ref()).chain(&spec)) {
             return Err(Status::NO_MEMORY);
         }
-        self.tests.push(Added { batch: test.batch, spec, load: None });
+        self.tests.push(Added { batch: test.batch, list_id: test.list_id, spec, load: None });
         Ok(())
     }
 
@@ -136,6 +161,42 @@ impl Session {
             rpcs_expired: tally.expired as u32,
             ..node
         }
+    }
+
+    /// The reply to a request for a sample. `net` is the network that it came by.
+    pub(super) fn sample(
+        &mut self,
+        node: &Node,
+        net: Net,
+        question: Question,
+    ) -> Option<SharedBuffer> {
+        if let (Some(serial), Some((last, reply))) = (question.serial, &self.sampled)
+            && serial <= *last
+        {
+            return Some(reply.clone());
+        }
+        self.rails = if question.all_rails { Rails::All } else { Rails::Network };
+        let mut sample = Sample::take(node, Some(net).filter(|_| !question.all_rails));
+        let running = self.tests.iter().any(Added::is_running);
+        let mut tally = self.tally.lock();
+        if running {
+            tally.waited_until(Instant::now());
+        }
+        let buckets = tally.latencies.iter_recorded();
+        sample.latencies =
+            buckets.map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value())).collect();
+        tally.latencies.reset();
+        sample.journey = Some(tally.take_journey());
+        drop(tally);
+
+        let mut json = serde_json::to_vec(&sample).ok()?;
+        if json.len() > LONGEST_SAMPLE {
+            sample.journey.as_mut()?.rails = None;
+            json = serde_json::to_vec(&sample).ok()?;
+        }
+        let reply = Buffer::copy_of(&json).freeze();
+        self.sampled = question.serial.map(|serial| (serial, reply.clone()));
+        Some(reply)
     }
 
     fn run(&mut self, node: &Node, batch: u64) -> Result<(), Status> {

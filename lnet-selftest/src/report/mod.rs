@@ -54,9 +54,9 @@ impl Report {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Run {
-    /// The type of network, such as `o2ib`.
+    /// The type of network, such as `o2ib`. With all rails, those that were used: `o2ib+tcp`.
     pub driver: String,
-    /// The network, such as `o2ib1`.
+    /// The network, such as `o2ib1`. With all rails, those that were used: `o2ib1+tcp`.
     pub net: String,
     /// The test.
     pub test: Test,
@@ -72,8 +72,10 @@ pub struct Run {
     pub bytes: u64,
     /// The operations that failed.
     pub errors: u64,
-    /// The operations that were reissued and then succeeded.
+    /// The operations and control requests that were reissued and then succeeded.
     pub retries: u64,
+    /// The longest time in which a client completed no operation.
+    pub longest_stall_s: Option<f64>,
     /// Throughput.
     pub mib_per_s: f64,
     /// The rate of operations.
@@ -96,6 +98,26 @@ pub struct Run {
     pub to: Vec<String>,
     /// The clients. Empty if the console was the client.
     pub from: Vec<String>,
+    /// The rails on which operations succeeded.
+    pub rails: Option<Vec<RailShare>>,
+}
+
+/// One rail's part in a run.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RailShare {
+    /// The client's NID.
+    pub local: String,
+    /// The server's NID.
+    pub peer: String,
+    /// The gateway that the requests took. A server chooses its own for the data and the replies.
+    pub gateway: Option<String>,
+    /// The operations that succeeded on it.
+    pub ops: u64,
+    /// Their payload.
+    pub bytes: u64,
+    /// Its part of the run's operations, from 0 to 1.
+    pub share: f64,
 }
 
 impl Run {

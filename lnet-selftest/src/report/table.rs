@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{CpuTime, Figure, Report, Run, Size};
+use super::{CpuTime, Figure, RailShare, Report, Run, Size};
 use crate::Test;
 
 const COLUMNS: usize = 13;
@@ -26,6 +26,8 @@ const HEADINGS: [[&str; COLUMNS]; 2] = [
 ];
 /// The columns that hold words, and are aligned to the left.
 const WORDS: [usize; 3] = [0, 2, COLUMNS - 1];
+/// The most rails that are listed under one row.
+const MOST_RAILS: usize = 16;
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -48,16 +50,18 @@ impl Report {
             self.runs.iter().position(|first| (first.test, first.size) == (run.test, run.size))
         });
         let headings = HEADINGS.map(|line| line.map(String::from));
-        let rows: Vec<_> = headings.into_iter().chain(runs.into_iter().map(cells)).collect();
+        let rows: Vec<_> = headings.into_iter().chain(runs.iter().copied().map(cells)).collect();
         let width =
             |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        for row in &rows {
+        let details = [Vec::new(), Vec::new()].into_iter().chain(runs.into_iter().map(details));
+        for (row, details) in rows.iter().zip(details) {
             let cell = |(column, text): (usize, &String)| match width(column) {
                 width if WORDS.contains(&column) => format!("{text:<width$}"),
                 width => format!("{text:>width$}"),
             };
             let line: Vec<_> = row.iter().enumerate().map(cell).collect();
             writeln!(f, "{}", line.join("  ").trim_end())?;
+            details.iter().try_for_each(|line| writeln!(f, "  {line}"))?;
         }
         Ok(())
     }
@@ -84,6 +88,30 @@ impl Report {
         );
         notes
     }
+}
+
+/// The lines under a row: its rails, unless each client had one direct way to each server, and its
+/// retries.
+fn details(run: &Run) -> Vec<String> {
+    let rails = run.rails.as_deref().unwrap_or_default();
+    let plain = rails.len() <= run.to.len() * run.from.len().max(1)
+        && rails.iter().all(|rail| rail.gateway.is_none());
+    let listed = if plain { &[] } else { &rails[..rails.len().min(MOST_RAILS)] };
+    let line = |rail: &RailShare| {
+        let RailShare { local, peer, gateway, share, .. } = rail;
+        let via = gateway.as_ref().map_or(String::new(), |gateway| format!(" via {gateway}"));
+        format!("{:5.1}%  {local} -> {peer}{via}", share * 100.0)
+    };
+    let mut lines: Vec<_> = listed.iter().map(line).collect();
+    if !plain && rails.len() > listed.len() {
+        lines.push(format!("and {} more rails, which --json lists", rails.len() - listed.len()));
+    }
+    if run.retries > 0 {
+        let noun = if run.retries == 1 { "retry" } else { "retries" };
+        let stall = run.longest_stall_s.map(|stall| format!(", longest stall {} s", Figure(stall)));
+        lines.push(format!("{} {noun}{}", run.retries, stall.unwrap_or_default()));
+    }
+    lines
 }
 
 fn cells(run: &Run) -> [String; COLUMNS] {

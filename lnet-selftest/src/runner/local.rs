@@ -30,6 +30,7 @@ pub(super) async fn measure(
         work: spec.work,
         features: BYTE_LENGTHS,
         servers: network.server_ids(),
+        rails: plan.rails(),
         concurrency: spec.concurrency as usize,
         loops: None,
         stop_on_error: true,
@@ -42,6 +43,7 @@ pub(super) async fn measure(
     let mut result = std::mem::take(&mut *tally.lock());
     let warm_up_ops = std::mem::take(&mut result.done);
     result.latencies.reset();
+    let warm_up = result.take_journey().without_operations();
 
     let (mut seconds, mut usage) = (0.0, Usage::default());
     if result.first_error.is_none() && !network.stopped.is_cancelled() {
@@ -66,6 +68,7 @@ pub(super) async fn measure(
     }
     Ok(Measured {
         seconds,
+        journey: Some(warm_up.and(result.take_journey())),
         ops: result.done,
         warm_up_ops,
         errors: result.bulk_errors + result.ping_errors,

@@ -1,12 +1,17 @@
 //! Runs a plan: finds the nodes, then measures one network at a time.
 
 mod cost;
+mod describe;
 mod local;
 mod network;
 mod plan;
 mod remote;
 
-use std::{collections::HashSet, future::Future, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    future::Future,
+    time::Duration,
+};
 
 use lnet_core::{Error, Net, Node, Pid, PingReply, ProcessId, Target};
 pub use plan::Plan;
@@ -26,7 +31,7 @@ pub struct Progress {
     pub run: usize,
     /// How many runs there are in all.
     pub runs: usize,
-    /// Its network.
+    /// Its network. With all rails, that of the first server.
     pub net: Net,
     /// Its test.
     pub test: Test,
@@ -51,6 +56,7 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<Report, Error> {
     plan.check()?;
+    plan.check_partners(!node.routes().is_empty())?;
     let stopped = CancellationToken::new();
     let mut measuring = std::pin::pin!(run_all(node, plan, &mut on_progress, &stopped));
     tokio::select! {
@@ -111,27 +117,32 @@ async fn find_networks<'a>(
     check_kernels(servers.iter().chain(&clients), plan.work())?;
     let mut networks: Vec<Network<'_>> = Vec::new();
     for net in servers.iter().map(|server| server.peer.nid.net()) {
-        if networks.iter().all(|network| network.net != net) {
-            let on_net = |found: &[PingReply]| {
-                found.iter().filter(|found| found.peer.nid.net() == net).cloned().collect()
+        if networks.iter().all(|network| network.net != net && !plan.all_rails) {
+            let pick = |found: &[PingReply], all: bool| {
+                distinct(node, found.iter().filter(|found| all || found.peer.nid.net() == net))
             };
-            networks.push(Network::new(
-                node,
-                plan,
-                stopped,
-                net,
-                on_net(&servers),
-                on_net(&clients),
-            ));
+            let servers = pick(&servers, plan.all_rails);
+            let clients = pick(&clients, plan.crosses_networks());
+            networks.push(Network::new(node, plan, stopped, net, servers, clients));
         }
     }
     Ok(networks)
 }
 
 async fn find_all(console: &Console, targets: &[Target]) -> Result<Vec<PingReply>, Error> {
-    let mut found =
-        console.all(targets.to_vec(), async |console, target| console.find(target).await).await?;
+    console.all(targets.to_vec(), async |console, target| console.find(target).await).await
+}
+
+/// Keeps the first NID that is named of each peer. Its others are rails to the same test node.
+fn distinct<'a>(node: &Node, found: impl Iterator<Item = &'a PingReply>) -> Vec<PingReply> {
+    let mut primaries = HashMap::new();
+    for known in node.peers().iter().filter(|known| known.multi_rail) {
+        let id = |&nid| ProcessId::new(nid, known.pid);
+        primaries.extend(known.nids.iter().map(|nid| (id(nid), id(&known.nids[0]))));
+    }
     let mut seen = HashSet::new();
-    found.retain(|node| seen.insert(node.peer));
-    Ok(found)
+    found
+        .filter(|one| seen.insert(*primaries.get(&one.peer).unwrap_or(&one.peer)))
+        .cloned()
+        .collect()
 }

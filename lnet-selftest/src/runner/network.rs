@@ -12,11 +12,11 @@ use super::{
     local, remote,
 };
 use crate::{
-    Latency, Report, Run, Test,
-    agent::sink_size,
+    Report, Test,
+    agent::{TEST_TIMEOUT, sink_size},
     console::{Console, TestSpec},
     report::Size,
-    sample::Sample,
+    sample::{Journey, Sample},
     wire::Work,
 };
 
@@ -30,8 +30,8 @@ pub(super) struct Network<'a> {
     pub(super) plan: &'a Plan,
     pub(super) stopped: &'a CancellationToken,
     pub(super) console: Console,
-    servers: Vec<PingReply>,
-    clients: Vec<PingReply>,
+    pub(super) servers: Vec<PingReply>,
+    pub(super) clients: Vec<PingReply>,
 }
 
 /// What one run did.
@@ -43,6 +43,8 @@ pub(super) struct Measured {
     pub(super) first_error: Option<Error>,
     pub(super) latencies: Histogram<u64>,
     pub(super) usage: Usage,
+    /// A kernel does not tell.
+    pub(super) journey: Option<Journey>,
 }
 
 /// Reports the time measured so far, and the operations in it.
@@ -57,7 +59,8 @@ impl<'a> Network<'a> {
         servers: Vec<PingReply>,
         clients: Vec<PingReply>,
     ) -> Self {
-        let console = Console::new(node, "lnet-selftest", plan.timeout);
+        let mut console = Console::new(node, "lnet-selftest", plan.timeout);
+        console.rails = plan.rails();
         Self { net, plan, stopped, console, servers, clients }
     }
 
@@ -70,6 +73,7 @@ impl<'a> Network<'a> {
         if self.stopped.is_cancelled() {
             return Ok(());
         }
+        let earlier = report.runs.len();
         let result = match self.stopped.run_until_cancelled(self.begin()).await {
             Some(Ok(rest)) => self.run_all(&rest, report, on_progress).await,
             Some(Err(error)) => Err(error),
@@ -81,6 +85,9 @@ impl<'a> Network<'a> {
         let left = console
             .all(self.members(), async |console, peer| console.remove_session(peer).await)
             .await;
+        if let Some(last) = report.runs[earlier..].last_mut() {
+            last.retries = last.retries.saturating_add(self.console.take_retries());
+        }
         if orderly { left.map(drop) } else { result }
     }
 
@@ -114,17 +121,17 @@ impl<'a> Network<'a> {
         let mut ours: Vec<_> = ours.map(|node| node.peer).collect();
         ours.sort_unstable();
         ours.dedup();
-        let taken = self
-            .console
-            .all(ours.clone(), async |console, peer| console.sample(peer).await)
-            .await?;
+        let patience = if self.clients.is_empty() { self.plan.timeout } else { TEST_TIMEOUT };
+        let sample = |console: Console, peer| async move { console.sample(peer, patience).await };
+        let taken = self.console.all(ours.clone(), sample).await?;
         let of = |nodes: &[PingReply]| -> Vec<_> {
             nodes
                 .iter()
                 .map(|node| Some(taken[ours.binary_search(&node.peer).ok()?].clone()))
                 .collect()
         };
-        let own = || vec![Some(Sample::take(&self.console.node, |nid| nid.net() == self.net))];
+        let net = Some(self.net).filter(|_| !self.plan.all_rails);
+        let own = || vec![Some(Sample::take(&self.console.node, net))];
         let clients = if self.clients.is_empty() { own() } else { of(&self.clients) };
         Ok(Samples { clients, servers: of(&self.servers) })
     }
@@ -151,6 +158,7 @@ impl<'a> Network<'a> {
         let baseline = Baseline::new(&Usage::between(before, after));
         report.warn(baseline.warning());
         report.warn(self.other_rails());
+        report.warn(self.single_rail());
         let labels = self.labels(after);
         for (run, work) in self.plan.work().into_iter().enumerate() {
             if self.stopped.is_cancelled() {
@@ -205,82 +213,5 @@ impl<'a> Network<'a> {
             )
         }));
         allowed as u32
-    }
-
-    /// A kernel client picks a rail for each request, whichever NID it was given.
-    fn other_rails(&self) -> Option<String> {
-        let elsewhere = |node: &PingReply| {
-            let nets = node.nids.iter().map(|nid| nid.net());
-            nets.filter(|&net| node.multi_rail && net != self.net).collect::<Vec<_>>()
-        };
-        let offered: Vec<_> = self.servers.iter().flat_map(elsewhere).collect();
-        let kernels = self.clients.iter().filter(|client| client.kernel);
-        let other = kernels.flat_map(elsewhere).find(|net| offered.contains(net))?;
-        Some(format!(
-            "multi-rail kernels also share {other}, and may send part of the {} runs there; \
-             `lnetctl set discovery 0` on the clients prevents that",
-            self.net
-        ))
-    }
-
-    fn labels(&self, samples: &Samples) -> Vec<String> {
-        let own = self.console.node.nids();
-        let clients: Vec<_> = if self.clients.is_empty() {
-            own
-        } else {
-            self.clients.iter().map(|c| c.peer.nid).collect()
-        };
-        let loopback = self
-            .servers
-            .iter()
-            .map(|server| server.peer.nid.ip())
-            .any(|ip| ip.is_loopback() || clients.iter().any(|client| client.ip() == ip));
-        let software = samples.all().any(|sample| sample.software_device);
-        let labels = [
-            (software, Run::SOFT_ROCE),
-            (loopback, Run::LOOPBACK),
-            (!loopback && samples.share_a_host(), Run::SAME_HOST),
-        ];
-        labels.into_iter().filter(|&(applies, _)| applies).map(|(_, label)| label.into()).collect()
-    }
-
-    fn describe(
-        &self,
-        spec: TestSpec,
-        measured: &Measured,
-        baseline: &Baseline,
-        labels: Vec<String>,
-    ) -> Run {
-        let Measured { seconds, ops, errors, ref usage, .. } = *measured;
-        let Work { test, size, check } = spec.work;
-        let bytes = ops * size as u64;
-        let rate = |count: f64| if seconds > 0.0 { count / seconds } else { 0.0 };
-        let per_gib = |cost: Option<f64>| {
-            Some(cost? / (bytes as f64 / f64::from(1 << 30))).filter(|_| bytes > 0)
-        };
-        let names = |ids: Vec<ProcessId>| ids.iter().map(ProcessId::to_string).collect();
-        Run {
-            driver: self.net.net_type().to_string(),
-            net: self.net.to_string(),
-            test,
-            size,
-            concurrency: spec.concurrency as usize,
-            seconds,
-            ops,
-            bytes,
-            errors,
-            retries: 0,
-            mib_per_s: rate(bytes as f64 / f64::from(1 << 20)),
-            ops_per_s: rate(ops as f64),
-            latency_us: Latency::of(&measured.latencies),
-            cpu: usage.by_role(),
-            cpu_s_per_gib: per_gib(usage.process_seconds()),
-            host_cpu_s_per_gib: per_gib(usage.host_seconds(baseline)),
-            check,
-            warm_up_bytes: measured.warm_up_ops * size as u64,
-            labels,
-            to: names(self.server_ids()),
-            from: names(self.client_ids()),
-        }
     }
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use lnet_core::{Error, ErrorKind, MAX_PAYLOAD, Target};
+use lnet_core::{Error, ErrorKind, MAX_PAYLOAD, Rails, Target};
 
 use crate::{
     agent::MOST_BYTES,
@@ -13,7 +13,7 @@ const LONGEST: Duration = Duration::from_secs(30 * 86_400);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Plan {
-    /// The test servers. Those on one network are loaded together.
+    /// The test servers. Those on one network are loaded together, each over all its rails there.
     pub servers: Vec<Target>,
     /// The nodes that generate the load. With none, this node does.
     pub clients: Vec<Target>,
@@ -30,10 +30,12 @@ pub struct Plan {
     pub warm_up: Option<Duration>,
     /// How much of the data is verified.
     pub check: Check,
-    /// How long one operation may take.
+    /// How long one operation may take, with its retries.
     pub timeout: Duration,
     /// Whether to take over nodes that are in another console's session.
     pub force: bool,
+    /// Whether each run uses every network that reaches the servers, in place of one at a time.
+    pub all_rails: bool,
 }
 
 impl Default for Plan {
@@ -49,11 +51,28 @@ impl Default for Plan {
             check: Check::None,
             timeout: Duration::from_secs(10),
             force: false,
+            all_rails: false,
         }
     }
 }
 
 impl Plan {
+    /// Spreads each run over every network: see [`Plan::all_rails`](#structfield.all_rails).
+    #[must_use]
+    pub fn with_all_rails(self) -> Self {
+        Self { all_rails: true, ..self }
+    }
+
+    pub(super) fn rails(&self) -> Rails {
+        if self.all_rails { Rails::All } else { Rails::Network }
+    }
+
+    /// Whether every client loads every server, whatever networks they are named on.
+    pub(super) fn crosses_networks(&self) -> bool {
+        let meets = |client: &Target| self.servers.iter().any(|s| s.nid.net() == client.nid.net());
+        self.all_rails || !self.clients.iter().any(meets)
+    }
+
     /// The runs on one network.
     pub(super) fn work(&self) -> Vec<Work> {
         let mut all = Vec::new();
@@ -76,10 +95,8 @@ impl Plan {
         self.warm_up.unwrap_or((self.duration / 20).min(Duration::from_secs(1)))
     }
 
-    pub(super) fn check(&self) -> Result<(), Error> {
-        let invalid = |cause: String, fix: &str| {
-            Err(Error::new(ErrorKind::InvalidInput, cause).with_fix(fix))
-        };
+    /// Says what is wrong with the plan, as [`run`](crate::run) would, without sending anything.
+    pub fn check(&self) -> Result<(), Error> {
         if self.servers.is_empty() || self.work().is_empty() {
             return invalid(
                 "there is nothing to measure".into(),
@@ -108,7 +125,8 @@ impl Plan {
         }
         let reads = self.work().into_iter().filter(|work| work.test == Test::Read);
         let on_net = |server: &Target| {
-            self.servers.iter().filter(|other| other.nid.net() == server.nid.net()).count()
+            let together = |other: &&Target| self.all_rails || other.nid.net() == server.nid.net();
+            self.servers.iter().filter(together).count()
         };
         let units =
             self.concurrency_for(Test::Read) * self.servers.iter().map(on_net).max().unwrap_or(0);
@@ -117,6 +135,15 @@ impl Plan {
                 format!("{units} reads in flight would need more than 4 GiB"),
                 "lower the concurrency",
             );
+        }
+        Ok(())
+    }
+
+    /// Clients that are all on other networks than the servers need routes. A console that has
+    /// none is taken for a sign that there are none.
+    pub(super) fn check_partners(&self, routed: bool) -> Result<(), Error> {
+        if self.all_rails || (routed && self.crosses_networks()) {
+            return Ok(());
         }
         let lacks = |nodes: &[Target], node: &Target| {
             nodes.iter().all(|other| other.nid.net() != node.nid.net())
@@ -131,4 +158,8 @@ impl Plan {
             None => Ok(()),
         }
     }
+}
+
+fn invalid(cause: String, fix: &str) -> Result<(), Error> {
+    Err(Error::new(ErrorKind::InvalidInput, cause).with_fix(fix))
 }

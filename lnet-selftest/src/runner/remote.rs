@@ -9,12 +9,12 @@ use lnet_core::{Error, ErrorKind, ProcessId};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    cost::Usage,
+    cost::{Samples, Usage},
     network::{Measured, Network, Tick},
 };
 use crate::{
     console::{Console, KEEPALIVE, TestSpec},
-    sample,
+    sample::{self, Journey},
     wire::{BatchAction, Counters},
 };
 
@@ -46,11 +46,14 @@ pub(super) async fn measure(
     let ending = async {
         followed?;
         let after = network.sample().await?;
-        clients.drain().await.map(|()| after)
+        clients.drain().await?;
+        Ok((after, network.sample().await?))
     };
     let (mut latencies, mut usage, mut first_error) = (sample::histogram(), Usage::default(), None);
+    let mut journey = None;
     match ending.await {
-        Ok(after) => {
+        Ok((after, drained)) => {
+            journey = journeys([&before, &after, &drained]);
             let all: Option<Vec<_>> = after.clients.iter().map(Option::as_ref).collect();
             for &(nanos, count) in all.iter().flatten().flat_map(|sample| &sample.latencies) {
                 latencies.saturating_record_n(nanos, count);
@@ -74,7 +77,17 @@ pub(super) async fn measure(
         first_error: first_error.or(counted),
         latencies,
         usage,
+        journey,
     })
+}
+
+/// Of all clients, in the warm-up, the window and what came after it.
+fn journeys([warm_up, window, drain]: [&Samples; 3]) -> Option<Journey> {
+    let of = |samples: &Samples| {
+        let each = samples.clients.iter().map(|client| client.as_ref()?.journey.clone());
+        each.collect::<Option<Vec<_>>>()?.into_iter().reduce(Journey::and)
+    };
+    Some(of(warm_up)?.and(of(drain)?).without_operations().and(of(window)?))
 }
 
 struct Clients<'a> {

@@ -1,0 +1,236 @@
+//! A server's bulk requests, and the memory that its writes may hold.
+
+use std::{collections::VecDeque, time::Duration};
+
+use lnet_core::{MAX_PAYLOAD, Nid, Node, Pool, SharedBuffer};
+use slab::Slab;
+use tokio::time::Instant;
+
+use super::{server::Caller, session::TEST_TIMEOUT};
+use crate::{
+    pattern,
+    wire::{Request, Status, Test, Work},
+};
+
+/// The most bytes of sinks in use at once on one NI, unless its device can register fewer.
+const SINK_BUDGET: usize = 128 << 20;
+const SINK_SIZES: [usize; 5] = [4 << 10, 16 << 10, 64 << 10, 256 << 10, MAX_PAYLOAD];
+/// The most bulk requests in progress or waiting.
+const MOST_TRANSFERS: usize = 1 << 16;
+/// When none of an NI's fetches has ended for this long, they stop holding up further writes.
+const STALL: Duration = Duration::from_millis(300);
+
+#[derive(Default)]
+pub(super) struct Transfers {
+    all: Slab<Transfer>,
+    /// These two exist only during a session, so that an idle node holds no test memory.
+    source: Option<SharedBuffer>,
+    sinks: Option<[Pool; SINK_SIZES.len()]>,
+    budgets: Vec<Budget>,
+    /// Counts changes of session, each of which starts the budgets afresh.
+    sessions: u64,
+    /// How long clients wait for an operation, if the console has said.
+    pub(super) patience: Option<Duration>,
+    pub(super) fetched_bytes: u64,
+    pub(super) sent_bytes: u64,
+    pub(super) errors: u64,
+}
+
+/// One NI's sinks, and the writes that wait for one.
+struct Budget {
+    local: Nid,
+    limit: usize,
+    used: usize,
+    /// The sinks of fetches that stalled, which `used` no longer counts. A fetch that was lost
+    /// beyond a gateway ends only by its timeout, and has no memory registered meanwhile.
+    stalled: usize,
+    stalls: u64,
+    moved: Instant,
+    waiting: VecDeque<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Transfer {
+    pub(super) caller: Caller,
+    pub(super) request: Request,
+    pub(super) bulk_id: u64,
+    pub(super) work: Work,
+    arrived: Instant,
+    session: u64,
+    /// Its budget's count of stalls when its fetch began.
+    stalls: u64,
+}
+
+/// What becomes of the write at the head of the queue.
+pub(super) enum Next {
+    Fetch {
+        index: usize,
+        pool: Pool,
+        left: Duration,
+    },
+    /// Its client has given up on it.
+    Expired,
+}
+
+impl Transfer {
+    pub(super) fn new(caller: Caller, request: Request, bulk_id: u64, work: Work) -> Self {
+        Self { caller, request, bulk_id, work, arrived: Instant::now(), session: 0, stalls: 0 }
+    }
+}
+
+impl Transfers {
+    /// The old session's clients have withdrawn their data, so its fetches will only time out.
+    /// They must not hold up the next session.
+    pub(super) fn change_session(&mut self) {
+        (self.source, self.sinks, self.patience) = (None, None, None);
+        self.sessions += 1;
+        for index in self.budgets.drain(..).flat_map(|budget| budget.waiting) {
+            self.all.remove(index);
+        }
+    }
+
+    /// Records a request, and queues it if it is a write. `None` if there are too many.
+    pub(super) fn insert(&mut self, node: &Node, transfer: Transfer) -> Option<usize> {
+        if self.all.len() >= MOST_TRANSFERS {
+            return None;
+        }
+        let index = self.all.insert(Transfer { session: self.sessions, ..transfer });
+        let local = transfer.caller.local;
+        if transfer.work.test == Test::Write {
+            if find(&mut self.budgets, local).is_none() {
+                self.budgets.push(Budget::new(node, local));
+            }
+            find(&mut self.budgets, local)?.waiting.push_back(index);
+        }
+        Some(index)
+    }
+
+    pub(super) fn get(&self, index: usize) -> Transfer {
+        self.all[index]
+    }
+
+    pub(super) fn source(&mut self) -> &SharedBuffer {
+        self.source.get_or_insert_with(|| pattern::source(MAX_PAYLOAD))
+    }
+
+    pub(super) fn next_write(&mut self, local: Nid, now: Instant) -> Option<(Transfer, Next)> {
+        let budget = find(&mut self.budgets, local)?;
+        let index = *budget.waiting.front()?;
+        let transfer = &mut self.all[index];
+        let left = self.patience.unwrap_or(TEST_TIMEOUT).saturating_sub(now - transfer.arrived);
+        if left.is_zero() {
+            budget.waiting.pop_front();
+            self.errors += 1;
+            return Some((self.all.remove(index), Next::Expired));
+        }
+        let class = size_class(transfer.work.size);
+        if !budget.reserve(SINK_SIZES[class], now) {
+            return None;
+        }
+        budget.waiting.pop_front();
+        transfer.stalls = budget.stalls;
+        let pools =
+            self.sinks.get_or_insert_with(|| SINK_SIZES.map(|size| Pool::new(size, usize::MAX)));
+        Some((*transfer, Next::Fetch { index, pool: pools[class].clone(), left }))
+    }
+
+    pub(super) fn finish(&mut self, index: usize, status: Status) {
+        let Transfer { caller, work, session, stalls, .. } = self.all.remove(index);
+        let moved = if status == Status::IO { 0 } else { work.size as u64 };
+        self.errors += u64::from(status != Status::OK);
+        *if work.test == Test::Write { &mut self.fetched_bytes } else { &mut self.sent_bytes } +=
+            moved;
+        if work.test == Test::Write
+            && session == self.sessions
+            && let Some(budget) = find(&mut self.budgets, caller.local)
+        {
+            *if stalls == budget.stalls { &mut budget.used } else { &mut budget.stalled } -=
+                sink_size(work.size);
+            budget.moved = Instant::now();
+        }
+    }
+}
+
+impl Budget {
+    fn new(node: &Node, local: Nid) -> Self {
+        let ni = node.interfaces().into_iter().find(|ni| ni.interface.nid() == local);
+        let limit = ni.and_then(|ni| ni.transport.registered_limit).unwrap_or(usize::MAX);
+        let (limit, moved, waiting) = (limit.min(SINK_BUDGET), Instant::now(), VecDeque::new());
+        Self { local, limit, used: 0, stalled: 0, stalls: 0, moved, waiting }
+    }
+
+    fn reserve(&mut self, bytes: usize, now: Instant) -> bool {
+        if self.used > 0 && self.used + bytes > self.limit {
+            if now - self.moved < STALL || self.stalled + self.used > SINK_BUDGET {
+                return false;
+            }
+            self.stalled += std::mem::take(&mut self.used);
+            self.stalls += 1;
+        }
+        self.used += bytes;
+        self.moved = now;
+        true
+    }
+}
+
+/// The bytes that a server sets aside for one write of `size`.
+pub(crate) fn sink_size(size: usize) -> usize {
+    SINK_SIZES[size_class(size)]
+}
+
+fn size_class(size: usize) -> usize {
+    SINK_SIZES.partition_point(|&class| class < size)
+}
+
+fn find(budgets: &mut [Budget], local: Nid) -> Option<&mut Budget> {
+    budgets.iter_mut().find(|budget| budget.local == local)
+}
+
+#[cfg(test)]
+mod tests {
+    use lnet_core::{Pid, ProcessId};
+
+    use super::*;
+    use crate::wire::{Check, RequestBody};
+
+    /// This many writes of 1 MiB, on an NI with room for two.
+    async fn writes(count: usize) -> (Transfers, Nid) {
+        let (node, local) = (Node::builder().start().await.unwrap(), Nid::LOOPBACK);
+        let mut transfers = Transfers::default();
+        let work = Work { test: Test::Write, size: MAX_PAYLOAD, check: Check::None };
+        let request =
+            Request { features: 1, reply_id: 0, body: RequestBody::Bulk { bulk_id: 0, work } };
+        let caller = Caller { peer: ProcessId::new(local, Pid::LUSTRE), local };
+        for _ in 0..count {
+            transfers.insert(&node, Transfer::new(caller, request, 0, work)).unwrap();
+        }
+        transfers.budgets[0].limit = 2 * MAX_PAYLOAD;
+        (transfers, local)
+    }
+
+    fn start(transfers: &mut Transfers, local: Nid, now: Instant) -> usize {
+        std::iter::from_fn(|| transfers.next_write(local, now)).count()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn stalled_fetches_make_way_up_to_a_bound() {
+        let ((mut transfers, local), now) = (writes(200).await, Instant::now());
+        assert_eq!(start(&mut transfers, local, now), 2);
+        assert_eq!(start(&mut transfers, local, now + STALL / 2), 0);
+        let later: usize = (1..100).map(|n| start(&mut transfers, local, now + STALL * n)).sum();
+        assert_eq!(later * MAX_PAYLOAD, SINK_BUDGET);
+        (0..2 + later).for_each(|index| transfers.finish(index, Status::IO));
+        assert_eq!((transfers.budgets[0].used, transfers.budgets[0].stalled), (0, 0));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_is_dropped_only_once_its_client_has_given_up() {
+        let ((mut transfers, local), now) = (writes(5).await, Instant::now());
+        transfers.patience = Some(Duration::from_secs(10));
+        assert_eq!(start(&mut transfers, local, now), 2);
+        transfers.finish(0, Status::IO);
+        assert!(matches!(transfers.next_write(local, now), Some((_, Next::Fetch { .. }))));
+        let late = transfers.next_write(local, now + Duration::from_secs(10));
+        assert!(matches!(late, Some((_, Next::Expired))));
+    }
+}

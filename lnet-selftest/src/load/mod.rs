@@ -1,0 +1,371 @@
+//! A test's client: units that each keep one operation in flight.
+//!
+//! A unit's next request is issued from the handler of its last reply, so the work stays on the
+//! shard that owns the connection.
+
+mod tally;
+mod verify;
+mod watch;
+
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use lnet_core::{
+    Buffer, Descriptor, EntryHandle, Error, ErrorKind, Event, Handler, Node, Pool, ProcessId, Rail,
+    Rails, SharedBuffer,
+};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch::Sender},
+    time::Instant,
+};
+
+pub(crate) use self::tally::Tally;
+use self::{
+    tally::{RailKey, key},
+    watch::{Leftovers, Suspicion},
+};
+use crate::{
+    call::{data_entry, fresh_id},
+    pattern,
+    retry::Failures,
+    wire::{MESSAGE_LEN, Request, RequestBody, Test, Work},
+};
+
+#[derive(Clone)]
+pub(crate) struct LoadSpec {
+    pub(crate) work: Work,
+    pub(crate) features: u32,
+    pub(crate) servers: Vec<ProcessId>,
+    pub(crate) rails: Rails,
+    /// Units for each server.
+    pub(crate) concurrency: usize,
+    /// `None` runs until stopped.
+    pub(crate) loops: Option<u32>,
+    pub(crate) stop_on_error: bool,
+    /// For an operation, with all its attempts.
+    pub(crate) timeout: Duration,
+}
+
+/// A test that can be run more than once with the same buffers. Dropping it aborts it.
+pub(crate) struct Load(Arc<Units>);
+
+struct Units {
+    this: Weak<Self>,
+    node: Node,
+    spec: LoadSpec,
+    tally: Arc<Mutex<Tally>>,
+    units: Vec<Mutex<Unit>>,
+    active: Sender<usize>,
+    stopping: AtomicBool,
+    messages: Pool,
+    bulk: Bulk,
+    /// Wakes the watch for an attempt that has failed.
+    troubled: Notify,
+    suspicion: Mutex<Suspicion>,
+    leftovers: Mutex<Leftovers>,
+    created: Instant,
+    /// The slowest attempt that has succeeded since the watch last looked.
+    slowest_ns: AtomicU64,
+    /// For each server, when the newest attempt that has succeeded was sent.
+    newest_ns: Vec<AtomicU64>,
+}
+
+enum Bulk {
+    None,
+    Source(SharedBuffer),
+    Sinks(Pool),
+}
+
+struct Unit {
+    /// Its place in the list of servers.
+    server: usize,
+    /// Counts attempts, so that the events of an abandoned one are told apart.
+    sequence: u32,
+    loops_left: Option<u32>,
+    operation: Option<Operation>,
+}
+
+struct Operation {
+    started: Instant,
+    state: State,
+    attempts: u32,
+    /// The attempts that were taken for lost, with no failure to say so.
+    overdue: u32,
+    failures: Failures,
+}
+
+enum State {
+    Sent(Attempt),
+    /// The watch has yet to decide what follows.
+    Failed(Error, Option<RailKey>),
+    Paused(Instant),
+}
+
+struct Attempt {
+    rail: Rail,
+    sent: Instant,
+    /// The entries that the server has yet to use.
+    reply: Option<EntryHandle>,
+    bulk: Option<EntryHandle>,
+}
+
+#[derive(Clone, Copy)]
+enum Part {
+    Request,
+    Reply,
+    Bulk,
+}
+
+impl Load {
+    pub(crate) fn new(node: &Node, spec: LoadSpec, tally: Arc<Mutex<Tally>>) -> Self {
+        let unit =
+            |server| Mutex::new(Unit { server, sequence: 0, loops_left: None, operation: None });
+        let units = (0..spec.concurrency).flat_map(|_| 0..spec.servers.len()).map(unit).collect();
+        // Buffers are taken one for each operation, so the units bound both pools.
+        let bulk = match spec.work.test {
+            Test::Write => Bulk::Source(pattern::source(spec.work.size)),
+            Test::Read => Bulk::Sinks(Pool::new(spec.work.size, usize::MAX)),
+            Test::Ping => Bulk::None,
+        };
+        Self(Arc::new_cyclic(|this| Units {
+            this: this.clone(),
+            node: node.clone(),
+            newest_ns: spec.servers.iter().map(|_| AtomicU64::new(0)).collect(),
+            spec,
+            tally,
+            units,
+            active: Sender::new(0),
+            stopping: AtomicBool::new(false),
+            messages: Pool::new(MESSAGE_LEN, usize::MAX),
+            bulk,
+            troubled: Notify::new(),
+            suspicion: Mutex::default(),
+            leftovers: Mutex::default(),
+            created: Instant::now(),
+            slowest_ns: AtomicU64::new(0),
+        }))
+    }
+
+    /// Does nothing while units are active.
+    pub(crate) fn start(&self) {
+        let units = &self.0;
+        if self.active() > 0 {
+            return;
+        }
+        units.stopping.store(false, Relaxed);
+        units.active.send_replace(units.units.len());
+        units.tally.lock().begin(Instant::now());
+        tokio::spawn(units.clone().watch(units.node.peer_events()));
+        for (index, unit) in units.units.iter().enumerate() {
+            let mut unit = unit.lock();
+            unit.loops_left = units.spec.loops;
+            units.issue(index, &mut unit, Instant::now());
+        }
+    }
+
+    /// Lets the operations in flight end, and starts no more.
+    pub(crate) fn stop(&self) {
+        self.0.stopping.store(true, Relaxed);
+    }
+
+    /// Gives up on the operations in flight, without counting them as errors.
+    pub(crate) fn abort(&self) {
+        self.stop();
+        for unit in &self.0.units {
+            if let Some(mut operation) = unit.lock().operation.take() {
+                let now = Instant::now();
+                self.0.abandon(&mut operation, State::Paused(now));
+                self.0.tally.lock().waited_until(now);
+                self.0.retire();
+            }
+        }
+        self.0.leftovers.lock().withdraw(&self.0.node, |_| true);
+    }
+
+    pub(crate) fn active(&self) -> usize {
+        *self.0.active.borrow()
+    }
+
+    /// Waits until no unit is active. Cancel-safe.
+    pub(crate) async fn idle(&self) {
+        self.0.idle().await;
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.abort();
+    }
+}
+
+impl Handler for Units {
+    fn handle(&self, event: Event) {
+        let (index, part, sequence) = split_token(event.token);
+        let result = match part {
+            Part::Request if event.result.is_ok() => return,
+            Part::Request => event.result.clone(),
+            Part::Reply => verify::reply(&event, self.spec.work, sequence),
+            Part::Bulk => verify::bulk(&event, self.spec.work),
+        };
+        // The next operation takes the same buffer.
+        drop(event);
+        let mut unit = self.units[index].lock();
+        let current = unit.sequence == sequence;
+        // Wrong data counts even if its attempt was abandoned.
+        let wrong = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Protocol);
+        let operation = match (&mut unit.operation, &result) {
+            (Some(_), _) if wrong => return self.conclude(index, &mut unit, result),
+            (None, Err(error)) if wrong => {
+                return self.tally.lock().fail(self.spec.work.test, error.clone(), Instant::now());
+            }
+            (Some(operation), _) if current => operation,
+            _ => return,
+        };
+        let State::Sent(attempt) = &mut operation.state else { return };
+        match part {
+            Part::Request => {}
+            Part::Reply => attempt.reply = None,
+            Part::Bulk => attempt.bulk = None,
+        }
+        if let Err(error) = result {
+            let failed = State::Failed(error, Some(key(&attempt.rail)));
+            self.abandon(operation, failed);
+            self.troubled.notify_one();
+        } else if attempt.reply.is_none() && attempt.bulk.is_none() {
+            self.conclude(index, &mut unit, Ok(()));
+        }
+    }
+}
+
+impl Units {
+    fn issue(&self, index: usize, unit: &mut Unit, now: Instant) {
+        let (state, failures) = (State::Paused(now), Failures::default());
+        unit.operation = Some(Operation { started: now, state, attempts: 0, overdue: 0, failures });
+        self.attempt(index, unit, now);
+    }
+
+    /// Sends the unit's operation on the best rail, with fresh ids and buffers.
+    fn attempt(&self, index: usize, unit: &mut Unit, now: Instant) {
+        let (Some(this), Some(operation)) = (self.this.upgrade(), &mut unit.operation) else {
+            return;
+        };
+        let LoadSpec { work, features, timeout, rails, ref servers, .. } = self.spec;
+        operation.attempts += 1;
+        let rail = match self.node.rail(servers[unit.server], rails, work.size + MESSAGE_LEN) {
+            Ok(rail) => rail,
+            Err(error) => {
+                operation.state = State::Failed(error, None);
+                return self.troubled.notify_one();
+            }
+        };
+        unit.sequence = unit.sequence.wrapping_add(1);
+        let (server, sequence) = (rail.peer(), unit.sequence);
+        // A failure to attach comes back as an event, like any other.
+        let offer = |part, descriptor| {
+            let (id, token) = (fresh_id(), token(index, part, sequence));
+            (id, self.node.attach(data_entry(server, id), descriptor, this.clone(), token).ok())
+        };
+        let descriptor = match &self.bulk {
+            Bulk::None => None,
+            Bulk::Source(data) => Some(Descriptor::source(data.clone())),
+            Bulk::Sinks(pool) => {
+                let mut sink = take(pool);
+                pattern::poison(&mut sink, work.check);
+                Some(Descriptor::sink(sink))
+            }
+        };
+        let (body, bulk) = match descriptor.map(|descriptor| offer(Part::Bulk, descriptor)) {
+            Some((bulk_id, entry)) => (RequestBody::Bulk { bulk_id, work }, entry),
+            None => (RequestBody::Ping { sequence, sent_at: [0; 2] }, None),
+        };
+        let (reply_id, reply) = offer(Part::Reply, Descriptor::sink(take(&self.messages)));
+
+        let mut message = take(&self.messages);
+        message.copy_from_slice(&Request { features, reply_id, body }.encode());
+        let service = body.service();
+        let request = self.node.put(server, service.portal(), service.bits(), message).on(&rail);
+        let left = operation.started + timeout - now;
+        request.timeout(left).submit(this, token(index, Part::Request, sequence));
+        operation.state = State::Sent(Attempt { rail, sent: now, reply, bulk });
+    }
+
+    /// Counts the unit's operation, and issues its next or retires it.
+    fn conclude(&self, index: usize, unit: &mut Unit, result: Result<(), Error>) {
+        let Some(mut operation) = unit.operation.take() else { return };
+        let now = Instant::now();
+        let fatal = result
+            .as_ref()
+            .is_err_and(|error| self.spec.stop_on_error || error.kind() == ErrorKind::ShutDown);
+        match (result, &operation.state) {
+            (Err(error), _) => self.tally.lock().fail(self.spec.work.test, error, now),
+            (Ok(()), State::Sent(Attempt { rail, sent, .. })) => {
+                self.slowest_ns.fetch_max((now - *sent).as_nanos() as u64, Relaxed);
+                if rail.gateway().is_some() {
+                    self.newest_ns[unit.server].fetch_max(self.nanos(*sent), Relaxed);
+                }
+                let again = operation.attempts > 1;
+                self.tally.lock().succeed(key(rail), operation.started, now, again);
+            }
+            (Ok(()), _) => {}
+        }
+        // The rail's load must be gone before the next one is picked.
+        self.abandon(&mut operation, State::Paused(now));
+        unit.loops_left = unit.loops_left.map(|left| left.saturating_sub(1));
+        if fatal || unit.loops_left == Some(0) || self.stopping.load(Relaxed) {
+            self.retire();
+        } else {
+            self.issue(index, unit, now);
+        }
+    }
+
+    /// Ends the operation's attempt, if it has one.
+    fn abandon(&self, operation: &mut Operation, next: State) {
+        let State::Sent(Attempt { reply, mut bulk, .. }) =
+            std::mem::replace(&mut operation.state, next)
+        else {
+            return;
+        };
+        if let Some(sink) = bulk.take_if(|_| self.spec.work.test == Test::Read) {
+            self.node.unlink(sink);
+        }
+        for entry in reply.into_iter().chain(bulk) {
+            let until = Instant::now() + self.spec.timeout;
+            self.leftovers.lock().keep(&self.node, entry, until, self.units.len());
+        }
+    }
+
+    fn retire(&self) {
+        self.active.send_modify(|active| *active -= 1);
+    }
+
+    async fn idle(&self) {
+        let _ = self.active.subscribe().wait_for(|&active| active == 0).await;
+    }
+
+    fn nanos(&self, time: Instant) -> u64 {
+        (time - self.created).as_nanos() as u64
+    }
+}
+
+pub(crate) fn take(pool: &Pool) -> Buffer {
+    pool.try_take().unwrap_or_else(|| Buffer::zeroed(pool.buffer_size()))
+}
+
+fn token(index: usize, part: Part, sequence: u32) -> u64 {
+    (index as u64) << 34 | (part as u64) << 32 | u64::from(sequence)
+}
+
+fn split_token(token: u64) -> (usize, Part, u32) {
+    let part = match token >> 32 & 3 {
+        0 => Part::Request,
+        1 => Part::Reply,
+        _ => Part::Bulk,
+    };
+    ((token >> 34) as usize, part, token as u32)
+}

@@ -1,0 +1,43 @@
+//! Whether what a server sent back is right.
+
+use lnet_core::{Error, ErrorKind, Event, EventKind};
+
+use crate::{
+    console::unreadable,
+    pattern,
+    wire::{Reply, ReplyBody, Status, Test, Work},
+};
+
+pub(super) fn reply(event: &Event, work: Work, sequence: u32) -> Result<(), Error> {
+    let peer = event.peer;
+    let reply = received(event)?.and_then(|bytes| Reply::decode(work.service(), bytes));
+    let Reply { status, body, .. } = reply.ok_or_else(|| unreadable(peer))?;
+    let failed = |kind| Error::new(kind, format!("a {} failed at {peer}: {status}", work.test));
+    match status {
+        Status::OK if work.test != Test::Ping || body == ReplyBody::Ping { sequence } => Ok(()),
+        Status::OK => Err(unreadable(peer)),
+        // The server's transfer of the data died.
+        Status::IO => Err(failed(ErrorKind::Rejected).with_unknown_outcome()),
+        Status::BAD_DATA => Err(failed(ErrorKind::Protocol)),
+        _ => Err(failed(ErrorKind::Rejected)),
+    }
+}
+
+pub(super) fn bulk(event: &Event, Work { size, check, .. }: Work) -> Result<(), Error> {
+    let intact = received(event)?.is_none_or(|data| pattern::is_intact(data, check));
+    let cause = match event.accepted {
+        moved if moved != size => format!("{} moved {moved} bytes of {size}", event.peer),
+        _ if !intact => format!("the data from {} is damaged", event.peer),
+        _ => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::Protocol, cause))
+}
+
+/// The bytes that an entry's event brought, if it was a sink.
+fn received(event: &Event) -> Result<Option<&[u8]>, Error> {
+    event.result.clone()?;
+    if event.kind == EventKind::Unlink {
+        return Err(Error::shut_down());
+    }
+    Ok(event.buffer.as_ref().map(|buffer| &buffer[..event.accepted]))
+}

@@ -1,0 +1,140 @@
+//! From what a run did to its row in the report.
+
+use lnet_core::{Net, Nid, PingReply, ProcessId};
+
+use super::{
+    cost::{Baseline, Samples},
+    network::{Measured, Network},
+};
+use crate::{
+    Latency, RailShare, Run,
+    console::{TestSpec, known_peer},
+    sample::RailCount,
+    wire::Work,
+};
+
+impl Network<'_> {
+    /// Says when there is only one rail to use, though all were asked for.
+    pub(super) fn single_rail(&self) -> Option<String> {
+        let lone = self.servers.iter().find(|server| {
+            let known = known_peer(&self.console.node, server.peer);
+            self.plan.all_rails
+                && server.nids.len() > 1
+                && !known.is_some_and(|known| known.multi_rail)
+        })?;
+        Some(format!(
+            "only the named NID of {} is used, because discovery is off there or here; `lnet serve` \
+             turns it on when its networks are named",
+            lone.peer
+        ))
+    }
+
+    /// A kernel client picks a rail for each request, whichever NID it was given.
+    pub(super) fn other_rails(&self) -> Option<String> {
+        let elsewhere = |node: &PingReply| {
+            let nets = node.nids.iter().map(|nid| nid.net());
+            nets.filter(|&net| node.multi_rail && net != self.net).collect::<Vec<_>>()
+        };
+        let offered: Vec<_> = self.servers.iter().flat_map(elsewhere).collect();
+        let kernels = self.clients.iter().filter(|client| client.kernel && !self.plan.all_rails);
+        let other = kernels.flat_map(elsewhere).find(|net| offered.contains(net))?;
+        Some(format!(
+            "multi-rail kernels also share {other}, and may send part of the {} runs there; \
+             `lnetctl set discovery 0` on the clients prevents that",
+            self.net
+        ))
+    }
+
+    pub(super) fn labels(&self, samples: &Samples) -> Vec<String> {
+        let own = self.console.node.nids();
+        let clients: Vec<_> = if self.clients.is_empty() {
+            own
+        } else {
+            self.clients.iter().map(|c| c.peer.nid).collect()
+        };
+        let loopback = self
+            .servers
+            .iter()
+            .map(|server| server.peer.nid.ip())
+            .any(|ip| ip.is_loopback() || clients.iter().any(|client| client.ip() == ip));
+        let software = samples.all().any(|sample| sample.software_device);
+        let labels = [
+            (software, Run::SOFT_ROCE),
+            (loopback, Run::LOOPBACK),
+            (!loopback && samples.share_a_host(), Run::SAME_HOST),
+        ];
+        labels.into_iter().filter(|&(applies, _)| applies).map(|(_, label)| label.into()).collect()
+    }
+
+    pub(super) fn describe(
+        &self,
+        spec: TestSpec,
+        measured: &Measured,
+        baseline: &Baseline,
+        labels: Vec<String>,
+    ) -> Run {
+        let Measured { seconds, ops, errors, ref usage, ref journey, .. } = *measured;
+        let Work { test, size, check } = spec.work;
+        let bytes = ops * size as u64;
+        let rate = |count: f64| if seconds > 0.0 { count / seconds } else { 0.0 };
+        let per_gib = |cost: Option<f64>| {
+            Some(cost? / (bytes as f64 / f64::from(1 << 30))).filter(|_| bytes > 0)
+        };
+        let names = |ids: Vec<ProcessId>| ids.iter().map(ProcessId::to_string).collect();
+        let rails =
+            journey.as_ref().and_then(|journey| Some(shares(journey.rails.as_ref()?, size)));
+        let used = rails.iter().flatten().filter_map(|rail| rail.peer.parse().ok()).map(Nid::net);
+        let mut nets: Vec<_> = used.filter(|_| self.plan.all_rails).collect();
+        if nets.is_empty() {
+            nets.push(self.net);
+        }
+        let retries = journey.as_ref().map_or(0, |journey| journey.retries);
+        Run {
+            driver: joined(&nets, |net| net.net_type().to_string()),
+            net: joined(&nets, |net| net.to_string()),
+            test,
+            size,
+            concurrency: spec.concurrency as usize,
+            seconds,
+            ops,
+            bytes,
+            errors,
+            retries: retries.saturating_add(self.console.take_retries()),
+            longest_stall_s: journey.as_ref().map(|journey| journey.longest_stall_s),
+            rails,
+            mib_per_s: rate(bytes as f64 / f64::from(1 << 20)),
+            ops_per_s: rate(ops as f64),
+            latency_us: Latency::of(&measured.latencies),
+            cpu: usage.by_role(),
+            cpu_s_per_gib: per_gib(usage.process_seconds()),
+            host_cpu_s_per_gib: per_gib(usage.host_seconds(baseline)),
+            check,
+            warm_up_bytes: measured.warm_up_ops * size as u64,
+            labels,
+            to: names(self.server_ids()),
+            from: names(self.client_ids()),
+        }
+    }
+}
+
+/// The names of the networks, or of their drivers, as `o2ib+tcp`.
+fn joined(nets: &[Net], name: impl Fn(Net) -> String) -> String {
+    let mut names: Vec<_> = nets.iter().copied().map(name).collect();
+    names.sort();
+    names.dedup();
+    names.join("+")
+}
+
+fn shares(rails: &[RailCount], size: usize) -> Vec<RailShare> {
+    let total: f64 = rails.iter().map(|rail| rail.ops as f64).sum();
+    // A peer chose these names, and they go to a terminal.
+    let share = |rail: &RailCount| RailShare {
+        local: rail.local.escape_debug().to_string(),
+        peer: rail.peer.escape_debug().to_string(),
+        gateway: rail.gateway.as_ref().map(|gateway| gateway.escape_debug().to_string()),
+        ops: rail.ops,
+        bytes: rail.ops.saturating_mul(size as u64),
+        share: rail.ops as f64 / total.max(1.0),
+    };
+    rails.iter().map(share).collect()
+}
