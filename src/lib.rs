@@ -28,6 +28,7 @@
 
 mod reconfigure;
 mod settings;
+mod steering;
 
 use std::time::{Duration, Instant};
 
@@ -37,7 +38,7 @@ pub use lnd_tcp as tcp;
 pub use lnet_config::{self as config, Config};
 pub use lnet_core::*;
 pub use lnet_selftest as selftest;
-pub use reconfigure::{add_peers, reconfigure};
+pub use reconfigure::{add_peers, configure, reconfigure};
 pub use settings::ni_driver;
 
 use crate::config::{ConfigError, Host, Plan};
@@ -59,7 +60,7 @@ pub async fn start(config: &Config) -> Result<Node, Error> {
         builder = builder.interface_with_driver(settings::interface(ni), ni_driver(config, ni)?);
     }
     let node = builder.start().await?;
-    add_peers(&node, config)?;
+    configure(&node, &plan).await?;
     Ok(node)
 }
 
@@ -81,9 +82,10 @@ pub async fn plan(config: &Config, wait: Duration) -> Result<Plan, Error> {
     }
 }
 
-/// A builder with the drivers and settings of `config`, and no NIs or peers yet.
+/// A builder with the drivers and settings of `config`, and no NIs, peers or routes yet.
 ///
-/// An NI that has tunables of its own needs [`ni_driver`], and the peers need [`add_peers`].
+/// An NI that has tunables of its own needs [`ni_driver`]. Once the node has started,
+/// [`configure`] gives it the rest.
 pub fn builder(config: &Config) -> NodeBuilder {
     settings::apply(config, Node::builder())
 }

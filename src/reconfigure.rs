@@ -7,7 +7,7 @@ use lnd_tcp::TcpOptions;
 use lnet_config::{Config, LocalNi, Peer, Plan};
 use lnet_core::{Error, ErrorKind, Node, Pid, ProcessId};
 
-use crate::settings;
+use crate::{settings, steering};
 
 /// What a node that is given no timeout has.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(50);
@@ -15,10 +15,24 @@ const USUAL_TIMEOUT: Duration = Duration::from_secs(50);
 /// A config names a peer by its NIDs alone, and those stand for either well-known PID.
 const PEER_PIDS: [Pid; 2] = [Pid::LUSTRE, Pid::FALLBACK];
 
+/// Gives a node that has just started all of `plan` that a [builder](crate::builder) does not hold:
+/// peers, routes, forwarding, udsp rules, and the settings for health and routing.
+///
+/// With `check_routers_before_use` it waits until every gateway has been checked. Cancel-safe.
+pub async fn configure(node: &Node, plan: &Plan) -> Result<(), Error> {
+    add_peers(node, plan.config())?;
+    steering::steer(node, None, plan);
+    if plan.config().lnet().check_routers_before_use == Some(true) {
+        // One check may ping twice at one PID, and once at the other.
+        node.check_gateways(node.routing().check_timeout.saturating_mul(4)).await;
+    }
+    Ok(())
+}
+
 /// Changes `node`, which follows `old`, to follow `new`: wholly, or on an error not at all.
 ///
 /// An NI that is the same in both keeps its connections, and one whose settings differ is
-/// restarted. Routes, forwarding and udsp rules have no effect. Not cancel-safe: a dropped call
+/// restarted. A route that is the same keeps its state. Not cancel-safe: a dropped call
 /// leaves the node between the two plans.
 pub async fn reconfigure(node: &Node, old: &Plan, new: &Plan) -> Result<(), Error> {
     refuse_fixed_settings(node, old.config(), new.config())?;
@@ -38,6 +52,8 @@ pub async fn reconfigure(node: &Node, old: &Plan, new: &Plan) -> Result<(), Erro
             .with_fix("see which NIs are down, then remove them and add them again")),
         };
     }
+    // Nothing from here on can fail.
+    steering::steer(node, Some(old), new);
     let (before, after) = (old.config().lnet(), new.config().lnet());
     if before.transaction_timeout != after.transaction_timeout {
         node.set_timeout(after.transaction_timeout.unwrap_or(USUAL_TIMEOUT));
@@ -48,7 +64,8 @@ pub async fn reconfigure(node: &Node, old: &Plan, new: &Plan) -> Result<(), Erro
     Ok(())
 }
 
-/// Declares the peers of `config` to `node`, other than the node itself.
+/// Declares the peers of `config` to `node`, other than the node itself. [`configure`] does this
+/// and more.
 pub fn add_peers(node: &Node, config: &Config) -> Result<(), Error> {
     let own = node.nids();
     let mut others = config.peers().filter(|peer| !peer.nids().iter().any(|nid| own.contains(nid)));

@@ -30,6 +30,7 @@ fn texts(output: Output, status: i32) -> (String, String) {
 struct Server {
     process: Child,
     directory: TempDir,
+    pid: u16,
 }
 
 impl Server {
@@ -41,7 +42,7 @@ impl Server {
         command.current_dir(&directory).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut process = command.spawn().unwrap();
         let ready = BufReader::new(process.stdout.take().unwrap()).lines().next();
-        let server = Self { process, directory };
+        let server = Self { process, directory, pid };
         assert!(ready.unwrap().unwrap().starts_with("ready"));
         server
     }
@@ -50,6 +51,18 @@ impl Server {
     fn ask(&self, arguments: &str, status: i32) -> (String, String) {
         let mut command = lnet(&format!("{arguments} --control socket"));
         texts(command.current_dir(&self.directory).output().unwrap(), status)
+    }
+
+    #[track_caller]
+    fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.ask(&format!("{arguments} --json"), 0).0).unwrap()
+    }
+
+    /// Pings it from another process.
+    #[track_caller]
+    fn ping(&self, timeout: &str, status: i32) -> String {
+        let command = format!("ping {}-127.0.0.1@tcp --timeout {timeout} --json", self.pid);
+        texts(lnet(&command).output().unwrap(), status).0
     }
 
     fn write(&self, name: &str, text: &str) {
@@ -137,7 +150,9 @@ fn listings_are_laid_out_as_lnetctls() {
         (
             "set transaction_timeout 7",
             "global show",
-            "global:\n    transaction_timeout: 7\n    discovery: 1\n",
+            "global:\n    numa_range: 0\n    discovery: 1\n    drop_asym_route: 0\n    retry_count: 3\n\
+             \x20   transaction_timeout: 7\n    health_sensitivity: 100\n\
+             \x20   max_recovery_ping_interval: 2\n    silence: 1.2\n",
         ),
     ] {
         assert_eq!(server.ask(change, 0).0, "");
@@ -146,16 +161,16 @@ fn listings_are_laid_out_as_lnetctls() {
 }
 
 #[test]
-fn what_is_added_can_be_deleted_and_what_is_idle_says_so() {
+fn what_is_added_can_be_deleted() {
     let server = Server::start();
     let before = server.ask("export", 0).0;
-    for (add, delete, is_idle) in [
-        ("net add --nid 127.0.0.1@tcp2 --credits 64", "net del --net tcp2", false),
-        ("peer add --nid 127.0.[1-2].9@tcp", "peer del --prim_nid 127.0.1.9@tcp", false),
-        ("route add --net tcp5 --gateway 127.0.0.[8-9]@tcp --hop 2", "route del --net tcp5", true),
-        ("udsp add --src *@tcp --dst 127.*.*.*@tcp", "udsp del --idx 0", true),
+    for (add, delete) in [
+        ("net add --nid 127.0.0.1@tcp2 --credits 64", "net del --net tcp2"),
+        ("peer add --nid 127.0.[1-2].9@tcp", "peer del --prim_nid 127.0.1.9@tcp"),
+        ("route add --net tcp5 --gateway 127.0.0.[8-9]@tcp --hop 2", "route del --net tcp5"),
+        ("udsp add --src *@tcp --dst 127.*.*.*@tcp", "udsp del --idx 0"),
     ] {
-        assert_eq!(server.ask(add, 0).1.contains("no effect on traffic"), is_idle, "{add}");
+        assert_eq!(server.ask(add, 0).1, "", "{add}");
         assert_ne!(server.ask("export", 0).0, before, "{add}");
         server.ask(delete, 0);
         assert_eq!(server.ask("export", 0).0, before, "{delete}");
@@ -180,6 +195,15 @@ fn a_refused_change_says_why_and_changes_nothing() {
         ("peer add --prim_nid 0@lo", "not a peer"),
         ("set lnd_timeout 3", "only ever shown"),
         ("set discovry 0", "did you mean `discovery`?"),
+        ("set silence 0", "from 300ms"),
+        ("route explain 127.0.0.[1-2]@tcp", "not one NID"),
+        ("fault drop add -r 1 -s 10.0.0@tcp", "3 fields"),
+        ("fault drop add -r 1 -p 64", "no portal 64"),
+        ("fault drop add -r 1 -p 5 -m ACK", "would match nothing"),
+        ("fault drop add -r 1 -i 1", "cannot be used with"),
+        ("fault drop add -s tcp", "--rate"),
+        ("fault delay add -r 1", "--latency"),
+        ("fault delay del -s tcp", "no such delay rule"),
         ("import fixed.toml", "`accept_port` cannot change"),
         ("import half.yaml", "half.yaml:2"),
     ] {
@@ -187,4 +211,99 @@ fn a_refused_change_says_why_and_changes_nothing() {
         assert!(error.contains(words), "{change}: {error}");
     }
     assert_eq!(server.ask("export", 0).0, before);
+}
+
+#[test]
+fn listings_give_the_settings_in_effect() {
+    let server = Server::start();
+    assert_eq!(server.json("routing show"), json!({ "routing": [] }));
+    server.ask("net add --net tcp1 --if lo", 0);
+    for setting in ["routing 1", "large_buffers 100", "silence 750ms", "retry_count 5"] {
+        assert_eq!(server.ask(&format!("set {setting}"), 0).1, "");
+    }
+    server.ask("set max_recovery_ping_interval 900", 0);
+    assert!(server.ask("set recovery_limit 4", 0).1.contains("no effect"));
+    let global = &server.json("global show")["global"];
+    let shown = ["silence", "retry_count", "max_recovery_ping_interval"].map(|key| &global[key]);
+    assert_eq!(shown, [&json!(0.75), &json!(5), &json!(2)]);
+    assert!(server.ask("global show", 0).1.contains("no effect: recovery_limit"));
+    assert_eq!(
+        server.json("routing show")["routing"][0]["limits for each NI"]["large_buffers"],
+        50
+    );
+    for listing in ["global show", "routing show", "net show -v"] {
+        server.write("shown.yaml", &server.ask(listing, 0).0);
+        server.ask("config check shown.yaml", 0);
+    }
+}
+
+#[test]
+fn fault_rules_drop_and_delay_and_count() {
+    let server = Server::start();
+    let counts = |kind: &str, index: usize, key: &str| {
+        let rule = &server.json(&format!("fault {kind} show"))["fault"][index];
+        (rule[key].as_u64().unwrap(), rule["fs_count"].as_u64().unwrap())
+    };
+    // None of these fits a ping, which is a GET on portal 0.
+    for filter in ["-s 10.0.0.1@tcp", "-d o2ib", "--portal 1,2", "--message put"] {
+        server.ask(&format!("fault drop add --rate 1 {filter}"), 0);
+    }
+    server.ping("30s", 0);
+    server.ask("fault drop add --src *@tcp --dest 127.0.0.1@tcp -r 1 -p 0 -m GET", 0);
+    while counts("drop", 4, "ds_dropped").0 == 0 {
+        server.ping("200ms", 1);
+    }
+    server.ask("fault drop del --source tcp", 0);
+    assert_eq!(server.json("fault drop show")["fault"].as_array().unwrap().len(), 4);
+
+    server.ask("fault delay add -s * -d * --rate 1 --latency 50ms", 0);
+    server.ask("fault drop del --all", 0);
+    let reply: Value = serde_json::from_str(&server.ping("30s", 0)).unwrap();
+    assert!(reply["rtt_us"].as_f64().unwrap() >= 50_000.0, "{reply}");
+    assert!(counts("delay", 0, "ls_delayed").0 >= 3);
+    server.ask("fault delay reset", 0);
+    assert_eq!(
+        server.ask("fault delay show", 0).0,
+        "fault:\n- rule_type: delay\n  fa_src: \"*\"\n  fa_dst: \"*\"\n  fa_ptl_mask: 0\n\
+         \x20 fa_msg_mask: 15\n  la_rate: 1\n  la_interval: 0\n  la_latency: 0.05\n\
+         \x20 ls_delayed: 0\n  fs_count: 0\n"
+    );
+    assert_eq!(server.ask("fault drop show", 0).0, "");
+}
+
+#[test]
+fn counters_can_be_reset() {
+    let server = Server::start();
+    server.ping("30s", 0);
+    let received = || server.json("stats show")["statistics"]["recv_count"].as_u64().unwrap();
+    let before = received();
+    server.ask("stats reset", 0);
+    assert!(before >= 3 && received() < before);
+}
+
+/// The local NIDs of the paths that take traffic.
+fn chosen(explanation: &Value) -> Vec<&str> {
+    let paths = explanation["paths"].as_array().unwrap();
+    assert!(paths.iter().all(|path| path["reason"] != ""), "{explanation}");
+    let chosen = paths.iter().filter(|path| path["chosen"] == true);
+    chosen.map(|path| path["local"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn explain_follows_the_rules_of_the_running_node() {
+    let server = Server::start();
+    server.ask("net add --net tcp1 --if lo", 0);
+    server.ask("peer add --prim_nid 127.0.0.9@tcp --nid 127.0.0.9@tcp1", 0);
+    for net in ["tcp1", "tcp"] {
+        for side in ["src", "dst"] {
+            server.ask(&format!("udsp add --{side} {net} --priority 1"), 0);
+            let explanation = server.json("route explain 127.0.0.9@tcp");
+            assert_eq!(chosen(&explanation), [format!("127.0.0.1@{net}")], "{side}");
+            assert_eq!(explanation["paths"].as_array().unwrap().len(), 2);
+            server.ask("udsp del --all", 0);
+        }
+    }
+    let (text, _) = server.ask("route explain 127.0.0.9@tcp1 --rails named", 0);
+    assert!(text.matches("\n*").count() == 1 && text.contains("*  127.0.0.1@tcp1  -"), "{text}");
+    assert!(server.ask("route explain 127.0.0.9@o2ib", 1).1.contains("o2ib"));
 }

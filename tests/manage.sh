@@ -1,9 +1,9 @@
 #!/bin/bash
-# Managing a running node, between two network namespaces.
+# Managing a running node, between two network namespaces, and a third behind the second.
 #
 #   sudo tests/manage.sh target/release/lnet
 #
-# Needs Debian's: iproute2 jq util-linux
+# Needs Debian's: iproute2 jq procps util-linux
 # shellcheck disable=SC2317 source=tests/lib.sh
 . "$(dirname "$0")/lib.sh"
 # shellcheck source=tests/pair.sh
@@ -22,7 +22,32 @@ for host in 1 2; do
     until ip -n "$pair-$host" link show ens3 | grep -q "state UP"; do sleep 0.1; done
 done
 
+# A third host, 10.81.0.3, which only the second can reach.
+c=(ip netns exec "$pair-3")
+clean_up() {
+    for host in 1 2 3; do ip netns delete "$pair-$host"; done
+}
+ip netns add "$pair-3"
+"${b[@]}" ip link add ens4 type veth peer name ens4 netns "$pair-3"
+ip -n "$pair-3" link set lo up
+for host in 2 3; do
+    ip -n "$pair-$host" address add "10.81.0.$host/24" dev ens4
+    ip -n "$pair-$host" link set ens4 up
+done
+for host in 2 3; do
+    until ip -n "$pair-$host" link show ens4 | grep -q "state UP"; do sleep 0.1; done
+done
+
 ctl=("${b[@]}" lnetctl)
+
+# soon FILTER COMMAND...: the filter becomes true of what the command prints.
+soon() {
+    for _ in {1..200}; do
+        ! { json "${@:2}" && holds "$1"; } >/dev/null 2>&1 || return 0
+        sleep 0.1
+    done
+    holds "$1"
+}
 
 # advertises NID...: asked from the other host, the server has exactly these, in this order.
 advertises() {
@@ -92,7 +117,7 @@ export_restart_import_export() {
     stop_server
 
     serve "${b[@]}" lnet serve --config "$scratch/first.yaml"
-    logs 3 'no effect on traffic'
+    logs 1 '^note: forwarding is on'
     "${ctl[@]}" export | diff "$scratch/first.yaml" -
     json "${ctl[@]}" net show --net tcp1 -v
     holds '[.net[0]["local NI(s)"][].tunables.peer_credits] == [16, 16]'
@@ -222,6 +247,112 @@ a_command_changes_only_what_it_names() {
     stop_server
 }
 
+# Leaves the router as $server, and a config for the first host that names no network.
+start_router_and_far_server() {
+    echo 'options lnet networks=tcp1(ens4) routes="tcp 10.81.0.2@tcp1"' >"$scratch/far.conf"
+    echo 'options lnet routes="tcp1 10.77.0.2@tcp"' >"$scratch/near.conf"
+    echo 'options lnet networks=tcp(ens2),tcp1(ens4) forwarding=enabled' >"$scratch/router.conf"
+    serve "${b[@]}" lnet serve --config "$scratch/router.conf"
+    logs 1 '^note: forwarding is on, as a router for tcp, tcp1$'
+    local router=$server
+    mv "$scratch/serve" "$scratch/router.log"
+    serve "${c[@]}" lnet serve --config "$scratch/far.conf"
+    logs 1 '^note: any host in 10.81.0.0/24, tcp may'
+    mv "$scratch/router.log" "$scratch/serve"
+    server=$router
+}
+
+ping_and_selftest_take_a_route() {
+    local near=(--config "$scratch/near.conf") brief=(--test write --size 1M --duration 300ms --check full)
+    start_router_and_far_server
+    fails 1 10 10.81.0.3 "${a[@]}" lnet ping 10.81.0.3@tcp1
+    json "${a[@]}" lnet ping 10.81.0.3@tcp1 "${near[@]}"
+    holds '.nids == ["10.81.0.3@tcp1"]'
+    "${a[@]}" "${user[@]}" lnet ping 10.81.0.3 "${near[@]}" --networks 'tcp(ens2)'
+    json "${a[@]}" lnet selftest --to 10.81.0.3@tcp1 "${near[@]}" "${brief[@]}"
+    all_clean
+    json "${a[@]}" "${user[@]}" lnet selftest --to 10.81.0.3 "${near[@]}" "${brief[@]}"
+    all_clean
+    json "${ctl[@]}" stats show
+    holds '.statistics | .route_count > 0 and .route_length >= 2097152'
+
+    "${ctl[@]}" set routing 0
+    logs 1 '^note: forwarding is off'
+    fails 1 10 "does not forward" "${a[@]}" lnet ping 10.81.0.3@tcp1 "${near[@]}"
+    kill -HUP "$server"
+    logs 2 '^note: forwarding is on'
+    soon '.nids == ["10.81.0.3@tcp1"]' "${a[@]}" lnet ping 10.81.0.3@tcp1 "${near[@]}" --timeout 1s
+}
+
+routes_are_shown_and_explained_as_they_are() {
+    local near=("${a[@]}" lnetctl)
+    start_router_and_far_server
+    echo 'options lnet check_routers_before_use=1 router_ping_timeout=1 routes="tcp1 10.77.0.9@tcp:0; tcp1 10.77.0.2@tcp:1"' >"$scratch/checked.conf"
+    json "${near[@]}" route explain 10.81.0.3@tcp1 --config "$scratch/near.conf"
+    holds '(.running | not) and [.paths[] | [.chosen, .local, .gateway]] == [[true, "10.77.0.1@tcp", "10.77.0.2@tcp"]]'
+
+    # Nobody has the preferred gateway's address.
+    serve "${a[@]}" lnet serve --networks 'tcp(ens2)' --config "$scratch/checked.conf"
+    "${near[@]}" route show -v | tee "$scratch/routes.yaml"
+    "${near[@]}" config check "$scratch/routes.yaml" --networks 'tcp(ens2)'
+    json "${near[@]}" route show -v
+    holds '[.route[] | [.state, .reason != null]] == [["down", true], ["up", false]]'
+    "${near[@]}" route explain 10.81.0.3@tcp1
+    json "${near[@]}" route explain 10.81.0.3@tcp1
+    holds '.running and [.paths[] | [.chosen, .gateway]] == [[true, "10.77.0.2@tcp"], [false, "10.77.0.9@tcp"]]'
+    "${near[@]}" ping 10.81.0.3@tcp1
+    "${near[@]}" route del --net tcp1
+    fails 1 10 tcp1 "${near[@]}" ping 10.81.0.3@tcp1
+    "${near[@]}" route add --net tcp1 --gateway 10.77.0.2@tcp
+    "${near[@]}" ping 10.81.0.3@tcp1
+}
+
+a_lost_rail_is_shown_and_logged() {
+    local second='.peer[0]["peer ni"][1]'
+    serve "${a[@]}" lnet serve --networks 'tcp(ens2),tcp1(ens3)'
+    serve "${b[@]}" lnet serve --networks 'tcp(ens2),tcp1(ens3)'
+    "${ctl[@]}" discover 10.77.0.1@tcp 10.78.0.1@tcp1
+    json "${ctl[@]}" peer show -v
+    holds "$second"' | .state == "up" and .["health stats"]["health value"] == 1000'
+    "${a[@]}" ip link set ens3 down
+    soon "$second"' | .state == "down" and .paths[0].reason != null' "${ctl[@]}" peer show -v
+    json "${ctl[@]}" net show -v --net tcp1
+    holds '.net[0]["local NI(s)"][0] | .status == "down" and (.reason | test("carrier")) and .["health stats"]["health value"] == 0'
+    "${ctl[@]}" peer show -v | tee "$scratch/peers.yaml"
+    "${ctl[@]}" config check "$scratch/peers.yaml"
+    "${a[@]}" ip link set ens3 up
+    soon "$second"'.state == "up"' "${ctl[@]}" peer show -v
+    cat "$scratch/serve"
+    grep -q 'WARN.*10.78.0.2@tcp1' "$scratch/serve"
+    grep -q 'INFO.*10.78.0.2@tcp1' "$scratch/serve"
+}
+
+# A command that names no network takes both rails only once the warning's advice is followed.
+two_rails_in_one_subnet_need_sysctls() {
+    local fix link
+    for link in rail0 rail1; do
+        "${b[@]}" ip link add "$link" type veth peer name "$link-peer"
+        "${b[@]}" ip address add "10.82.0.1${link#rail}/24" dev "$link"
+        "${b[@]}" sh -c "ip link set $link up; ip link set $link-peer up"
+        "${b[@]}" sysctl -w "net.ipv4.conf."{all,$link}.{arp_ignore=0,arp_announce=0} "net.ipv4.conf.$link.rp_filter=1"
+    done
+    serve "${b[@]}" lnet serve --networks 'tcp(rail0,rail1)' --wait 10s
+    fix=$(grep -o 'sysctl -w [^`]*' "$scratch/serve")
+    stop_server
+    echo 'options lnet lnet_retry_count=1' >"$scratch/bare.conf"
+    json "${ctl[@]}" route explain 10.82.0.99@tcp --config "$scratch/bare.conf"
+    holds '.paths | length == 1'
+    "${b[@]}" sh -c "$fix"
+    json "${ctl[@]}" config check --networks 'tcp(rail0,rail1)'
+    holds '.warnings == []'
+    json "${ctl[@]}" route explain 10.82.0.99@tcp --config "$scratch/bare.conf"
+    holds '[.paths[].local] | sort == ["10.82.0.10@tcp", "10.82.0.11@tcp"]'
+}
+
+check ping_and_selftest_take_a_route
+check routes_are_shown_and_explained_as_they_are
+check a_lost_rail_is_shown_and_logged
+check two_rails_in_one_subnet_need_sysctls
 check an_ni_follows_a_new_address
 check a_command_changes_only_what_it_names
 check other_networks_are_not_disturbed

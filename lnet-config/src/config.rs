@@ -15,7 +15,7 @@ use crate::params::Values;
 use crate::peers::{Peer, Peers};
 use crate::plan::Plan;
 use crate::resolve::{LocalNi, Selection};
-use crate::routes::RouteSpec;
+use crate::routes::{Route, RouteSpec};
 use crate::settings::{LnetSettings, O2ibSettings, Settings, TcpSettings};
 use crate::source::{Source, Text};
 use crate::udsp::RuleSpec;
@@ -150,6 +150,11 @@ impl Config {
     /// The peers whose NIDs the config gives.
     pub fn peers(&self) -> impl ExactSizeIterator<Item = &Peer> {
         self.peers.iter().map(|spec| &spec.peer)
+    }
+
+    /// Every route that the config gives. [`Plan::routes`] has those that apply to one host.
+    pub fn routes(&self) -> impl ExactSizeIterator<Item = &Route> {
+        self.routes.iter().map(|spec| &spec.route)
     }
 
     /// What the user should be told although the config can be used.

@@ -112,20 +112,10 @@ impl Draft {
         report_tunables(&mut config);
 
         config.peers = self.peers.map(|(peers, _)| peers).unwrap_or_default();
-        if let Some((rules, name)) = self.rules.filter(|(rules, _)| !rules.is_empty()) {
-            config.warn(Warning::new(name, RULES_ARE_IDLE));
-            config.rules = rules;
-        }
+        config.rules = self.rules.map(|(rules, _)| rules).unwrap_or_default();
         Ok(config)
     }
 }
-
-const ROUTES_ARE_IDLE: &str = "routes have no effect on traffic: routing is not supported, \
-    so only peers on a local network are reached";
-const FORWARDING_IS_IDLE: &str = "forwarding has no effect on traffic: routing is not supported, \
-    so this node passes nothing on";
-const RULES_ARE_IDLE: &str =
-    "udsp rules have no effect on traffic: selection policies are not supported";
 
 /// Which of `networks` and `ip2nets` has been applied, and where it was set.
 type Selected = Option<(&'static str, Span)>;
@@ -147,7 +137,7 @@ impl Assignment {
             Given::Text(text) => text,
             Given::Nis(nis, habits) => return select(Selection::Networks(nis), habits, config),
             Given::Routes(routes) => {
-                set_routes(routes, name, config);
+                set_routes(routes, config);
                 return Ok(());
             }
         };
@@ -171,15 +161,12 @@ impl Assignment {
                 config.ipif_name = Some(InterfaceName::parse(&text, text.as_str().trim())?);
             }
             Effect::Routes => {
-                set_routes(routes::parse(&text, &mut habits)?, name, config);
+                set_routes(routes::parse(&text, &mut habits)?, config);
                 habits.into_warnings().into_iter().for_each(|warning| config.warn(warning));
             }
             Effect::Forwarding => {
                 let word = param.check(&text, format, &mut |w| config.warn(w))?.word();
                 config.forwarding = word.filter(|w| !w.is_empty()).map(|word| word == "enabled");
-                if config.forwarding == Some(true) {
-                    config.warn(Warning::new(name, FORWARDING_IS_IDLE));
-                }
             }
             Effect::Sets(_) | Effect::Ignored(_) => {
                 let value = param.check(&text, format, &mut |w| config.warn(w))?;
@@ -192,9 +179,11 @@ impl Assignment {
     }
 }
 
-fn set_routes(routes: Vec<RouteSpec>, name: Span, config: &mut Config) {
-    if !routes.is_empty() {
-        config.warn(Warning::new(name, ROUTES_ARE_IDLE));
+fn set_routes(routes: Vec<RouteSpec>, config: &mut Config) {
+    let is_tuned = |spec: &&RouteSpec| spec.route.health_sensitivity() != routes::USUAL_SENSITIVITY;
+    if let Some(spec) = routes.iter().find(is_tuned) {
+        let message = "a route's `health_sensitivity` has no effect; the global one applies";
+        config.warn(Warning::new(spec.span.clone(), message));
     }
     config.routes = routes;
 }

@@ -36,7 +36,7 @@ impl Plan {
 
     /// The routes to other networks through gateways on a local one.
     pub fn routes(&self) -> impl ExactSizeIterator<Item = &Route> {
-        self.config.routes.iter().map(|spec| &spec.route)
+        self.config.routes()
     }
 
     /// Whether the host is set to forward, or is one of its own config's gateways.
@@ -154,6 +154,7 @@ impl Plan {
             {
                 self.add_ni(ni, spec, host)?;
             }
+            self.warnings.extend(host.crosstalk(&self.nis));
         }
         self.add_routes(&more.routes);
         more.peers.iter().try_for_each(|spec| self.config.peers.add(spec))?;

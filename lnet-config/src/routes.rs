@@ -42,7 +42,8 @@ impl Route {
         self.priority
     }
 
-    /// What a failure takes from the gateway's health; 1 unless set.
+    /// What a failure takes from the gateway's health in the kernel; 1 unless set. It has no
+    /// effect here.
     pub fn health_sensitivity(&self) -> u32 {
         self.health_sensitivity
     }

@@ -33,6 +33,34 @@ pub struct LnetSettings {
     pub worker_cpus: Option<Vec<usize>>,
     /// How long to wait at the start for interfaces that are not ready. TOML only.
     pub wait: Option<Duration>,
+    /// The time between checks of a gateway that is not in use. Zero makes none.
+    pub alive_router_check_interval: Option<Duration>,
+    /// How long a gateway has to answer a check.
+    pub router_ping_timeout: Option<Duration>,
+    /// Whether the start waits until every gateway has been checked.
+    pub check_routers_before_use: Option<bool>,
+    /// Whether a route needs its gateway's far side to be up.
+    pub avoid_asym_router_failure: Option<bool>,
+    /// Whether to drop what comes through a gateway that is not ours (`lnet_drop_asym_route`).
+    pub drop_asym_route: Option<bool>,
+    /// Messages without a payload that a router may hold.
+    pub tiny_router_buffers: Option<u32>,
+    /// Messages of up to a page that a router may hold.
+    pub small_router_buffers: Option<u32>,
+    /// Larger messages that a router may hold.
+    pub large_router_buffers: Option<u32>,
+    /// The large buffers of a router that one sender may hold.
+    pub peer_buffer_credits: Option<u32>,
+    /// What a failure takes from a path's health, of 1000 (`lnet_health_sensitivity`).
+    pub health_sensitivity: Option<u16>,
+    /// How often one message may be resent (`lnet_retry_count`).
+    pub retry_count: Option<u32>,
+    /// The longest time between probes of a failed path (`lnet_max_recovery_ping_interval`).
+    pub max_recovery_ping_interval: Option<Duration>,
+    /// How long a path may leave a probe unanswered before another takes over. TOML only.
+    pub silence: Option<Duration>,
+    /// NUMA distances below this count as equal (`lnet_numa_range`).
+    pub numa_range: Option<u32>,
 }
 
 /// Which source ports may open a TCP connection.
@@ -83,6 +111,8 @@ pub struct TcpSettings {
     pub tos: Option<u8>,
     /// The TCP congestion control algorithm, such as `cubic`. TOML only.
     pub congestion_control: Option<String>,
+    /// The large buffers of a router that one sender may hold.
+    pub peer_buffer_credits: Option<u32>,
 }
 
 /// Parameters of the `ko2iblnd` module, or of the `[o2ib]` table.
@@ -119,6 +149,8 @@ pub struct O2ibSettings {
     pub use_privileged_port: Option<bool>,
     /// Whether to refuse connections from other ports.
     pub require_privileged_port: Option<bool>,
+    /// The large buffers of a router that one sender may hold.
+    pub peer_buffer_credits: Option<u32>,
 }
 
 /// Everything that a single parameter can set.

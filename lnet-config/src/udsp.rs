@@ -1,36 +1,37 @@
 //! User-defined selection policies.
 
-use std::net::IpAddr;
-
-use lnet_core::NetType;
-
 use crate::diagnostic::{ConfigError, Habits, quoted};
-use crate::ip2nets::Pattern;
+use crate::nid_set::NidSet;
+use crate::routes;
 use crate::source::{Span, Text};
-use crate::{brackets, routes};
 
 /// One selection rule. Each pattern is a network, such as `o2ib1`, or a range of NIDs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
     /// `src`, `dst` and `rte`.
-    patterns: [Option<String>; 3],
+    patterns: [Option<NidSet>; 3],
     priority: Option<u32>,
 }
 
 impl Rule {
     /// The local networks or NIs that it is about.
     pub fn src(&self) -> Option<&str> {
-        self.patterns[0].as_deref()
+        self.patterns[0].as_ref().map(NidSet::as_str)
     }
 
     /// The peers' networks or NIs that it is about.
     pub fn dst(&self) -> Option<&str> {
-        self.patterns[1].as_deref()
+        self.patterns[1].as_ref().map(NidSet::as_str)
     }
 
     /// The gateways that it prefers.
     pub fn rte(&self) -> Option<&str> {
-        self.patterns[2].as_deref()
+        self.patterns[2].as_ref().map(NidSet::as_str)
+    }
+
+    /// The NIDs that [`Self::src`], [`Self::dst`] and [`Self::rte`] stand for, in that order.
+    pub fn sets(&self) -> &[Option<NidSet>; 3] {
+        &self.patterns
     }
 
     /// The priority that it gives; 0 is the best. A rule that pairs two patterns gives none.
@@ -55,7 +56,7 @@ impl Rule {
 
     pub(crate) fn patterns(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let named = ["src", "dst", "rte"].into_iter().zip(&self.patterns);
-        named.filter_map(|(key, pattern)| Some((key, pattern.as_deref()?)))
+        named.filter_map(|(key, pattern)| Some((key, pattern.as_ref()?.as_str())))
     }
 }
 
@@ -79,7 +80,7 @@ pub(crate) fn record(
     let set = |text: Option<Text>| {
         text.filter(|text| !["na", "-1"].contains(&&*text.as_str().trim().to_ascii_lowercase()))
     };
-    let read = |text| set(text).map(|text| pattern(&text)).transpose();
+    let read = |text| set(text).map(|text| NidSet::parse(&text)).transpose();
     let patterns = [read(src)?, read(dst)?, read(rte)?];
     let priority =
         set(priority).map(|text| routes::rank(&text, text.as_str().trim())).transpose()?;
@@ -121,37 +122,4 @@ pub(crate) fn insert(rules: &mut Vec<RuleSpec>, spec: RuleSpec) -> Result<(), Co
 
 pub(crate) fn position(rules: &[RuleSpec], rule: &Rule) -> Option<usize> {
     rules.iter().position(|spec| spec.rule.patterns == rule.patterns)
-}
-
-/// Checks a pattern without expanding it.
-fn pattern(text: &Text) -> Result<String, ConfigError> {
-    let word = text.as_str().trim();
-    let [_] = brackets::split(text, word, char::is_whitespace)?[..] else {
-        let fix = "write one network or one range of NIDs, as in `o2ib1` or `10.0.0.[1-8]@tcp`";
-        return Err(ConfigError::new(
-            text.span(),
-            format!("{} is not a pattern", quoted(word)),
-            fix,
-        ));
-    };
-    let (address, net) = word.split_once('@').map_or((None, word), |(a, net)| (Some(a), net));
-    // lnetctl shows `o2ib*` as a range of every 32-bit number.
-    let net_type = routes::net_type(text, net.strip_suffix('*').unwrap_or(net), u32::MAX)?;
-    match address {
-        None | Some("*") => {}
-        Some(address) if is_block_or_ipv6(address) => {}
-        Some(address) if matches!(net_type, NetType::TCP | NetType::O2IB) => {
-            Pattern::parse(text, address)?;
-        }
-        Some(number) => {
-            brackets::ranges(text, brackets::inside(number).unwrap_or(number), u32::MAX)?;
-        }
-    }
-    Ok(word.to_ascii_lowercase().split_whitespace().collect())
-}
-
-fn is_block_or_ipv6(address: &str) -> bool {
-    let (ip, bits) = address.split_once('/').unwrap_or((address, "0"));
-    let parsed = ip.parse::<IpAddr>().ok().zip(bits.parse::<u8>().ok());
-    parsed.is_some_and(|(ip, bits)| bits <= if ip.is_ipv4() { 32 } else { 128 })
 }

@@ -48,6 +48,7 @@ Examples:
   lnet selftest --to node02           compare every network that the two share
   lnet ping 10.0.0.2@o2ib
   lnet config check /etc/lnet.conf    say what a config means, and start nothing
+  lnet route explain 10.0.0.2@o2ib    say which path a message takes, and why
   lnet net show                       ask the running server, as with lnetctl";
 
 #[derive(Args)]
@@ -80,7 +81,7 @@ pub(crate) struct Common {
 pub(crate) enum Command {
     /// Measure throughput, latency and CPU cost, and compare drivers
     Selftest(Selftest),
-    /// Run a node that answers pings and selftests
+    /// Run a node that answers pings and selftests, and routes if so configured
     Serve(Serve),
     /// Show a peer's NIDs and the round trip
     Ping(Ping),

@@ -80,6 +80,39 @@ impl Host {
         Ok(Interface::new(Nid::new(source, target.net()), link.name(), prefix_len))
     }
 
+    /// `first`, and an NI on every other interface in its subnet, if `target` is in it too and
+    /// Linux is set to keep those interfaces apart.
+    pub(crate) fn rails(&self, first: Interface, target: Nid) -> Vec<Interface> {
+        if !target.ip().is_ipv4() || !first.shares_subnet(target) || self.has(target.ip()) {
+            return vec![first];
+        }
+        let device = |name: &str| name.split(':').next().map(str::to_owned);
+        let mut rails = vec![first.clone()];
+        let mut is_safe = true;
+        for (link, ip, prefix_len) in self.addresses() {
+            let ni = Interface::new(Nid::new(ip, target.net()), link.name(), prefix_len);
+            let is_new = |known: &Interface| {
+                known.nid() != ni.nid() && device(known.name()) != device(ni.name())
+            };
+            let is_rail = link.is_usable()
+                && prefix_len == first.prefix_len()
+                && ni.shares_subnet(target)
+                && rails.iter().all(is_new)
+                && probe(&ni).is_ok();
+            is_safe &= link.can_share_subnet() || !(is_rail || ni == first);
+            rails.extend(is_rail.then_some(ni));
+        }
+        if is_safe { rails } else { vec![first] }
+    }
+
+    /// Whether `ip` is in the subnet of one of this host's addresses.
+    pub(crate) fn is_near(&self, ip: IpAddr) -> bool {
+        self.addresses().any(|(link, own, prefix_len)| {
+            Interface::new(Nid::new(own, TCP), link.name(), prefix_len)
+                .shares_subnet(Nid::new(ip, TCP))
+        })
+    }
+
     /// Whether `ip` is this host's.
     pub(crate) fn has(&self, ip: IpAddr) -> bool {
         ip.is_loopback() || self.addresses().any(|(_, address, _)| address == ip)

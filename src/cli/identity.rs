@@ -43,7 +43,7 @@ pub(crate) async fn start_client(
     kernel_needs_12345: impl Fn(&Target) -> bool,
 ) -> Result<Node, Error> {
     let node = start_as_client(setup, nis, targets, kernel_needs_12345).await?;
-    lnet::add_peers(&node, &setup.config)?;
+    setup.configure_client(&node, nis).await?;
     Ok(node)
 }
 
@@ -98,7 +98,8 @@ pub(crate) async fn start_anywhere(setup: &Setup, nis: &[Interface]) -> Result<N
         // Above LNet's own numbers, and below the ports that the kernel hands out.
         match setup.builder(nis).pid(Pid::new(fastrand::u32(13_000..32_000))).start().await {
             Err(error) if error.kind() == ErrorKind::PortInUse && tries_left > 0 => tries_left -= 1,
-            result => return result,
+            Err(error) => return Err(error),
+            Ok(node) => return setup.configure_client(&node, nis).await.map(|()| node),
         }
     }
 }

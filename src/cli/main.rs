@@ -32,7 +32,8 @@ use crate::{
 
 fn main() -> ExitCode {
     let Arguments { common, command } = Arguments::read();
-    output::start_logging(common.verbose);
+    let serving = matches!(&command, Command::Serve(serve) if !serve.companion);
+    output::start_logging(common.verbose, serving);
     host::raise_limits();
     let run = async {
         match command {
@@ -44,7 +45,7 @@ fn main() -> ExitCode {
                 ping::run(Setup::new(common, false).await?, arguments).await
             }
             Command::Config(command) => config::run(&common, command),
-            Command::Manage(command) => manage::run(&common, command).await,
+            Command::Manage(command) => manage::run(common, command).await,
             Command::Lst(_) if common.json => {
                 Err(Error::new(ErrorKind::InvalidInput, "lst prints only Lustre's layouts")
                     .with_fix("leave out --json, or use `lnet selftest --json`"))

@@ -8,8 +8,10 @@ use std::{
 use lnet::{Error, ErrorKind};
 use tracing_subscriber::EnvFilter;
 
-pub(crate) fn start_logging(verbosity: u8) {
-    let level = ["warn", "info", "debug", "trace"][usize::from(verbosity.min(3))];
+pub(crate) fn start_logging(verbosity: u8, serving: bool) {
+    // A server that logs a path's failure must log its recovery too.
+    let usual = if serving { "warn,lnet_core=info" } else { "warn" };
+    let level = [usual, "info", "debug", "trace"][usize::from(verbosity.min(3))];
     let filter = EnvFilter::try_from_default_env().ok().filter(|_| verbosity == 0);
     tracing_subscriber::fmt()
         .with_env_filter(filter.unwrap_or_else(|| EnvFilter::new(level)))

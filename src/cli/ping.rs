@@ -13,7 +13,11 @@ pub(crate) async fn run(setup: Setup, Ping { target, timeout }: Ping) -> Result<
     };
     let guesses = named.guesses(&setup);
     // A kernel answers anyone's ping over tcp.
-    let over_rdma = |target: &Target| target.nid.net().net_type() == NetType::O2IB;
+    let over_rdma = |target: &Target| {
+        let gateways = setup.gateways(target.nid);
+        let next_hops = if gateways.is_empty() { &[target.nid][..] } else { &gateways };
+        next_hops.iter().any(|hop| hop.net().net_type() == NetType::O2IB)
+    };
     let node =
         identity::start_client(&setup, &setup.interfaces_for(&guesses)?, &guesses, over_rdma)
             .await?;

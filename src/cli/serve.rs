@@ -1,6 +1,6 @@
 //! `lnet serve`.
 
-use std::{future::Future, process::ExitCode};
+use std::{collections::BTreeSet, future::Future, process::ExitCode};
 
 use lnet::{
     Error, ErrorKind, Nid, Node, Pid, Target,
@@ -44,15 +44,14 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
         }
     } else {
         let origin = Origin::new(&setup, &nis);
-        let manager = Manager::start(&node, &origin, &setup)?;
+        let manager = Manager::start(&node, &origin, &setup).await?;
         let reload = manager.reload(&origin, hangups);
         let control = Listener::bind(setup.control.clone(), node.pid())?;
         output::print(announcement(&node, setup.json))?;
-        let subnets: Vec<_> =
-            agent.consoles().iter().map(|(ip, bits)| format!("{ip}/{bits}")).collect();
+        manager.report_forwarding().await;
         output::note(format_args!(
             "note: any host in {} may run selftests here",
-            subnets.join(", ")
+            consoles(&node, &agent).join(", ")
         ));
         if let Some(address) = control.needs_naming().filter(|_| setup.control.is_none()) {
             output::note(format_args!(
@@ -70,6 +69,13 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
     drop(agent);
     node.shutdown().await;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The subnets and routed networks that may start selftests.
+fn consoles(node: &Node, agent: &Agent) -> Vec<String> {
+    let routed: BTreeSet<_> = node.routes().iter().map(|info| info.route.net()).collect();
+    let subnets = agent.consoles().into_iter().map(|(ip, bits)| format!("{ip}/{bits}"));
+    subnets.chain(routed.iter().map(ToString::to_string)).collect()
 }
 
 /// Carries out commands until `stop`.

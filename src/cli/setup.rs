@@ -3,8 +3,8 @@
 use std::{path::PathBuf, sync::Arc};
 
 use lnet::{
-    Config, Error, ErrorKind, NodeBuilder, Pid, Target,
-    config::{ConfigError, Plan},
+    Config, Error, ErrorKind, Nid, Node, NodeBuilder, Pid, Target,
+    config::{ConfigError, Plan, Route},
     driver::{Driver, Interface},
 };
 
@@ -68,20 +68,70 @@ impl Setup {
         })
     }
 
-    /// The configured NIs, or else those that reach `targets`.
+    /// The configured NIs, or else those that reach `targets` or their gateways.
     pub(crate) fn interfaces_for(&self, targets: &[Target]) -> Result<Vec<Interface>, Error> {
         if let Some(configured) = &self.configured {
             return Ok(configured.clone());
         }
         let mut nis = Vec::new();
-        for target in targets.iter().filter(|target| target.nid != lnet::Nid::LOOPBACK) {
-            let ni = self.host.reaching(target.nid)?;
-            if !nis.contains(&ni) {
-                host::probe(&ni)?;
-                nis.push(ni);
+        for target in targets.iter().filter(|target| target.nid != Nid::LOOPBACK) {
+            let mut next_hops = self.gateways(target.nid);
+            if next_hops.is_empty() {
+                next_hops.push(target.nid);
+            }
+            for hop in next_hops {
+                let first = self.host.reaching(hop)?;
+                if !nis.contains(&first) {
+                    host::probe(&first)?;
+                    let mut rails = self.host.rails(first, hop);
+                    rails.retain(|rail| !nis.contains(rail));
+                    nis.extend(rails);
+                }
             }
         }
         Ok(nis)
+    }
+
+    /// The gateways by which this host would reach `target`; none if it needs none.
+    pub(crate) fn gateways(&self, target: Nid) -> Vec<Nid> {
+        let routes = self.plan.as_ref().map_or(&self.config, Plan::config).routes();
+        let mut gateways: Vec<_> =
+            routes.filter(|route| route.net() == target.net()).map(Route::gateway).collect();
+        // With no networks named, the host is taken to be on those in whose subnets it is.
+        if self.plan.is_none() {
+            let is_local = |nid: &Nid| {
+                self.host.is_near(nid.ip())
+                    && self.host.reaching(*nid).is_ok_and(|ni| host::probe(&ni).is_ok())
+            };
+            gateways.retain(is_local);
+            if !gateways.is_empty() && is_local(&target) {
+                gateways.clear();
+            }
+        }
+        gateways
+    }
+
+    /// Gives the rest of the config to a node on `nis` that is not the host's server.
+    pub(crate) async fn configure_client(
+        &self,
+        node: &Node,
+        nis: &[Interface],
+    ) -> Result<(), Error> {
+        if nis.is_empty() {
+            return Ok(());
+        }
+        let links = host::links()?;
+        let plan = match &self.plan {
+            Some(plan) => plan.clone(),
+            None => {
+                let mut named = self.config.clone();
+                named.set_networks(&networks_value(nis)).map_err(wrong_config)?;
+                named.plan(&links).map_err(wrong_config)?
+            }
+        };
+        // The file may be a router's, and this process will soon be gone.
+        let no_router = Config::parse("", "routing: {enable: 0}").map_err(wrong_config)?;
+        lnet::configure(node, &plan.with(&no_router, &links).map_err(wrong_config)?).await
     }
 
     pub(crate) fn builder(&self, nis: &[Interface]) -> NodeBuilder {
@@ -127,8 +177,12 @@ pub(crate) fn wrong_config(error: ConfigError) -> Error {
 pub(crate) fn networks_value(nis: &[Interface]) -> String {
     let mut nets = Vec::new();
     for net in nis.iter().map(|ni| ni.nid().net()) {
-        let names: Vec<_> =
-            nis.iter().filter(|ni| ni.nid().net() == net).map(Interface::name).collect();
+        let mut names = Vec::new();
+        for ni in nis.iter().filter(|ni| ni.nid().net() == net) {
+            if !names.contains(&ni.name()) {
+                names.push(ni.name());
+            }
+        }
         let item = format!("{net}({})", names.join(","));
         if !nets.contains(&item) {
             nets.push(item);

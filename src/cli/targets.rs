@@ -62,6 +62,17 @@ impl Named {
         // TCP gives the quickest and clearest refusals.
         nets.sort();
         nets.dedup();
+        if !setup.host.is_near(ip) {
+            let mut remote: Vec<_> = setup.config.routes().map(|route| route.net()).collect();
+            remote.sort();
+            remote.dedup();
+            remote.retain(|&net| !setup.gateways(Nid::new(ip, net)).is_empty());
+            // With no networks named, a guess of a local one could only get in the routes' way.
+            if setup.configured.is_none() && !remote.is_empty() {
+                nets.clear();
+            }
+            nets.extend(remote);
+        }
         nets.into_iter().map(|net| Target { nid: Nid::new(ip, net), pid }).collect()
     }
 }
@@ -85,13 +96,15 @@ pub(crate) async fn first_answer(
 /// One of a peer's NIDs on each network that this host can share with it.
 pub(crate) fn shared(setup: &Setup, peer: &PingReply, skipped: &mut Vec<Skipped>) -> Vec<Target> {
     let named = peer.peer.nid.ip();
+    let is_routed = |nid| !setup.gateways(nid).is_empty();
     let mut nids = peer.nids.clone();
     nids.sort_by_key(|nid| nid.ip() != named);
     let mut targets: Vec<Target> = Vec::new();
     let mut problems: Vec<(NetType, String)> = Vec::new();
     for nid in nids {
         if targets.iter().all(|target| target.nid.net() != nid.net()) {
-            match can_reach(setup, nid, named) {
+            let behind_a_router = is_routed(peer.peer.nid) && is_routed(nid);
+            match if behind_a_router { Ok(()) } else { can_reach(setup, nid, named) } {
                 Ok(()) => targets.push(Target { nid, pid: Some(peer.peer.pid) }),
                 Err(reason) => problems.push((nid.net().net_type(), reason)),
             }

@@ -1,5 +1,6 @@
 //! A host's network interfaces, found or described.
 
+mod arp;
 mod rdma;
 
 use std::io;
@@ -27,6 +28,7 @@ impl Host {
     /// If the system cannot list its interfaces. Without sysfs, none is found to have RDMA.
     pub fn current() -> io::Result<Self> {
         let rdma = rdma::Devices::scan(Path::new("/sys/class"));
+        let conf = Path::new("/proc/sys/net/ipv4/conf");
         let mut interfaces: Vec<Interface> = Vec::new();
         for entry in getifaddrs()? {
             let address = ip_address(&entry);
@@ -38,6 +40,7 @@ impl Host {
                     carrier: entry.flags.contains(InterfaceFlags::IFF_RUNNING),
                     loopback: entry.flags.contains(InterfaceFlags::IFF_LOOPBACK),
                     rdma: rdma.serves(&entry.interface_name),
+                    missing_settings: arp::missing_settings(conf, &entry.interface_name),
                     name: entry.interface_name,
                 }),
             }
@@ -65,6 +68,8 @@ pub struct Interface {
     carrier: bool,
     loopback: bool,
     rdma: bool,
+    /// The sysctl assignments that it would need in order to share a subnet.
+    missing_settings: Vec<String>,
 }
 
 impl Interface {
@@ -79,6 +84,7 @@ impl Interface {
             carrier: true,
             loopback: name == "lo",
             rdma: false,
+            missing_settings: Vec::new(),
             name,
         }
     }
@@ -129,6 +135,11 @@ impl Interface {
     /// Whether an RDMA device, hardware or software, serves it.
     pub fn has_rdma(&self) -> bool {
         self.rdma
+    }
+
+    /// Whether its ARP and reverse-path settings let it be one of several rails in an IPv4 subnet.
+    pub fn can_share_subnet(&self) -> bool {
+        self.missing_settings.is_empty()
     }
 
     /// Whether it is up, with a carrier and an address other than a link-local IPv6 one.

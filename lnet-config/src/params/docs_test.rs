@@ -39,7 +39,9 @@ fn every_parameter_changes_a_setting_of_its_own_or_warns() {
             }
             Effect::Networks | Effect::Ip2nets => assert!(config.names_networks()),
             Effect::DefaultInterface => assert!(config.ipif_name.is_some()),
-            Effect::Routes | Effect::Forwarding | Effect::Ignored(_) => {
+            Effect::Routes => assert_eq!(config.routes().len(), 1),
+            Effect::Forwarding => assert_eq!(config.forwarding, Some(true)),
+            Effect::Ignored(_) => {
                 assert!(config.warnings()[0].to_string().contains(param.name), "{text}");
             }
         }
@@ -50,7 +52,6 @@ fn row(param: &Param) -> String {
     let effect = match param.effect {
         Effect::Ignored(Reason::KernelOnly) => "kernel only",
         Effect::Ignored(Reason::Unsupported(_)) => "not supported",
-        Effect::Routes | Effect::Forwarding => "kept",
         Effect::Ignored(Reason::Obsolete(_)) => "obsolete",
         _ if param.toml_only => "applies, TOML only",
         _ => "applies",
@@ -68,6 +69,7 @@ fn largest_value(param: &Param) -> String {
         (_, Kind::Text | Kind::Algorithm) => "'tcp'".into(),
         (_, Kind::Switch) => "true".into(),
         (_, Kind::Number(range)) => range.max.to_string(),
+        (_, Kind::Time) => "3600".into(),
         (_, Kind::Mtu) => "4096".into(),
         (_, Kind::Word(words)) => format!("'{}'", words[0]),
         (_, Kind::Cpus) => "[8191]".into(),

@@ -55,7 +55,6 @@ pub(crate) enum Effect {
     Networks,
     Ip2nets,
     DefaultInterface,
-    /// Kept, shown and converted, though traffic does not follow them.
     Routes,
     Forwarding,
     Ignored(Reason),

@@ -2,7 +2,7 @@
 
 use super::Effect::{self, DefaultInterface, Forwarding, Ignored, Ip2nets, Networks, Routes, Sets};
 use super::Module::{self, Lnet, O2ib, Tcp};
-use super::value::Kind::{self, Algorithm, Cpus, Mtu, Switch, Text, Word};
+use super::value::Kind::{self, Algorithm, Cpus, Mtu, Switch, Text, Time, Word};
 use super::value::{Range, Unit};
 use super::{Param, Reason};
 
@@ -23,25 +23,27 @@ pub(super) static PARAMS: &[Param] = &[
     ours(Lnet, "wait", seconds(0, MAX), Sets(|s, v| s.lnet.wait = v.seconds())),
     kernel(Lnet, "routes", Text, Routes),
     kernel(Lnet, "forwarding", Word(&["enabled", "disabled", ""]), Forwarding),
-    kernel(Lnet, "alive_router_check_interval", ANY, ROUTING),
-    kernel(Lnet, "router_ping_timeout", ANY, ROUTING),
-    kernel(Lnet, "router_sensitivity_percentage", count(0, 100), ROUTING),
-    kernel(Lnet, "check_routers_before_use", Switch, ROUTING),
-    kernel(Lnet, "avoid_asym_router_failure", Switch, ROUTING),
-    kernel(Lnet, "lnet_drop_asym_route", Switch, ROUTING),
-    kernel(Lnet, "auto_down", Switch, ROUTING),
-    kernel(Lnet, "tiny_router_buffers", count(0, MAX), ROUTING),
-    kernel(Lnet, "small_router_buffers", count(0, MAX), ROUTING),
-    kernel(Lnet, "large_router_buffers", count(0, MAX), ROUTING),
-    kernel(Lnet, "peer_buffer_credits", count(0, MAX), ROUTING),
-    kernel(Lnet, "lnet_health_sensitivity", count(0, 1000), HEALTH),
-    kernel(Lnet, "lnet_retry_count", count(0, MAX), HEALTH),
-    kernel(Lnet, "lnet_recovery_limit", count(0, MAX), HEALTH),
-    kernel(Lnet, "lnet_max_recovery_ping_interval", count(0, MAX), HEALTH),
+    kernel(Lnet, "alive_router_check_interval", SIGNED_SECONDS, Sets(|s, v| s.lnet.alive_router_check_interval = v.seconds_or_zero())),
+    kernel(Lnet, "router_ping_timeout", SIGNED_SECONDS, Sets(|s, v| s.lnet.router_ping_timeout = v.seconds().filter(|time| !time.is_zero()))),
+    kernel(Lnet, "check_routers_before_use", Switch, Sets(|s, v| s.lnet.check_routers_before_use = v.switch())),
+    kernel(Lnet, "avoid_asym_router_failure", Switch, Sets(|s, v| s.lnet.avoid_asym_router_failure = v.switch())),
+    kernel(Lnet, "lnet_drop_asym_route", Switch, Sets(|s, v| s.lnet.drop_asym_route = v.switch())),
+    kernel(Lnet, "tiny_router_buffers", BUFFERS, Sets(|s, v| s.lnet.tiny_router_buffers = v.number())),
+    kernel(Lnet, "small_router_buffers", BUFFERS, Sets(|s, v| s.lnet.small_router_buffers = v.number())),
+    kernel(Lnet, "large_router_buffers", BUFFERS, Sets(|s, v| s.lnet.large_router_buffers = v.number())),
+    kernel(Lnet, "peer_buffer_credits", BUFFERS, Sets(|s, v| s.lnet.peer_buffer_credits = v.number())),
+    kernel(Lnet, "lnet_health_sensitivity", count(0, 1000), Sets(|s, v| s.lnet.health_sensitivity = v.number())),
+    kernel(Lnet, "lnet_retry_count", count(0, MAX), Sets(|s, v| s.lnet.retry_count = v.number())),
+    // Every export holds the kernel's default, which would keep a repaired rail idle for minutes.
+    kernel(Lnet, "lnet_max_recovery_ping_interval", auto(900, seconds(0, MAX)), Sets(|s, v| s.lnet.max_recovery_ping_interval = v.seconds())),
+    ours(Lnet, "silence", Time, Sets(|s, v| s.lnet.silence = v.time())),
+    kernel(Lnet, "lnet_numa_range", count(0, MAX), Sets(|s, v| s.lnet.numa_range = v.number())),
+    kernel(Lnet, "router_sensitivity_percentage", count(0, 100), unsupported("a health threshold for gateways")),
+    kernel(Lnet, "auto_down", Switch, unsupported("choosing whether a failure marks a gateway down")),
+    kernel(Lnet, "lnet_recovery_limit", count(0, MAX), unsupported("a time limit on recovery")),
     kernel(Lnet, "lnet_response_tracking", count(0, 3), unsupported("choosing which responses time out")),
     kernel(Lnet, "lnet_interfaces_max", count(0, MAX), unsupported("changing the limit on a peer's NIDs")),
     kernel(Lnet, "lock_prim_nid", count(0, MAX), unsupported("locking a primary NID")),
-    kernel(Lnet, "lnet_numa_range", count(0, MAX), CPT),
     kernel(Lnet, "cpu_npartitions", count(0, MAX), CPT),
     kernel(Lnet, "cpu_pattern", Text, CPT),
     kernel(Lnet, "portal_rotor", count(0, 3), CPT),
@@ -69,8 +71,8 @@ pub(super) static PARAMS: &[Param] = &[
     kernel(Tcp, "keepalive_count", count(0, 127), Sets(|s, v| s.tcp.keepalive_count = v.number())),
     kernel(Tcp, "tos", TOS, Sets(|s, v| s.tcp.tos = v.number())),
     ours(Tcp, "congestion_control", Algorithm, Sets(|s, v| s.tcp.congestion_control = v.word())),
-    kernel(Tcp, "peer_buffer_credits", count(0, MAX), ROUTING),
-    kernel(Tcp, "peer_timeout", ANY, ROUTING),
+    kernel(Tcp, "peer_buffer_credits", BUFFERS, Sets(|s, v| s.tcp.peer_buffer_credits = v.number())),
+    kernel(Tcp, "peer_timeout", ANY, AGEING),
     kernel(Tcp, "min_reconnectms", count(0, MAX), BACK_OFF),
     kernel(Tcp, "max_reconnectms", count(0, MAX), BACK_OFF),
     kernel(Tcp, "eager_ack", Switch, unsupported("forcing quick TCP acks")),
@@ -105,8 +107,8 @@ pub(super) static PARAMS: &[Param] = &[
     kernel(O2ib, "cksum", Switch, Sets(|s, v| s.o2ib.cksum = v.switch())),
     kernel(O2ib, "use_privileged_port", Switch, Sets(|s, v| s.o2ib.use_privileged_port = v.switch())),
     kernel(O2ib, "require_privileged_port", Switch, Sets(|s, v| s.o2ib.require_privileged_port = v.switch())),
-    kernel(O2ib, "peer_buffer_credits", count(0, MAX), ROUTING),
-    kernel(O2ib, "peer_timeout", ANY, ROUTING),
+    kernel(O2ib, "peer_buffer_credits", BUFFERS, Sets(|s, v| s.o2ib.peer_buffer_credits = v.number())),
+    kernel(O2ib, "peer_timeout", ANY, AGEING),
     kernel(O2ib, "concurrent_sends", count(0, MAX), unsupported("sizing the send queue apart from `peer_credits`")),
     kernel(O2ib, "dev_failover", count(0, 2), unsupported("following a bond to another device")),
     kernel(O2ib, "nscheds", count(0, MAX), KERNEL_ONLY),
@@ -125,12 +127,13 @@ pub(super) const MAX: i64 = i32::MAX as i64;
 pub(super) const MIN: i64 = i32::MIN as i64;
 
 const ANY: Kind = count(MIN, MAX);
+const SIGNED_SECONDS: Kind = seconds(MIN, MAX);
+const BUFFERS: Kind = auto(0, count(1, MAX));
 const PORT: Kind = count(1, 65535);
 const TOS: Kind = auto(-1, count(0, 255));
 
 const KERNEL_ONLY: Effect = Ignored(Reason::KernelOnly);
-const ROUTING: Effect = unsupported("routing");
-const HEALTH: Effect = unsupported("health tracking");
+const AGEING: Effect = unsupported("taking an idle peer for dead");
 const CPT: Effect = unsupported("CPU partitioning");
 const BACK_OFF: Effect = unsupported("tuning the reconnect back-off");
 const OLD_PROTOCOL: Effect = unsupported("the older socklnd protocol");

@@ -17,6 +17,8 @@ pub(super) enum Kind {
     Switch,
     Number(Range),
     Mtu,
+    /// A time that may be less than a second.
+    Time,
     Word(&'static [&'static str]),
     Algorithm,
     Cpus,
@@ -72,6 +74,7 @@ impl Param {
             Kind::Switch => switch(&folded),
             Kind::Number(range) => range.read(&folded),
             Kind::Mtu => mtu(&folded),
+            Kind::Time => time(&folded).map(|time| Value::Word(format!("{}ms", time.as_millis()))),
             Kind::Word(words) => words.contains(&&*folded).then(|| Value::Word(folded.clone())),
             Kind::Algorithm => is_algorithm(&folded).then(|| Value::Word(folded.clone())),
             Kind::Cpus => Some(cpus(text)?),
@@ -130,6 +133,7 @@ impl fmt::Display for Kind {
         match *self {
             Self::Switch => f.write_str("0 or 1"),
             Self::Mtu => f.write_str("256, 512, 1024, 2048 or 4096, or 0 for automatic"),
+            Self::Time => f.write_str("a time from 300ms to 3600s"),
             Self::Algorithm => f.write_str("an algorithm's name, such as `cubic`"),
             Self::Cpus => f.write_str("a list of CPU numbers"),
             Self::Text => f.write_str("text"),
@@ -165,6 +169,15 @@ impl Value {
 
     pub(super) fn seconds(self) -> Option<Duration> {
         self.number().map(Duration::from_secs)
+    }
+
+    /// For a parameter that the kernel turns off at 0 and below.
+    pub(super) fn seconds_or_zero(self) -> Option<Duration> {
+        Some(self.seconds().unwrap_or_default())
+    }
+
+    pub(super) fn time(self) -> Option<Duration> {
+        time(&self.word()?)
     }
 
     pub(super) fn switch(self) -> Option<bool> {
@@ -247,6 +260,16 @@ fn mtu(text: &str) -> Option<Value> {
         bytes @ (256 | 512 | 1024 | 2048 | 4096) => Some(Value::Number(bytes)),
         _ => None,
     }
+}
+
+/// `500ms`, `1.5s` or `2`, to the nearest millisecond.
+fn time(text: &str) -> Option<Duration> {
+    let (number, factor) = match text.strip_suffix("ms") {
+        Some(number) => (number, 1.0),
+        None => (text.strip_suffix('s').unwrap_or(text), 1e3),
+    };
+    let milliseconds = (number.trim_end().parse::<f64>().ok()? * factor).round();
+    (300.0..=3.6e6).contains(&milliseconds).then(|| Duration::from_millis(milliseconds as u64))
 }
 
 fn is_algorithm(name: &str) -> bool {

@@ -15,6 +15,7 @@ use crate::source::Text;
 
 const NI_READ_ONLY: &[&str] = &[
     "status",
+    "reason",
     "statistics",
     "sent_stats",
     "received_stats",

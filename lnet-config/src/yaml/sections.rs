@@ -17,7 +17,7 @@ use crate::udsp::{self, RuleSpec};
 const ROUTE: Shape<5> = Shape {
     name: "an item of `route`",
     keys: ["net", "gateway", "hop", "priority", "health_sensitivity"],
-    read_only: &["state", "type"],
+    read_only: &["state", "reason", "type"],
 };
 
 const PEER: Shape<3> = Shape {
@@ -47,6 +47,7 @@ const PEER_NI: Shape<1> = Shape {
         "dropped_stats",
         "health stats",
         "udsp info",
+        "paths",
     ],
 };
 
@@ -122,7 +123,8 @@ impl Reader<'_> {
                 item,
                 "`global`",
                 Section::Global,
-                &[("max_intf", "max_interfaces")],
+                // `silence` is ours: `lnet set` and `lnet global show` have it, but no export does.
+                &[("max_intf", "max_interfaces"), ("silence", "silence")],
             ),
         })
     }
@@ -184,7 +186,7 @@ impl Reader<'_> {
                 self.walker.check_read_only(written, value)?;
                 continue;
             }
-            match self.walker.key(entry, "`routing`", &KEYS, &[])? {
+            match self.walker.key(entry, "`routing`", &KEYS, &["limits for each NI"])? {
                 Some(0) => self.forwarding(entry, is_listed)?,
                 Some(size) => self.parameter(entry, Section::Buffers, KEYS[size])?,
                 None => {}

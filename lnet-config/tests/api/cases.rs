@@ -60,6 +60,9 @@ fn each_example_resolves_without_a_warning() {
         ("roce.conf", "10.2.0.5@o2ib 10.2.0.5@tcp"),
         ("roce.yaml", "10.2.0.5@o2ib 10.2.0.5@tcp"),
         ("roce.toml", "10.2.0.5@o2ib 10.2.0.5@tcp"),
+        ("routed-client.toml", "192.168.0.5@tcp"),
+        ("routed-server.conf", "10.1.0.5@o2ib"),
+        ("router.toml", "10.1.0.5@o2ib 192.168.0.5@tcp"),
         ("site.conf", "10.1.0.5@o2ib 192.168.0.5@tcp"),
     ] {
         let config = Config::load([in_crate("../conf").join(file)]).unwrap();
@@ -89,7 +92,6 @@ fn each_config_in_the_docs_resolves_and_has_no_mistake() {
     assert!(configs.len() >= 4);
     for config in configs {
         assert_mentions(&nids(&config), "@");
-        let is_about_routing = |line: &&str| line.contains("no effect on traffic");
-        assert_eq!(warnings(&config).lines().find(|line| !is_about_routing(line)), None);
+        assert_eq!(warnings(&config), "");
     }
 }

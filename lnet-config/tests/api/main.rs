@@ -5,6 +5,7 @@ mod convert;
 mod expand;
 mod files;
 mod modprobe;
+mod nid_set;
 mod no_panic;
 mod plan;
 mod resolve;

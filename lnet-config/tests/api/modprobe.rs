@@ -55,11 +55,7 @@ fn spellings_that_the_kernel_misreads_are_understood_with_a_warning() {
 fn what_has_no_effect_is_reported() {
     for (text, words) in [
         ("options ko2iblnd ntx=2048", "test:1: `ntx` has no meaning outside the kernel"),
-        ("\noptions lnet forwarding=enabled", "test:2: forwarding has no effect on traffic"),
-        (
-            "options lnet routes=\"o2ib[1-2] 2 [10.0.0.1@tcp,10.0.0.2@tcp:1]\"",
-            "routes have no effect on traffic",
-        ),
+        ("\noptions lnet auto_down=0", "test:2: `auto_down` has no effect"),
         ("options lnet networks=tcp(eth0[0])[0-1]", "CPT lists"),
         ("options lnet networks=\"\"", "is empty"),
         ("options ko2iblnd-opa peer_credits=128", "alias"),

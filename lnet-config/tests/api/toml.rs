@@ -83,3 +83,16 @@ fn mistakes_come_with_a_fix() {
 fn the_caret_points_inside_a_string() {
     assert_mentions(&refusal("\nnetworks = \"tcp,o2bi\""), "test:2:17");
 }
+
+#[test]
+fn silence_may_be_less_than_a_second_and_survives_conversion() {
+    for (written, milliseconds) in [("'300ms'", 300), ("'1.5s'", 1500), ("2", 2000), ("0.75", 750)]
+    {
+        let config = parse(&format!("[lnet]\nsilence = {written}"));
+        assert_eq!(config.lnet().silence.unwrap().as_millis(), milliseconds);
+        assert_eq!(parse(config.convert(lnet_config::Format::Toml).text()).lnet(), config.lnet());
+    }
+    for wrong in ["0", "'299ms'", "-1", "'nan'", "'2h'", "3601"] {
+        assert_mentions(&refusal(&format!("[lnet]\nsilence = {wrong}")), "from 300ms to 3600s");
+    }
+}

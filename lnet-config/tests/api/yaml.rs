@@ -95,7 +95,7 @@ fn tunables_and_globals_reach_their_settings() {
 #[test]
 fn what_has_no_effect_or_fails_in_lnetctl_is_reported() {
     for (text, words) in [
-        ("global:\n  retry_count: 3", "test:2: `retry_count` has no effect"),
+        ("global:\n  recovery_limit: 3", "test:2: `recovery_limit` has no effect"),
         ("net:\n- net type: lo", "would refuse the network `lo`"),
         ("net:\n- net: tcp", "write `net type`"),
         ("net:\n- {net type: tcp, nid: 10.0.0.1@tcp}", "would take the first"),
@@ -105,10 +105,9 @@ fn what_has_no_effect_or_fails_in_lnetctl_is_reported() {
         ("routing:\n- enable: 3", "would leave routing off"),
         ("udsp:\n- {idx: 0, src: tcp, priority: 0}", "would refuse to import"),
         ("udsp:\n- {src: tcp, dst: tcp, priority: 1}", "no use for a priority"),
-        ("routing:\n- enable: 1", "forwarding has no effect on traffic"),
         (
-            "udsp:\n- {dst: 'o2ib[0-4294967295]', action: {priority: 1}}",
-            "udsp rules have no effect",
+            "route:\n- {net: o2ib, gateway: 10.0.0.1, health_sensitivity: 5}",
+            "a route's `health_sensitivity` has no effect",
         ),
         ("net:\n- {net type: o2ib, lnd tunables: {ntx: 512}}", "`ntx` has no meaning outside"),
         ("net:\n- {net type: tcp, lnd tunables: {ntx: 512}}", "no effect on a tcp network"),

@@ -33,7 +33,7 @@ const CONTROL_BACKLOG: usize = 256;
 /// Lets consoles run selftests on a node, until it is dropped.
 ///
 /// A console can make the node send test traffic to any peer. By default only consoles in the
-/// subnets of the node's own NIs may.
+/// subnets of the node's own NIs may, and those on networks to which it has a route.
 pub struct Agent {
     _inboxes: Vec<Inbox>,
     control: JoinHandle<()>,

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use lnet_core::{Error, ErrorKind, Nid, Node};
+use lnet_core::{Error, ErrorKind, Net, Nid, Node};
 
 #[derive(Clone)]
 pub(super) struct Trust {
@@ -30,6 +30,13 @@ impl Trust {
     pub(super) fn covers(&self, console: Nid) -> bool {
         console == Nid::LOOPBACK
             || self.subnets().iter().any(|subnet| subnet.contains(&console.ip()))
+            || self.is_routed(console.net())
+    }
+
+    /// A route to a network that the node is on is never used, and so says nothing.
+    fn is_routed(&self, net: Net) -> bool {
+        self.node.routes().iter().any(|info| info.route.net() == net)
+            && self.node.nids().iter().all(|nid| nid.net() != net)
     }
 
     /// They follow the node's NIs as those come and go.

@@ -40,12 +40,12 @@ pub(super) fn text(config: &Config, plan: &Plan) -> String {
             "NIs (the kernel's default; with no network named, `lnet serve` uses every interface)"
         }
     };
-    let forwarding = if plan.forwarding() { "on (no effect on traffic)" } else { "off" };
+    let forwarding = if plan.forwarding() { "on" } else { "off" };
     [
         list(heading, plan.nis().iter().enumerate().map(|(index, found)| ni(found, index == 0))),
-        list("routes (no effect on traffic)", plan.routes().map(route)),
+        list("routes", plan.routes().map(route)),
         list("peers", plan.peers().map(peer)),
-        list("udsp rules (no effect on traffic)", plan.rules().map(rule)),
+        list("udsp rules", plan.rules().map(rule)),
         format!("forwarding: {forwarding}\n"),
     ]
     .concat()

@@ -46,6 +46,11 @@ pub(crate) async fn call_into(
     Err(broken(&"it has stopped"))
 }
 
+/// Whether a node holds the socket, even one that would refuse this user.
+pub(crate) fn is_running(common: &Common) -> bool {
+    !connect(common).is_err_and(|error| error.kind() == ErrorKind::Refused)
+}
+
 fn connect(common: &Common) -> Result<(Address, UnixStream), Error> {
     let address = common.control.clone().unwrap_or_else(|| Address::default_for(common.pid));
     let open = || {

@@ -8,7 +8,7 @@ mod client;
 mod server;
 
 pub(crate) use address::Address;
-pub(crate) use client::{call, call_into};
+pub(crate) use client::{call, call_into, is_running};
 use serde::{Deserialize, Serialize};
 pub(crate) use server::{Listener, Printer};
 

@@ -15,24 +15,27 @@ pub(crate) enum Command {
     /// Show, add or delete its peers
     #[command(subcommand)]
     Peer(Peer),
-    /// Show, add or delete its routes, which have no effect on traffic
+    /// Show, add or delete its routes, or explain the path to a peer
     #[command(subcommand)]
     Route(Route),
-    /// Show, add or delete its selection rules, which have no effect on traffic
+    /// Show, add or delete its selection rules
     #[command(subcommand)]
     Udsp(Udsp),
-    /// Show its counters
+    /// Make it drop or delay messages that arrive
     #[command(subcommand)]
-    Stats(Show),
+    Fault(super::fault::Command),
+    /// Show or reset its counters
+    #[command(subcommand)]
+    Stats(Stats),
     /// Show its global settings
     #[command(subcommand)]
     Global(Show),
-    /// Show whether it is set to forward, which has no effect on traffic
+    /// Show whether it forwards, and with how many buffers
     #[command(subcommand)]
     Routing(Show),
     /// Change one of its global settings
     Set {
-        /// `discovery`, `transaction_timeout`, or another of lnetctl's
+        /// `routing`, `discovery`, `retry_count` or another of lnetctl's, or `silence`
         key: String,
         /// The new value
         #[arg(allow_negative_numbers = true)]
@@ -71,7 +74,7 @@ pub(crate) enum Command {
 
 #[derive(Subcommand, Serialize, Deserialize)]
 pub(crate) enum Net {
-    /// List the local NIs; -v adds counters and tunables
+    /// List the local NIs; -v adds counters, health and tunables
     Show {
         /// Only this network
         #[arg(long)]
@@ -126,7 +129,7 @@ pub(crate) struct Tunables {
     /// Kept and exported, with no effect
     #[arg(long, value_name = "SECONDS")]
     pub(super) peer_timeout: Option<String>,
-    /// Kept and exported, with no effect
+    /// The large buffers of a router that one sender may hold
     #[arg(long, value_name = "N")]
     pub(super) peer_buffer_credits: Option<String>,
     /// Kept and exported, with no effect
@@ -139,7 +142,7 @@ pub(crate) struct Tunables {
 
 #[derive(Subcommand, Serialize, Deserialize)]
 pub(crate) enum Peer {
-    /// List the configured and the discovered peers, with their NIDs
+    /// List the configured and the discovered peers, with their NIDs; -v adds health
     Show {
         /// Only the peer that has this NID
         #[arg(long)]
@@ -183,7 +186,7 @@ pub(crate) struct PeerNids {
 
 #[derive(Subcommand, Serialize, Deserialize)]
 pub(crate) enum Route {
-    /// List the routes; -v adds hops and priorities
+    /// List the routes; -v adds hops, priorities and states
     Show {
         #[command(flatten)]
         filter: RouteFields,
@@ -195,7 +198,7 @@ pub(crate) enum Route {
     Add {
         #[command(flatten)]
         route: RouteFields,
-        /// What a failure takes from the gateway's health
+        /// Kept and exported, with no effect
         #[arg(long = "health_sensitivity", value_name = "N")]
         health_sensitivity: Option<String>,
     },
@@ -208,6 +211,10 @@ pub(crate) enum Route {
         #[arg(long, value_name = "NIDS")]
         gateway: Option<String>,
     },
+    /// Say which path a message to a peer takes, and why each other one lost
+    ///
+    /// It asks the running node. With none, it works from --config or --networks.
+    Explain(super::explain::Question),
 }
 
 #[derive(Args, Serialize, Deserialize)]
@@ -272,6 +279,14 @@ pub(crate) struct RuleFields {
 pub(crate) enum Show {
     /// Print it as YAML
     Show,
+}
+
+#[derive(Subcommand, Serialize, Deserialize)]
+pub(crate) enum Stats {
+    /// Print them as YAML
+    Show,
+    /// Count from zero again
+    Reset,
 }
 
 #[derive(Subcommand, Serialize, Deserialize)]

@@ -9,30 +9,38 @@ use std::{
 
 use lnet::{Error, ErrorKind};
 
-use super::{Command, Request};
-use crate::{arguments::Common, control};
+use super::{Command, Request, arguments::Route, explain};
+use crate::{arguments::Common, control, output};
 
 /// One byte more than a config may have, so that the node refuses it by name.
 const LONGEST_READ: u64 = (16 << 20) + 1;
 
-pub(crate) async fn run(common: &Common, mut command: Command) -> Result<ExitCode, Error> {
+pub(crate) async fn run(common: Common, mut command: Command) -> Result<ExitCode, Error> {
     let mut destination = None;
     match &mut command {
         Command::Import(import) => import.content = read(named(import.file.as_deref()))?,
         Command::Export { file, .. } => destination = named(file.as_deref()).map(Path::to_owned),
+        Command::Route(Route::Explain(question))
+            if !common.config.is_empty() || common.networks.is_some() =>
+        {
+            if common.control.is_none() && !control::is_running(&common) {
+                return explain::from_config(common, question).await;
+            }
+            output::note("note: the running node answers, from the config that it has");
+        }
         _ => {}
     }
     let request = Request { command, verbose: common.verbose > 0, json: common.json };
     let request = control::Request::Manage(request);
     let Some(path) = destination else {
-        return control::call(common, request).await;
+        return control::call(&common, request).await;
     };
     let mut text = String::new();
     let keep = |part: &str| {
         text.push_str(part);
         Ok(true)
     };
-    let status = control::call_into(common, request, keep).await?;
+    let status = control::call_into(&common, request, keep).await?;
     // A failed export must not empty the last good one.
     if status == ExitCode::SUCCESS {
         fs::write(&path, text).map_err(|error| cannot("write", &path.display(), &error))?;

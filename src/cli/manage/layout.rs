@@ -6,7 +6,7 @@ pub(super) struct Listing {
     document: Value,
     layout: Layout,
     /// What a reader must know so as not to be misled.
-    pub(super) caveat: Option<&'static str>,
+    pub(super) caveat: Option<String>,
 }
 
 /// In columns.
@@ -53,11 +53,6 @@ impl Listing {
         Self { document: without_nulls(json!({ section: content })), layout, caveat: None }
     }
 
-    /// Adds a caveat, unless there is nothing to list.
-    pub(super) fn with_caveat(self, caveat: &'static str) -> Self {
-        Self { caveat: (!self.is_empty()).then_some(caveat), ..self }
-    }
-
     pub(super) fn render(&self, json: bool) -> String {
         if json {
             return format!("{}\n", self.document);
@@ -89,5 +84,7 @@ pub(super) fn without_nulls(value: Value) -> Value {
 }
 
 fn is_plain(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric()) && !text.ends_with(':')
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && !text.ends_with(':')
+        && [": ", " #", "\n"].iter().all(|special| !text.contains(special))
 }

@@ -7,17 +7,20 @@ mod arguments;
 mod change;
 mod client;
 mod discover;
+mod explain;
+mod fault;
 mod layout;
 mod reload;
 mod show;
+mod status;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 pub(crate) use arguments::Command;
-use arguments::{Lnet, Net, Peer, Route, Udsp};
+use arguments::{Lnet, Net, Peer, Route, Stats, Udsp};
 pub(crate) use client::run;
 use layout::Listing;
-use lnet::{Error, ErrorKind, Node, config::Plan};
+use lnet::{Error, ErrorKind, Node, Statistics, config::Plan};
 pub(crate) use reload::{Hangups, Origin};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
@@ -37,6 +40,9 @@ pub(crate) struct Manager {
     node: Node,
     /// Held through a change, so that changes take turns and nobody sees half of one.
     plan: Arc<Mutex<Arc<Plan>>>,
+    faults: Arc<Mutex<fault::Faults>>,
+    /// The node's counters at the last `stats reset`.
+    baseline: Arc<Mutex<Statistics>>,
 }
 
 /// What a request comes to, before the node is touched.
@@ -49,6 +55,9 @@ enum Outcome {
         timeout: Duration,
         only_ping: bool,
     },
+    Explain(explain::Question),
+    Fault(fault::Command),
+    Stats(Stats),
 }
 
 /// A new plan, and what its maker should be told.
@@ -59,14 +68,28 @@ struct Change {
 
 impl Manager {
     /// Takes charge of a node that was started from `setup`.
-    pub(crate) fn start(node: &Node, origin: &Origin, setup: &Setup) -> Result<Self, Error> {
+    pub(crate) async fn start(node: &Node, origin: &Origin, setup: &Setup) -> Result<Self, Error> {
         let Change { plan, warnings } = match &setup.plan {
             Some(plan) => Change { plan: plan.clone(), warnings: Vec::new() },
             None => origin.plan(&setup.config)?,
         };
         output::warn(&warnings);
-        lnet::add_peers(node, plan.config())?;
-        Ok(Self { node: node.clone(), plan: Arc::new(Mutex::new(Arc::new(plan))) })
+        lnet::configure(node, &plan).await?;
+        let (faults, baseline) = Default::default();
+        Ok(Self {
+            node: node.clone(),
+            plan: Arc::new(Mutex::new(Arc::new(plan))),
+            faults,
+            baseline,
+        })
+    }
+
+    /// Says in the server's log that it is a router, if it is.
+    pub(crate) async fn report_forwarding(&self) {
+        let plan = self.plan.lock().await;
+        if plan.forwarding() {
+            output::note(forwarding_note(&plan));
+        }
     }
 
     pub(crate) async fn handle(&self, request: Request, printer: &Printer) -> Result<(), Error> {
@@ -86,6 +109,24 @@ impl Manager {
                 printer.out(listing.render(json)).await;
                 return result;
             }
+            Outcome::Explain(question) => {
+                drop(current);
+                let target = question.target().await?;
+                printer.out(question.answer(&self.node, target, true, json)?).await;
+                return Ok(());
+            }
+            Outcome::Fault(command) => {
+                let listing = self.faults.lock().await.obey(&self.node, command)?;
+                (listing.map_or_else(|| done(json, &[]), |list| list.render(json)), Vec::new())
+            }
+            Outcome::Stats(Stats::Show) => {
+                let baseline = *self.baseline.lock().await;
+                (status::statistics(self.node.statistics(), baseline).render(json), Vec::new())
+            }
+            Outcome::Stats(Stats::Reset) => {
+                *self.baseline.lock().await = self.node.statistics();
+                (done(json, &[]), Vec::new())
+            }
         };
         // A client that is slow to read must not hold up the others.
         drop(current);
@@ -98,6 +139,9 @@ impl Manager {
 
     async fn adopt(&self, current: &mut Arc<Plan>, plan: Plan) -> Result<(), Error> {
         lnet::reconfigure(&self.node, current, &plan).await?;
+        if plan.forwarding() != current.forwarding() {
+            output::note(forwarding_note(&plan));
+        }
         *current = Arc::new(plan);
         Ok(())
     }
@@ -118,9 +162,8 @@ impl Manager {
 impl Request {
     fn evaluate(self, node: &Node, plan: &Plan) -> Result<Outcome, Error> {
         let Self { command, verbose, json } = self;
-        let shown = |listing: Listing| {
-            Outcome::Text(listing.render(json), Vec::from_iter(listing.caveat.map(String::from)))
-        };
+        let shown =
+            |listing: Listing| Outcome::Text(listing.render(json), Vec::from_iter(listing.caveat));
         let changed = |change| Outcome::Change(Box::new(change));
         Ok(match command {
             Command::Net(Net::Show { net, .. }) => {
@@ -131,7 +174,7 @@ impl Request {
             }
             Command::Net(Net::Del(nis)) => changed(change::remove_nis(plan, &nis)?),
             Command::Peer(Peer::Show { nid, .. }) => {
-                shown(show::peers(node, plan, nid.as_deref())?)
+                shown(show::peers(node, plan, nid.as_deref(), verbose)?)
             }
             Command::Peer(Peer::List) => shown(show::primaries(node, plan)),
             Command::Peer(Peer::Add { nids, non_mr, .. }) => {
@@ -141,7 +184,7 @@ impl Request {
                 changed(change::remove_peer(node, plan, &nids)?)
             }
             Command::Route(Route::Show { filter, .. }) => {
-                shown(show::routes(plan, &filter, verbose)?)
+                shown(show::routes(node, plan, &filter, verbose)?)
             }
             Command::Route(Route::Add { route, health_sensitivity }) => {
                 changed(change::add_routes(plan, &route, health_sensitivity.as_deref())?)
@@ -149,12 +192,14 @@ impl Request {
             Command::Route(Route::Del { net, gateway }) => {
                 changed(change::remove_routes(plan, &net, gateway)?)
             }
+            Command::Route(Route::Explain(question)) => Outcome::Explain(question),
+            Command::Fault(command) => Outcome::Fault(command),
             Command::Udsp(Udsp::Show { idx }) => shown(show::rules(plan, idx)?),
             Command::Udsp(Udsp::Add(rule)) => changed(change::add_rule(plan, &rule)?),
             Command::Udsp(Udsp::Del { idx, .. }) => changed(change::remove_rules(plan, idx)?),
-            Command::Stats(_) => shown(show::statistics(node.statistics())),
-            Command::Global(_) => shown(show::global(node, plan)),
-            Command::Routing(_) => shown(show::routing(plan)),
+            Command::Stats(verb) => Outcome::Stats(verb),
+            Command::Global(_) => shown(status::global(node, plan)),
+            Command::Routing(_) => shown(status::routing(node)),
             Command::Set { key, value } => changed(change::set(plan, &key, &value)?),
             Command::Discover { nids, timeout, only_ping, .. } => {
                 Outcome::Discover { nids, timeout, only_ping }
@@ -163,6 +208,15 @@ impl Request {
             Command::Export { backup, .. } => export(plan, backup, json),
             Command::Lnet(Lnet::Configure { .. }) => Outcome::Text(done(json, &[]), Vec::new()),
         })
+    }
+}
+
+fn forwarding_note(plan: &Plan) -> String {
+    let nets: BTreeSet<_> = plan.nis().iter().map(|ni| ni.nid.net()).collect();
+    let nets: Vec<_> = nets.iter().map(ToString::to_string).collect();
+    match plan.forwarding() {
+        true => format!("note: forwarding is on, as a router for {}", nets.join(", ")),
+        false => "note: forwarding is off".to_owned(),
     }
 }
 

@@ -1,7 +1,9 @@
 //! The `show` verbs. A key of lnetctl's that this node has no value for is left out.
 
+use std::collections::HashMap;
+
 use lnet::{
-    Error, ErrorKind, Nid, Node, Pid, Statistics,
+    Error, ErrorKind, NiInfo, Nid, Node, PathInfo, Pid,
     config::{self, LocalNi, Plan, expand_nids},
 };
 use serde_json::{Value, json};
@@ -11,6 +13,8 @@ use super::{
     layout::{Layout, Listing},
 };
 use crate::{host, setup::wrong_config};
+
+const FULL_HEALTH: u16 = 1000;
 
 pub(super) fn nets(
     node: &Node,
@@ -22,9 +26,14 @@ pub(super) fn nets(
     Ok(Listing::new("net", net_items(node, plan, only, verbose)?, Layout::WIDE))
 }
 
-pub(super) fn peers(node: &Node, plan: &Plan, only: Option<&str>) -> Result<Listing, Error> {
+pub(super) fn peers(
+    node: &Node,
+    plan: &Plan,
+    only: Option<&str>,
+    verbose: bool,
+) -> Result<Listing, Error> {
     let only = only.map(str::parse).transpose()?;
-    Ok(Listing::new("peer", peer_items(node, plan, only)?, Layout::WIDE))
+    Ok(Listing::new("peer", peer_items(node, plan, only, verbose)?, Layout::WIDE))
 }
 
 pub(super) fn primaries(node: &Node, plan: &Plan) -> Listing {
@@ -32,43 +41,17 @@ pub(super) fn primaries(node: &Node, plan: &Plan) -> Listing {
     Listing::new("peer list", items.collect(), Layout::WIDE)
 }
 
-pub(super) fn routes(plan: &Plan, filter: &RouteFields, verbose: bool) -> Result<Listing, Error> {
-    let listing = Listing::new("route", route_items(plan, filter, verbose)?, Layout::WIDE);
-    Ok(listing.with_caveat("routes have no effect on traffic"))
-}
-
-pub(super) fn routing(plan: &Plan) -> Listing {
-    let enabled = plan.forwarding().then(|| json!({ "enable": 1 }));
-    Listing::new("routing", enabled.into_iter().collect(), Layout::CLASSIC)
-        .with_caveat("forwarding has no effect on traffic")
+pub(super) fn routes(
+    node: &Node,
+    plan: &Plan,
+    filter: &RouteFields,
+    verbose: bool,
+) -> Result<Listing, Error> {
+    Ok(Listing::new("route", route_items(node, plan, filter, verbose)?, Layout::WIDE))
 }
 
 pub(super) fn rules(plan: &Plan, only: Option<usize>) -> Result<Listing, Error> {
-    let listing = Listing::new("udsp", rule_items(plan, only)?, Layout::CLASSIC);
-    Ok(listing.with_caveat("udsp rules have no effect on traffic"))
-}
-
-pub(super) fn statistics(counts: Statistics) -> Listing {
-    let counts = json!({
-        "errors": counts.errors,
-        "send_count": counts.sent_messages,
-        "response_timeout_count": counts.timeouts,
-        "recv_count": counts.received_messages,
-        "route_count": 0,
-        "drop_count": counts.dropped_messages,
-        "send_length": counts.sent_bytes,
-        "recv_length": counts.received_bytes,
-        "route_length": 0,
-        "drop_length": counts.dropped_bytes,
-    });
-    Listing::new("statistics", counts, Layout::CLASSIC)
-}
-
-pub(super) fn global(node: &Node, plan: &Plan) -> Listing {
-    let mut settings: Value = plan.globals().collect();
-    settings["discovery"] = u8::from(node.has_discovery()).into();
-    settings["transaction_timeout"] = node.timeout().as_secs().into();
-    Listing::new("global", settings, Layout::CLASSIC)
+    Ok(Listing::new("udsp", rule_items(plan, only)?, Layout::CLASSIC))
 }
 
 /// The rule at `only`, or all of them.
@@ -97,17 +80,27 @@ fn net_items(
     only: Option<lnet::Net>,
     verbose: bool,
 ) -> Result<Value, Error> {
-    let (host, running) = (host::links()?, node.interfaces());
+    let (host, running, paths) = (host::links()?, node.interfaces(), node.paths());
     let item = |ni: &LocalNi| {
         let link = host.interfaces().iter().find(|link| link.name() == ni.interface);
         let live = running.iter().find(|live| live.interface.nid() == ni.nid);
         let has_address =
             |link: &config::Interface| link.addresses().iter().any(|&(ip, _)| ip == ni.nid.ip());
-        let is_up =
-            live.is_some() && link.is_some_and(|link| link.has_carrier() && has_address(link));
+        let down = match live {
+            None => Some("it is not running".to_owned()),
+            Some(NiInfo { down: Some(error), .. }) => Some(error.cause().to_owned()),
+            Some(_) if !link.is_some_and(config::Interface::has_carrier) => {
+                Some(format!("{} has no carrier", ni.interface))
+            }
+            Some(_) if !link.is_some_and(has_address) => {
+                Some(format!("{} no longer has the address {}", ni.interface, ni.nid.ip()))
+            }
+            Some(_) => None,
+        };
         let mut item = json!({
             "nid": ni.nid.to_string(),
-            "status": if is_up { "up" } else { "down" },
+            "status": state(down.is_none()),
+            "reason": down,
             "interfaces": { "0": ni.interface },
         });
         if let Some(live) = live.filter(|_| verbose) {
@@ -117,6 +110,9 @@ fn net_items(
                 "recv_count": live.statistics.received_messages,
                 "drop_count": live.statistics.dropped_messages,
             });
+            let best = best_health(paths.iter().filter(|path| path.local == ni.nid));
+            let health = if down.is_some() { 0 } else { best.unwrap_or(FULL_HEALTH) };
+            item["health stats"] = json!({ "health value": health });
             item["tunables"] = json!({ "peer_credits": live.transport.peer_credits, "credits": live.transport.credits });
             item["lnd tunables"] = json!({
                 "peercredits_hiw": o2ib.peer_credits_hiw,
@@ -152,6 +148,8 @@ struct KnownPeer {
     multi_rail: bool,
     /// Unless it is the kernel's, or the peer was configured by its NIDs alone.
     pid: Option<Pid>,
+    /// Those that it may have.
+    pids: [Pid; 2],
 }
 
 /// The configured peers, then the discovered ones.
@@ -160,18 +158,34 @@ fn known_peers(node: &Node, plan: &Plan) -> impl Iterator<Item = KnownPeer> {
         nids: peer.nids().to_vec(),
         multi_rail: peer.is_multi_rail(),
         pid: None,
+        pids: [Pid::LUSTRE, Pid::FALLBACK],
     });
     let discovered = node.peers().into_iter().filter(|peer| !peer.configured);
     configured.chain(discovered.map(|peer| KnownPeer {
         pid: Some(peer.pid).filter(|&pid| pid != Pid::LUSTRE),
+        pids: [peer.pid; 2],
         multi_rail: peer.multi_rail,
         nids: peer.nids,
     }))
 }
 
-fn peer_items(node: &Node, plan: &Plan, only: Option<Nid>) -> Result<Value, Error> {
+fn peer_items(node: &Node, plan: &Plan, only: Option<Nid>, verbose: bool) -> Result<Value, Error> {
+    let mut paths: HashMap<Nid, Vec<PathInfo>> = HashMap::new();
+    let nis = node.interfaces();
+    for mut path in node.paths() {
+        // An idle path keeps its score while its own NI is down.
+        let ni = nis.iter().find(|ni| ni.interface.nid() == path.local);
+        if let Some(error) = ni.and_then(|ni| ni.down.clone()) {
+            (path.health, path.failure) = (0, Some(error));
+        }
+        paths.entry(path.peer.nid).or_default().push(path);
+    }
     let item = |peer: KnownPeer| {
-        let ni = |nid: &Nid| json!({ "nid": nid.to_string(), "state": "NA" });
+        let ni = |nid: &Nid| {
+            let paths = paths.get(nid).into_iter().flatten();
+            let own: Vec<_> = paths.filter(|path| peer.pids.contains(&path.peer.pid)).collect();
+            peer_ni_item(*nid, &own, verbose)
+        };
         json!({
             "primary nid": peer.nids[0].to_string(),
             "Multi-Rail": peer.multi_rail,
@@ -191,7 +205,42 @@ fn peer_items(node: &Node, plan: &Plan, only: Option<Nid>) -> Result<Value, Erro
     }
 }
 
-fn route_items(plan: &Plan, filter: &RouteFields, verbose: bool) -> Result<Value, Error> {
+/// A peer NI is up while some path to it works. One that was never used has no state.
+fn peer_ni_item(nid: Nid, paths: &[&PathInfo], verbose: bool) -> Value {
+    let is_up = paths.iter().any(|path| path.failure.is_none());
+    let mut item = json!({ "nid": nid.to_string(), "state": if paths.is_empty() { "NA" } else { state(is_up) } });
+    if verbose && !paths.is_empty() {
+        let path = |path: &&PathInfo| {
+            json!({
+                "from": path.local.to_string(),
+                "to": path.peer.to_string(),
+                "health value": path.health,
+                "load": path.load,
+                "waiting": path.waiting,
+                "reason": path.failure.as_ref().map(Error::cause),
+            })
+        };
+        item["health stats"] = json!({ "health value": best_health(paths.iter().copied()) });
+        item["paths"] = paths.iter().map(path).collect();
+    }
+    item
+}
+
+/// Health belongs to a path, and an NI is as good as its best one.
+fn best_health<'a>(paths: impl Iterator<Item = &'a PathInfo>) -> Option<u16> {
+    paths.map(|path| path.health).max()
+}
+
+fn state(is_up: bool) -> &'static str {
+    if is_up { "up" } else { "down" }
+}
+
+fn route_items(
+    node: &Node,
+    plan: &Plan,
+    filter: &RouteFields,
+    verbose: bool,
+) -> Result<Value, Error> {
     let net: Option<lnet::Net> = filter.net.as_deref().map(str::parse).transpose()?;
     let gateways = filter.gateway.as_deref().map(expand_nids).transpose().map_err(wrong_config)?;
     let gateways: Option<std::collections::HashSet<Nid>> =
@@ -203,14 +252,18 @@ fn route_items(plan: &Plan, filter: &RouteFields, verbose: bool) -> Result<Value
             && filter.hop.is_none_or(|hop| hop == hops(route))
             && filter.priority.is_none_or(|priority| priority == route.priority())
     };
+    let failures: HashMap<_, _> = (node.routes().into_iter())
+        .filter_map(|info| Some(((info.route.net(), info.route.gateway()), info.down?)))
+        .collect();
     let item = |route: &config::Route| {
+        let down = failures.get(&(route.net(), route.gateway())).filter(|_| verbose);
         json!({
             "net": route.net().to_string(),
             "gateway": route.gateway().to_string(),
             "hop": verbose.then(|| hops(route)),
             "priority": verbose.then(|| route.priority()),
-            // No message takes a route, so none is up.
-            "state": verbose.then_some("down"),
+            "state": verbose.then(|| state(down.is_none())),
+            "reason": down.map(Error::cause),
         })
     };
     Ok(plan.routes().filter(is_wanted).map(item).collect())
