@@ -241,7 +241,8 @@ impl Console {
     ) -> Result<Sample, Error> {
         let question = Question {
             serial: Some(fresh_id()),
-            all_rails: self.rails == Rails::All,
+            all_rails: self.rails != Rails::Network,
+            fallback: self.rails == Rails::Best,
             patience_ms: Some(patience.as_millis() as u64),
         };
         let question = serde_json::to_vec(&question).expect("a question has only string keys");

@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 use hdrhistogram::Histogram;
-use lnet_core::{MatchBits, Net, NiInfo, Node, Portal};
+use lnet_core::{MatchBits, Net, NiInfo, Node, Portal, Rails};
 use serde::{Deserialize, Serialize};
 
 use crate::cpu::{self, Clocks};
@@ -23,8 +23,17 @@ pub(crate) struct Question {
     /// It rises with each new request. One that is reissued gets the same answer again.
     pub(crate) serial: Option<u64>,
     pub(crate) all_rails: bool,
+    pub(crate) fallback: bool,
     /// How long the clients wait for an operation.
     pub(crate) patience_ms: Option<u64>,
+}
+
+pub(crate) fn rails(all_rails: bool, fallback: bool) -> Rails {
+    match (all_rails, fallback) {
+        (false, _) => Rails::Network,
+        (true, false) => Rails::All,
+        (true, true) => Rails::Best,
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

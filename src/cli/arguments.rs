@@ -107,6 +107,9 @@ pub(crate) struct Selftest {
     /// Use every network that reaches the servers in one run, in place of each network alone
     #[arg(long)]
     pub(crate) all_rails: bool,
+    /// Use the best network that works, RDMA first, and fall back to the others
+    #[arg(long, conflicts_with = "all_rails")]
+    pub(crate) fallback: bool,
     /// The tests
     #[arg(long, value_name = "TESTS", value_delimiter = ',', default_value = "write,read,ping")]
     pub(crate) test: Vec<Test>,

@@ -61,7 +61,8 @@ fn plan(arguments: &Selftest) -> Plan {
     plan.check = arguments.check;
     plan.timeout = arguments.timeout;
     plan.force = arguments.force;
-    plan.all_rails = arguments.all_rails;
+    plan.all_rails = arguments.all_rails || arguments.fallback;
+    plan.fallback = arguments.fallback;
     plan
 }
 

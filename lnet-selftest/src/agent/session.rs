@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::{
     console::known_peer,
     load::{Load, LoadSpec, Tally},
-    sample::{LONGEST_SAMPLE, Question, Sample},
+    sample::{LONGEST_SAMPLE, Question, Sample, rails},
     wire::{AddTest, BatchAction, Counters, Name, SessionId, Status, Test},
 };
 
@@ -175,7 +175,7 @@ impl Session {
         {
             return Some(reply.clone());
         }
-        self.rails = if question.all_rails { Rails::All } else { Rails::Network };
+        self.rails = rails(question.all_rails, question.fallback);
         let mut sample = Sample::take(node, Some(net).filter(|_| !question.all_rails));
         let running = self.tests.iter().any(Added::is_running);
         let mut tally = self.tally.lock();

@@ -4,6 +4,7 @@ use lnet_core::{Error, ErrorKind, MAX_PAYLOAD, Rails, Target};
 
 use crate::{
     agent::MOST_BYTES,
+    sample::rails,
     wire::{Check, MOST_CONCURRENCY, MOST_DESTINATIONS, Test, Work},
 };
 
@@ -36,6 +37,8 @@ pub struct Plan {
     pub force: bool,
     /// Whether each run uses every network that reaches the servers, in place of one at a time.
     pub all_rails: bool,
+    /// With all rails: whether only the best network that works is used, as by an embedder's messages.
+    pub fallback: bool,
 }
 
 impl Default for Plan {
@@ -52,6 +55,7 @@ impl Default for Plan {
             timeout: Duration::from_secs(10),
             force: false,
             all_rails: false,
+            fallback: false,
         }
     }
 }
@@ -64,7 +68,7 @@ impl Plan {
     }
 
     pub(super) fn rails(&self) -> Rails {
-        if self.all_rails { Rails::All } else { Rails::Network }
+        rails(self.all_rails, self.fallback)
     }
 
     /// Whether every client loads every server, whatever networks they are named on.
