@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
-use lnet_core::driver::{Ni, Outgoing, Pulse, Transport, TransportInfo};
+use lnet_core::driver::{Ni, Outgoing, Pulse, Region, Transport, TransportInfo};
 use lnet_core::{Error, ErrorKind, ProcessId};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, watch};
@@ -213,6 +213,10 @@ impl Transport for Rail {
         for message in self.peers.take_waiting(peer) {
             message.finish(Err(reason.clone()));
         }
+    }
+
+    fn register(&self, region: &Region) -> Result<(), Error> {
+        self.port()?.device.registry.register(region)
     }
 
     fn shutdown(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {

@@ -30,10 +30,14 @@ struct Site {
 async fn site() -> Site {
     let cluster = Cluster::new();
     let routers = [
-        forward(cluster.node("10.0.0.101@tcp 10.0.1.101@o2ib").await),
-        forward(cluster.node_as(Some(Pid::FALLBACK), "10.0.0.102@tcp 10.0.1.102@o2ib").await),
+        cluster.router("10.0.0.101@tcp 10.0.1.101@o2ib").await,
+        forward(
+            cluster
+                .start(Node::builder().pid(Pid::FALLBACK), "10.0.0.102@tcp 10.0.1.102@o2ib")
+                .await,
+        ),
     ];
-    let client = cluster.node_as(None, "10.0.0.1@tcp").await;
+    let client = cluster.client("10.0.0.1@tcp").await;
     client.set_routes(vec![route("o2ib", "10.0.0.101@tcp"), route("o2ib", "10.0.0.102@tcp")]);
     let server = cluster.node("10.0.1.2@o2ib").await;
     server.set_routes(vec![route("tcp", "10.0.1.101@o2ib"), route("tcp", "10.0.1.102@o2ib")]);
@@ -135,8 +139,8 @@ async fn a_dead_peer_does_not_count_against_its_gateway() {
 async fn a_message_crosses_two_routers() {
     let cluster = Cluster::new();
     let client = cluster.node("10.0.0.1@tcp").await;
-    let near = forward(cluster.node("10.0.0.101@tcp 10.0.1.101@o2ib").await);
-    let far = forward(cluster.node("10.0.1.102@o2ib 10.0.2.102@tcp2").await);
+    let near = cluster.router("10.0.0.101@tcp 10.0.1.101@o2ib").await;
+    let far = cluster.router("10.0.1.102@o2ib 10.0.2.102@tcp2").await;
     let server = Server::new(cluster.node("10.0.2.2@tcp2").await);
     client.set_routes(vec![route("tcp2", "10.0.0.101@tcp").hops(2)]);
     near.set_routes(vec![route("tcp2", "10.0.1.102@o2ib")]);
@@ -158,7 +162,7 @@ async fn a_loop_is_found_and_its_messages_are_dropped() {
         let cluster = Cluster::new();
         let mut ring = Vec::new();
         for host in 1..=size {
-            let router = forward(cluster.node(&format!("10.0.0.{host}@tcp")).await);
+            let router = cluster.router(&format!("10.0.0.{host}@tcp")).await;
             router.set_routes(vec![route("o2ib", &format!("10.0.0.{}@tcp", host % size + 1))]);
             ring.push(router);
         }

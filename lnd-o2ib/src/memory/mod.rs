@@ -139,6 +139,25 @@ impl Registry {
         lease(&Entry::new(BUDGET.clone(), pinned_bytes(address, length)), address, length)
     }
 
+    /// Registers `region` ahead of use. Without windows that covers only sending from it.
+    pub(crate) fn register(&self, region: &Region) -> Result<(), Error> {
+        if region.is_empty() {
+            return Ok(());
+        }
+        match self.lease(region, region.as_ptr() as usize, region.len(), Role::Source) {
+            Ok(Some(_)) => Ok(()),
+            Ok(None) => {
+                let cause = "the locked-memory limit has no room for the pool";
+                Err(Error::new(ErrorKind::Exhausted, cause).with_fix(RAISE_THE_LIMIT))
+            }
+            Err(error) => {
+                let cause = format!("{} cannot register the pool: {error}", self.domain.name());
+                Err(Error::new(ErrorKind::Device, cause)
+                    .with_fix("use writable memory that no file on disk backs"))
+            }
+        }
+    }
+
     fn cache(&self, pinned: usize) -> Arc<Cached> {
         let entry = Entry::new(BUDGET.clone(), pinned);
         let mut entries = self.entries.lock();

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod arena;
 mod pool;
 mod region;
 
@@ -22,12 +23,13 @@ pub use region::{Attachment, Region};
 /// Bytes that one owner may write.
 ///
 /// An operation takes the buffer and hands it back when the socket or device has finished with
-/// it. From 4 KiB up it starts on a page boundary. An RDMA device registers it on first use and
-/// not again, so reuse buffers, or take them from a [`Pool`].
+/// it. An RDMA device registers it on first use and not again, so reuse buffers, or take them from
+/// a [`Pool`].
 pub struct Buffer(View);
 
 impl Buffer {
-    /// A new buffer of `len` zeros.
+    /// A new buffer of `len` zeros. From 4 KiB up it starts on a multiple of 4 KiB, as `O_DIRECT`
+    /// needs.
     pub fn zeroed(len: usize) -> Self {
         Self(View::whole(Arc::new(Region::zeroed(len, None))))
     }
@@ -82,6 +84,18 @@ impl DerefMut for Buffer {
     }
 }
 
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for Buffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Buffer({} bytes)", self.len())
@@ -127,6 +141,12 @@ impl Deref for SharedBuffer {
 
     fn deref(&self) -> &[u8] {
         self.0.bytes()
+    }
+}
+
+impl AsRef<[u8]> for SharedBuffer {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

@@ -1,4 +1,5 @@
 use std::{
+    collections::HashSet,
     fmt,
     sync::{Arc, Weak},
 };
@@ -6,34 +7,80 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Buffer, Region, View};
+use super::{Buffer, Region, View, arena::Arena, region::PAGE};
+use crate::{Error, ErrorKind, Node};
 
 /// A bounded stock of equal buffers, which keep their RDMA registrations between uses.
 ///
 /// A buffer returns to the pool when its last part is dropped. It is not cleared: the next taker
-/// sees the previous contents. Memory is allocated as it is first needed. Clones share the stock.
+/// sees the previous contents. From 4 KiB up each starts on a multiple of 4 KiB, as `O_DIRECT`
+/// needs. Clones share the stock.
 #[derive(Clone)]
 pub struct Pool(Arc<Shelf>);
 
 impl Pool {
-    /// A pool of at most `count` buffers of `size` bytes.
+    /// A pool of at most `count` buffers of `size` bytes, allocated as they are first needed.
     pub fn new(size: usize, count: usize) -> Self {
-        Self(Arc::new(Shelf { size, count, stock: Mutex::default(), returned: Notify::new() }))
+        Self::with(size, count, None)
+    }
+
+    /// A pool of buffers of `size` bytes in the caller's own memory, such as a `Vec` or a mapping.
+    ///
+    /// A device registers each buffer on its own, so `memory` may be far larger than the
+    /// locked-memory limit. Bytes that alignment leaves over go unused: allow 4 KiB more in a `Vec`.
+    /// `memory` is dropped after the pool and its last buffer.
+    ///
+    /// ```
+    /// # use lnet_core::Pool;
+    /// let pool = Pool::from_memory(vec![0; (16 << 20) + 4095], 1 << 20)?;
+    /// assert_eq!(pool.capacity(), 16);
+    /// assert_eq!(pool.try_take().unwrap().as_ptr().addr() % 4096, 0);
+    /// # Ok::<(), lnet_core::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `size` is 0, or `memory` holds no whole buffer.
+    pub fn from_memory(
+        memory: impl AsMut<[u8]> + Send + 'static,
+        size: usize,
+    ) -> Result<Self, Error> {
+        let arena = Arena::new(memory);
+        let first = if size >= PAGE { arena.before_first_page() } else { 0 };
+        let spare = arena.len().checked_sub(first.saturating_add(size)).filter(|_| size > 0);
+        let Some(spare) = spare else {
+            let cause = format!("{} bytes hold no aligned buffer of {size} bytes", arena.len());
+            return Err(Error::new(ErrorKind::InvalidInput, cause)
+                .with_fix("give a size above 0, and memory for one buffer and 4 KiB more"));
+        };
+        let stride = if size >= PAGE { size.next_multiple_of(PAGE) } else { size };
+        Ok(Self::with(size, spare / stride + 1, Some(Carving { arena, first, stride })))
+    }
+
+    fn with(size: usize, count: usize, carving: Option<Carving>) -> Self {
+        let (stock, returned) = Default::default();
+        Self(Arc::new(Shelf { size, count, carving, stock, returned }))
     }
 
     /// A buffer, or `None` while all are in use.
     pub fn try_take(&self) -> Option<Buffer> {
+        let Shelf { size, count, ref carving, .. } = *self.0;
         let mut stock = self.0.stock.lock();
         // The one used last is the likeliest to be in the cache, and registered.
         if let Some(region) = stock.idle.pop() {
             return Some(Buffer(View::whole(region)));
         }
-        if stock.allocated == self.0.count {
-            return None;
-        }
-        stock.allocated += 1;
+        let index = stock.empty_slot(count)?;
         drop(stock);
-        let region = Region::zeroed(self.0.size, Some(Arc::downgrade(&self.0)));
+        let slot = Some(Slot { shelf: Arc::downgrade(&self.0), index });
+        let region = match carving {
+            None => Region::zeroed(size, slot),
+            Some(Carving { arena, first, stride }) => {
+                let start = first + index * stride;
+                // SAFETY: slots are disjoint, and one is empty only while it has no region.
+                unsafe { Region::within(arena, start..start + size, slot) }
+            }
+        };
         Some(Buffer(View::whole(Arc::new(region))))
     }
 
@@ -53,6 +100,42 @@ impl Pool {
     pub fn buffer_size(&self) -> usize {
         self.0.size
     }
+
+    /// How many buffers it has, in use or not.
+    pub fn capacity(&self) -> usize {
+        self.0.count
+    }
+}
+
+impl Node {
+    /// Allocates the idle buffers of `pool` and registers them with this node's RDMA devices now,
+    /// so that no transfer waits for it.
+    ///
+    /// It blocks while the pages are pinned, and takers wait meanwhile, so call it at start-up.
+    ///
+    /// # Errors
+    ///
+    /// If the pool exceeds the locked-memory limit, or a device refuses its memory. After the
+    /// first the pool still works, and registers its buffers in turns.
+    pub fn register(&self, pool: &Pool) -> Result<(), Error> {
+        let infos: Vec<_> = self.interfaces().into_iter().map(|ni| ni.transport).collect();
+        let limited = || infos.iter().filter(|info| info.registered_limit.is_some());
+        let devices = limited().map(|info| &info.device).collect::<HashSet<_>>().len();
+        let pinned = pool.buffer_size().div_ceil(PAGE).saturating_mul(PAGE);
+        let needed = pinned.saturating_mul(pool.capacity()).saturating_mul(devices);
+        let limit = limited().filter_map(|info| info.registered_limit).min();
+        if let Some(limit) = limit.filter(|&limit| limit < needed) {
+            let (needed, limit) = (needed >> 10, limit >> 10);
+            let cause = format!("the pool needs {needed} KiB of locked memory, of {limit} KiB");
+            return Err(Error::new(ErrorKind::Exhausted, cause)
+                .with_fix("use a smaller pool, or raise the limit with `ulimit -l unlimited`"));
+        }
+        let buffers: Vec<_> = std::iter::from_fn(|| pool.try_take()).collect();
+        for transport in self.nis().iter().filter_map(|ni| ni.transport()) {
+            buffers.iter().try_for_each(|buffer| transport.register(buffer.region()))?;
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Debug for Pool {
@@ -61,36 +144,64 @@ impl fmt::Debug for Pool {
     }
 }
 
-pub(super) struct Shelf {
+struct Shelf {
     size: usize,
     count: usize,
+    carving: Option<Carving>,
     stock: Mutex<Stock>,
     returned: Notify,
+}
+
+/// Where the slots lie in the caller's memory.
+struct Carving {
+    arena: Arc<Arena>,
+    first: usize,
+    stride: usize,
 }
 
 #[derive(Default)]
 struct Stock {
     idle: Vec<Arc<Region>>,
-    allocated: usize,
+    /// Slots from this one up have never had a region.
+    untouched: usize,
+    vacated: Vec<usize>,
 }
 
-impl Shelf {
+impl Stock {
+    fn empty_slot(&mut self, count: usize) -> Option<usize> {
+        if self.vacated.is_empty() && self.untouched < count {
+            self.untouched += 1;
+            return Some(self.untouched - 1);
+        }
+        self.vacated.pop()
+    }
+}
+
+/// A region's place in its pool.
+pub(super) struct Slot {
+    shelf: Weak<Shelf>,
+    index: usize,
+}
+
+impl Slot {
     /// Makes room for a new region in place of one that was freed.
-    pub(super) fn forget_one(&self) {
-        self.stock.lock().allocated -= 1;
-        self.returned.notify_one();
+    pub(super) fn vacate(self) {
+        if let Some(shelf) = self.shelf.upgrade() {
+            shelf.stock.lock().vacated.push(self.index);
+            shelf.returned.notify_one();
+        }
     }
 }
 
 /// Drops one reference to a region, and shelves the region if that was the last.
 ///
 /// When the last two go at once, each may see the other. The region is then freed, and the pool
-/// allocates another.
+/// makes another.
 pub(super) fn recycle(mut region: Arc<Region>) {
-    if region.pool.is_none() || Arc::get_mut(&mut region).is_none() {
+    if region.slot.is_none() || Arc::get_mut(&mut region).is_none() {
         return;
     }
-    if let Some(shelf) = region.pool.as_ref().and_then(Weak::upgrade) {
+    if let Some(shelf) = region.slot.as_ref().and_then(|slot| slot.shelf.upgrade()) {
         shelf.stock.lock().idle.push(region);
         shelf.returned.notify_one();
     }
@@ -111,6 +222,18 @@ mod tests {
         drop(front);
         let again = pool.try_take().unwrap();
         assert_eq!((again.as_ptr(), again.len()), (address, 16));
+    }
+
+    #[test]
+    fn a_freed_region_leaves_its_slot_to_the_next() {
+        let pool = Pool::from_memory(vec![0; 32], 16).unwrap();
+        let (first, _second) = (pool.try_take().unwrap(), pool.try_take().unwrap());
+        let (address, region) = (first.as_ptr(), Arc::clone(&first.0.region));
+        drop(first);
+        assert!(pool.try_take().is_none());
+        drop(region);
+        let again = pool.try_take().unwrap();
+        assert!(again.as_ptr() == address && pool.try_take().is_none());
     }
 
     #[tokio::test]

@@ -1,16 +1,17 @@
 use std::{
     alloc::{self, Layout},
     any::Any,
+    ops::Range,
     ptr::NonNull,
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, OnceLock},
 };
 
 use nix::libc;
 use parking_lot::Mutex;
 
-use super::pool::Shelf;
+use super::{arena::Arena, pool::Slot};
 
-const PAGE: usize = 4096;
+pub(super) const PAGE: usize = 4096;
 
 /// The allocation behind one or more buffers: the unit that a device registers.
 ///
@@ -18,10 +19,15 @@ const PAGE: usize = 4096;
 pub struct Region {
     pointer: NonNull<u8>,
     len: usize,
-    layout: Layout,
+    backing: Backing,
     attachments: Mutex<Vec<(u64, Arc<dyn Attachment>)>>,
     numa_node: OnceLock<Option<u16>>,
-    pub(super) pool: Option<Weak<Shelf>>,
+    pub(super) slot: Option<Slot>,
+}
+
+enum Backing {
+    Heap(Layout),
+    Arena { _alive: Arc<Arena> },
 }
 
 /// What a driver keeps with a [`Region`], such as its registration with one device.
@@ -92,7 +98,7 @@ impl Region {
         (self.len >= PAGE).then(|| *self.numa_node.get_or_init(ask)).flatten().map(usize::from)
     }
 
-    pub(super) fn zeroed(len: usize, pool: Option<Weak<Shelf>>) -> Self {
+    pub(super) fn zeroed(len: usize, slot: Option<Slot>) -> Self {
         // Whole pages, so that registering a large region pins no neighbour.
         let align = if len >= PAGE { PAGE } else { align_of::<u64>() };
         let layout = Layout::from_size_align(len.max(1), align)
@@ -101,14 +107,24 @@ impl Region {
         // SAFETY: the layout's size is not 0.
         let pointer = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })
             .unwrap_or_else(|| alloc::handle_alloc_error(layout));
-        Self {
-            pointer,
-            len,
-            layout,
-            attachments: Mutex::default(),
-            numa_node: OnceLock::new(),
-            pool,
-        }
+        Self::new(pointer, len, Backing::Heap(layout), slot)
+    }
+
+    /// # Safety
+    ///
+    /// No other live region may overlap `range` of `arena`.
+    pub(super) unsafe fn within(
+        arena: &Arc<Arena>,
+        range: Range<usize>,
+        slot: Option<Slot>,
+    ) -> Self {
+        let backing = Backing::Arena { _alive: arena.clone() };
+        Self::new(arena.pointer(&range), range.len(), backing, slot)
+    }
+
+    fn new(pointer: NonNull<u8>, len: usize, backing: Backing, slot: Option<Slot>) -> Self {
+        let (attachments, numa_node) = Default::default();
+        Self { pointer, len, backing, attachments, numa_node, slot }
     }
 }
 
@@ -117,15 +133,17 @@ impl Drop for Region {
         for (_, attachment) in self.attachments.get_mut().drain(..) {
             attachment.release();
         }
-        // SAFETY: it was allocated with this layout, and no buffer or device refers to it now.
-        unsafe { alloc::dealloc(self.pointer.as_ptr(), self.layout) };
-        if let Some(shelf) = self.pool.as_ref().and_then(Weak::upgrade) {
-            shelf.forget_one();
+        if let Backing::Heap(layout) = self.backing {
+            // SAFETY: it was allocated with this layout, and no buffer or device refers to it now.
+            unsafe { alloc::dealloc(self.pointer.as_ptr(), layout) };
+        }
+        if let Some(slot) = self.slot.take() {
+            slot.vacate();
         }
     }
 }
 
-// SAFETY: the region owns its allocation, and never reads or writes it.
+// SAFETY: the region owns its bytes, and never reads or writes them.
 unsafe impl Send for Region {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Region {}

@@ -71,6 +71,13 @@ pub trait Transport: Send + Sync + 'static {
         let _ = (peer, reason);
     }
 
+    /// Makes `region` known to the device ahead of its first transfer, if the driver has such a
+    /// step. It must give no peer access to the memory.
+    fn register(&self, region: &Region) -> Result<(), Error> {
+        let _ = region;
+        Ok(())
+    }
+
     /// Sends what is queued, for a moment at most, then closes everything.
     ///
     /// When the future ends the port is free, and every message, sink and source is finished.

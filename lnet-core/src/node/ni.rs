@@ -136,9 +136,13 @@ impl NiState {
         });
     }
 
+    /// `None` once the NI has stopped.
+    pub(crate) fn transport(&self) -> Option<Arc<dyn Transport>> {
+        self.transport.lock().clone()
+    }
+
     pub(super) fn info(&self) -> TransportInfo {
-        let transport = self.transport.lock().clone();
-        transport.map(|transport| transport.info()).unwrap_or_default()
+        self.transport().map(|transport| transport.info()).unwrap_or_default()
     }
 
     /// `None` once the NI has stopped.

@@ -28,6 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 ///
 /// `builder` describes a node with the driver and one NI, and no PID. The suite starts several
 /// such nodes in this process, and two of them listen as `pids`.
+///
+/// Cancel-safe: the nodes shut down.
 pub async fn run(builder: impl Fn() -> NodeBuilder, pids: [Pid; 2]) {
     let start = async |pid: Option<Pid>| {
         let builder = builder().timeout(PATIENCE);

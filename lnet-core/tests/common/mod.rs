@@ -1,14 +1,12 @@
-use lnet_core::{driver::Interface, testing::MemoryNetwork, *};
+use lnet_core::{testing::Cluster, *};
 
 pub(crate) const PORTAL: Portal = Portal::new(9).unwrap();
 
 pub(crate) async fn nodes<const N: usize>() -> [Node; N] {
-    let network = MemoryNetwork::new(NetType::TCP);
+    let cluster = Cluster::new();
     let mut nodes = Vec::new();
     for host in 1..=N {
-        let interface = Interface::new(format!("10.0.0.{host}@tcp").parse().unwrap(), "eth0", 24);
-        let builder = Node::builder().pid(Pid::LUSTRE).driver(network.clone());
-        nodes.push(builder.interface(interface).start().await.unwrap());
+        nodes.push(cluster.node(&format!("10.0.0.{host}@tcp")).await);
     }
     nodes.try_into().unwrap()
 }
