@@ -3,7 +3,7 @@
 mod common;
 
 use common::*;
-use lnet_core::{Buffer, Descriptor, ErrorKind, Pid};
+use lnet_core::{Buffer, Descriptor, ErrorKind, Node, Pid, Pool};
 use tokio::task::JoinSet;
 
 #[tokio::test]
@@ -81,6 +81,59 @@ async fn an_allocation_larger_than_the_limit_is_registered_in_parts() {
     let payload = source.freeze().slice(offset..offset + MIB);
     a.put(id(&b), PORTAL, bits, payload).offset(offset as u32).ack().await.result.unwrap();
     assert!(events.next().await.buffer.unwrap()[offset..][..MIB] == data[..]);
+    tokio::join!(a.shutdown(), b.shutdown());
+}
+
+/// Sends one buffer of `pool` into another, and fetches that into a third.
+async fn round_trip(a: &Node, b: &Node, pool: &Pool) {
+    let (mut source, data) = (pool.take().await, pattern(pool.buffer_size()));
+    source.copy_from_slice(&data);
+    let (bits, mut events) = offer(b, Descriptor::sink(pool.take().await));
+    a.put(id(b), PORTAL, bits, source).ack().await.result.unwrap();
+    let (bits, _events) = offer(b, Descriptor::source(events.next().await.buffer.unwrap()));
+    let reply = a.get(id(b), PORTAL, bits, pool.take().await).await;
+    reply.result.unwrap();
+    assert!(reply.buffer.unwrap()[..] == data[..]);
+}
+
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn a_pool_in_own_memory_is_registered_ahead_and_released_when_dropped() {
+    let (a, b) = (start(7001, |_| ()).await, start(7002, |_| ()).await);
+    a.ping(id(&b), PATIENCE).await.unwrap();
+    let (regions, pinned) = (rdma_objects("mr"), pinned_kib());
+    let pool = Pool::from_memory(vec![0; MIB + 4095], MIB / 4).unwrap();
+    a.register(&pool).unwrap();
+    assert_eq!((rdma_objects("mr"), pinned_kib()), (regions + 4, pinned + 1024));
+    round_trip(&a, &b, &pool).await;
+    if std::env::var_os("LNET_O2IB_WINDOWS").is_none() {
+        assert_eq!(rdma_objects("mr"), regions + 4, "a transfer registered a buffer again");
+    }
+    drop(pool);
+    // The side that answered the GET may hold its source a moment longer.
+    let released = async {
+        while pinned_kib() > pinned {
+            tokio::time::sleep(PATIENCE / 1000).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, released).await.expect("the pool's pages are unpinned");
+    tokio::join!(a.shutdown(), b.shutdown());
+}
+
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn own_memory_may_be_unaligned_or_larger_than_the_limit() {
+    let (a, b) = (start(7001, |_| ()).await, start(7002, |_| ()).await);
+    let pool = Pool::from_memory(vec![0; 64 * MIB], MIB).unwrap();
+    expect(a.register(&pool), ErrorKind::Exhausted, "the pool needs");
+    round_trip(&a, &b, &pool).await;
+
+    // Neighbours that share a page with the sink stay as they were.
+    let mut parts = Buffer::carve(vec![1; 15_003], 5001);
+    let (bits, mut events) = offer(&b, Descriptor::sink(parts.remove(1)));
+    a.put(id(&b), PORTAL, bits, vec![2; 5001]).ack().await.result.unwrap();
+    assert!(events.next().await.buffer.unwrap()[..] == [2; 5001]);
+    assert!(parts.iter().all(|part| part[..] == [1; 5001]));
     tokio::join!(a.shutdown(), b.shutdown());
 }
 
