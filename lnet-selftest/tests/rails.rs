@@ -51,7 +51,7 @@ impl Lab {
         ];
         let mut options = RoutingOptions::default();
         options.forwarding = true;
-        routers.iter().for_each(|router| router.set_routing(options.clone()));
+        routers.iter().for_each(|router| router.set_routing(options));
         for (node, net, side) in [(&client, "tcp1", 0), (&server.0, "tcp", 1)] {
             let route = |router: &Node| Route::new(net.parse().unwrap(), router.nids()[side]);
             node.set_routes(routers.iter().map(route).collect());
