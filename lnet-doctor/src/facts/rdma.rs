@@ -1,0 +1,108 @@
+//! RDMA devices, by the kernel's `sysfs-class-infiniband`.
+
+use std::net::Ipv6Addr;
+
+use super::link::Netdev;
+use super::{Node, System};
+
+/// One port of an RDMA device.
+#[derive(Clone, PartialEq)]
+pub(crate) struct RdmaPort {
+    pub(crate) device: Node,
+    pub(crate) port: Node,
+}
+
+/// An entry of a port's GID table that is in use.
+pub(crate) struct Gid {
+    pub(crate) index: String,
+    pub(crate) value: Ipv6Addr,
+    pub(crate) is_roce_v2: bool,
+    pub(crate) interface: Option<String>,
+}
+
+impl RdmaPort {
+    pub(crate) fn name(&self) -> String {
+        self.device.name()
+    }
+
+    /// Only rxe and siw name a parent interface.
+    pub(crate) fn is_software(&self) -> bool {
+        self.device.join("parent").exists()
+    }
+
+    pub(crate) fn is_iwarp(&self) -> bool {
+        self.device.text("node_type").is_some_and(|kind| kind.ends_with("RNIC"))
+    }
+
+    pub(crate) fn is_infiniband(&self) -> bool {
+        self.port.text("link_layer").as_deref() == Some("InfiniBand")
+    }
+
+    pub(crate) fn firmware(&self) -> Option<String> {
+        self.device.text("fw_ver").filter(|_| !self.is_software())
+    }
+
+    /// Bits of data a second, from a text such as `100 Gb/sec (4X EDR)`.
+    pub(crate) fn rate_bps(&self) -> Option<u64> {
+        let text = self.port.text("rate")?;
+        let gigabits: f64 = text.split(' ').next()?.parse().ok()?;
+        // Up to FDR the figure includes line coding. Old kernels leave SDR unnamed.
+        let coding = match text.trim_end_matches(')').rsplit(' ').next()? {
+            "SDR" | "DDR" | "QDR" => 0.8,
+            "FDR" => 64.0 / 66.0,
+            width if width.ends_with('X') => 0.8,
+            _ => 1.0,
+        };
+        (0.1..1e6).contains(&gigabits).then_some((gigabits * 1e9 * coding) as u64)
+    }
+
+    pub(crate) fn gids(&self) -> Vec<Gid> {
+        let gid = |entry: Node| {
+            let index = entry.name();
+            let value: Ipv6Addr = self.port.parse(&format!("gids/{index}"))?;
+            (value.to_bits() as u64 != 0).then(|| Gid {
+                value,
+                is_roce_v2: (self.port.text(&format!("gid_attrs/types/{index}")))
+                    .is_some_and(|kind| kind == "RoCE v2"),
+                interface: self.port.text(&format!("gid_attrs/ndevs/{index}")),
+                index,
+            })
+        };
+        self.port.join("gids").children().into_iter().filter_map(gid).collect()
+    }
+}
+
+impl System {
+    pub(crate) fn rdma_devices(&self) -> Vec<Node> {
+        self.node("sys/class/infiniband").children()
+    }
+
+    /// The ports that carry an interface's RDMA traffic: one, unless it is a bond.
+    pub(crate) fn rdma_ports(&self, interface: &Netdev) -> Vec<RdmaPort> {
+        let ports_of = |device: Node| {
+            let ports = device.join("ports").children().into_iter();
+            ports.map(move |port| RdmaPort { device: device.clone(), port })
+        };
+        let all: Vec<_> = self.rdma_devices().into_iter().flat_map(ports_of).collect();
+        let serves = |rdma: &RdmaPort, netdev: &Netdev| {
+            // An adapter with one PCI function for all its ports numbers them in `dev_port`.
+            let number = netdev.node.parse::<u32>("dev_port").unwrap_or(0).saturating_add(1);
+            rdma.device.text("parent") == Some(netdev.name())
+                || netdev.node.join("device/infiniband").join(rdma.name()).exists()
+                    && (rdma.port.name() == number.to_string()
+                        || rdma.device.join("ports").children().len() == 1)
+        };
+        let those = |test: &dyn Fn(&RdmaPort) -> bool| {
+            let ports: Vec<_> = all.iter().filter(|rdma| test(rdma)).cloned().collect();
+            (!ports.is_empty()).then_some(ports)
+        };
+        let lower = if interface.is_bridge() { Vec::new() } else { interface.ports() };
+        those(&|rdma| serves(rdma, interface))
+            .or_else(|| those(&|rdma| lower.iter().any(|netdev| serves(rdma, netdev))))
+            .or_else(|| {
+                let name = Some(interface.name());
+                those(&|rdma| rdma.gids().iter().any(|gid| gid.interface == name))
+            })
+            .unwrap_or_default()
+    }
+}
