@@ -56,6 +56,21 @@ serve() {
     done
 }
 
+# config_of OPTIONS: the name of a new modprobe file that gives lnet these options.
+config_of() {
+    local file
+    file=$(mktemp "$scratch/XXXXXX.conf")
+    echo "options lnet $1" >"$file"
+    chmod 644 "$file"
+    echo "$file"
+}
+
+# serve_with OPTIONS: a server with these options for lnet, in place of the last.
+serve_with() {
+    [ -z "${server:-}" ] || stop_server || true
+    serve lnet serve --config "$(config_of "$1")"
+}
+
 # Ends the last server, which must exit cleanly.
 stop_server() {
     kill "$server"

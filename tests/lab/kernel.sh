@@ -244,6 +244,45 @@ tshark_reads_the_same_ping() {
     diff "$scratch/ours" "$scratch/kernels"
 }
 
+# Node 2 is a tcp client and node 3 an o2ib server.
+kernels_through_our_router() {
+    serve_with 'networks=tcp(ens2),o2ib(ens3) forwarding=enabled'
+    on 2 routed_kernel 'tcp(ens2)' 'routes="o2ib 10.10.0.1@tcp"'
+    on 3 routed_kernel 'o2ib(ens3)' 'routes="tcp 10.11.0.1@o2ib"'
+    on 2 within_10s lnetctl ping 10.11.0.3@o2ib
+    on 2 lnetctl route show -v | grep 'state: up'
+    script_passes on 2 "$here/lst-script.sh" 10.10.0.2@tcp 10.11.0.3@o2ib full
+    script_passes on 2 "$here/lst-script.sh" 10.11.0.3@o2ib 10.10.0.2@tcp full
+    lnet stats show | grep -E 'route_count: [1-9]'
+    on 2 no_kernel_errors
+    on 3 no_kernel_errors
+}
+
+# ours_through_a_kernel_router OUR_OPTIONS FAR_NETWORKS FAR_ROUTES FAR_NID: to a kernel, then to one of ours.
+ours_through_a_kernel_router() {
+    local far
+    on 2 routed_kernel 'tcp(ens2),o2ib(ens3)' forwarding=enabled large_router_buffers=256
+    for far in kernel ours; do
+        if [ "$far" = kernel ]; then on 3 routed_kernel "$2" "$3"; else on 3 ours_instead "networks=$2 $3"; fi
+        json lnet selftest --config "$(config_of "$1")" --to "$4" --size 8,1M "${brief[@]}"
+        all_clean
+        holds 'all(.runs[]; .rails[0].gateway | test("0.2@"))'
+    done
+    on 3 stop_server
+    on 2 no_kernel_errors
+}
+
+# routed_kernel NETWORKS OPTION...
+routed_kernel() {
+    [ ! -d /sys/module/lnet ] || lustre_unload
+    lustre_load "networks=$1" "${@:2}" && dmesg --clear
+}
+
+ours_instead() {
+    lustre_unload
+    serve lnet serve --pid 12345 --config "$(config_of "$1")"
+}
+
 [ "$NODE" = 1 ] || { obey; exit; }
 if [ $# -gt 2 ]; then
     for test in "${@:3}"; do eval "check $test"; done
@@ -260,6 +299,11 @@ else
     check tunables o2ib 'KO2IBLND=peer_credits=32 conns_per_peer=2' 'options ko2iblnd peer_credits=8'
     check tunables o2ib KO2IBLND=peer_credits=8 'options ko2iblnd peer_credits=32 conns_per_peer=2'
     check ipv6
+    check kernels_through_our_router
+    check ours_through_a_kernel_router 'networks=tcp(ens2) routes="o2ib 10.10.0.2@tcp"' \
+        'o2ib(ens3)' 'routes="tcp 10.11.0.2@o2ib"' 10.11.0.3@o2ib
+    check ours_through_a_kernel_router 'networks=o2ib(ens3) routes="tcp 10.11.0.2@o2ib"' \
+        'tcp(ens2)' 'routes="o2ib 10.10.0.2@tcp"' 10.10.0.3@tcp
 fi
 dismiss
 finish
