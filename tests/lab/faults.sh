@@ -38,7 +38,7 @@ falls_back() {
         --concurrency 4 --check full --duration 150s --timeout 60s --json -v >"$scratch/json" 2>"$scratch/err" &
     client=$!
     started+=("$client")
-    carries ens3 && $1 && carries ens2 && $2 && carries ens3 || { cat "$scratch/err"; return 1; }
+    { carries ens3 && $1 && carries ens2 && $2 && carries ens3; } || { cat "$scratch/err"; return 1; }
     kill -INT "$client"
     wait "$client" || { cat "$scratch/err" "$scratch/json"; return 1; }
     grep -E 'traffic to|is (down|up)' "$scratch/err"
