@@ -23,6 +23,14 @@
 //! node.shutdown().await;
 //! # Ok(()) }
 //! ```
+//!
+//! # Features
+//!
+//! - `o2ib`, on by default: the RDMA driver.
+//! - `cli`, on by default: the `lnet` command. Turn default features off to leave out its
+//!   dependencies.
+//! - `testing`: the module `testing`, with a cluster in one process and the driver conformance
+//!   suite.
 
 #![forbid(unsafe_code)]
 

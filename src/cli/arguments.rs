@@ -12,7 +12,7 @@ use lnet::{
     selftest::{Check, Test},
 };
 
-use crate::{config, control::Address, lst, manage, units};
+use crate::{config, control::Address, lst, manage, manuals, units};
 
 /// Lustre's LNet in user space: measure and serve RDMA and TCP networks.
 #[derive(Parser)]
@@ -93,6 +93,10 @@ pub(crate) enum Command {
     Config(config::Command),
     #[command(flatten)]
     Manage(manage::Command),
+    /// Print a shell's completions
+    Completions(manuals::Completions),
+    /// Print the man page, or write one for every command
+    Man(manuals::Man),
 }
 
 #[derive(Args)]

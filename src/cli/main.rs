@@ -10,6 +10,7 @@ mod host;
 mod identity;
 mod lst;
 mod manage;
+mod manuals;
 mod output;
 mod ping;
 mod progress;
@@ -46,6 +47,8 @@ fn main() -> ExitCode {
             }
             Command::Config(command) => config::run(&common, command),
             Command::Manage(command) => manage::run(common, command).await,
+            Command::Completions(arguments) => manuals::completions(arguments),
+            Command::Man(arguments) => manuals::man(arguments),
             Command::Lst(_) if common.json => {
                 Err(Error::new(ErrorKind::InvalidInput, "lst prints only Lustre's layouts")
                     .with_fix("leave out --json, or use `lnet selftest --json`"))

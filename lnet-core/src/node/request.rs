@@ -25,7 +25,7 @@ use crate::{
 /// A PUT that has not started. Awaiting it gives its last [`Event`].
 ///
 /// That event hands the payload back. After a timeout a driver may still hold a clone of it for a
-/// while.
+/// while. See [`Completion`] for cancel safety.
 #[must_use = "a PUT does nothing until it is awaited or submitted"]
 pub struct Put<'a> {
     node: &'a Node,
@@ -33,6 +33,8 @@ pub struct Put<'a> {
 }
 
 /// A GET that has not started. Awaiting it gives its last [`Event`], which hands the buffer back.
+///
+/// See [`Completion`] for cancel safety.
 #[must_use = "a GET does nothing until it is awaited or submitted"]
 pub struct Get<'a> {
     node: &'a Node,
@@ -152,7 +154,7 @@ operation!(Get);
 
 /// Waits for the last event of an operation that has started.
 ///
-/// Dropping it is safe: the operation goes on, and its buffer is freed when it ends.
+/// Cancel-safe: when it is dropped the operation goes on, and its buffer is freed when it ends.
 #[must_use = "the operation's outcome is lost unless this is awaited"]
 pub struct Completion(Arc<Slot>);
 
