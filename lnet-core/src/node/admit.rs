@@ -26,7 +26,10 @@ impl NiState {
             return Poll::Ready(Err(Error::new(ErrorKind::Protocol, cause)));
         }
         let Some(path) = self.path(from) else { return Poll::Ready(Ok(None)) };
-        let sink = match self.core.faults.judge(header, true) {
+        // The fault rules saw a message that has waited for a router's buffer when it first came.
+        let has_waited = destination != own && self.router.awaits(from, header, waker);
+        let fate = if has_waited { None } else { self.core.faults.judge(header, true) };
+        let sink = match fate {
             None => return path.dispatch(header, waker).map(Ok),
             Some(Fate::Drop) => self.drop_message(header, "a fault rule took it"),
             Some(Fate::Delay(delay)) => {
@@ -106,6 +109,8 @@ impl Path {
         } else {
             ni.refuse_to_forward(header, "this node does not forward");
         }
+        // The settings may have changed while it waited, and a buffer is then set aside for it.
+        ni.router.handle_loss(self.peer);
         Poll::Ready(None)
     }
 

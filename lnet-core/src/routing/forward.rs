@@ -57,6 +57,12 @@ impl RouterBuffers {
         wakers.into_iter().for_each(Waker::wake);
     }
 
+    /// Whether a large message of this sender's is in line for a buffer, or has been promised one.
+    pub(crate) fn awaits(&self, sender: ProcessId, header: &Header, waker: Option<&Waker>) -> bool {
+        header.payload_len() > SIZES[0]
+            && self.shares[Class::Large as usize].lock().awaits(sender, waker)
+    }
+
     pub(crate) fn used(&self) -> u32 {
         self.shares.iter().map(|shares| shares.lock().used()).sum()
     }

@@ -40,10 +40,7 @@ impl Shares {
         waker: Option<&Waker>,
     ) -> bool {
         self.limits = limits;
-        let own = |(id, other): &(ProcessId, Waker)| {
-            *id == sender && waker.is_some_and(|waker| waker.will_wake(other))
-        };
-        let place = self.waiting.iter().position(own);
+        let place = self.place(sender, waker);
         let taken = match self.senders.get_mut(&sender).filter(|share| share.promised > 0) {
             Some(share) => {
                 share.promised -= 1;
@@ -82,6 +79,16 @@ impl Shares {
 
     pub(super) fn used(&self) -> u32 {
         self.used
+    }
+
+    pub(super) fn awaits(&self, sender: ProcessId, waker: Option<&Waker>) -> bool {
+        self.senders.get(&sender).is_some_and(|share| share.promised > 0)
+            || self.place(sender, waker).is_some()
+    }
+
+    fn place(&self, sender: ProcessId, waker: Option<&Waker>) -> Option<usize> {
+        let waker = waker?;
+        self.waiting.iter().position(|(id, other)| *id == sender && waker.will_wake(other))
     }
 
     fn grant(&mut self, sender: ProcessId) -> Option<&mut Share> {
