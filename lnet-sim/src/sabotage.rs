@@ -1,0 +1,36 @@
+/// A bug put into the simulated driver or the workload, to show that a checker catches it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    /// The workload misses an operation's last event.
+    LoseEvent,
+    /// The workload sees an operation's last event twice.
+    DoubleEvent,
+    /// The workload sees a last event after the operation's deadline.
+    DelayEvent,
+    /// A target acknowledges PUTs and does not store them.
+    DiscardPuts,
+    /// The workload keeps a buffer.
+    KeepBuffer,
+    /// The driver delivers each PUT twice.
+    Duplicate,
+    /// The driver flips a bit in each large PUT.
+    CorruptPuts,
+    /// The driver flips a bit in each large answer to a GET.
+    CorruptReplies,
+    /// The driver sends a PUT, and then reports that it never left.
+    DenySending,
+    /// The driver never finishes a message.
+    LeakMessage,
+    /// The driver tells the core of more credits for each peer than it has.
+    OverstatePeerCredits,
+    /// The driver tells the core of more credits for the NI than it has.
+    OverstateCredits,
+    /// The driver loses a PUT, and says nothing.
+    DropPut,
+    /// The driver keeps carrying a message for a network that nobody is on.
+    Circulate,
+    /// The driver panics.
+    Panic,
+    /// One host never comes back.
+    NeverHeal,
+}

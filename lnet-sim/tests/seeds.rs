@@ -1,0 +1,38 @@
+//! A short set of seeds passes, and a seed always gives the same run.
+
+use std::process::Command;
+
+use lnet_sim::{Simulation, Tally, Weather};
+
+#[test]
+fn the_first_seeds_pass_and_exercise_everything() {
+    let (mut tally, mut weathers) = (Tally::default(), Vec::new());
+    for seed in 0..16 {
+        let report = Simulation::new(seed).run();
+        assert!(report.violations.is_empty(), "{report}");
+        tally += report.tally;
+        weathers.push(report.weather);
+    }
+    for weather in [Weather::Calm, Weather::Slow, Weather::Storm] {
+        assert!(weathers.contains(&weather), "no run was {weather:?}");
+    }
+    let Tally { failed, unknown, resent, forwarded, held_back, direct_gets, .. } = tally;
+    let counts = [unknown, failed - unknown, resent, forwarded, held_back, direct_gets];
+    assert!(!counts.contains(&0), "{tally}");
+}
+
+#[test]
+fn a_seed_gives_the_same_run_in_another_process() {
+    let mut digests = Vec::new();
+    for seed in [1, 2, 3] {
+        let here = Simulation::new(seed).nodes(8).run();
+        let there = Command::new(env!("CARGO_BIN_EXE_lnet-sim"))
+            .args(["--nodes", "8", "--seed", &seed.to_string()])
+            .output()
+            .unwrap();
+        let there = String::from_utf8(there.stdout).unwrap();
+        assert_eq!(there.lines().next(), Some(here.to_string().as_str()));
+        assert!(!digests.contains(&here.digest), "the digest ignores the seed");
+        digests.push(here.digest);
+    }
+}
