@@ -31,14 +31,18 @@ pub(crate) struct Port {
     number: u8,
 }
 
-/// The RDMA libraries, provided that they find a device.
-pub(crate) fn libraries() -> Result<&'static Rdma, Error> {
-    let rdma = sys::load().map_err(|error| {
+pub(crate) fn load() -> Result<&'static Rdma, Error> {
+    sys::load().map_err(|error| {
         let reason = std::error::Error::source(&error)
             .map_or_else(|| error.to_string(), ToString::to_string);
         Error::new(ErrorKind::Device, format!("the RDMA libraries cannot be loaded ({reason})"))
             .with_fix("install rdma-core (on Debian: librdmacm1 and ibverbs-providers)")
-    })?;
+    })
+}
+
+/// The RDMA libraries, provided that they find a device.
+pub(crate) fn libraries() -> Result<&'static Rdma, Error> {
+    let rdma = load()?;
     if !device_names(rdma).is_empty() {
         return Ok(rdma);
     }

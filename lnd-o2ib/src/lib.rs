@@ -68,6 +68,13 @@ impl Driver for O2ibDriver {
     }
 }
 
+/// The RDMA devices that this process can see and has a provider for.
+///
+/// It fails only if the RDMA libraries cannot be loaded.
+pub fn devices() -> Result<Vec<String>, Error> {
+    device::load().map(verbs::device_names)
+}
+
 /// Checks that the driver can run, and sends nothing.
 ///
 /// With `None` it needs the RDMA libraries and any device. With an interface's name and address it

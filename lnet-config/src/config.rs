@@ -127,6 +127,17 @@ impl Config {
         !matches!(self.selection, Selection::Default)
     }
 
+    /// Each network that `networks` gives an interface by name, with that name. Unlike
+    /// [`Config::resolve`], it does not ask whether a host has them.
+    pub fn named_interfaces(&self) -> impl Iterator<Item = (lnet_core::Net, &str)> {
+        let specs = match &self.selection {
+            Selection::Networks(specs) => &specs[..],
+            _ => &[],
+        };
+        let certain = specs.iter().filter(|spec| spec.ranges.is_empty());
+        certain.filter_map(|spec| Some((spec.net, spec.interface_name()?)))
+    }
+
     /// The PID that this process is to take.
     pub fn pid(&self) -> Option<Pid> {
         self.pid

@@ -33,9 +33,18 @@ impl ConfigError {
 
     /// The cause, any note and the fix on one line, for text that the user did not write as a file.
     pub fn summary(&self) -> String {
-        let Details { cause, note, fix, .. } = &*self.0;
-        let note = note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
-        format!("{cause}{note}; {}", fix.replace('\n', " "))
+        format!("{}; {}", self.cause(), self.fix())
+    }
+
+    /// What is wrong, with any note, on one line.
+    pub fn cause(&self) -> String {
+        let Details { cause, note, .. } = &*self.0;
+        note.as_ref().map_or_else(|| cause.clone(), |note| format!("{cause} ({note})"))
+    }
+
+    /// What to do about it, on one line.
+    pub fn fix(&self) -> String {
+        self.0.fix.replace('\n', " ")
     }
 
     pub(crate) fn new(

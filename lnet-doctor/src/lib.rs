@@ -1,6 +1,7 @@
 //! Reads what a host's network hardware should deliver to LNet, and says why it does not.
 //!
-//! Everything here only reads, and needs no privilege. What cannot be read is absent, never zero.
+//! A [`System`] gives facts, and a [`Doctor`] judges them for a config. Both only read, and need no
+//! privilege. What cannot be read is absent or [`Status::Unknown`], never zero or fine.
 //!
 //! ```
 //! let system = lnet_doctor::System::current();
@@ -14,10 +15,12 @@
 
 #![forbid(unsafe_code)]
 
-// Some of the facts are for checks alone.
-#[allow(dead_code)]
+mod checks;
 mod facts;
+mod report;
 mod text;
 
-pub use facts::{Counter, CounterKind, Counters, Layer, Link, System};
+pub use checks::{Doctor, RdmaAccess};
+pub use facts::{Counter, CounterKind, Counters, Layer, Link, Route, System, roce_mtu};
+pub use report::{Check, Finding, Report, Status};
 pub use text::printable;

@@ -23,3 +23,11 @@ pub(crate) fn rate(bps: u64) -> String {
 pub(crate) fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
+
+pub(crate) fn size(bytes: u64) -> String {
+    match bytes {
+        ..1024 => format!("{bytes} bytes"),
+        1024..1_048_576 => format!("{} KiB", bytes >> 10),
+        _ => format!("{} MiB", (bytes as f64 / 104_857.6).round() / 10.0),
+    }
+}

@@ -142,13 +142,19 @@ impl Interface {
         self.missing_settings.is_empty()
     }
 
+    /// The sysctl assignments that it lacks for that, such as `net.ipv4.conf.ib0.arp_ignore=1`.
+    pub fn settings_to_share_subnet(&self) -> &[String] {
+        &self.missing_settings
+    }
+
     /// Whether it is up, with a carrier and an address other than a link-local IPv6 one.
     pub fn is_usable(&self) -> bool {
         self.has_carrier() && self.preferred_address().is_some()
     }
 
-    /// A link-local IPv6 address needs a scope, for which a NID has no room.
-    pub(crate) fn preferred_address(&self) -> Option<(IpAddr, u8)> {
+    /// The address that a NID on it takes, with its prefix length: IPv4 first, and never a
+    /// link-local IPv6 one, which needs a scope for which a NID has no room.
+    pub fn preferred_address(&self) -> Option<(IpAddr, u8)> {
         (self.addresses.iter().copied())
             .filter(|(ip, _)| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()))
             .min_by_key(|(ip, _)| ip.is_ipv6())

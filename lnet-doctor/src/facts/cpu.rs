@@ -78,6 +78,12 @@ impl System {
         self.node("sys/devices/system/cpu").parse::<u8>("smt/active").map(|active| active != 0)
     }
 
+    /// The threads of the core that `cpu` is one of.
+    pub(crate) fn siblings(&self, cpu: usize) -> Option<CpuSet> {
+        self.node("sys/devices/system/cpu")
+            .parse(&format!("cpu{cpu}/topology/thread_siblings_list"))
+    }
+
     /// The NUMA nodes that have CPUs.
     pub(crate) fn numa_nodes(&self) -> BTreeMap<u32, CpuSet> {
         numbered(&self.node("sys/devices/system/node"), "node")

@@ -135,6 +135,16 @@ impl System {
         Some(is_on("roce_np")? & is_on("roce_rp")?)
     }
 
+    /// The 802.1p priority that a VLAN gives a type of service. Only root can read the map.
+    pub(crate) fn vlan_priority(&self, vlan: &str, tos: u8) -> Option<u8> {
+        // Linux first turns bits 3 and 4 into a socket priority.
+        let socket_priority = ["0", "2", "6", "4"][usize::from(tos >> 3 & 3)];
+        let text = self.node("proc/net/vlan").text(vlan)?;
+        let mut pairs = text.split_once("EGRESS priority mappings:")?.1.split_whitespace();
+        let mapped = pairs.find_map(|pair| pair.strip_prefix(socket_priority)?.strip_prefix(':'));
+        mapped.map_or(Some(0), |priority| priority.parse().ok().filter(|&priority| priority < 8))
+    }
+
     fn reply(
         &self,
         topic: &str,

@@ -193,6 +193,6 @@ impl Netdev {
 }
 
 /// The largest RDMA path MTU that fits in an Ethernet MTU.
-pub(crate) fn roce_mtu(mtu: u32) -> Option<u32> {
+pub fn roce_mtu(mtu: u32) -> Option<u32> {
     [4096, 2048, 1024, 512, 256].into_iter().find(|payload| payload + ROCE_HEADERS <= mtu)
 }

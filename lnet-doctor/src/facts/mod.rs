@@ -8,6 +8,7 @@ mod netlink;
 pub(crate) mod pci;
 pub(crate) mod process;
 pub(crate) mod rdma;
+mod route;
 mod settings;
 
 use std::fs::{self, File};
@@ -16,7 +17,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 pub use counters::{Counter, CounterKind, Counters};
-pub use link::{Layer, Link};
+pub use link::{Layer, Link, roce_mtu};
+pub use route::Route;
 
 /// The table of TCP sockets is the only file that can be longer.
 const LONGEST_FILE: u64 = 16 << 20;

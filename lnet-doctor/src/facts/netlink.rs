@@ -7,15 +7,16 @@ use nix::sys::socket::{
 };
 
 const HEADER: usize = 16;
+const NLMSG_ERROR: u16 = 2;
 const NLM_F_REQUEST: u16 = 1;
 pub(super) const NLA_F_NESTED: u16 = 1 << 15;
 const NLA_TYPE_MASK: u16 = (1 << 14) - 1;
 
-/// The attributes of the reply. DCB and generic messages both start with four bytes of their own.
-pub(super) fn ask(
+/// The attributes of the reply, which come after a `head` as long as the request's.
+pub(super) fn ask<const N: usize>(
     protocol: SockProtocol,
     kind: u16,
-    head: [u8; 4],
+    head: [u8; N],
     attributes: &[u8],
 ) -> Option<Vec<u8>> {
     let socket =
@@ -28,7 +29,7 @@ pub(super) fn ask(
     let mut reply = vec![0; 32 << 10];
     let length = recv(socket.as_raw_fd(), &mut reply, MsgFlags::MSG_DONTWAIT).ok()?;
     let attributes = reply.get(HEADER + head.len()..length)?;
-    (reply[4..6] == kind.to_ne_bytes()).then(|| attributes.to_vec())
+    (reply[4..6] != NLMSG_ERROR.to_ne_bytes()).then(|| attributes.to_vec())
 }
 
 pub(super) fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {

@@ -16,7 +16,7 @@ pub(crate) struct RdmaPort {
 pub(crate) struct Gid {
     pub(crate) index: String,
     pub(crate) value: Ipv6Addr,
-    pub(crate) is_roce_v2: bool,
+    pub(crate) is_roce_v2: Option<bool>,
     pub(crate) interface: Option<String>,
 }
 
@@ -36,6 +36,11 @@ impl RdmaPort {
 
     pub(crate) fn is_infiniband(&self) -> bool {
         self.port.text("link_layer").as_deref() == Some("InfiniBand")
+    }
+
+    /// The name in a file such as `state`, which reads `4: ACTIVE`.
+    pub(crate) fn state(&self, file: &str) -> Option<String> {
+        Some(self.port.text(file)?.split_once(": ")?.1.to_owned())
     }
 
     pub(crate) fn firmware(&self) -> Option<String> {
@@ -63,7 +68,7 @@ impl RdmaPort {
             (value.to_bits() as u64 != 0).then(|| Gid {
                 value,
                 is_roce_v2: (self.port.text(&format!("gid_attrs/types/{index}")))
-                    .is_some_and(|kind| kind == "RoCE v2"),
+                    .map(|kind| kind == "RoCE v2"),
                 interface: self.port.text(&format!("gid_attrs/ndevs/{index}")),
                 index,
             })
@@ -75,6 +80,19 @@ impl RdmaPort {
 impl System {
     pub(crate) fn rdma_devices(&self) -> Vec<Node> {
         self.node("sys/class/infiniband").children()
+    }
+
+    /// The file under `/dev` through which a process uses a device, once `ib_uverbs` is loaded.
+    pub(crate) fn verbs_file(&self, device: &str) -> Option<String> {
+        let mut all = self.node("sys/class/infiniband_verbs").children().into_iter();
+        let verbs = all.find(|verbs| verbs.text("ibdev").as_deref() == Some(device))?;
+        Some(format!("dev/infiniband/{}", verbs.name()))
+    }
+
+    /// A default of the connection manager. It is there only if someone has made its directory.
+    pub(crate) fn cm_default(&self, rdma: &RdmaPort, name: &str) -> Option<String> {
+        let ports = self.node("sys/kernel/config/rdma_cm").join(rdma.name()).join("ports");
+        ports.join(rdma.port.name()).text(name)
     }
 
     /// The ports that carry an interface's RDMA traffic: one, unless it is a bond.
