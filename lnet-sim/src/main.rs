@@ -27,7 +27,7 @@ fn main() -> ExitCode {
     let Arguments { seed: first, seeds, nodes, trace } = Arguments::parse();
     if trace {
         tracing_subscriber::fmt()
-            .with_env_filter(EnvFilter::new("debug"))
+            .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "debug".into()))
             .with_timer(virtual_time as fn(&mut Writer<'_>) -> fmt::Result)
             .with_ansi(false)
             .init();
