@@ -143,6 +143,12 @@ impl Config {
         self.pid
     }
 
+    /// Replaces that PID, so that a host's processes can share one file. With `None` the process
+    /// listens nowhere.
+    pub fn set_pid(&mut self, pid: Option<Pid>) {
+        self.pid = pid;
+    }
+
     /// The settings that are not a driver's.
     pub fn lnet(&self) -> &LnetSettings {
         &self.settings.lnet
