@@ -20,6 +20,8 @@
 //! ```
 
 mod accept;
+#[doc(hidden)]
+pub mod bare;
 mod connection;
 mod device;
 mod dial;

@@ -13,6 +13,8 @@
 //! # node.shutdown().await; Ok(()) }
 //! ```
 
+#[doc(hidden)]
+pub mod bare;
 mod congestion;
 mod connection;
 mod dial;

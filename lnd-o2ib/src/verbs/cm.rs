@@ -122,6 +122,12 @@ impl CmId {
         unsafe { self.rdma.rdma_reject(self.raw.as_ptr(), private_data.as_ptr().cast(), length) };
     }
 
+    /// The port that the id is bound to.
+    pub(crate) fn local_port(&self) -> u16 {
+        // SAFETY: the id is live, and any bytes are a valid `sockaddr_in`.
+        u16::from_be(unsafe { self.raw.as_ref().route.addr.__bindgen_anon_1.src_sin.sin_port })
+    }
+
     /// The other end of a connection request, unless it is not IPv4.
     pub(crate) fn peer_address(&self) -> Option<SocketAddrV4> {
         // SAFETY: the id is live, and any bytes are a valid `sockaddr_in`.

@@ -1,0 +1,263 @@
+//! RDMA WRITEs on one queue pair with no LNet on it, for `lnet selftest --raw`.
+//!
+//! Each end registers one buffer, and tells the other its address and key in the handshake. As in
+//! `ib_write_bw`, every write has the same source and the same sink.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::{IpAddr, SocketAddr, SocketAddrV4};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, BufMut};
+use lnet_core::driver::Interface;
+use lnet_core::{Buffer, Error, ErrorKind};
+
+use crate::O2ibOptions;
+use crate::device::{Port, local_failure};
+use crate::memory::{self, Reservation};
+use crate::verbs::{
+    Access, CmEvent, CmId, Completion, Completions, MemoryRegion, QueuePair, Retries, Shape, Watch,
+    page_size,
+};
+
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Deeper queues gain nothing, and take locked memory.
+const DEEPEST: usize = 128;
+
+pub struct Listener {
+    id: CmId,
+    port: Port,
+    options: O2ibOptions,
+}
+
+/// The fields are dropped in order: the device lets go of the memory before it is freed.
+pub struct Connection {
+    queue_pair: QueuePair,
+    completions: Completions,
+    watch: Watch,
+    region: MemoryRegion,
+    /// The peer may write it at any time, so only the device ever reads it.
+    buffer: Buffer,
+    far: Greeting,
+    deepest: usize,
+    _locked: Reservation,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Greeting {
+    token: u64,
+    address: u64,
+    key: u32,
+}
+
+impl Listener {
+    /// Takes any free port on the interface.
+    pub fn open(interface: &Interface, options: &O2ibOptions) -> Result<Self, Error> {
+        let port = Port::open(interface.name(), interface.nid().ip(), options)?;
+        let mut id = bound(&port, options)?;
+        id.listen(1).map_err(local)?;
+        Ok(Self { id, port, options: options.clone() })
+    }
+
+    pub fn port(&self) -> u16 {
+        self.id.local_port()
+    }
+
+    /// Waits for a request from `peer` that shows `token`, and rejects any other.
+    pub async fn accept(
+        mut self,
+        peer: IpAddr,
+        token: u64,
+        size: usize,
+    ) -> Result<Connection, Error> {
+        let watch = self.id.watch().map_err(local)?;
+        let (id, far) = loop {
+            let event = self.id.next_event(&watch).await.map_err(local)?;
+            let CmEvent::ConnectRequest(mut id, private_data) = event else {
+                return Err(unexpected(event));
+            };
+            let is_peer = id.peer_address().is_some_and(|from| IpAddr::V4(*from.ip()) == peer);
+            match Greeting::decode(&private_data).filter(|far| is_peer && far.token == token) {
+                Some(far) => break (id, far),
+                None => id.reject(&[]),
+            }
+        };
+        let watch = id.watch().map_err(local)?;
+        let mut connection = Connection::new(&self.port, id, watch, size).await?;
+        connection.far = far;
+        let greeting = connection.greeting(token);
+        connection.queue_pair.accept(&greeting, retries(&self.options)).map_err(local)?;
+        connection.established().await?;
+        Ok(connection)
+    }
+}
+
+impl Connection {
+    pub async fn open(
+        interface: &Interface,
+        options: &O2ibOptions,
+        peer: SocketAddr,
+        token: u64,
+        size: usize,
+    ) -> Result<Self, Error> {
+        let port = Port::open(interface.name(), interface.nid().ip(), options)?;
+        let SocketAddr::V4(peer) = peer else { return Err(broken("the peer has no IPv4 address")) };
+        let (mut id, mut watch) = addressed(&port, options, peer).await?;
+        id.resolve_route(RESOLVE_TIMEOUT).map_err(broken)?;
+        resolved(&mut id, &watch).await?;
+        if let Some((path, mtu)) = id.path().zip(options.ib_mtu) {
+            // A path can be set only on an id that has no route yet.
+            (id, watch) = addressed(&port, options, peer).await?;
+            id.set_path(path.limit_mtu(mtu)).map_err(local)?;
+            resolved(&mut id, &watch).await?;
+        }
+        let mut connection = Self::new(&port, id, watch, size).await?;
+        let greeting = connection.greeting(token);
+        connection.queue_pair.connect(&greeting, retries(options)).map_err(local)?;
+        let far = Greeting::decode(&connection.established().await?);
+        connection.far = far.ok_or_else(|| broken("the peer offered no memory"))?;
+        Ok(connection)
+    }
+
+    /// Keeps `depth` writes in flight for `duration`. A completion confirms that one has arrived.
+    pub async fn send(
+        mut self,
+        duration: Duration,
+        depth: usize,
+        confirm: impl Fn(u64),
+    ) -> Result<(), Error> {
+        let (depth, started) = (depth.clamp(1, self.deepest), Instant::now());
+        let (mut posted, mut done) = (0, 0);
+        confirm(0);
+        loop {
+            while posted - done < depth && started.elapsed() < duration {
+                self.queue_pair.write(&self.region, &self.buffer, self.far.address, self.far.key);
+                self.queue_pair.signal();
+                posted += 1;
+            }
+            if posted == done {
+                return Ok(());
+            }
+            self.queue_pair.flush().map_err(local)?;
+            poll_fn(|cx| match self.completions.poll_fill(cx) {
+                Poll::Ready(filled) => Poll::Ready(filled.map_err(local)),
+                Poll::Pending => (self.queue_pair.poll_event(cx, &self.watch))
+                    .map(|event| Err(event.map_or_else(local, unexpected))),
+            })
+            .await?;
+            let before = done;
+            for completion in self.completions.batch() {
+                match completion {
+                    Completion::Sent(mark) => self.queue_pair.handle_sent(mark),
+                    Completion::Failed(error) => return Err(broken(error)),
+                    Completion::Received(_) => continue,
+                }
+                done += 1;
+            }
+            confirm(((done - before) * self.buffer.len()) as u64);
+            // Completions that are always ready would keep the thread from its other tasks.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// Waits for the sender to finish. This end sees nothing of the writes.
+    pub async fn receive(mut self, _confirm: impl Fn(u64)) -> Result<(), Error> {
+        match self.next_event().await? {
+            CmEvent::Disconnected => Ok(()),
+            event => Err(unexpected(event)),
+        }
+    }
+
+    async fn new(port: &Port, id: CmId, watch: Watch, size: usize) -> Result<Self, Error> {
+        let domain = &port.device.domain;
+        let deepest = DEEPEST.min(domain.max_queue_length()).max(1);
+        let shape =
+            Shape { message_size: 64, receive_slots: 1, send_slots: 1, send_queue: deepest };
+        let pinned = size.next_multiple_of(page_size()) + page_size();
+        let _locked = memory::reserve_rings(shape.locked_bytes() + pinned).await?;
+        let mut buffer = Buffer::zeroed(size);
+        let address = buffer.as_mut_ptr() as usize;
+        let region =
+            MemoryRegion::register(domain, address, size, Access::RemoteWrite).map_err(local)?;
+        let (queue_pair, completions) =
+            QueuePair::new(id, domain, shape, 0).map_err(|(_, error)| local(error))?;
+        let far = Greeting::default();
+        Ok(Self { queue_pair, completions, watch, region, buffer, far, deepest, _locked })
+    }
+
+    fn greeting(&self, token: u64) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        bytes.put_u64(token);
+        bytes.put_u64(self.buffer.as_ptr() as u64);
+        bytes.put_u32(self.region.remote_key());
+        bytes
+    }
+
+    async fn established(&mut self) -> Result<Vec<u8>, Error> {
+        match self.next_event().await? {
+            CmEvent::Established(private_data) => Ok(private_data),
+            event => Err(unexpected(event)),
+        }
+    }
+
+    async fn next_event(&mut self) -> Result<CmEvent, Error> {
+        poll_fn(|cx| self.queue_pair.poll_event(cx, &self.watch)).await.map_err(local)
+    }
+}
+
+impl Greeting {
+    fn decode(mut bytes: &[u8]) -> Option<Self> {
+        let (token, address) = (bytes.try_get_u64().ok()?, bytes.try_get_u64().ok()?);
+        Some(Self { token, address, key: bytes.try_get_u32().ok()? })
+    }
+}
+
+/// The type of service is LNet's, so that both use the same priority.
+fn bound(port: &Port, options: &O2ibOptions) -> Result<CmId, Error> {
+    let mut id = CmId::new(port.rdma).map_err(local)?;
+    id.bind(SocketAddrV4::new(port.address, 0)).map_err(local)?;
+    options.tos.map_or(Ok(()), |tos| id.set_tos(tos)).map_err(local)?;
+    Ok(id)
+}
+
+async fn addressed(
+    port: &Port,
+    options: &O2ibOptions,
+    peer: SocketAddrV4,
+) -> Result<(CmId, Watch), Error> {
+    let mut id = bound(port, options)?;
+    let watch = id.watch().map_err(local)?;
+    id.resolve_address(peer, RESOLVE_TIMEOUT).map_err(broken)?;
+    resolved(&mut id, &watch).await?;
+    Ok((id, watch))
+}
+
+async fn resolved(id: &mut CmId, watch: &Watch) -> Result<(), Error> {
+    match id.next_event(watch).await.map_err(local)? {
+        CmEvent::AddressResolved | CmEvent::RouteResolved => Ok(()),
+        event => Err(unexpected(event)),
+    }
+}
+
+fn retries(options: &O2ibOptions) -> Retries {
+    Retries { timeout: options.retry_count, receiver_not_ready: options.rnr_retry_count }
+}
+
+fn unexpected(event: CmEvent) -> Error {
+    match event {
+        CmEvent::Failed(error) => broken(error),
+        CmEvent::Rejected { .. } => broken("the peer rejected it"),
+        CmEvent::Disconnected => broken("the peer closed it"),
+        _ => broken("the device or its address has changed"),
+    }
+}
+
+fn local(error: io::Error) -> Error {
+    local_failure("run a bare RDMA connection", &error)
+}
+
+fn broken(reason: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::ConnectionLost, format!("the bare RDMA connection failed: {reason}"))
+}
