@@ -48,6 +48,9 @@ pub use lnet_core::*;
 pub use lnet_selftest as selftest;
 pub use reconfigure::{add_peers, configure, reconfigure};
 pub use settings::ni_driver;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use settings::{o2ib as o2ib_options, tcp as tcp_options};
 
 use crate::config::{ConfigError, Host, Plan};
 

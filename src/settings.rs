@@ -52,7 +52,8 @@ pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {
     config.pid().into_iter().fold(builder, NodeBuilder::pid)
 }
 
-pub(crate) fn tcp(config: &Config, settings: &TcpSettings) -> TcpOptions {
+/// The tcp driver's options under `settings`.
+pub fn tcp(config: &Config, settings: &TcpSettings) -> TcpOptions {
     let mut options = TcpOptions::default();
     carry!(config.lnet() => options; accept_port, accept_port_bulk, accept_backlog, accept_timeout);
     carry!(settings => options;
@@ -68,8 +69,9 @@ pub(crate) fn tcp(config: &Config, settings: &TcpSettings) -> TcpOptions {
     options
 }
 
+/// The same for o2ib.
 #[cfg(feature = "o2ib")]
-fn o2ib(settings: &lnet_config::O2ibSettings) -> lnd_o2ib::O2ibOptions {
+pub fn o2ib(settings: &lnet_config::O2ibSettings) -> lnd_o2ib::O2ibOptions {
     let mut options = lnd_o2ib::O2ibOptions::default();
     carry!(settings => options;
         service, timeout, keepalive, credits, peer_credits, peer_credits_hiw, conns_per_peer,

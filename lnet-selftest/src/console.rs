@@ -10,9 +10,10 @@ use std::{
 };
 
 use lnet_core::{
-    Buffer, Descriptor, Error, ErrorKind, Event, Nid, Node, PeerInfo, Pid, PingReply, ProcessId,
-    Rails, Target,
+    Buffer, Descriptor, Error, ErrorKind, Event, MatchBits, Nid, Node, PeerInfo, Pid, PingReply,
+    ProcessId, Rails, Target,
 };
+use serde::Serialize;
 use tokio::task::JoinSet;
 
 pub use crate::wire::{BatchAction, Counters, Work};
@@ -245,13 +246,23 @@ impl Console {
             fallback: self.rails == Rails::Best,
             patience_ms: Some(patience.as_millis() as u64),
         };
-        let question = serde_json::to_vec(&question).expect("a question has only string keys");
+        let answer = self.extension(peer, SAMPLE_BITS, &question).await?;
+        serde_json::from_slice(&self.count(answer)).map_err(|_| unreadable(peer))
+    }
+
+    /// Sends a request that Lustre's protocol lacks.
+    pub(crate) async fn extension(
+        &self,
+        peer: ProcessId,
+        bits: MatchBits,
+        question: &(impl Serialize + Sync),
+    ) -> Result<Answer, Error> {
+        let question = serde_json::to_vec(question).expect("a question has only string keys");
         let request = |to, reply_id| {
             let message = Buffer::copy_of(&question);
-            self.node.put(to, SAMPLE_PORTAL, SAMPLE_BITS, message).header_data(reply_id)
+            self.node.put(to, SAMPLE_PORTAL, bits, message).header_data(reply_id)
         };
-        let answer = self.prepare(peer, LONGEST_SAMPLE).finish(request, |_| None).await?;
-        serde_json::from_slice(&self.count(answer)).map_err(|_| unreadable(peer))
+        self.prepare(peer, LONGEST_SAMPLE).finish(request, |_| None).await
     }
 
     fn add_test(&self, TestSpec { batch, work, concurrency, loops }: TestSpec) -> AddTest {

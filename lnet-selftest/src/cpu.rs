@@ -1,6 +1,6 @@
 //! Reading the CPU clocks of this process and of its host.
 
-use std::{fs, sync::LazyLock, time::Instant};
+use std::{collections::BTreeMap, fs, sync::LazyLock, time::Instant};
 
 use nix::{
     sys::{
@@ -28,12 +28,11 @@ impl Clocks {
         let seconds = |time: TimeVal| time.num_microseconds() as f64 / 1e6;
         let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
         let wall_s = START.elapsed().as_secs_f64();
-        let ticks_per_s = sysconf(SysconfVar::CLK_TCK).ok().flatten().unwrap_or(100);
         Some(Self {
             wall_s,
             user_s: seconds(usage.user_time()),
             system_s: seconds(usage.system_time()),
-            host_s: busy_seconds(&stat, wall_s, ticks_per_s as f64),
+            host_s: busy_seconds(&stat, wall_s, ticks_per_s() as f64),
         })
     }
 
@@ -45,6 +44,60 @@ impl Clocks {
             host_s: self.host_s.zip(earlier.host_s).map(|(now, then)| (now - then).max(0.0)),
         }
     }
+}
+
+/// The most threads and cores that a sample describes.
+const MOST_CLOCKS: usize = 1024;
+
+/// Clocks that show one saturated core among many idle ones.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Strain {
+    /// For each thread, the microseconds in which it ran or waited for a CPU.
+    threads: BTreeMap<u32, u64>,
+    /// For each core, the microseconds that it spent in interrupts.
+    cores: BTreeMap<u32, u64>,
+}
+
+impl Strain {
+    pub(crate) fn read() -> Self {
+        let thread = |task: fs::DirEntry| {
+            let text = fs::read_to_string(task.path().join("schedstat")).ok()?;
+            let nanoseconds = text.split(' ').take(2).map(|field| field.parse::<u64>().ok());
+            Some((
+                task.file_name().to_str()?.parse().ok()?,
+                nanoseconds.sum::<Option<u64>>()? / 1000,
+            ))
+        };
+        let tasks = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+        let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+        Self {
+            threads: tasks.filter_map(thread).take(MOST_CLOCKS).collect(),
+            cores: interrupt_micros(&stat, ticks_per_s()),
+        }
+    }
+
+    /// The greatest share of `wall_s` that one thread was in demand, and one core in interrupts.
+    pub(crate) fn since(&self, earlier: &Self, wall_s: f64) -> [Option<f64>; 2] {
+        [(&self.threads, &earlier.threads), (&self.cores, &earlier.cores)].map(|(now, then)| {
+            let rise = now.iter().filter_map(|(id, now)| now.checked_sub(*then.get(id)?)).max()?;
+            (wall_s > 0.0).then(|| (rise as f64 / 1e6 / wall_s).min(1.0))
+        })
+    }
+}
+
+fn interrupt_micros(stat: &str, ticks_per_s: u64) -> BTreeMap<u32, u64> {
+    let core = |line: &str| {
+        let (id, columns) = line.strip_prefix("cpu")?.split_once(' ')?;
+        let hard_and_soft =
+            columns.split(' ').skip(5).take(2).map(|ticks| ticks.parse::<u64>().ok());
+        Some((id.parse().ok()?, hard_and_soft.sum::<Option<u64>>()? * (1_000_000 / ticks_per_s)))
+    };
+    stat.lines().filter_map(core).take(MOST_CLOCKS).collect()
+}
+
+fn ticks_per_s() -> u64 {
+    sysconf(SysconfVar::CLK_TCK).ok().flatten().unwrap_or(100) as u64
 }
 
 /// The same for all processes and containers under one running kernel.
@@ -69,6 +122,15 @@ fn busy_seconds(stat: &str, wall_s: f64, ticks_per_s: f64) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_core_in_interrupts_shows_among_idle_ones() {
+        let read = |stat| Strain { cores: interrupt_micros(stat, 100), ..Strain::default() };
+        let before = read("cpu  9 9 9 9 9 9 9 9\ncpu0 1 1 1 1 1 5 5 1\ncpu1 1 1 1 1 1 5 5 1\n");
+        let after =
+            read("cpu  9 9 9 9 9 900 9 9\ncpu0 900 1 1 1 1 5 6 1\ncpu1 1 1 1 1 1 15 175 1\n");
+        assert_eq!(after.since(&before, 2.0), [None, Some(0.9)]);
+    }
 
     #[test]
     fn busy_time_is_what_is_neither_idle_nor_stolen() {

@@ -11,15 +11,26 @@ mod call;
 #[doc(hidden)]
 pub mod console;
 mod cpu;
+// For the `lnet` command, which knows the host and the drivers.
+#[doc(hidden)]
+pub mod inspect;
 mod load;
+mod meter;
 mod pattern;
+mod query;
 mod report;
 mod retry;
 mod runner;
 mod sample;
+// For the `lnet` command's other layouts of a report.
+#[doc(hidden)]
+pub mod text;
 mod wire;
 
 pub use agent::{Agent, AgentOptions};
-pub use report::{Cpu, CpuTime, Failure, Latency, RailShare, Report, Run, Skipped};
+pub use report::{
+    Ceiling, CounterRise, Cpu, CpuTime, Failure, Finding, Host, Latency, Limit, LimitKind,
+    RailShare, Report, Role, Run, Skipped,
+};
 pub use runner::{Plan, Progress, locate, run};
 pub use wire::{Check, Test};

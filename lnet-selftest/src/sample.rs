@@ -6,10 +6,13 @@
 use std::sync::LazyLock;
 
 use hdrhistogram::Histogram;
-use lnet_core::{MatchBits, Net, NiInfo, Node, Portal, Rails};
+use lnet_core::{MatchBits, Net, Node, Portal, Rails};
 use serde::{Deserialize, Serialize};
 
-use crate::cpu::{self, Clocks};
+use crate::{
+    cpu::{self, Clocks, Strain},
+    query::{QUERY_VERSION, interfaces_on},
+};
 
 pub(crate) const SAMPLE_PORTAL: Portal = Portal::new(60).unwrap();
 pub(crate) const SAMPLE_BITS: MatchBits = MatchBits(1);
@@ -40,6 +43,7 @@ pub(crate) fn rails(all_rails: bool, fallback: bool) -> Rails {
 #[serde(default)]
 pub(crate) struct Sample {
     pub(crate) clocks: Option<Clocks>,
+    pub(crate) strain: Strain,
     /// These two tell which samples count the same clock.
     pub(crate) host: Option<String>,
     pub(crate) process: u64,
@@ -49,6 +53,8 @@ pub(crate) struct Sample {
     /// Nanoseconds and counts, of the node's operations as a client since its last sample.
     pub(crate) latencies: Vec<(u64, u64)>,
     pub(crate) journey: Option<Journey>,
+    /// The version of the queries that the node answers, or 0.
+    pub(crate) queries: u32,
 }
 
 /// The rails that a client's operations took, and the trouble that they met.
@@ -91,19 +97,17 @@ impl Sample {
     /// Describes this process, and its NIs on `net`: all of them with `None`, or if it routes there.
     pub(crate) fn take(node: &Node, net: Option<Net>) -> Self {
         static PROCESS: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
-        let mut nis = node.interfaces();
-        let is_on = |ni: &NiInfo| Some(ni.interface.nid().net()) == net;
-        if nis.iter().any(is_on) {
-            nis.retain(is_on);
-        }
+        let nis = interfaces_on(node, net);
         Self {
             clocks: Clocks::read(),
+            strain: Strain::read(),
             host: cpu::host_id(),
             process: *PROCESS,
             software_device: nis.iter().any(|ni| ni.transport.software_device),
             registered_limit: nis.iter().filter_map(|ni| ni.transport.registered_limit).min(),
             latencies: Vec::new(),
             journey: None,
+            queries: QUERY_VERSION,
         }
     }
 }

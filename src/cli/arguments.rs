@@ -7,12 +7,9 @@ use std::{
 };
 
 use clap::{ArgAction, Args, Parser, Subcommand};
-use lnet::{
-    Pid,
-    selftest::{Check, Test},
-};
+use lnet::Pid;
 
-use crate::{config, control::Address, lst, manage, manuals, units};
+use crate::{compare, config, control::Address, lst, manage, manuals, selftest, units};
 
 /// Lustre's LNet in user space: measure and serve RDMA and TCP networks.
 #[derive(Parser)]
@@ -80,7 +77,9 @@ pub(crate) struct Common {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Measure throughput, latency and CPU cost, and compare drivers
-    Selftest(Selftest),
+    Selftest(Box<selftest::Arguments>),
+    /// Show what changed between two saved selftests, and exit 1 on a regression
+    Compare(compare::Arguments),
     /// Run a node that answers pings and selftests, and routes if so configured
     Serve(Serve),
     /// Show a peer's NIDs and the round trip
@@ -97,50 +96,6 @@ pub(crate) enum Command {
     Completions(manuals::Completions),
     /// Print the man page, or write one for every command
     Man(manuals::Man),
-}
-
-#[derive(Args)]
-pub(crate) struct Selftest {
-    /// The servers: [PID-]NIDs, or host names for every shared network. Without it, a second
-    /// process on this host
-    #[arg(long, value_name = "NIDS")]
-    pub(crate) to: Vec<String>,
-    /// The nodes that generate the load, in place of this process
-    #[arg(long, value_name = "NIDS", requires = "to")]
-    pub(crate) from: Vec<String>,
-    /// Use every network that reaches the servers in one run, in place of each network alone
-    #[arg(long)]
-    pub(crate) all_rails: bool,
-    /// Use the best network that works, RDMA first, and fall back to the others
-    #[arg(long, conflicts_with = "all_rails")]
-    pub(crate) fallback: bool,
-    /// The tests
-    #[arg(long, value_name = "TESTS", value_delimiter = ',', default_value = "write,read,ping")]
-    pub(crate) test: Vec<Test>,
-    /// The sizes of writes and reads, up to 1M
-    #[arg(long, value_name = "SIZES", value_delimiter = ',', default_value = "4K,1M", value_parser = units::size)]
-    pub(crate) size: Vec<usize>,
-    /// Operations in flight to each server [default: 8, and 1 for ping]
-    #[arg(long, value_name = "N")]
-    pub(crate) concurrency: Option<usize>,
-    /// How long to measure each run
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = units::positive_duration)]
-    pub(crate) duration: Duration,
-    /// How long to run before measuring [default: a twentieth of the duration, up to 1s]
-    #[arg(long, value_name = "TIME", value_parser = units::duration)]
-    pub(crate) warm_up: Option<Duration>,
-    /// How much of the data to verify: none, simple or full
-    #[arg(long, value_name = "MODE", default_value = "none")]
-    pub(crate) check: Check,
-    /// How long one operation may take, with its retries
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::positive_duration)]
-    pub(crate) timeout: Duration,
-    /// Spin instead of sleeping, for lower latency at the cost of a core
-    #[arg(long)]
-    pub(crate) busy_poll: bool,
-    /// Take over nodes that are in another console's session
-    #[arg(long)]
-    pub(crate) force: bool,
 }
 
 #[derive(Args)]

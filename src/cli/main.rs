@@ -4,10 +4,13 @@
 
 mod arguments;
 mod companion;
+mod compare;
 mod config;
 mod control;
+mod destination;
 mod host;
 mod identity;
+mod inspector;
 mod lst;
 mod manage;
 mod manuals;
@@ -18,6 +21,7 @@ mod selftest;
 mod serve;
 mod setup;
 mod signals;
+mod spreadsheet;
 mod targets;
 mod units;
 
@@ -39,8 +43,9 @@ fn main() -> ExitCode {
     let run = async {
         match command {
             Command::Selftest(arguments) => {
-                selftest::run(Setup::new(common, false).await?, arguments).await
+                selftest::run(Setup::new(common, false).await?, *arguments).await
             }
+            Command::Compare(arguments) => compare::run(&common, &arguments),
             Command::Serve(arguments) => serve::run(common, arguments).await,
             Command::Ping(arguments) => {
                 ping::run(Setup::new(common, false).await?, arguments).await

@@ -30,10 +30,11 @@ impl Display {
     }
 
     pub(crate) fn show(&mut self, progress: &Progress) {
-        let Progress { run, runs, net, test, size, elapsed, ops, .. } = *progress;
+        let Progress { run, runs, net, test, size, raw, elapsed, ops, .. } = *progress;
         let rate = ops as f64 / elapsed.as_secs_f64();
         let (seconds, total) = (elapsed.as_secs(), self.duration.as_secs_f64());
         let work = match size {
+            _ if raw => format!("raw {test}"),
             _ if ops == 0 => format!("{test}"),
             0 => format!("{test}: {rate:.0} ops/s"),
             _ => format!(

@@ -13,6 +13,7 @@ use crate::{
     companion,
     control::{Listener, Request},
     identity,
+    inspector::Inspector,
     lst::Lst,
     manage::{Hangups, Manager, Origin},
     output,
@@ -34,6 +35,8 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
     };
     let mut options = AgentOptions::default();
     options.consoles = arguments.allow_console;
+    let inspector = Inspector::new(&setup);
+    options.inspector = Some(inspector.clone());
     let agent = Agent::start(&node, options)?;
 
     if arguments.companion {
@@ -45,6 +48,7 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
     } else {
         let origin = Origin::new(&setup, &nis);
         let manager = Manager::start(&node, &origin, &setup).await?;
+        inspector.follow(&manager);
         let reload = manager.reload(&origin, hangups);
         let control = Listener::bind(setup.control.clone(), node.pid())?;
         output::print(announcement(&node, setup.json))?;

@@ -134,6 +134,15 @@ impl Setup {
         lnet::configure(node, &plan.with(&no_router, &links).map_err(wrong_config)?).await
     }
 
+    /// The threads that connections run on, beside the main one.
+    pub(crate) fn workers(&self) -> usize {
+        let settings = self.config.lnet();
+        let usual = std::thread::available_parallelism().map_or(0, |cpus| cpus.get() / 2);
+        // A single worker would only add a thread to the one that is here already.
+        let usual = if usual > 1 { usual.min(MOST_WORKERS) } else { 0 };
+        settings.workers.or(settings.worker_cpus.as_ref().map(Vec::len)).unwrap_or(usual)
+    }
+
     pub(crate) fn builder(&self, nis: &[Interface]) -> NodeBuilder {
         let settings = self.config.lnet();
         let mut builder = lnet::builder(&self.config);
@@ -145,10 +154,8 @@ impl Setup {
                 None => builder.interface(ni.clone()),
             };
         }
-        let workers = std::thread::available_parallelism().map_or(0, |cpus| cpus.get() / 2);
-        // A single worker would only add a thread to the one that is here already.
-        if settings.workers.is_none() && settings.worker_cpus.is_none() && workers > 1 {
-            builder = builder.workers(workers.min(MOST_WORKERS));
+        if settings.workers.is_none() && settings.worker_cpus.is_none() {
+            builder = builder.workers(self.workers());
         }
         // A server on every interface has no reason to think that they are rails of one fabric.
         if self.configured.is_none()

@@ -27,6 +27,8 @@ pub struct Link {
     /// Bits a second each way between those ports and the CPU, after line coding and before
     /// packet headers.
     pub pcie_bps: Option<u64>,
+    /// The card that has that link, if there is only one. Interfaces on one card share it.
+    pub pcie_card: Option<String>,
     /// The interface's MTU.
     pub mtu: Option<u32>,
     /// The payload of an RDMA packet at this end, worked out from the MTU.
@@ -72,6 +74,7 @@ impl System {
             rate_bps: rates.as_ref().map(|rates| rates.iter().sum()),
             port_rate_bps: rates.and_then(|rates| rates.into_iter().max()),
             pcie_bps: pcie.sum::<Option<u64>>().filter(|&bps| bps > 0),
+            pcie_card: cards.iter().flatten().map(Pci::card).next().filter(|_| cards.len() == 1),
             mtu: netdev.mtu(),
             rdma_mtu: rdma.first().and_then(|rdma| netdev.rdma_mtu(rdma)),
             rdma_device: rdma.first().map(RdmaPort::name),

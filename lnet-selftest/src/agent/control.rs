@@ -10,12 +10,14 @@ use tokio::{
 };
 
 use super::{
+    queries::{Queries, Standing},
     server::{Caller, Server},
     session::{SESSION_TIMEOUT, Session},
     trust::Trust,
 };
 use crate::{
     call::next_loss,
+    query::Query,
     sample::Question,
     wire::{
         self, AddTest, BYTE_LENGTHS, DATA_PORTAL, DESTINATION_LEN, MOST_CONCURRENCY,
@@ -32,18 +34,20 @@ const GLANCE: Duration = Duration::from_millis(400);
 pub(super) enum Asked {
     Control(Request),
     Sample { reply_id: u64, question: Question },
+    Query { id: u64, query: Option<Query> },
 }
 
 pub(super) struct Control {
     node: Node,
     server: Arc<Server>,
     trust: Trust,
+    queries: Queries,
     session: Option<Session>,
 }
 
 impl Control {
-    pub(super) fn new(node: &Node, server: Arc<Server>, trust: Trust) -> Self {
-        Self { node: node.clone(), server, trust, session: None }
+    pub(super) fn new(node: &Node, server: Arc<Server>, trust: Trust, queries: Queries) -> Self {
+        Self { node: node.clone(), server, trust, queries, session: None }
     }
 
     pub(super) async fn run(mut self, mut requests: mpsc::Receiver<(Caller, Asked)>) {
@@ -66,6 +70,9 @@ impl Control {
                     Some((caller, Asked::Control(request))) => self.answer(caller, request).await,
                     Some((caller, Asked::Sample { reply_id, question })) => {
                         self.sample(caller, reply_id, question);
+                    }
+                    Some((caller, Asked::Query { id, query })) => {
+                        self.queries.answer(caller, id, query, self.standing(caller.peer));
                     }
                     None => return,
                 },
@@ -193,7 +200,16 @@ impl Control {
 
     fn set_session(&mut self, session: Option<Session>) {
         self.server.change_session(session.is_some());
+        self.queries.end_transfer();
         self.session = session;
+    }
+
+    fn standing(&self, peer: ProcessId) -> Standing {
+        match &self.session {
+            _ if !self.trust.covers(peer.nid) => Standing::Stranger,
+            Some(session) if session.console.contains(&peer) => Standing::Console,
+            _ => Standing::Trusted,
+        }
     }
 
     fn sample(&mut self, caller: Caller, reply_id: u64, question: Question) {

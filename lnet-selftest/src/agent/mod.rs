@@ -2,6 +2,7 @@
 
 mod control;
 mod inbox;
+mod queries;
 mod server;
 mod session;
 mod transfers;
@@ -15,6 +16,7 @@ use tokio::{sync::mpsc, task::JoinHandle};
 use self::{
     control::{Asked, Control},
     inbox::Inbox,
+    queries::Queries,
     server::Server,
     trust::Trust,
 };
@@ -23,6 +25,8 @@ pub(crate) use self::{
     transfers::sink_size,
 };
 use crate::{
+    inspect::Inspector,
+    query::QUERY_BITS,
     sample::{SAMPLE_BITS, SAMPLE_PORTAL},
     wire::{CONTROL_PORTAL, Request, Service, TEST_PORTAL},
 };
@@ -46,6 +50,8 @@ pub struct Agent {
 pub struct AgentOptions {
     /// Further subnets whose consoles are trusted, each as an address and a prefix length.
     pub consoles: Vec<(IpAddr, u8)>,
+    #[doc(hidden)]
+    pub inspector: Option<Arc<dyn Inspector>>,
 }
 
 impl Agent {
@@ -73,6 +79,12 @@ impl Agent {
             };
             inboxes.push(Inbox::open(node, service.portal(), service.bits(), serve)?);
         }
+        let queries = requests.clone();
+        let query = move |event: &Event, bytes: &[u8]| {
+            let query = serde_json::from_slice(bytes).ok();
+            let _ = queries.try_send((event.into(), Asked::Query { id: event.header_data, query }));
+        };
+        inboxes.push(Inbox::open(node, SAMPLE_PORTAL, QUERY_BITS, query)?);
         inboxes.push(Inbox::open(
             node,
             SAMPLE_PORTAL,
@@ -83,7 +95,9 @@ impl Agent {
                 let _ = requests.try_send((event.into(), asked));
             },
         )?);
-        let control = tokio::spawn(Control::new(node, server, trust.clone()).run(received));
+        let queries = Queries::new(node, server.clone(), options.inspector);
+        let control =
+            tokio::spawn(Control::new(node, server, trust.clone(), queries).run(received));
         Ok(Self { _inboxes: inboxes, control, trust })
     }
 

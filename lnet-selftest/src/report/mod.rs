@@ -1,17 +1,22 @@
 //! The results of a selftest. They serialise as `lnet selftest --json` prints them.
+//!
+//! Stored reports are read back, so a new field needs a default.
 
+mod context;
+mod notes;
 mod table;
 mod verdict;
 
-use std::fmt;
+use std::{collections::HashMap, fmt};
 
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{Check, Test};
+pub use self::context::{Ceiling, CounterRise, Finding, Host, Limit, LimitKind, Role};
+use crate::{Check, Test, text::Size};
 
 /// Everything that a selftest found. It displays as a table.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The version of the serialised form.
@@ -28,6 +33,15 @@ pub struct Report {
     pub verdict: Option<String>,
     /// Whether it was stopped before its end.
     pub interrupted: bool,
+    /// Runs that bypassed LNet: a bare socket, or bare RDMA WRITEs.
+    #[serde(default)]
+    pub raw: Vec<Run>,
+    /// The hosts and their settings, which the `lnet` command gathers.
+    #[serde(default)]
+    pub hosts: Vec<Host>,
+    /// When it began, in RFC 3339's form, which the `lnet` command records.
+    #[serde(default)]
+    pub started: Option<String>,
 }
 
 impl Default for Report {
@@ -40,18 +54,32 @@ impl Default for Report {
             warnings: Vec::new(),
             verdict: None,
             interrupted: false,
+            raw: Vec::new(),
+            hosts: Vec::new(),
+            started: None,
         }
     }
 }
 
 impl Report {
+    /// Every run, LNet's and raw, with the same work on different networks side by side.
+    pub fn side_by_side(&self) -> Vec<&Run> {
+        let (mut firsts, mut runs) = (HashMap::new(), Vec::new());
+        for run in self.runs.iter().chain(&self.raw) {
+            let next = firsts.len();
+            runs.push((*firsts.entry((run.test, run.size)).or_insert(next), run));
+        }
+        runs.sort_by_key(|&(first, _)| first);
+        runs.into_iter().map(|(_, run)| run).collect()
+    }
+
     pub(crate) fn warn(&mut self, warning: Option<String>) {
         self.warnings.extend(warning.filter(|warning| !self.warnings.contains(warning)));
     }
 }
 
 /// One test at one size on one network. What cannot be known is `None`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Run {
     /// The type of network, such as `o2ib`. With all rails, those that were used: `o2ib+tcp`.
@@ -100,10 +128,26 @@ pub struct Run {
     pub from: Vec<String>,
     /// The rails on which operations succeeded.
     pub rails: Option<Vec<RailShare>>,
+    /// Whether it bypassed LNet.
+    #[serde(default)]
+    pub raw: bool,
+    /// The rate in each of up to ten slices of the run. Their spread is its noise.
+    #[serde(default)]
+    pub slices_ops_per_s: Vec<f64>,
+    /// The quickest round trip to the first server, before any load.
+    pub round_trip_us: Option<f64>,
+    /// The most that the hardware could carry.
+    pub ceiling: Option<Ceiling>,
+    /// Otherwise why that is not known.
+    pub no_ceiling: Option<String>,
+    /// What most likely held it back.
+    pub limit: Option<Limit>,
+    /// The counters of trouble that rose, on the hosts that tell.
+    pub counters: Option<Vec<CounterRise>>,
 }
 
 /// One rail's part in a run.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RailShare {
     /// The client's NID.
@@ -125,13 +169,29 @@ impl Run {
     pub(crate) const LOOPBACK: &str = "loopback";
     pub(crate) const SAME_HOST: &str = "same host";
 
-    fn has_label(&self, label: &str) -> bool {
+    /// The network, and whether LNet was bypassed: `tcp`, or `tcp raw`.
+    #[doc(hidden)]
+    pub fn series(&self) -> String {
+        if self.raw { format!("{} raw", self.net) } else { self.net.clone() }
+    }
+
+    /// As in `1 MiB write`.
+    #[doc(hidden)]
+    pub fn work(&self) -> String {
+        if self.size == 0 {
+            self.test.to_string()
+        } else {
+            format!("{} {}", Size(self.size), self.test)
+        }
+    }
+
+    pub(crate) fn has_label(&self, label: &str) -> bool {
         self.labels.iter().any(|own| own == label)
     }
 }
 
 /// Percentiles in microseconds, to within 1%.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Latency {
     /// The median.
@@ -153,7 +213,7 @@ impl Latency {
 }
 
 /// The CPU time of each side of a run. A kernel's is unknown.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cpu {
     /// Of all clients.
@@ -163,7 +223,7 @@ pub struct Cpu {
 }
 
 /// CPU seconds.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CpuTime {
     /// Of the process, in user mode.
@@ -172,10 +232,14 @@ pub struct CpuTime {
     pub system_s: f64,
     /// Of the whole host, which includes interrupt work and other programs.
     pub host_s: Option<f64>,
+    /// The share of the time in which its busiest thread ran or waited for a CPU.
+    pub busiest_thread: Option<f64>,
+    /// The greatest share of one core's time that went to interrupts.
+    pub busiest_interrupts: Option<f64>,
 }
 
 /// A driver that was not measured.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Skipped {
     /// The driver.
@@ -192,39 +256,11 @@ impl Skipped {
 }
 
 /// The first thing that went wrong on a network.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Failure {
     /// The network.
     pub net: String,
     /// The cause, and the fix.
     pub reason: String,
-}
-
-/// A number of bytes, in the largest unit that divides it.
-pub(crate) struct Size(pub(crate) usize);
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let units = [(1 << 20, "MiB"), (1 << 10, "KiB")];
-        let (unit, name) =
-            units.into_iter().find(|&(unit, _)| self.0.is_multiple_of(unit)).unwrap_or((1, "B"));
-        write!(f, "{} {name}", self.0 / unit)
-    }
-}
-
-/// A figure with three significant digits, or with all those before the point.
-struct Figure(f64);
-
-impl fmt::Display for Figure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let decimals = match self.0 {
-            0.0 | 99.95.. => 0,
-            9.995.. => 1,
-            0.0995.. => 2,
-            0.000_995.. => 3,
-            _ => 5,
-        };
-        write!(f, "{:.decimals$}", self.0)
-    }
 }

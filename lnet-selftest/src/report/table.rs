@@ -2,108 +2,96 @@
 
 use std::fmt;
 
-use super::{CpuTime, Figure, RailShare, Report, Run, Size};
-use crate::Test;
+use super::{CounterRise, CpuTime, RailShare, Report, Role, Run};
+use crate::{
+    Test,
+    text::{Figure, Size, columns, plain},
+};
 
-const COLUMNS: usize = 13;
-const HEADINGS: [[&str; COLUMNS]; 2] = [
-    ["", "", "", "", "", "", "p50", "p99", "cores busy", "CPU s/GiB", "", "", ""],
-    [
-        "test",
-        "size",
-        "net",
-        "MiB/s",
-        "Gb/s",
-        "ops/s",
-        "µs",
-        "µs",
-        "client+server",
-        "process",
-        "host",
-        "errors",
-        "",
-    ],
+const COLUMNS: usize = 16;
+const HEADINGS: [[&str; 2]; COLUMNS] = [
+    ["", "test"],
+    ["", "size"],
+    ["", "net"],
+    ["in", "flight"],
+    ["", "MiB/s"],
+    ["", "Gb/s"],
+    ["of", "ceiling"],
+    ["", "ops/s"],
+    ["p50", "µs"],
+    ["p99", "µs"],
+    ["cores busy", "client+server"],
+    ["CPU s/GiB", "process"],
+    ["", "host"],
+    ["", "errors"],
+    ["likely", "limit"],
+    ["", ""],
 ];
+const IN_FLIGHT: usize = 3;
+const SHARE: usize = 6;
+const LIMIT: usize = 14;
 /// The columns that hold words, and are aligned to the left.
-const WORDS: [usize; 3] = [0, 2, COLUMNS - 1];
-/// The most rails that are listed under one row.
+const WORDS: [usize; 4] = [0, 2, LIMIT, COLUMNS - 1];
+/// The most rails, and the most counters of one side, that are listed under one row.
 const MOST_RAILS: usize = 16;
+const MOST_COUNTERS: usize = 4;
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.runs.is_empty() {
             self.table(f)?;
         }
-        let notes = self.notes();
+        let notes = [self.conclusions(), self.explanations(), self.caveats()].concat();
         if !self.runs.is_empty() && !notes.is_empty() {
             writeln!(f)?;
         }
-        notes.iter().try_for_each(|note| writeln!(f, "{note}"))
+        notes.iter().try_for_each(|note| writeln!(f, "{}", plain(note)))
     }
 }
 
 impl Report {
     fn table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The same work on different networks goes side by side.
-        let mut runs: Vec<_> = self.runs.iter().collect();
-        runs.sort_by_key(|run| {
-            self.runs.iter().position(|first| (first.test, first.size) == (run.test, run.size))
-        });
-        let headings = HEADINGS.map(|line| line.map(String::from));
-        let rows: Vec<_> = headings.into_iter().chain(runs.iter().copied().map(cells)).collect();
-        let width =
-            |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        let runs = self.side_by_side();
+        let headings = [0, 1].map(|line| HEADINGS.map(|heading| heading[line].to_owned()));
+        let mut rows: Vec<_> =
+            headings.into_iter().chain(runs.iter().copied().map(cells)).collect();
+        let wanted = [
+            (IN_FLIGHT, self.is_sweep()),
+            (SHARE, runs.iter().any(|run| run.ceiling.is_some())),
+            (LIMIT, runs.iter().any(|run| run.limit.is_some())),
+        ];
+        for (column, _) in wanted.into_iter().filter(|&(_, wanted)| !wanted) {
+            rows.iter_mut().for_each(|row| row[column].clear());
+        }
         let details = [Vec::new(), Vec::new()].into_iter().chain(runs.into_iter().map(details));
-        for (row, details) in rows.iter().zip(details) {
-            let cell = |(column, text): (usize, &String)| match width(column) {
-                width if WORDS.contains(&column) => format!("{text:<width$}"),
-                width => format!("{text:>width$}"),
-            };
-            let line: Vec<_> = row.iter().enumerate().map(cell).collect();
-            writeln!(f, "{}", line.join("  ").trim_end())?;
-            details.iter().try_for_each(|line| writeln!(f, "  {line}"))?;
+        for (line, details) in columns(&rows, &WORDS).iter().zip(details) {
+            writeln!(f, "{line}")?;
+            details.iter().try_for_each(|line| writeln!(f, "  {}", plain(line)))?;
         }
         Ok(())
     }
 
-    fn notes(&self) -> Vec<String> {
-        let caveats = [
-            (
-                Run::SOFT_ROCE,
-                "the CPU does the NIC's work, so this cannot show a NIC's speed or its CPU saving",
-            ),
-            (Run::LOOPBACK, "both ends are on this host, so this measures its CPU and no network"),
-            (Run::SAME_HOST, "both ends share one host's CPUs"),
-        ];
-        let caveats =
-            caveats.iter().filter(|(label, _)| self.runs.iter().any(|run| run.has_label(label)));
-        let mut notes: Vec<_> = self.verdict.iter().cloned().collect();
-        notes.extend(caveats.map(|(label, meaning)| format!("{label}: {meaning}.")));
-        notes.extend(self.warnings.iter().map(|warning| format!("warning: {warning}.")));
-        notes.extend(
-            self.skipped.iter().map(|skip| format!("skipped {}: {}.", skip.driver, skip.reason)),
-        );
-        notes.extend(
-            self.interrupted.then(|| "Interrupted: this is what was measured until then.".into()),
-        );
-        notes
+    /// Whether some work was run at several concurrencies.
+    pub(super) fn is_sweep(&self) -> bool {
+        let work = |run: &Run| (run.net.clone(), run.test, run.size);
+        self.runs.windows(2).any(|pair| work(&pair[0]) == work(&pair[1]))
     }
 }
 
-/// The lines under a row: its rails, unless each client had one direct way to each server, and its
-/// retries.
+/// The lines under a row: its rails, unless each client had one direct way to each server, its
+/// retries, and the counters that rose.
 fn details(run: &Run) -> Vec<String> {
     let rails = run.rails.as_deref().unwrap_or_default();
-    let plain = rails.len() <= run.to.len() * run.from.len().max(1)
+    let simple = rails.len() <= run.to.len() * run.from.len().max(1)
         && rails.iter().all(|rail| rail.gateway.is_none());
-    let listed = if plain { &[] } else { &rails[..rails.len().min(MOST_RAILS)] };
+    let listed = if simple { &[] } else { &rails[..rails.len().min(MOST_RAILS)] };
     let line = |rail: &RailShare| {
         let RailShare { local, peer, gateway, share, .. } = rail;
         let via = gateway.as_ref().map_or(String::new(), |gateway| format!(" via {gateway}"));
         format!("{:5.1}%  {local} -> {peer}{via}", share * 100.0)
     };
     let mut lines: Vec<_> = listed.iter().map(line).collect();
-    if !plain && rails.len() > listed.len() {
+    if !simple && rails.len() > listed.len() {
         lines.push(format!("and {} more rails, which --json lists", rails.len() - listed.len()));
     }
     if run.retries > 0 {
@@ -111,7 +99,21 @@ fn details(run: &Run) -> Vec<String> {
         let stall = run.longest_stall_s.map(|stall| format!(", longest stall {} s", Figure(stall)));
         lines.push(format!("{} {noun}{}", run.retries, stall.unwrap_or_default()));
     }
+    lines.extend([Role::Client, Role::Server].into_iter().filter_map(|role| counters(run, role)));
     lines
+}
+
+fn counters(run: &Run, role: Role) -> Option<String> {
+    let risen: Vec<_> = run.counters.iter().flatten().filter(|rise| rise.role == role).collect();
+    let several = if role == Role::Client { run.from.len() > 1 } else { run.to.len() > 1 };
+    let item = |CounterRise { host, name, rise, .. }: &CounterRise| {
+        if several { format!("{name} +{rise} on {host}") } else { format!("{name} +{rise}") }
+    };
+    let mut items: Vec<_> = risen.iter().copied().take(MOST_COUNTERS).map(item).collect();
+    if risen.len() > items.len() {
+        items.push(format!("and {} more, which --json lists", risen.len() - items.len()));
+    }
+    (!items.is_empty()).then(|| format!("{role}: {}", items.join(", ")))
 }
 
 fn cells(run: &Run) -> [String; COLUMNS] {
@@ -126,9 +128,11 @@ fn cells(run: &Run) -> [String; COLUMNS] {
     [
         run.test.to_string(),
         if bulk { Size(run.size).to_string() } else { "-".into() },
-        run.net.clone(),
+        run.series(),
+        run.concurrency.to_string(),
         figure(bulk.then_some(run.mib_per_s)),
         figure(bulk.then_some(run.mib_per_s * f64::from(8 << 20) / 1e9)),
+        run.ceiling.as_ref().map_or("-".into(), |ceiling| format!("{:.0}%", ceiling.share * 100.0)),
         figure(Some(run.ops_per_s)),
         figure(run.latency_us.map(|latency| latency.p50)),
         figure(run.latency_us.map(|latency| latency.p99)),
@@ -136,6 +140,7 @@ fn cells(run: &Run) -> [String; COLUMNS] {
         figure(run.cpu_s_per_gib),
         figure(run.host_cpu_s_per_gib),
         run.errors.to_string(),
+        run.limit.as_ref().map_or("-".into(), |limit| limit.kind.to_string()),
         run.labels.join(", "),
     ]
 }

@@ -1,7 +1,12 @@
 //! The sentence that compares networks.
 
-use super::{Figure, Report, Run, Size};
-use crate::Test;
+use std::collections::HashSet;
+
+use super::{Report, Run};
+use crate::{
+    Test,
+    text::{Figure, Size},
+};
 
 impl Report {
     /// Compares the fastest network with the slowest, or with the fastest of another driver, on
@@ -14,6 +19,9 @@ impl Report {
             let mut same: Vec<_> =
                 sound().filter(|run| (run.test, run.size) == (work.test, work.size)).collect();
             same.sort_by(|a, b| b.ops_per_s.total_cmp(&a.ops_per_s));
+            // In a sweep, each network stands for its best.
+            let mut seen = HashSet::new();
+            same.retain(|run| seen.insert(&run.net));
             let (fastest, rest) = same.split_first()?;
             let other = rest.iter().find(|run| run.driver != fastest.driver).or(rest.last())?;
             Some(sentence(fastest, other))

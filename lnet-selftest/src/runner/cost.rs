@@ -35,6 +35,8 @@ struct Spent {
     process: u64,
     host: String,
     clocks: Clocks,
+    /// Of its busiest thread, and of the core with the most interrupts.
+    strain: [Option<f64>; 2],
 }
 
 /// How many cores each host keeps busy at rest.
@@ -45,10 +47,12 @@ impl Usage {
         let side = |before: &[Option<Sample>], after: &[Option<Sample>]| {
             let spent = |(before, after): (&Option<Sample>, &Option<Sample>)| {
                 let (before, after) = (before.as_ref()?, after.as_ref()?);
+                let clocks = after.clocks?.since(before.clocks?);
                 Some(Spent {
                     process: after.process,
                     host: after.host.clone().unwrap_or_else(|| after.process.to_string()),
-                    clocks: after.clocks?.since(before.clocks?),
+                    clocks,
+                    strain: after.strain.since(&before.strain, clocks.wall_s),
                 })
             };
             before.iter().zip(after).map(spent).collect()
@@ -64,6 +68,8 @@ impl Usage {
             user_s: processes(side).map(|clocks| clocks.user_s).sum(),
             system_s: processes(side).map(|clocks| clocks.system_s).sum(),
             host_s: hosts(side).map(|(_, clocks)| clocks.host_s).sum(),
+            busiest_thread: side.iter().filter_map(|spent| spent.strain[0]).reduce(f64::max),
+            busiest_interrupts: side.iter().filter_map(|spent| spent.strain[1]).reduce(f64::max),
         };
         Cpu { client: self.clients.as_ref().map(time), server: self.servers.as_ref().map(time) }
     }

@@ -113,6 +113,13 @@ impl Network<'_> {
             labels,
             to: names(self.server_ids()),
             from: names(self.client_ids()),
+            raw: false,
+            slices_ops_per_s: measured.slices.clone(),
+            round_trip_us: None,
+            ceiling: None,
+            no_ceiling: None,
+            limit: None,
+            counters: None,
         }
     }
 }

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     console::{KEEPALIVE, TestSpec},
     load::{Load, LoadSpec, Tally},
+    meter::{Meter, SLICES},
     wire::BYTE_LENGTHS,
 };
 
@@ -46,11 +47,14 @@ pub(super) async fn measure(
     let warm_up = result.take_journey().without_operations();
 
     let (mut seconds, mut usage) = (0.0, Usage::default());
+    let mut meter = Meter::new(plan.duration);
     if result.first_error.is_none() && !network.stopped.is_cancelled() {
         let before = network.sample().await?;
         let started = Instant::now();
         apply(network, &load, plan.duration, &mut |elapsed| {
-            let done = tally.lock().done;
+            let Tally { done, last_done, .. } = *tally.lock();
+            // The clock starts at a completion, since the first must wait for the pipeline to fill.
+            last_done.into_iter().for_each(|at| meter.reach(done, at));
             tick(elapsed, done);
         })
         .await;
@@ -75,6 +79,7 @@ pub(super) async fn measure(
         first_error: result.first_error,
         latencies: result.latencies,
         usage,
+        slices: meter.reading.rates,
     })
 }
 
@@ -86,10 +91,11 @@ async fn apply(
     tick: &mut (dyn FnMut(Duration) + Send),
 ) {
     let started = Instant::now();
+    let step = (duration / (4 * SLICES)).clamp(Duration::from_millis(1), TICK);
     load.start();
     let pace = async {
         while started.elapsed() < duration {
-            sleep_until((Instant::now() + TICK).min(started + duration)).await;
+            sleep_until((Instant::now() + step).min(started + duration)).await;
             tick(started.elapsed());
         }
         load.stop();

@@ -1,11 +1,17 @@
 //! Runs a plan: finds the nodes, then measures one network at a time.
 
+mod ceiling;
 mod cost;
 mod describe;
+mod hosts;
+mod limit;
 mod local;
 mod network;
 mod plan;
+mod raw;
 mod remote;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -37,6 +43,8 @@ pub struct Progress {
     pub test: Test,
     /// Its size in bytes. 0 for a ping.
     pub size: usize,
+    /// Whether this is the raw transfer that follows it, which counts no operations as it goes.
+    pub raw: bool,
     /// How long it has been measuring.
     pub elapsed: Duration,
     /// The operations that it has completed.
@@ -88,7 +96,7 @@ async fn run_all(
     let mut report = Report::default();
     let networks = stopped.run_until_cancelled(find_networks(node, plan, stopped)).await;
     let networks = networks.transpose()?.unwrap_or_default();
-    let runs = plan.work().len();
+    let runs = plan.steps().len();
     for (index, network) in networks.iter().enumerate() {
         let mut on_progress = |progress: Progress| {
             let (run, runs) = (index * runs + progress.run, networks.len() * runs);

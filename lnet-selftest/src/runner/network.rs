@@ -9,14 +9,15 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Plan, Progress,
     cost::{Baseline, Samples, Usage},
-    local, remote,
+    hosts::Hosts,
+    local, raw, remote,
 };
 use crate::{
     Report, Test,
     agent::{TEST_TIMEOUT, sink_size},
     console::{Console, TestSpec},
-    report::Size,
     sample::{Journey, Sample},
+    text::Size,
     wire::Work,
 };
 
@@ -43,6 +44,8 @@ pub(super) struct Measured {
     pub(super) first_error: Option<Error>,
     pub(super) latencies: Histogram<u64>,
     pub(super) usage: Usage,
+    /// The operations for each second, in each slice.
+    pub(super) slices: Vec<f64>,
     /// A kernel does not tell.
     pub(super) journey: Option<Journey>,
 }
@@ -159,39 +162,95 @@ impl<'a> Network<'a> {
         report.warn(baseline.warning());
         report.warn(self.other_rails());
         report.warn(self.single_rail());
-        let labels = self.labels(after);
-        for (run, work) in self.plan.work().into_iter().enumerate() {
+        let Some(hosts) = self.stopped.run_until_cancelled(Hosts::ask(self, after, report)).await
+        else {
+            return Ok(());
+        };
+        let earlier = report.runs.len();
+        let result = self.run_steps(after, &baseline, &hosts, report, on_progress).await;
+        hosts.record(report, earlier, result.is_ok()).await;
+        result
+    }
+
+    async fn run_steps(
+        &self,
+        rest: &Samples,
+        baseline: &Baseline,
+        hosts: &Hosts<'_>,
+        report: &mut Report,
+        on_progress: &mut (dyn FnMut(Progress) + Send),
+    ) -> Result<(), Error> {
+        let (labels, steps, mut last) = (self.labels(rest), self.plan.steps(), None);
+        let mut with_raw = self.plan.raw;
+        for (run, &(work, wanted)) in steps.iter().enumerate() {
             if self.stopped.is_cancelled() {
                 break;
             }
-            let concurrency = self.concurrency(work, after, report);
+            let concurrency = self.concurrency(work, wanted, rest, report);
             let spec = TestSpec { batch: run as u64 + 1, work, concurrency, loops: None };
             let Work { test, size, .. } = work;
-            let mut tick = |elapsed, ops| {
-                on_progress(Progress { run, runs: 0, net: self.net, test, size, elapsed, ops });
+            let mut progress = |raw, elapsed, ops| {
+                on_progress(Progress {
+                    run,
+                    runs: 0,
+                    net: self.net,
+                    test,
+                    size,
+                    raw,
+                    elapsed,
+                    ops,
+                });
             };
-            tick(Duration::ZERO, 0);
-            let clients = self.clients.len().max(1);
-            let expect = |console: Console, peer| async move {
-                console.add_server_test(peer, spec, clients).await
-            };
-            self.console.all(self.server_ids(), expect).await?;
-            let measured = if self.clients.is_empty() {
-                local::measure(self, spec, &mut tick).await?
-            } else {
-                remote::measure(self, spec, &mut tick).await?
-            };
-            if measured.ops + measured.errors > 0 || !self.stopped.is_cancelled() {
-                report.runs.push(self.describe(spec, &measured, &baseline, labels.clone()));
+            // A locked-memory limit can make several steps of a sweep the same.
+            if last.replace((work, concurrency)) != Some((work, concurrency)) {
+                progress(false, Duration::ZERO, 0);
+                let counters = hosts.counters(true).await;
+                let measured =
+                    self.run(spec, &mut |elapsed, ops| progress(false, elapsed, ops)).await?;
+                if measured.ops + measured.errors > 0 || !self.stopped.is_cancelled() {
+                    let mut row = self.describe(spec, &measured, baseline, labels.clone());
+                    hosts.explain(&mut row, counters, measured.first_error.is_none()).await;
+                    report.runs.push(row);
+                }
+                measured.first_error.map_or(Ok(()), Err)?;
             }
-            measured.first_error.map_or(Ok(()), Err)?;
+            if with_raw && size > 0 && steps.get(run + 1).is_none_or(|next| next.0 != work) {
+                progress(true, Duration::ZERO, 0);
+                let transfer = raw::measure(self, hosts, spec, baseline, report.runs.last());
+                match self.stopped.run_until_cancelled(transfer).await {
+                    Some(Ok(row)) => report.raw.push(row),
+                    Some(Err(error)) => {
+                        report.warn(Some(format!("no raw figure on {}: {error}", self.net)));
+                        with_raw = false;
+                    }
+                    None => {}
+                }
+            }
         }
         Ok(())
     }
 
+    async fn run(&self, spec: TestSpec, tick: Tick<'_>) -> Result<Measured, Error> {
+        let clients = self.clients.len().max(1);
+        let expect = |console: Console, peer| async move {
+            console.add_server_test(peer, spec, clients).await
+        };
+        self.console.all(self.server_ids(), expect).await?;
+        if self.clients.is_empty() {
+            local::measure(self, spec, tick).await
+        } else {
+            remote::measure(self, spec, tick).await
+        }
+    }
+
     /// No more operations are started than the side that receives can keep registered.
-    fn concurrency(&self, work: Work, samples: &Samples, report: &mut Report) -> u32 {
-        let wanted = self.plan.concurrency_for(work.test);
+    fn concurrency(
+        &self,
+        work: Work,
+        wanted: usize,
+        samples: &Samples,
+        report: &mut Report,
+    ) -> u32 {
         let (side, receivers, senders, bytes) = match work.test {
             Test::Write => {
                 ("server", &samples.servers, samples.clients.len(), sink_size(work.size))
@@ -203,10 +262,11 @@ impl<'a> Network<'a> {
         // Up to a page travels inside the message, and needs no registration.
         let limit = limit.filter(|_| work.size >= 4096);
         let allowed = limit.map_or(wanted, |limit| (limit / (bytes * senders)).clamp(1, wanted));
+        let most = self.plan.concurrencies.iter().copied().max().unwrap_or(wanted);
         report.warn((allowed < wanted).then(|| {
             format!(
                 "the {side}'s locked-memory limit holds {} {}s on {} to {allowed} in flight, not \
-                 {wanted}; raise `ulimit -l` there",
+                 {most}; raise `ulimit -l` there",
                 Size(work.size),
                 work.test,
                 self.net

@@ -1,9 +1,10 @@
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use lnet_core::{Error, ErrorKind, MAX_PAYLOAD, Rails, Target};
 
 use crate::{
     agent::MOST_BYTES,
+    inspect::Inspector,
     sample::rails,
     wire::{Check, MOST_CONCURRENCY, MOST_DESTINATIONS, Test, Work},
 };
@@ -25,6 +26,8 @@ pub struct Plan {
     /// Operations in flight from each client to each server, up to 1024. `None` is 8 for writes
     /// and reads, and 1 for pings.
     pub concurrency: Option<usize>,
+    /// Several concurrencies, each of which gets a run, in place of that one.
+    pub concurrencies: Vec<usize>,
     /// How long each run is measured.
     pub duration: Duration,
     /// How long each runs before that. `None` is a twentieth of the duration, up to a second.
@@ -39,6 +42,15 @@ pub struct Plan {
     pub all_rails: bool,
     /// With all rails: whether only the best network that works is used, as by an embedder's messages.
     pub fallback: bool,
+    /// With one, the report has the hosts, and each run its ceiling, limit and counters.
+    #[doc(hidden)]
+    pub inspector: Option<Arc<dyn Inspector>>,
+    /// With an inspector: whether the hosts' findings are gathered.
+    #[doc(hidden)]
+    pub findings: bool,
+    /// With an inspector: whether a bare transfer follows each size of write and read.
+    #[doc(hidden)]
+    pub raw: bool,
 }
 
 impl Default for Plan {
@@ -49,6 +61,7 @@ impl Default for Plan {
             tests: vec![Test::Write, Test::Read, Test::Ping],
             sizes: vec![4 << 10, MAX_PAYLOAD],
             concurrency: None,
+            concurrencies: Vec::new(),
             duration: Duration::from_secs(2),
             warm_up: None,
             check: Check::None,
@@ -56,6 +69,9 @@ impl Default for Plan {
             force: false,
             all_rails: false,
             fallback: false,
+            inspector: None,
+            findings: false,
+            raw: false,
         }
     }
 }
@@ -77,7 +93,13 @@ impl Plan {
         self.all_rails || !self.clients.iter().any(meets)
     }
 
-    /// The runs on one network.
+    /// The runs on one network, each with the concurrency that is asked for.
+    pub(super) fn steps(&self) -> Vec<(Work, usize)> {
+        let steps =
+            |work: Work| self.concurrencies_for(work.test).into_iter().map(move |n| (work, n));
+        self.work().into_iter().flat_map(steps).collect()
+    }
+
     pub(super) fn work(&self) -> Vec<Work> {
         let mut all = Vec::new();
         for &test in &self.tests {
@@ -91,8 +113,11 @@ impl Plan {
         all
     }
 
-    pub(super) fn concurrency_for(&self, test: Test) -> usize {
-        self.concurrency.unwrap_or(if test == Test::Ping { 1 } else { 8 })
+    /// In rising order.
+    fn concurrencies_for(&self, test: Test) -> Vec<usize> {
+        let usual = self.concurrency.unwrap_or(if test == Test::Ping { 1 } else { 8 });
+        let all = BTreeSet::from_iter(self.concurrencies.iter().copied());
+        if all.is_empty() { vec![usual] } else { all.into_iter().collect() }
     }
 
     pub(super) fn warm_up_time(&self) -> Duration {
@@ -110,9 +135,8 @@ impl Plan {
         if let Some(size) = self.sizes.iter().find(|size| !(1..=MAX_PAYLOAD).contains(size)) {
             return invalid(format!("{size} bytes is not the size of one message"), "use 1 to 1M");
         }
-        if let Some(count) =
-            self.concurrency.filter(|n| !(1..=MOST_CONCURRENCY as usize).contains(n))
-        {
+        let counts = self.concurrencies_for(Test::Read);
+        if let Some(count) = counts.iter().find(|n| !(1..=MOST_CONCURRENCY as usize).contains(n)) {
             return invalid(format!("a concurrency of {count} is out of range"), "use 1 to 1024");
         }
         let times = [self.duration, self.timeout];
@@ -132,8 +156,7 @@ impl Plan {
             let together = |other: &&Target| self.all_rails || other.nid.net() == server.nid.net();
             self.servers.iter().filter(together).count()
         };
-        let units =
-            self.concurrency_for(Test::Read) * self.servers.iter().map(on_net).max().unwrap_or(0);
+        let units = counts[counts.len() - 1] * self.servers.iter().map(on_net).max().unwrap_or(0);
         if reads.into_iter().any(|work| work.size * units > MOST_BYTES) {
             return invalid(
                 format!("{units} reads in flight would need more than 4 GiB"),

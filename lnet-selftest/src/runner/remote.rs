@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     console::{Console, KEEPALIVE, TestSpec},
+    meter::{Meter, SLICES},
     sample::{self, Journey},
     wire::{BatchAction, Counters},
 };
@@ -41,7 +42,13 @@ pub(super) async fn measure(
     let warm_up = std::mem::take(&mut clients.totals);
 
     // From here on, what was measured is worth reporting even if a node has gone.
-    let followed = clients.follow(network.plan.duration, tick).await;
+    let mut meter = Meter::new(network.plan.duration);
+    meter.reach(0, Instant::now());
+    let mut tick = |elapsed, ops| {
+        meter.reach(ops, Instant::now());
+        tick(elapsed, ops);
+    };
+    let followed = clients.follow(network.plan.duration, &mut tick).await;
     let window = clients.totals;
     let ending = async {
         followed?;
@@ -78,6 +85,7 @@ pub(super) async fn measure(
         latencies,
         usage,
         journey,
+        slices: meter.reading.rates,
     })
 }
 
@@ -134,7 +142,7 @@ impl Clients<'_> {
             && !network.stopped.is_cancelled()
         {
             let left = duration.saturating_sub(started.elapsed());
-            network.stopped.run_until_cancelled(sleep(left.min(TICK))).await;
+            network.stopped.run_until_cancelled(sleep(left.min(TICK).min(duration / SLICES))).await;
             self.read().await?;
             tick(started.elapsed(), self.totals.requests);
             if spoke.elapsed() >= KEEPALIVE {

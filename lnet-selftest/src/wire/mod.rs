@@ -13,7 +13,7 @@ pub use reply::Counters;
 pub(crate) use reply::{Reply, ReplyBody};
 pub(crate) use request::{AddTest, Request, RequestBody};
 pub use request::{BatchAction, Work};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) const MESSAGE_LEN: usize = 160;
 pub(crate) type Message = [u8; MESSAGE_LEN];
@@ -36,7 +36,7 @@ const VERSION: u32 = 1;
 const PING_MAGIC: u32 = 0xbabe_face;
 
 /// A kind of test.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Test {
@@ -49,7 +49,7 @@ pub enum Test {
 }
 
 /// How much of the data its receiver verifies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Check {

@@ -84,6 +84,11 @@ impl Manager {
         })
     }
 
+    /// The plan in force, unless a command is at work on it.
+    pub(crate) fn plan_at_rest(&self) -> Option<Arc<Plan>> {
+        self.plan.try_lock().ok().map(|plan| plan.clone())
+    }
+
     /// Says in the server's log that it is a router, if it is.
     pub(crate) async fn report_forwarding(&self) {
         let plan = self.plan.lock().await;

@@ -1,72 +1,31 @@
-//! `lnet selftest`.
+//! Finding the nodes of a selftest, and starting this process's own.
 
-use std::{future::Future, process::ExitCode, time::Duration};
+use std::time::Duration;
 
 use lnet::{
-    Error, ErrorKind, NetType, Nid, Node, Target,
+    Error, NetType, Nid, Node, Target,
     driver::Interface,
-    selftest::{self, Plan, Report, Skipped, console::Console},
+    selftest::{self, Plan, Skipped, console::Console},
 };
 
+use super::Arguments;
 use crate::{
-    arguments::Selftest,
     companion::Companion,
-    host, identity, output, progress,
+    host, identity,
     serve::one_per_network,
-    setup::{Setup, networks_value},
-    signals,
+    setup::Setup,
     targets::{self, Named},
 };
 
 /// What a selftest runs on.
-struct Bench {
-    node: Node,
-    nis: Vec<Interface>,
-    companion: Option<Companion>,
-    skipped: Vec<Skipped>,
+pub(super) struct Bench {
+    pub(super) node: Node,
+    pub(super) nis: Vec<Interface>,
+    pub(super) companion: Option<Companion>,
+    pub(super) skipped: Vec<Skipped>,
 }
 
-pub(crate) async fn run(mut setup: Setup, arguments: Selftest) -> Result<ExitCode, Error> {
-    let mut stop = std::pin::pin!(signals::stop_requested()?);
-    setup.busy_poll = arguments.busy_poll;
-    let mut plan = plan(&arguments);
-    let prepare = async {
-        if arguments.to.is_empty() {
-            on_this_host(&setup, &mut plan).await
-        } else {
-            against_peers(&setup, &arguments, &mut plan).await
-        }
-    };
-    let bench = tokio::select! {
-        bench = prepare => bench?,
-        () = &mut stop => return Err(Error::new(ErrorKind::ShutDown, "interrupted before anything was measured")),
-    };
-    let report = measure(&bench.node, &plan, stop).await;
-    bench.node.shutdown().await;
-    if let Some(companion) = bench.companion {
-        companion.stop().await;
-    }
-    let mut report = report?;
-    report.skipped = bench.skipped;
-    present(&setup, &report, advice(&setup, &report, &bench.nis, !arguments.to.is_empty()))
-}
-
-fn plan(arguments: &Selftest) -> Plan {
-    let mut plan = Plan::default();
-    plan.tests.clone_from(&arguments.test);
-    plan.sizes.clone_from(&arguments.size);
-    plan.concurrency = arguments.concurrency;
-    plan.duration = arguments.duration;
-    plan.warm_up = arguments.warm_up;
-    plan.check = arguments.check;
-    plan.timeout = arguments.timeout;
-    plan.force = arguments.force;
-    plan.all_rails = arguments.all_rails || arguments.fallback;
-    plan.fallback = arguments.fallback;
-    plan
-}
-
-async fn on_this_host(setup: &Setup, plan: &mut Plan) -> Result<Bench, Error> {
+pub(super) async fn on_this_host(setup: &Setup, plan: &mut Plan) -> Result<Bench, Error> {
     let rdma = setup.host.o2ib();
     let nis = match &setup.configured {
         Some(nis) => nis.clone(),
@@ -88,9 +47,9 @@ async fn on_this_host(setup: &Setup, plan: &mut Plan) -> Result<Bench, Error> {
     Ok(Bench { node, nis, companion: Some(companion), skipped })
 }
 
-async fn against_peers(
+pub(super) async fn against_peers(
     setup: &Setup,
-    arguments: &Selftest,
+    arguments: &Arguments,
     plan: &mut Plan,
 ) -> Result<Bench, Error> {
     let (servers, clients) =
@@ -182,53 +141,4 @@ fn narrow(side: &mut Vec<Target>, named: &[Named], other: &[Target]) {
     if side.iter().any(partnered) {
         side.retain(|target| partnered(target) || explicit(target));
     }
-}
-
-async fn measure(
-    node: &Node,
-    plan: &Plan,
-    stop: impl Future<Output = ()>,
-) -> Result<Report, Error> {
-    let mut display = progress::Display::new(plan);
-    selftest::run(node, plan, |progress| display.show(&progress), stop).await
-}
-
-/// After a run on one driver: the config line that adds the other.
-fn advice(setup: &Setup, report: &Report, nis: &[Interface], remote: bool) -> Option<String> {
-    let measured = &report.runs.first()?.driver;
-    let sound = report.failures.is_empty() && !report.interrupted;
-    if !sound || measured.contains('+') || report.runs.iter().any(|run| run.driver != *measured) {
-        return None;
-    }
-    let own = nis.first()?.name();
-    let (other, interface) = match measured.as_str() {
-        "tcp" => (
-            NetType::O2IB,
-            setup.host.rdma_interface().unwrap_or(if own == "lo" { "ib0" } else { own }),
-        ),
-        _ => (NetType::TCP, own),
-    };
-    let mut networks = networks_value(nis);
-    if nis.iter().all(|ni| ni.nid().net().net_type() != other) {
-        networks += &format!(",{other}({interface})");
-    }
-    let how =
-        if remote { "on both hosts, and name both NIDs in --to" } else { "in a file for --config" };
-    Some(format!(
-        "To compare with {other}, put this line {how}:\n  options lnet networks={networks}"
-    ))
-}
-
-fn present(setup: &Setup, report: &Report, advice: Option<String>) -> Result<ExitCode, Error> {
-    if setup.json {
-        let json = serde_json::to_string_pretty(report).expect("a report has only string keys");
-        output::print(format_args!("{json}\n"))?;
-        report.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
-        advice.into_iter().for_each(output::note);
-    } else {
-        output::print(report)?;
-        advice.map_or(Ok(()), |advice| output::print(format_args!("{advice}\n")))?;
-    }
-    report.failures.iter().for_each(|failure| output::error(&failure.reason));
-    Ok(if report.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

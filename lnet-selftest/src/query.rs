@@ -1,0 +1,182 @@
+//! What a console asks one of our test nodes about its host, beyond Lustre's protocol.
+//!
+//! It travels as a sample does, with other match bits. A request is JSON of at most 160 bytes, and
+//! the reply is `{"Ok": ...}` or `{"Err": "reason"}`. Both sides pass over keys that they do not know.
+
+use std::{sync::Arc, time::Duration};
+
+use lnet_core::{Error, ErrorKind, MatchBits, Net, NiInfo, Node, ProcessId, Rails};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    Finding,
+    console::{Console, unreadable},
+    inspect::{Counter, Facts, Flow, Inspector, MOST_LINKS, Tidy},
+    meter::{Reading, SLICES},
+};
+
+pub(crate) const QUERY_BITS: MatchBits = MatchBits(2);
+pub(crate) const QUERY_VERSION: u32 = 1;
+/// The longest that a node sends or takes bare traffic for one request.
+pub(crate) const LONGEST_FLOW: Duration = Duration::from_secs(60);
+/// The time that a bare transfer has beyond its own, to connect and to drain.
+pub(crate) const FLOW_GRACE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Query {
+    pub(crate) version: u32,
+    /// Whether it is about all NIs, or those on the network that it came by.
+    pub(crate) all: bool,
+    pub(crate) ask: Ask,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ask {
+    Facts,
+    Counters,
+    Findings,
+    /// Gives [`Opened`]. A repeated one gives the same.
+    Listen(Flow),
+    /// Gives the reading of the transfer with this token, once it has ended.
+    Outcome(u64),
+}
+
+/// A port that waits for a bare transfer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Opened {
+    pub(crate) port: u16,
+    /// The NID that asked, from whose address the transfer must come.
+    pub(crate) from: String,
+}
+
+/// The NIs on `net`: all of them with `None`, or if the node routes there.
+pub(crate) fn interfaces_on(node: &Node, net: Option<Net>) -> Vec<NiInfo> {
+    let mut nis = node.interfaces();
+    let is_on = |ni: &NiInfo| Some(ni.interface.nid().net()) == net;
+    if nis.iter().any(is_on) {
+        nis.retain(is_on);
+    }
+    nis
+}
+
+/// A node's own answers.
+#[derive(Clone)]
+pub(crate) struct Subject {
+    nis: Vec<NiInfo>,
+    inspector: Option<Arc<dyn Inspector>>,
+}
+
+impl Subject {
+    pub(crate) fn new(node: &Node, net: Option<Net>, with: Option<Arc<dyn Inspector>>) -> Self {
+        let mut nis = interfaces_on(node, net);
+        nis.truncate(MOST_LINKS);
+        Self { nis, inspector: with }
+    }
+
+    pub(crate) async fn facts(self) -> Facts {
+        self.aside(Facts::gather).await
+    }
+
+    pub(crate) async fn counters(self) -> Vec<Counter> {
+        self.aside(|inspector, nis| {
+            let mut counters = inspector.map(|host| host.counters(nis)).unwrap_or_default();
+            for NiInfo { interface, statistics, .. } in nis {
+                let counter = |(kind, value): (&str, u64)| Counter {
+                    interface: Some(interface.name().into()),
+                    name: format!("{}.{kind}s", interface.nid()),
+                    kind: kind.into(),
+                    value,
+                };
+                let own = [("drop", statistics.dropped_messages), ("error", statistics.errors)];
+                counters.extend(own.map(counter));
+            }
+            counters
+        })
+        .await
+    }
+
+    pub(crate) async fn findings(self) -> Vec<Finding> {
+        self.aside(|inspector, nis| inspector.map(|host| host.findings(nis)).unwrap_or_default())
+            .await
+    }
+
+    /// Reading an adapter's counters can take a call to its firmware.
+    async fn aside<T: Default + Tidy + Send + 'static>(
+        self,
+        read: impl FnOnce(Option<&dyn Inspector>, &[NiInfo]) -> T + Send + 'static,
+    ) -> T {
+        let read = move || read(self.inspector.as_deref(), &self.nis);
+        let mut answer = tokio::task::spawn_blocking(read).await.unwrap_or_default();
+        answer.tidy();
+        answer
+    }
+}
+
+impl Console {
+    /// What `peer` knows of its host, and of its NIs on the network of `peer`. It needs no session.
+    ///
+    /// A kernel, or a node with no agent, does not answer.
+    pub async fn facts(&self, peer: ProcessId) -> Result<Facts, Error> {
+        self.query(peer, Ask::Facts).await
+    }
+
+    pub(crate) async fn query<T: DeserializeOwned + Tidy>(
+        &self,
+        peer: ProcessId,
+        ask: Ask,
+    ) -> Result<T, Error> {
+        let query = Query { version: QUERY_VERSION, all: self.rails != Rails::Network, ask };
+        let reply = self.extension(peer, QUERY_BITS, &query).await?.reply;
+        match serde_json::from_slice::<Result<T, String>>(&reply).map_err(|_| unreadable(peer))? {
+            Ok(mut answer) => {
+                answer.tidy();
+                Ok(answer)
+            }
+            Err(mut reason) => {
+                reason.tidy();
+                Err(Error::new(ErrorKind::Rejected, format!("{peer} says: {reason}")))
+            }
+        }
+    }
+}
+
+impl Tidy for Opened {
+    fn tidy(&mut self) {
+        self.from.tidy();
+    }
+}
+
+impl Tidy for Reading {
+    fn tidy(&mut self) {
+        self.rates.truncate(SLICES as usize);
+        if self.seconds < 1e-6 {
+            *self = Self::default();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::MESSAGE_LEN;
+
+    #[test]
+    fn the_longest_query_fits_a_request() {
+        let flow = Flow { token: u64::MAX, sends: false, size: 1 << 20, depth: 1024, ms: u32::MAX };
+        let query = Query { version: QUERY_VERSION, all: false, ask: Ask::Listen(flow) };
+        assert!(serde_json::to_vec(&query).unwrap().len() <= MESSAGE_LEN);
+    }
+
+    #[test]
+    fn version_1_keeps_its_spelling_and_allows_for_more() {
+        let query = r#"{"version":1,"all":true,"ask":"facts","more":1}"#;
+        assert!(matches!(serde_json::from_str(query), Ok(Query { ask: Ask::Facts, .. })));
+        let reply = r#"{"Ok":[{"name":"a\u001b[2J","kind":"new","value":3,"more":1}]}"#;
+        let reply: Result<Vec<Counter>, String> = serde_json::from_str(reply).unwrap();
+        let mut counters = reply.unwrap();
+        counters.tidy();
+        let Counter { name, kind, value, .. } = &counters[0];
+        assert_eq!((&**name, &**kind, *value), (r"a\u{1b}[2J", "new", 3));
+    }
+}

@@ -1,0 +1,197 @@
+//! The likely limit of a run: the first of the explanations that its figures bear out.
+
+use super::ceiling::{End, packet_payload};
+use crate::{CpuTime, Limit, LimitKind, Role, Run, Test, text::Figure};
+
+/// The share of the ceiling, or of a core's time, that counts as all of it.
+const FULL: f64 = 0.85;
+/// A thread that is in demand for less than this is waiting for something else.
+const RELAXED: f64 = 0.6;
+/// The share of what the round trip allows, above which it is the limit. It was timed at rest, on
+/// the quickest of several messages.
+const NEAR: f64 = 0.5;
+/// The bytes of LNet's and the selftest's own messages that go along with each operation's data.
+const OVERHEAD: f64 = 352.0;
+/// The share of packets sent again that slows TCP, and RDMA, which resends all that followed too.
+const TCP_LOSS: f64 = 0.01;
+const RDMA_LOSS: f64 = 0.0001;
+/// The least that a TCP timeout costs, in seconds.
+const TCP_TIMEOUT: f64 = 0.2;
+
+/// What the hosts add to a run's own figures.
+pub(super) struct Circumstances {
+    rdma: bool,
+    /// To one peer on one rail. TCP returns a credit at the socket, so they bind only RDMA.
+    credits: Option<usize>,
+    packet: f64,
+    spinning: Vec<Role>,
+}
+
+impl Circumstances {
+    pub(super) fn of(ends: &[End<'_>]) -> Self {
+        let links = || ends.iter().flat_map(|end| &end.links);
+        let rdma = links().next().is_some() && links().all(|link| link.rdma);
+        Self {
+            rdma,
+            credits: links()
+                .map(|link| link.peer_credits as usize)
+                .min()
+                .filter(|&n| rdma && n > 0),
+            packet: links()
+                .map(|link| packet_payload(link, ends))
+                .reduce(f64::min)
+                .unwrap_or(1448.0),
+            spinning: ends.iter().filter(|end| end.busy_poll).map(|end| end.role).collect(),
+        }
+    }
+}
+
+pub(super) fn of(run: &Run, with: &Circumstances) -> Limit {
+    let explanations = [ceiling, loss, core, turns, window, path];
+    let (kind, reason) = (explanations.iter().find_map(|explain| explain(run, with)))
+        .unwrap_or_else(|| (LimitKind::Unknown, "nothing stands out".into()));
+    Limit { kind, reason }
+}
+
+type Found = Option<(LimitKind, String)>;
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+fn ceiling(run: &Run, _: &Circumstances) -> Found {
+    let ceiling = run.ceiling.as_ref()?;
+    let used = ceiling.share * if run.raw { 1.0 } else { 1.0 + OVERHEAD / run.size as f64 };
+    let what = if ceiling.bound == LimitKind::Pcie { "PCIe slot" } else { "link" };
+    let headers = if ceiling.share < FULL { ", and LNet's own headers take the rest" } else { "" };
+    let share = percent(ceiling.share);
+    (used >= FULL)
+        .then(|| (ceiling.bound, format!("the {what} is full, at {share} of the ceiling{headers}")))
+}
+
+fn loss(run: &Run, with: &Circumstances) -> Found {
+    let packets = run.ops as f64 * (run.size as f64 / with.packet).max(1.0);
+    let allowed = packets * if with.rdma { RDMA_LOSS } else { TCP_LOSS };
+    let telling = run.counters.iter().flatten().find(|counter| {
+        let rise = counter.rise as f64;
+        let stalls = counter.name == "tcp.TCPTimeouts" && rise * TCP_TIMEOUT >= run.seconds / 4.0;
+        counter.kind == "retry" && counter.rise > 1 && (rise >= allowed || stalls)
+    });
+    let evidence = match telling {
+        Some(counter) => format!(
+            "the {}'s {} rose by {} in about {packets:.0} packets",
+            counter.role, counter.name, counter.rise
+        ),
+        None if run.retries > 0 && run.longest_stall_s? >= run.seconds / 10.0 => {
+            "operations stalled and were reissued".into()
+        }
+        None => return None,
+    };
+    Some((
+        LimitKind::Loss,
+        format!("packets are being lost: {evidence}; run `lnet doctor` on both hosts"),
+    ))
+}
+
+/// The side with the greatest of some share of a CPU.
+fn busiest(run: &Run, share: impl Fn(Role, CpuTime) -> Option<f64>) -> Option<(Role, f64)> {
+    let sides = [(Role::Client, run.cpu.client), (Role::Server, run.cpu.server)];
+    let shares = sides.into_iter().filter_map(|(role, time)| Some((role, share(role, time?)?)));
+    shares.max_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+fn thread(run: &Run, with: &Circumstances) -> Option<(Role, f64)> {
+    busiest(run, |role, time| time.busiest_thread.filter(|_| !with.spinning.contains(&role)))
+}
+
+fn core(run: &Run, with: &Circumstances) -> Found {
+    let full = |&(_, share): &(Role, f64)| share >= FULL;
+    let reason = match thread(run, with).filter(full) {
+        Some((role, share)) => format!(
+            "one core is saturated: a thread of the {role} ran or waited for a CPU {} of the time",
+            percent(share)
+        ),
+        None => {
+            let (role, share) = busiest(run, |_, time| time.busiest_interrupts).filter(full)?;
+            let share = percent(share);
+            format!(
+                "one core of the {role} spent {share} of its time in interrupts; spread them over more"
+            )
+        }
+    };
+    Some((LimitKind::Cpu, reason))
+}
+
+/// Little's law: what is in flight, over the least time that one operation takes.
+fn window(run: &Run, with: &Circumstances) -> Found {
+    let round_trip_us = run.round_trip_us.filter(|_| with.rdma || !run.raw)?;
+    let trips = match run.test {
+        _ if run.raw => 1.0,
+        Test::Write => 2.0,
+        // The server must ask for the sink, and wait for its write to complete.
+        Test::Read if with.rdma && run.size >= 4096 => 3.0,
+        _ => 1.0,
+    };
+    let on_the_wire = run.ceiling.as_ref().map(|ceiling| ceiling.mib_per_s * f64::from(1 << 20));
+    let least_s =
+        trips * round_trip_us / 1e6 + on_the_wire.map_or(0.0, |rate| run.size as f64 / rate);
+    let servers = run.to.len().max(1);
+    let rails = run.rails.as_ref().map_or(1, |rails| (rails.len() / servers).max(1));
+    let credits = with.credits.filter(|credits| !run.raw && credits * rails < run.concurrency);
+    let in_flight = credits.map_or(run.concurrency, |credits| credits * rails);
+    if run.ops_per_s * least_s < NEAR * (in_flight * servers) as f64 {
+        return None;
+    }
+    let trip = format!("a round trip of {} µs", Figure(round_trip_us));
+    Some(match credits {
+        Some(credits) => (
+            LimitKind::Credits,
+            format!("{credits} credits are too few for {trip}; raise peer_credits on both hosts"),
+        ),
+        None => (
+            LimitKind::Concurrency,
+            format!("{in_flight} in flight is too few for {trip}; raise --concurrency"),
+        ),
+    })
+}
+
+/// Neither end is saturated, but between them they are always at work.
+fn turns(run: &Run, with: &Circumstances) -> Found {
+    let both = run.cpu.client?.busiest_thread? + run.cpu.server?.busiest_thread?;
+    let one_host = run.has_label(Run::LOOPBACK) || run.has_label(Run::SAME_HOST);
+    if both < FULL || !with.spinning.is_empty() {
+        None
+    } else if run.concurrency == 1 && !run.raw {
+        let reason = "with 1 in flight the two ends take turns; raise --concurrency";
+        Some((LimitKind::Concurrency, reason.into()))
+    } else {
+        one_host.then(|| (LimitKind::Cpu, "both ends keep the same host's CPUs busy".into()))
+    }
+}
+
+/// All that is left is the network, if the hosts are known to be at ease.
+fn path(run: &Run, with: &Circumstances) -> Found {
+    let known = run.cpu.client.is_some() && run.cpu.server.is_some() && with.spinning.is_empty();
+    if run.size == 0 || !known || run.has_label(Run::LOOPBACK) || thread(run, with)?.1 >= RELAXED {
+        return None;
+    }
+    if run.has_label(Run::SOFT_ROCE) {
+        return Some((
+            LimitKind::Cpu,
+            "the kernel does the adapter's work, in threads of its own".into(),
+        ));
+    }
+    let held = |kind: &str| matches!(kind, "pause" | "congestion");
+    let held = run.counters.iter().flatten().find(|counter| held(&counter.kind));
+    let held = held.map_or(String::new(), |counter| format!(", and {} rose", counter.name));
+    let rate = Figure(run.mib_per_s * f64::from(8 << 20) / 1e9);
+    let (kind, suspects) = match run.ceiling {
+        Some(_) => (LimitKind::Path, "a slower hop, a rate limit or other traffic"),
+        None => (LimitKind::Link, "the link or a rate limit"),
+    };
+    let or_buffers = if with.rdma { "" } else { ", unless socket buffers do" };
+    Some((
+        kind,
+        format!("both hosts are waiting{held}, so {suspects} holds it to {rate} Gb/s{or_buffers}"),
+    ))
+}

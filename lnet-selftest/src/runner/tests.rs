@@ -1,0 +1,139 @@
+//! Ceilings and limits, on hardware that is only described.
+
+use serde_json::{Value, json};
+
+use super::{
+    ceiling::{self, End},
+    limit::{self, Circumstances},
+};
+use crate::{
+    Ceiling, LimitKind, Role, Run,
+    inspect::{Link, Pcie},
+};
+
+/// PCIe 3.0, with 8 lanes.
+const X8: f64 = 8e9 * 8.0 * 128.0 / 130.0;
+
+fn link(net: &str, interface: &str, gigabits: f64) -> Link {
+    Link {
+        nid: format!("10.0.0.1@{net}"),
+        interface: interface.into(),
+        rdma: net == "o2ib",
+        peer_credits: 8,
+        mtu: Some(9000),
+        path_mtu: Some(4096),
+        bits_per_s: (gigabits > 0.0).then_some(gigabits * 1e9),
+        ..Link::default()
+    }
+}
+
+fn on_card(card: &str, link: Link) -> Link {
+    Link { pcie: Some(Pcie { card: Some(card.into()), bits_per_s: X8 }), ..link }
+}
+
+fn ends<'a>(client: &'a [Link], server: &'a [Link]) -> [End<'a>; 2] {
+    [(Role::Client, client), (Role::Server, server)].map(|(role, links)| End {
+        role,
+        links: links.iter().collect(),
+        busy_poll: false,
+    })
+}
+
+/// Writes at this rate on quiet hosts, 10 µs apart, with `changes` to the run's JSON.
+fn run(size: usize, gigabits: f64, changes: Value) -> Run {
+    let ops = gigabits * 1e9 / 8.0 / size as f64;
+    let cpu =
+        json!({"user_s": 0.1, "system_s": 0.1, "busiest_thread": 0.2, "busiest_interrupts": 0.1});
+    let mut run = json!({
+        "driver": "", "net": "", "test": "write", "size": size, "concurrency": 8, "seconds": 1.0,
+        "ops": ops as u64, "bytes": 0, "errors": 0, "retries": 0, "ops_per_s": ops,
+        "mib_per_s": gigabits * 1e9 / f64::from(8 << 20), "cpu": {"client": cpu, "server": cpu},
+        "check": "none", "warm_up_bytes": 0, "labels": [], "to": ["a"], "from": [],
+        "round_trip_us": 10.0, "counters": [],
+    });
+    for (path, value) in changes.as_object().unwrap() {
+        *run.pointer_mut(path).unwrap() = value.clone();
+    }
+    serde_json::from_value(run).unwrap()
+}
+
+fn ceiling(client: &[Link], server: &[Link]) -> Result<Ceiling, String> {
+    ceiling::of(&run(1 << 20, 1.0, json!({})), &ends(client, server))
+}
+
+fn gigabits(client: &[Link], server: &[Link]) -> String {
+    let Ceiling { mib_per_s, bound, .. } = ceiling(client, server).unwrap();
+    format!("{:.2} {bound}", mib_per_s * f64::from(8 << 20) / 1e9)
+}
+
+#[test]
+fn framing_follows_the_driver_and_the_smaller_mtu() {
+    let (jumbo, roce) = ([link("tcp", "a", 10.0)], [link("o2ib", "a", 100.0)]);
+    let small = |link: &Link| [Link { mtu: Some(1500), path_mtu: Some(1024), ..link.clone() }];
+    assert_eq!(gigabits(&jumbo, &jumbo), "9.90 link");
+    assert_eq!(gigabits(&jumbo, &small(&jumbo[0])), "9.41 link");
+    assert_eq!(gigabits(&roce, &roce), "98.04 link");
+    assert_eq!(gigabits(&small(&roce[0]), &roce), "92.59 link");
+    let infiniband = [Link { infiniband: true, ..roce[0].clone() }];
+    assert_eq!(gigabits(&infiniband, &infiniband), "99.37 link");
+}
+
+#[test]
+fn rails_add_up_unless_they_share_a_port_or_a_card() {
+    let fast = [link("o2ib", "a", 400.0)];
+    let [a, b] = ["a", "b"].map(|name| link("o2ib", name, 40.0));
+    assert_eq!(gigabits(&fast, &[on_card("1", a.clone()), on_card("2", b.clone())]), "78.43 link");
+    assert_eq!(gigabits(&fast, &[on_card("1", a.clone()), on_card("1", b)]), "57.61 pcie");
+    assert_eq!(gigabits(&[a, link("tcp", "a:1", 40.0)], &fast), "39.60 link");
+}
+
+#[test]
+fn what_is_not_known_is_said() {
+    let (real, veth) = ([link("tcp", "a", 10.0)], [link("tcp", "veth0", 0.0)]);
+    assert!(ceiling(&veth, &veth).unwrap_err().contains("veth0 is virtual"));
+    assert!(
+        ceiling(&real, &[]).unwrap().reason.ends_with("the server does not tell its link's rate")
+    );
+    let nominal = [link("tcp", "a", 0.1)];
+    assert!(ceiling(&nominal, &real).unwrap_err().contains("faster than the nominal rate"));
+    let looped = run(4096, 1.0, json!({"/labels": ["loopback"]}));
+    assert!(ceiling::of(&looped, &ends(&real, &real)).unwrap_err().contains("loopback"));
+}
+
+#[test]
+fn each_limit_is_named_from_its_evidence() {
+    use LimitKind::*;
+    let (tcp, roce) = (link("tcp", "a", 100.0), link("o2ib", "a", 100.0));
+    let (narrow, veth) = (on_card("1", roce.clone()), link("tcp", "a", 0.0));
+    let resent = |rise: u64| json!({"/counters": [{"role": "client", "host": "", "name": "x", "kind": "retry", "rise": rise}]});
+    let mib = 1 << 20;
+    let cases = [
+        (&roce, run(mib, 97.0, json!({"/cpu/server/busiest_thread": 1.0})), Link),
+        (&narrow, run(mib, 55.0, json!({})), Pcie),
+        (&tcp, run(mib, 20.0, json!({"/cpu/server/busiest_thread": 0.97})), Cpu),
+        (&tcp, run(mib, 20.0, json!({"/cpu/client/busiest_interrupts": 0.97})), Cpu),
+        (&roce, run(mib, 20.0, resent(500)), Loss),
+        (&tcp, run(mib, 20.0, resent(5000)), Loss),
+        (&tcp, run(mib, 20.0, resent(500)), Path),
+        (&roce, run(mib, 60.0, json!({"/concurrency": 1})), Concurrency),
+        (&roce, run(mib, 30.0, json!({"/concurrency": 64, "/round_trip_us": 1000.0})), Credits),
+        (&tcp, run(mib, 30.0, json!({"/round_trip_us": 1000.0})), Concurrency),
+        (&veth, run(mib, 0.2, json!({})), Link),
+        (&tcp, run(mib, 20.0, json!({"/cpu/server": null})), Unknown),
+    ];
+    for (index, (link, mut run, expected)) in cases.into_iter().enumerate() {
+        let ends = ends(std::slice::from_ref(link), std::slice::from_ref(link));
+        run.ceiling = ceiling::of(&run, &ends).ok();
+        let limit = limit::of(&run, &Circumstances::of(&ends));
+        assert_eq!(limit.kind, expected, "case {index}: {}", limit.reason);
+    }
+}
+
+#[test]
+fn a_thread_that_spins_is_not_saturated() {
+    let links = [link("tcp", "a", 100.0)];
+    let mut ends = ends(&links, &links);
+    ends[1].busy_poll = true;
+    let run = run(1 << 20, 20.0, json!({"/cpu/server/busiest_thread": 1.0}));
+    assert_eq!(limit::of(&run, &Circumstances::of(&ends)).kind, LimitKind::Unknown);
+}

@@ -1,0 +1,214 @@
+//! What this process tells a selftest about its host, and its end of a raw transfer.
+
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+    sync::{Arc, OnceLock},
+};
+
+use lnet::{
+    Config, Error, ErrorKind, NetType, NiInfo, Nid,
+    config::Plan,
+    driver::Interface,
+    o2ib::{self, O2ibOptions},
+    selftest::{
+        Finding,
+        inspect::{self, Confirm, Counter, Facts, Flow, Pcie, Settings, Transfer},
+    },
+    tcp::{self, TcpOptions},
+};
+use lnet_doctor::{Layer, System};
+
+use crate::{manage::Manager, setup::Setup};
+
+pub(crate) struct Inspector {
+    system: System,
+    config: Config,
+    plan: Option<Arc<Plan>>,
+    /// A server's plan can change while it runs.
+    manager: OnceLock<Manager>,
+    busy_poll: bool,
+    workers: usize,
+}
+
+enum Options {
+    Tcp(TcpOptions),
+    O2ib(O2ibOptions),
+}
+
+/// Each named option as a setting, with `default` for one that is left to the system.
+macro_rules! settings {
+    ($options:expr; $($always:ident),+; $($optional:ident),+) => {
+        vec![
+            $((stringify!($always), $options.$always.to_string()),)+
+            $((stringify!($optional), $options.$optional.as_ref().map_or("default".into(), ToString::to_string)),)+
+        ]
+    };
+}
+
+/// Takes this end's part in a flow. The two drivers' connections have the same methods.
+macro_rules! transfer {
+    ($opening:expr, $flow:expr, $confirm:expr) => {
+        Box::pin(async move {
+            let (connection, confirm) = ($opening.await?, move |bytes| $confirm(bytes));
+            match $flow.sends {
+                true => connection.send($flow.duration(), $flow.depth, confirm).await,
+                false => connection.receive(confirm).await,
+            }
+        })
+    };
+}
+
+impl Inspector {
+    pub(crate) fn new(setup: &Setup) -> Arc<Self> {
+        Arc::new(Self {
+            system: System::current(),
+            config: setup.config.clone(),
+            plan: setup.plan.clone().map(Arc::new),
+            manager: OnceLock::new(),
+            busy_poll: setup.busy_poll || setup.config.lnet().busy_poll == Some(true),
+            workers: setup.workers(),
+        })
+    }
+
+    pub(crate) fn follow(&self, manager: &Manager) {
+        self.manager.get_or_init(|| manager.clone());
+    }
+
+    fn current_plan(&self) -> Option<Arc<Plan>> {
+        self.manager.get().and_then(Manager::plan_at_rest).or_else(|| self.plan.clone())
+    }
+
+    fn options(&self, nid: Nid) -> Result<Options, Error> {
+        let plan = self.current_plan();
+        let config = plan.as_deref().map_or(&self.config, Plan::config);
+        let ni = plan.iter().flat_map(|plan| plan.nis()).find(|ni| ni.nid == nid);
+        match nid.net().net_type() {
+            NetType::TCP => {
+                Ok(Options::Tcp(lnet::tcp_options(config, ni.map_or(config.tcp(), |ni| ni.tcp()))))
+            }
+            NetType::O2IB => {
+                Ok(Options::O2ib(lnet::o2ib_options(ni.map_or(config.o2ib(), |ni| ni.o2ib()))))
+            }
+            other => Err(Error::new(ErrorKind::Config, format!("there is no driver for {other}"))),
+        }
+    }
+
+    fn tunables(&self, nid: Nid) -> Settings {
+        let named = match self.options(nid) {
+            Ok(Options::Tcp(options)) => settings!(options;
+                peer_credits, typed_conns, min_bulk, nagle;
+                credits, conns_per_peer, tx_buffer_size, rx_buffer_size, tos, congestion_control),
+            Ok(Options::O2ib(options)) => settings!(options;
+                peer_credits, conns_per_peer, retry_count, rnr_retry_count, cksum;
+                credits, peer_credits_hiw, tos, ib_mtu),
+            Err(_) => Vec::new(),
+        };
+        named.into_iter().map(|(name, value)| (format!("{}.{name}", nid.net()), value)).collect()
+    }
+}
+
+impl inspect::Inspector for Inspector {
+    fn describe(&self, nis: &[NiInfo], facts: &mut Facts) {
+        facts.name = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into();
+        facts.busy_poll = self.busy_poll;
+        let of_the_host = self.system.settings(&[]);
+        for (ni, link) in nis.iter().zip(&mut facts.links) {
+            let found = self.system.link(ni.interface.name());
+            (link.mtu, link.path_mtu) = (found.mtu, found.rdma_mtu);
+            if let Ok(Options::O2ib(options)) = self.options(ni.interface.nid()) {
+                link.path_mtu = link.path_mtu.into_iter().chain(options.ib_mtu).min();
+            }
+            link.infiniband = found.layer == Some(Layer::InfiniBand);
+            link.bits_per_s = found.rate_bps.map(|rate| rate as f64);
+            link.pcie =
+                found.pcie_bps.map(|rate| Pcie { card: found.pcie_card, bits_per_s: rate as f64 });
+            link.settings = self.system.settings(&[ni.interface.name()]);
+            link.settings.retain(|name, _| !of_the_host.contains_key(name));
+            link.settings.extend(self.tunables(ni.interface.nid()));
+        }
+        let cpus = self.config.lnet().worker_cpus.as_ref();
+        let own = [
+            ("version", env!("CARGO_PKG_VERSION").into()),
+            ("build", if cfg!(debug_assertions) { "debug" } else { "release" }.into()),
+            ("busy_poll", self.busy_poll.to_string()),
+            ("workers", self.workers.to_string()),
+            ("worker_cpus", cpus.map_or("any".into(), |cpus| format!("{cpus:?}"))),
+        ];
+        facts.settings = of_the_host;
+        facts.settings.extend(own.map(|(name, value)| (format!("lnet.{name}"), value)));
+    }
+
+    fn counters(&self, nis: &[NiInfo]) -> Vec<Counter> {
+        let mut all: Vec<Counter> = Vec::new();
+        for interface in nis.iter().map(|ni| ni.interface.name()) {
+            for counter in self.system.counters(interface).iter() {
+                if all.iter().all(|known| known.name != counter.name) {
+                    all.push(Counter {
+                        interface: (!counter.name.starts_with("tcp.")).then(|| interface.into()),
+                        name: counter.name.clone(),
+                        kind: word(&counter.kind),
+                        value: counter.value,
+                    });
+                }
+            }
+        }
+        all
+    }
+
+    fn findings(&self, _nis: &[NiInfo]) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    fn listen(
+        &self,
+        ni: &Interface,
+        peer: IpAddr,
+        flow: Flow,
+        confirm: Confirm,
+    ) -> Result<(u16, Transfer), Error> {
+        let Flow { token, size, .. } = flow;
+        Ok(match self.options(ni.nid())? {
+            Options::Tcp(options) => {
+                let listener = tcp::bare::Listener::open(ni, &options)?;
+                (listener.port(), transfer!(listener.accept(peer, token, size), flow, confirm))
+            }
+            Options::O2ib(options) => {
+                let listener = o2ib::bare::Listener::open(ni, &options)?;
+                (listener.port(), transfer!(listener.accept(peer, token, size), flow, confirm))
+            }
+        })
+    }
+
+    fn connect(&self, ni: &Interface, peer: SocketAddr, flow: Flow, confirm: Confirm) -> Transfer {
+        let (ni, Flow { token, size, .. }) = (ni.clone(), flow);
+        match self.options(ni.nid()) {
+            Ok(Options::Tcp(options)) => {
+                transfer!(
+                    tcp::bare::Connection::open(&ni, &options, peer, token, size),
+                    flow,
+                    confirm
+                )
+            }
+            Ok(Options::O2ib(options)) => {
+                transfer!(
+                    o2ib::bare::Connection::open(&ni, &options, peer, token, size),
+                    flow,
+                    confirm
+                )
+            }
+            Err(error) => Box::pin(std::future::ready(Err(error))),
+        }
+    }
+}
+
+impl fmt::Debug for Inspector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inspector").finish_non_exhaustive()
+    }
+}
+
+/// A variant's name in JSON.
+fn word(variant: &impl serde::Serialize) -> String {
+    serde_json::to_value(variant).unwrap_or_default().as_str().unwrap_or_default().into()
+}

@@ -1,0 +1,86 @@
+//! `lnet selftest`.
+
+mod arguments;
+mod bench;
+mod html;
+mod outputs;
+
+use std::{future::Future, process::ExitCode, time::SystemTime};
+
+pub(crate) use arguments::Arguments;
+use lnet::{
+    Error, ErrorKind, NetType, Node,
+    driver::Interface,
+    selftest::{self, Plan, Report},
+};
+use outputs::Outputs;
+
+use crate::{
+    inspector::Inspector,
+    progress,
+    setup::{Setup, networks_value},
+    signals,
+};
+
+pub(crate) async fn run(mut setup: Setup, arguments: Arguments) -> Result<ExitCode, Error> {
+    let mut stop = std::pin::pin!(signals::stop_requested()?);
+    let outputs = Outputs::new(&arguments, setup.json)?;
+    setup.busy_poll = arguments.busy_poll;
+    let mut plan = arguments.plan();
+    plan.inspector = Some(Inspector::new(&setup));
+    let prepare = async {
+        if arguments.to.is_empty() {
+            bench::on_this_host(&setup, &mut plan).await
+        } else {
+            bench::against_peers(&setup, &arguments, &mut plan).await
+        }
+    };
+    let bench = tokio::select! {
+        bench = prepare => bench?,
+        () = &mut stop => return Err(Error::new(ErrorKind::ShutDown, "interrupted before anything was measured")),
+    };
+    let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    let report = measure(&bench.node, &plan, stop).await;
+    bench.node.shutdown().await;
+    if let Some(companion) = bench.companion {
+        companion.stop().await;
+    }
+    let mut report = report?;
+    (report.skipped, report.started) = (bench.skipped, Some(started));
+    outputs.present(&report, advice(&setup, &report, &bench.nis, !arguments.to.is_empty()))
+}
+
+async fn measure(
+    node: &Node,
+    plan: &Plan,
+    stop: impl Future<Output = ()>,
+) -> Result<Report, Error> {
+    let mut display = progress::Display::new(plan);
+    selftest::run(node, plan, |progress| display.show(&progress), stop).await
+}
+
+/// After a run on one driver: the config line that adds the other.
+fn advice(setup: &Setup, report: &Report, nis: &[Interface], remote: bool) -> Option<String> {
+    let measured = &report.runs.first()?.driver;
+    let sound = report.failures.is_empty() && !report.interrupted;
+    if !sound || measured.contains('+') || report.runs.iter().any(|run| run.driver != *measured) {
+        return None;
+    }
+    let own = nis.first()?.name();
+    let (other, interface) = match measured.as_str() {
+        "tcp" => (
+            NetType::O2IB,
+            setup.host.rdma_interface().unwrap_or(if own == "lo" { "ib0" } else { own }),
+        ),
+        _ => (NetType::TCP, own),
+    };
+    let mut networks = networks_value(nis);
+    if nis.iter().all(|ni| ni.nid().net().net_type() != other) {
+        networks += &format!(",{other}({interface})");
+    }
+    let how =
+        if remote { "on both hosts, and name both NIDs in --to" } else { "in a file for --config" };
+    Some(format!(
+        "To compare with {other}, put this line {how}:\n  options lnet networks={networks}"
+    ))
+}

@@ -1,0 +1,104 @@
+//! Where a report goes, and in which layouts.
+
+use std::process::ExitCode;
+
+use lnet::{
+    Error,
+    selftest::{CpuTime, Report, Run, text::plain},
+};
+
+use super::{Arguments, html};
+use crate::{
+    destination::{self, Destination},
+    output,
+    spreadsheet::{self, Cell},
+};
+
+type Layout = fn(&Report) -> String;
+
+pub(super) struct Outputs {
+    json: bool,
+    files: Vec<(Destination, Layout)>,
+}
+
+impl Outputs {
+    /// Fails now, and not after the runs, if a file cannot be written.
+    pub(super) fn new(arguments: &Arguments, as_json: bool) -> Result<Self, Error> {
+        let asked: [(_, Layout); 3] =
+            [(&arguments.save, json), (&arguments.csv, csv), (&arguments.html, html::page)];
+        let mut files = Vec::new();
+        for (path, layout) in asked {
+            files.extend(path.as_deref().map(Destination::new).transpose()?.map(|to| (to, layout)));
+        }
+        destination::check_distinct(files.iter().map(|(to, _)| to), as_json)?;
+        Ok(Self { json: as_json, files })
+    }
+
+    pub(super) fn present(
+        &self,
+        report: &Report,
+        advice: Option<String>,
+    ) -> Result<ExitCode, Error> {
+        // One that fails must not lose the others.
+        let written = self.files.iter().map(|(to, layout)| to.write(&layout(report)));
+        let problems: Vec<_> = written.filter_map(Result::err).collect();
+        if self.json || self.files.iter().any(|(to, _)| to.is_standard_output()) {
+            if self.json {
+                output::print(json(report))?;
+            }
+            output::warn(&report.warnings.iter().map(|text| plain(text)).collect::<Vec<_>>());
+            advice.into_iter().for_each(output::note);
+        } else {
+            output::print(report)?;
+            advice.map_or(Ok(()), |advice| output::print(format_args!("{advice}\n")))?;
+        }
+        report.failures.iter().for_each(|failure| output::error(plain(&failure.reason)));
+        problems.iter().for_each(output::error);
+        let sound = report.failures.is_empty() && problems.is_empty();
+        Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+fn json(report: &Report) -> String {
+    serde_json::to_string_pretty(report).expect("a report has only string keys") + "\n"
+}
+
+fn csv(report: &Report) -> String {
+    fn cores(run: &Run, time: Option<CpuTime>) -> Cell {
+        time.map(|time| (time.user_s + time.system_s) / run.seconds).into()
+    }
+    spreadsheet::csv(
+        report.runs.iter().chain(&report.raw),
+        &[
+            ("driver", |run| run.driver.as_str().into()),
+            ("net", |run| run.net.as_str().into()),
+            ("layer", |run| if run.raw { "raw" } else { "lnet" }.into()),
+            ("test", |run| run.test.to_string().into()),
+            ("size", |run| run.size.into()),
+            ("concurrency", |run| run.concurrency.into()),
+            ("seconds", |run| run.seconds.into()),
+            ("ops", |run| run.ops.into()),
+            ("bytes", |run| run.bytes.into()),
+            ("errors", |run| run.errors.into()),
+            ("retries", |run| run.retries.into()),
+            ("mib_per_s", |run| run.mib_per_s.into()),
+            ("ops_per_s", |run| run.ops_per_s.into()),
+            ("p50_us", |run| run.latency_us.map(|latency| latency.p50).into()),
+            ("p99_us", |run| run.latency_us.map(|latency| latency.p99).into()),
+            ("p999_us", |run| run.latency_us.map(|latency| latency.p999).into()),
+            ("max_us", |run| run.latency_us.map(|latency| latency.max).into()),
+            ("client_cores", |run| cores(run, run.cpu.client)),
+            ("server_cores", |run| cores(run, run.cpu.server)),
+            ("cpu_s_per_gib", |run| run.cpu_s_per_gib.into()),
+            ("host_cpu_s_per_gib", |run| run.host_cpu_s_per_gib.into()),
+            ("ceiling_mib_per_s", |run| {
+                run.ceiling.as_ref().map(|ceiling| ceiling.mib_per_s).into()
+            }),
+            ("ceiling_share", |run| run.ceiling.as_ref().map(|ceiling| ceiling.share).into()),
+            ("limit", |run| run.limit.as_ref().map(|limit| limit.kind.to_string()).into()),
+            ("labels", |run| run.labels.join(", ").into()),
+            ("from", |run| run.from.join(" ").into()),
+            ("to", |run| run.to.join(" ").into()),
+        ],
+    )
+}
