@@ -45,6 +45,7 @@ pub use lnd_o2ib as o2ib;
 pub use lnd_tcp as tcp;
 pub use lnet_config::{self as config, Config};
 pub use lnet_core::*;
+pub use lnet_rpc as rpc;
 pub use lnet_selftest as selftest;
 pub use reconfigure::{add_peers, configure, reconfigure};
 pub use settings::ni_driver;

@@ -59,6 +59,19 @@ impl Buffer {
         Self(front)
     }
 
+    /// Undoes [`Self::split_to`]: appends the buffer that directly follows this one, without a copy.
+    ///
+    /// # Panics
+    ///
+    /// If `rest` is of another allocation, or does not start where this buffer ends.
+    pub fn unsplit(&mut self, rest: Self) {
+        let (front, rest) = (&mut self.0, rest.0);
+        let follows =
+            Arc::ptr_eq(&front.region, &rest.region) && front.start + front.len == rest.start;
+        assert!(follows, "the buffers are not neighbours");
+        front.len += rest.len;
+    }
+
     /// Makes the buffer read-only, so that it can be sent.
     pub fn freeze(self) -> SharedBuffer {
         SharedBuffer(self.0)
@@ -268,6 +281,16 @@ mod tests {
         let front = front.try_into_mut().unwrap_err();
         drop(rest);
         assert_eq!(&front.try_into_mut().unwrap()[..], b"ab");
+    }
+
+    #[test]
+    fn only_neighbours_join() {
+        let mut back = Buffer::copy_of(b"abc");
+        let (mut front, middle) = (back.split_to(1), back.split_to(1));
+        front.unsplit(middle);
+        assert_eq!(&front[..], b"ab");
+        let backwards = std::panic::AssertUnwindSafe(move || back.unsplit(front));
+        assert!(std::panic::catch_unwind(backwards).is_err());
     }
 
     #[test]

@@ -1,0 +1,114 @@
+//! A stream is a series of calls from its writer to its reader, each with one buffer on offer.
+//! The reader answers a call when it has pulled the buffer, which is the stream's back-pressure.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use foldhash::HashMap;
+use lnet_core::SharedBuffer;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
+
+use super::{DEPTH, Link, Loans, Remote};
+use crate::{
+    Context, Error, ErrorKind, Request,
+    client::{Order, Ticket},
+    endpoint::Shared,
+    wire::{self, Kind, Layout},
+};
+
+/// One with no bulk ends the stream.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Chunk {
+    stream: u64,
+    index: u64,
+}
+
+impl Request for Chunk {
+    const NAME: &'static str = "lnet.chunk";
+    type Reply = ();
+}
+
+/// The streams that this endpoint reads.
+#[derive(Default)]
+pub(crate) struct Streams(Mutex<HashMap<u64, mpsc::Sender<(u64, Offered)>>>);
+
+pub(super) struct Offered {
+    pub(super) remote: Remote,
+    /// Tells the writer that the buffer has been pulled.
+    pub(super) receipt: Option<oneshot::Sender<()>>,
+}
+
+pub(super) fn send(
+    link: &Link,
+    stream: u64,
+    index: u64,
+    data: Option<SharedBuffer>,
+) -> Result<Ticket, Error> {
+    link.check()?;
+    let (sources, offer) = Loans::new().offer_sources(&link.shared, data)?;
+    let mut order = Order {
+        name: Chunk::NAME,
+        method: wire::method(Chunk::NAME),
+        kind: Kind::Request,
+        body: wire::encode(&Chunk { stream, index }, Chunk::NAME)?,
+        layout_len: 0,
+        offers: vec![offer],
+        deadline: link.deadline,
+    };
+    order.append(&Layout { sources, ..Layout::default() })?;
+    Ok(link.shared.channel(link.peer).start(order, Instant::now()))
+}
+
+pub(crate) async fn take_chunk(chunk: Chunk, context: Context) -> Result<(), Error> {
+    let closed = || Error::new("the reader of the stream has stopped");
+    let (receipt, pulled) = oneshot::channel();
+    let offered = Offered { remote: context.sources(), receipt: Some(receipt) };
+    let inlet = context.endpoint().shared.streams.0.lock().get(&chunk.stream).cloned();
+    inlet.ok_or_else(closed)?.try_send((chunk.index, offered)).map_err(|_| closed())?;
+    tokio::select! {
+        biased;
+        pulled = pulled => pulled.map_err(|_| closed()),
+        error = context.cancelled() => Err(error),
+    }
+}
+
+/// Puts the chunks of one stream in order. Dropping it refuses the rest.
+pub(crate) struct Inlet {
+    shared: Arc<Shared>,
+    stream: u64,
+    arrivals: mpsc::Receiver<(u64, Offered)>,
+    early: BTreeMap<u64, Offered>,
+    next: u64,
+}
+
+impl Inlet {
+    pub(crate) fn open(shared: &Arc<Shared>, stream: u64) -> Self {
+        let (sender, arrivals) = mpsc::channel(DEPTH);
+        shared.streams.0.lock().insert(stream, sender);
+        Self { shared: shared.clone(), stream, arrivals, early: BTreeMap::new(), next: 0 }
+    }
+
+    /// Cancel-safe.
+    pub(super) async fn next(&mut self) -> Result<Offered, Error> {
+        loop {
+            if let Some(offered) = self.early.remove(&self.next) {
+                self.next += 1;
+                return Ok(offered);
+            }
+            let expected = self.next..self.next + DEPTH as u64;
+            let arrival = self.arrivals.recv().await.filter(|(index, _)| expected.contains(index));
+            let broken = || Error::of(ErrorKind::Encoding, "the peer sent a stream out of order");
+            self.early.extend([arrival.ok_or_else(broken)?]);
+        }
+    }
+}
+
+impl Drop for Inlet {
+    fn drop(&mut self) {
+        self.shared.streams.0.lock().remove(&self.stream);
+    }
+}

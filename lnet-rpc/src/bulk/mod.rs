@@ -1,0 +1,119 @@
+//! Bulk: one side offers memory, and the other moves it when it is ready.
+
+mod chunk;
+mod offer;
+mod reader;
+mod transfer;
+mod writer;
+
+use std::sync::Arc;
+
+pub(crate) use chunk::{Chunk, Inlet, Streams, take_chunk};
+use lnet_core::{Buffer, ProcessId};
+pub(crate) use offer::{Loans, Offer};
+pub use reader::Reader;
+use tokio::time::Instant;
+pub(crate) use transfer::{Remote, Transfer};
+pub use writer::Writer;
+
+use crate::{
+    Error, ErrorKind,
+    endpoint::Shared,
+    server::Incoming,
+    wire::{self, Segments},
+};
+
+/// The messages of one transfer, or the buffers of one stream, that are in flight at once.
+const DEPTH: usize = 8;
+/// A stream of larger buffers has fewer.
+const DEPTH_BYTES: usize = DEPTH * lnet_core::MAX_PAYLOAD;
+
+/// The peer that a call's transfers go to, and what ends them.
+pub(crate) struct Link {
+    shared: Arc<Shared>,
+    peer: ProcessId,
+    deadline: Instant,
+    /// On the serving side.
+    call: Option<Arc<Incoming>>,
+}
+
+impl Link {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        peer: ProcessId,
+        deadline: Instant,
+        call: Option<Arc<Incoming>>,
+    ) -> Self {
+        Self { shared, peer, deadline, call }
+    }
+
+    pub(crate) fn overdue() -> Error {
+        Error::of(ErrorKind::TimedOut, "the call's deadline has passed; allow it more time")
+    }
+
+    /// Gives `work` up when the call ends.
+    pub(crate) async fn bound<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let interrupted = async {
+            let Some(call) = &self.call else {
+                let stopped = tokio::time::timeout_at(self.deadline, self.shared.stop.cancelled());
+                return stopped.await.map_or_else(|_| Self::overdue(), |()| Error::shut_down());
+            };
+            call.interrupted().await
+        };
+        tokio::select! {
+            biased;
+            result = work => result,
+            error = interrupted => Err(error),
+        }
+    }
+
+    pub(crate) async fn pull(
+        self,
+        from: Remote,
+        offset: u64,
+        into: Buffer,
+    ) -> Result<Buffer, Error> {
+        let mut transfer = Transfer::pull(&self, from, offset, into)?;
+        let filled = self.bound(transfer.finish(&self)).await?;
+        Ok(filled.unwrap_or_else(|| Buffer::zeroed(0)))
+    }
+
+    /// Fetches the body that `notice` stands for.
+    pub(crate) async fn fetch_spilled(self, notice: Buffer, name: &str) -> Result<Buffer, Error> {
+        let remote = Remote::from(wire::decode::<Segments>(&notice, name)?);
+        drop(notice);
+        self.shared.check_len(remote.len(), name)?;
+        let buffer = Buffer::zeroed(remote.len() as usize);
+        self.pull(remote, 0, buffer).await
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.call.as_ref().map_or(Ok(()), |call| call.check())
+    }
+}
+
+impl Shared {
+    /// Offers a body that is too long for a message, and gives the notice to send in its place.
+    pub(crate) fn spill(&self, body: &[u8], name: &str) -> Result<(Vec<u8>, Offer), Error> {
+        self.check_len(body.len() as u64, name)?;
+        let (segments, offer) =
+            Loans::new().offer_sources(self, [Buffer::copy_of(body).freeze()])?;
+        Ok((wire::encode(&segments, name)?, offer))
+    }
+
+    fn check_len(&self, len: u64, name: &str) -> Result<(), Error> {
+        let most = self.options.max_message;
+        if len <= most as u64 {
+            return Ok(());
+        }
+        let own = crate::Endpoint::address_of(&self.node);
+        let message = format!(
+            "a message of `{name}` has {len} bytes, and {own} allows {most}; send the data as bulk, \
+             or raise max_message"
+        );
+        Err(Error::of(ErrorKind::TooLarge, message))
+    }
+}

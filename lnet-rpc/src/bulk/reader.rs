@@ -1,0 +1,124 @@
+use std::{collections::VecDeque, fmt, future::pending};
+
+use lnet_core::{Buffer, Pool};
+use tokio::sync::oneshot;
+
+use super::{DEPTH, DEPTH_BYTES, Inlet, Link, Remote, Transfer, chunk::Offered};
+use crate::{Error, ErrorKind};
+
+/// Takes a call's bulk in order, from [`Context::reader`](crate::Context::reader).
+///
+/// It reads up to 8 buffers or 8 MiB ahead, as far as its pool allows, so the network works while
+/// the handler does.
+pub struct Reader {
+    link: Link,
+    ahead: Ahead,
+    failure: Option<Error>,
+}
+
+struct Ahead {
+    pool: Pool,
+    /// `None` once nothing follows `current`.
+    inlet: Option<Inlet>,
+    /// The offer that is being pulled, and how much of it has been asked for.
+    current: Option<(Offered, u64)>,
+    flying: VecDeque<(Transfer, Option<oneshot::Sender<()>>)>,
+}
+
+impl Reader {
+    pub(crate) fn of_vector(link: Link, remote: Remote, pool: &Pool) -> Self {
+        let current = (remote.len() > 0).then_some((Offered { remote, receipt: None }, 0));
+        Self::new(link, None, current, pool)
+    }
+
+    pub(crate) fn of_stream(link: Link, inlet: Option<Inlet>, pool: &Pool) -> Self {
+        let taken = inlet.is_none().then(|| invalid("the call's stream already has a reader"));
+        let reader = Self::new(link, inlet, None, pool);
+        Self { failure: taken.or(reader.failure), ..reader }
+    }
+
+    fn new(link: Link, inlet: Option<Inlet>, current: Option<(Offered, u64)>, pool: &Pool) -> Self {
+        let failure = (pool.buffer_size() == 0).then(|| invalid("the pool's buffers are empty"));
+        let ahead = Ahead { pool: pool.clone(), inlet, current, flying: VecDeque::new() };
+        Self { link, ahead, failure }
+    }
+
+    /// The next part, or `None` at the end. It waits while the pool is empty, so drop earlier parts.
+    ///
+    /// Every part of a vector but the last fills its buffer. A stream's parts also end where the
+    /// writer's buffers did.
+    ///
+    /// Cancel-safe: no data is lost.
+    pub async fn next(&mut self) -> Result<Option<Buffer>, Error> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let part = self.link.bound(self.ahead.next(&self.link)).await;
+        part.inspect_err(|error| self.failure = Some(error.clone()))
+    }
+}
+
+impl Ahead {
+    async fn next(&mut self, link: &Link) -> Result<Option<Buffer>, Error> {
+        enum Step {
+            Offered(Offered),
+            Room(Buffer),
+            Pulled(Option<Buffer>),
+        }
+        loop {
+            let Self { pool, inlet, current, flying } = self;
+            if inlet.is_none() && current.is_none() && flying.is_empty() {
+                return Ok(None);
+            }
+            let bytes: usize = flying.iter().map(|(transfer, _)| transfer.len).sum();
+            let has_room = flying.len() < DEPTH && bytes < DEPTH_BYTES;
+            let start = async {
+                match (&current, &mut *inlet) {
+                    (Some(_), _) if has_room => Ok(Step::Room(pool.take().await)),
+                    (None, Some(inlet)) => inlet.next().await.map(Step::Offered),
+                    _ => pending().await,
+                }
+            };
+            let finish = async {
+                let Some((transfer, _)) = flying.front_mut() else { return pending().await };
+                transfer.finish(link).await.map(Step::Pulled)
+            };
+            let step = tokio::select! { biased; step = start => step, step = finish => step };
+            match step? {
+                Step::Offered(end) if end.remote.len() == 0 => {
+                    *inlet = None;
+                    confirm(end.receipt);
+                }
+                Step::Offered(offered) => *current = Some((offered, 0)),
+                Step::Room(buffer) => self.pull(link, buffer)?,
+                Step::Pulled(part) => {
+                    confirm(flying.pop_front().and_then(|(_, receipt)| receipt));
+                    return Ok(part);
+                }
+            }
+        }
+    }
+
+    fn pull(&mut self, link: &Link, buffer: Buffer) -> Result<(), Error> {
+        let Some((offered, asked)) = &mut self.current else { return Ok(()) };
+        let transfer = Transfer::pull(link, offered.remote.clone(), *asked, buffer)?;
+        *asked += transfer.len as u64;
+        let whole = self.current.take_if(|(offered, asked)| *asked == offered.remote.len());
+        self.flying.push_back((transfer, whole.and_then(|(offered, _)| offered.receipt)));
+        Ok(())
+    }
+}
+
+fn confirm(receipt: Option<oneshot::Sender<()>>) {
+    receipt.into_iter().for_each(|receipt| _ = receipt.send(()));
+}
+
+fn invalid(message: &str) -> Error {
+    Error::of(ErrorKind::InvalidInput, message)
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Reader(from {})", self.link.peer)
+    }
+}

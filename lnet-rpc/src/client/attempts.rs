@@ -1,0 +1,133 @@
+//! When a request is sent again, and what its caller can know of it. There is no I/O here.
+
+use std::time::Duration;
+
+use lnet_core::{ErrorKind as Network, ProcessId};
+use tokio::time::Instant;
+
+use crate::{Error, ErrorKind};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// A server takes a much longer silence as a reason to ping its caller.
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+
+pub(super) struct Attempts {
+    pub(super) deadline: Instant,
+    timeout: Duration,
+    next: Instant,
+    pause: Duration,
+    setbacks: u32,
+    /// Copies that a server could run, and that are not known to have been lost or declined.
+    exposed: u32,
+    /// A copy is with the node, so another would only queue behind it.
+    sending: bool,
+    news: News,
+}
+
+/// The latest that is known of the request.
+enum News {
+    Nothing,
+    Accepted,
+    Busy,
+    Failed(lnet_core::Error),
+}
+
+impl Attempts {
+    pub(super) fn new(now: Instant, deadline: Instant) -> Self {
+        let timeout = deadline - now;
+        let pause = (timeout / 8).clamp(SHORTEST_PAUSE, FIRST_PAUSE);
+        let news = News::Nothing;
+        Self { deadline, timeout, next: now, pause, setbacks: 0, exposed: 0, sending: false, news }
+    }
+
+    pub(super) fn due(&self) -> Instant {
+        self.next.min(self.deadline)
+    }
+
+    pub(super) fn may_have_run(&self) -> bool {
+        self.exposed > 0
+    }
+
+    pub(super) fn is_unanswered(&self) -> bool {
+        matches!(self.news, News::Nothing | News::Failed(_))
+    }
+
+    /// No server runs a copy that names no session.
+    pub(super) fn handle_send(&mut self, now: Instant, has_session: bool) {
+        self.exposed += u32::from(has_session);
+        (self.sending, self.next) = (true, now + self.pause);
+    }
+
+    /// The pause has ended. Returns whether to send a copy.
+    pub(super) fn handle_silence(&mut self, now: Instant) -> bool {
+        if self.sending {
+            self.next = now + SHORTEST_PAUSE.max(self.pause / 4);
+        } else if matches!(self.news, News::Nothing | News::Accepted) {
+            self.pause = (2 * self.pause).min(LONGEST_PAUSE).min(self.timeout / 4).max(self.pause);
+        }
+        !self.sending
+    }
+
+    pub(super) fn handle_sent(&mut self) {
+        self.sending = false;
+        if matches!(self.news, News::Failed(_)) {
+            self.news = News::Nothing;
+        }
+    }
+
+    /// Returns whether to give up. `awaited` is for a peer that cannot be dialled, and may yet
+    /// connect again.
+    pub(super) fn handle_failure(
+        &mut self,
+        now: Instant,
+        error: &lnet_core::Error,
+        awaited: bool,
+    ) -> bool {
+        self.sending = false;
+        if !error.may_have_arrived() {
+            self.handle_declined();
+        }
+        self.news = News::Failed(error.clone());
+        self.back_off(now);
+        match error.kind() {
+            Network::ConnectionLost | Network::Exhausted => false,
+            Network::Refused | Network::Unreachable if awaited => false,
+            // A caller whose request may have run gains an answer if the network heals.
+            Network::Unreachable | Network::TimedOut | Network::Device => self.exposed == 0,
+            _ => true,
+        }
+    }
+
+    pub(super) fn handle_declined(&mut self) {
+        self.exposed = self.exposed.saturating_sub(1);
+    }
+
+    pub(super) fn handle_busy(&mut self, now: Instant) {
+        self.handle_declined();
+        self.news = News::Busy;
+        self.back_off(now);
+    }
+
+    pub(super) fn handle_accepted(&mut self) {
+        (self.news, self.setbacks) = (News::Accepted, 0);
+    }
+
+    /// From 1 ms to half a second, at random so that callers do not return together.
+    pub(super) fn back_off(&mut self, now: Instant) {
+        let least = 1000 << self.setbacks.min(8);
+        self.setbacks = self.setbacks.saturating_add(1);
+        self.next = now + Duration::from_micros(fastrand::u64(least..2 * least));
+    }
+
+    pub(super) fn time_out(&self, name: &str, peer: ProcessId) -> Error {
+        let (kind, detail) = match &self.news {
+            News::Nothing => (ErrorKind::TimedOut, "check that it serves RPC, or allow more time"),
+            News::Accepted => (ErrorKind::TimedOut, "it has the request, so allow more time"),
+            News::Busy => (ErrorKind::Busy, "its queue is full, so call less or raise its limits"),
+            News::Failed(error) => (ErrorKind::TimedOut, &*error.to_string()),
+        };
+        let timeout = Duration::from_millis((self.timeout.as_secs_f64() * 1e3).round() as u64);
+        Error::of(kind, format!("{peer} did not answer `{name}` within {timeout:?}: {detail}"))
+    }
+}

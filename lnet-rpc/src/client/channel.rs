@@ -1,0 +1,399 @@
+//! The calls to one peer. They share one lock and one timer.
+
+use std::{
+    future::poll_fn,
+    sync::Arc,
+    task::{Poll, Waker},
+    time::Duration,
+};
+
+use lnet_core::{Buffer, Event, Handler, ProcessId};
+use parking_lot::Mutex;
+use slab::Slab;
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::Instant,
+};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::attempts::Attempts;
+use crate::{
+    Error, ErrorKind,
+    bulk::Offer,
+    endpoint::Shared,
+    roster::Contact,
+    wire::{self, CallId, Foreign, Header, Kind},
+};
+
+const IDLE: Duration = Duration::from_secs(300);
+/// How long a call's memory stays on offer after it is given up, unless the server answers. A
+/// transfer that found nothing there would hold the server's buffer until its own timeout.
+const LINGER: Duration = Duration::from_secs(1);
+/// So that calls with staggered deadlines are not scanned once for each.
+const LEAST_TICK: Duration = Duration::from_millis(1);
+
+pub(crate) struct Channel {
+    pub(super) id: u64,
+    pub(super) target: ProcessId,
+    pub(super) window: Arc<Semaphore>,
+    shared: Arc<Shared>,
+    state: Mutex<State>,
+    rearm: Notify,
+}
+
+struct State {
+    /// By their slots.
+    calls: Slab<Entry>,
+    sequence: u64,
+    session: u64,
+    contact: Contact,
+    /// When the timer next looks.
+    armed: Instant,
+    lingering: Vec<(Instant, CallId, Vec<Offer>)>,
+    closed: bool,
+}
+
+/// A request that is ready to go.
+pub(crate) struct Order {
+    pub(crate) name: &'static str,
+    pub(crate) method: u64,
+    pub(crate) kind: Kind,
+    pub(crate) body: Vec<u8>,
+    pub(crate) layout_len: u32,
+    pub(crate) offers: Vec<Offer>,
+    pub(crate) deadline: Instant,
+}
+
+struct Entry {
+    id: CallId,
+    session: u64,
+    order: Order,
+    attempts: Attempts,
+    started: bool,
+    outcome: Option<Result<Answer, Error>>,
+    waker: Option<Waker>,
+    /// Holds up a shutdown.
+    work: Option<TaskTrackerToken>,
+}
+
+pub(super) struct Answer {
+    pub(super) is_large: bool,
+    pub(super) body: Option<Buffer>,
+}
+
+/// A call in flight, which goes on whether or not it is polled. Dropping this cancels it.
+pub(crate) struct Ticket {
+    channel: Arc<Channel>,
+    slot: usize,
+}
+
+impl Channel {
+    pub(super) fn new(shared: Arc<Shared>, target: ProcessId) -> Arc<Self> {
+        let state = Mutex::new(State {
+            calls: Slab::new(),
+            sequence: 0,
+            session: 0,
+            contact: Contact::default(),
+            armed: Instant::now() + IDLE,
+            lingering: Vec::new(),
+            closed: false,
+        });
+        let (id, window) = (shared.key(), Arc::new(Semaphore::new(shared.options.window)));
+        Arc::new(Self { id, target, window, shared, state, rearm: Notify::new() })
+    }
+
+    pub(crate) fn start(self: Arc<Self>, order: Order, now: Instant) -> Ticket {
+        let work = self.shared.work.token();
+        self.start_with(order, now, Some(work))
+    }
+
+    pub(crate) fn ping(self: Arc<Self>, method: u64, timeout: Duration) -> Ticket {
+        let (now, body, offers) = (Instant::now(), Vec::new(), Vec::new());
+        let (name, kind, deadline) = ("ping", Kind::Request, now + timeout);
+        let order = Order { name, method, kind, body, layout_len: 0, offers, deadline };
+        self.start_with(order, now, None)
+    }
+
+    fn start_with(
+        self: Arc<Self>,
+        order: Order,
+        now: Instant,
+        work: Option<TaskTrackerToken>,
+    ) -> Ticket {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        state.sequence += 1;
+        let slot = state.calls.vacant_key();
+        let id = CallId { channel: self.id, slot: slot as u16, sequence: state.sequence };
+        let (session, attempts) = (state.session, Attempts::new(now, order.deadline));
+        let (started, outcome, waker) = (false, None, None);
+        state.calls.insert(Entry { id, session, order, attempts, started, outcome, waker, work });
+        if state.closed {
+            self.fail(state, slot, Error::shut_down());
+        } else if slot > u16::MAX.into() {
+            let message = format!("too many streams to {} are open", self.target);
+            self.fail(state, slot, Error::of(ErrorKind::Busy, message));
+        } else {
+            self.send(state, slot, now);
+        }
+        drop(guard);
+        Ticket { channel: self, slot }
+    }
+
+    pub(super) fn receive(self: &Arc<Self>, from: ProcessId, header: &Header, body: Buffer) {
+        let state = &mut *self.state.lock();
+        for address in [self.target, from] {
+            state.contact.heard(&self.shared.roster, header.incarnation, address);
+        }
+        let slot = usize::from(header.id.slot);
+        let Some(entry) = pending(&mut state.calls, header.id) else {
+            if !matches!(header.kind, Kind::Accepted | Kind::Started) {
+                state.lingering.retain(|(_, id, _)| *id != header.id);
+            }
+            return;
+        };
+        match header.kind {
+            _ if header.session != entry.session => {}
+            Kind::Reply | Kind::LargeReply => {
+                let is_large = header.kind == Kind::LargeReply;
+                entry.end(Ok(Answer { is_large, body: Some(body) }));
+            }
+            Kind::Failure => entry.end(Err(wire::decode_failure(&body, entry.order.name))),
+            Kind::Accepted => entry.attempts.handle_accepted(),
+            Kind::Started => {
+                entry.attempts.handle_accepted();
+                entry.started = true;
+                entry.waker.take().into_iter().for_each(Waker::wake);
+            }
+            Kind::Busy => {
+                entry.attempts.handle_busy(Instant::now());
+                self.arm(&mut state.armed, entry.attempts.due());
+            }
+            Kind::NewSession => {
+                state.session = header.argument;
+                entry.attempts.handle_declined();
+                if entry.attempts.may_have_run() {
+                    let (peer, name) = (self.target, entry.order.name);
+                    let message = format!("{peer} has restarted or lost track of `{name}`");
+                    return self.fail(state, slot, Error::of(ErrorKind::Forgotten, message));
+                }
+                entry.session = header.argument;
+                self.send(state, slot, Instant::now());
+            }
+            Kind::WrongVersion | Kind::Request | Kind::LargeRequest | Kind::Cancel => {}
+        }
+    }
+
+    pub(super) fn refused(&self, refusal: &Foreign) {
+        let state = &mut *self.state.lock();
+        let Some(entry) = pending(&mut state.calls, refusal.id) else { return };
+        entry.attempts.handle_declined();
+        let (peer, theirs, ours) = (self.target, refusal.version, wire::VERSION);
+        let message = format!(
+            "{peer} speaks version {theirs} of the RPC protocol, and this endpoint version {ours}; \
+             upgrade the older one"
+        );
+        self.fail(state, refusal.id.slot.into(), Error::of(ErrorKind::Encoding, message));
+    }
+
+    /// Sends every unanswered request again soon.
+    pub(super) fn resend(&self) {
+        let (State { calls, armed, .. }, now) = (&mut *self.state.lock(), Instant::now());
+        for (_, entry) in calls.iter_mut().filter(|(_, entry)| entry.outcome.is_none()) {
+            entry.attempts.back_off(now);
+            self.arm(armed, entry.attempts.due());
+        }
+    }
+
+    /// Runs until the channel has long been idle. Dropping it fails the channel's calls.
+    pub(super) fn keep_time(self: Arc<Self>) -> impl Future<Output = ()> {
+        let closer = Closer(self);
+        async move {
+            let (channel, mut used) = (&closer.0, 0);
+            loop {
+                let armed = channel.state.lock().armed;
+                if tokio::time::timeout_at(armed, channel.rearm.notified()).await.is_ok() {
+                    continue;
+                }
+                let sequence = channel.handle_timeout(Instant::now());
+                let unused =
+                    sequence.is_some_and(|last| std::mem::replace(&mut used, last) == last);
+                if unused && channel.shared.channels.retire(channel) {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// Returns the latest sequence number, if nothing is left to wait for.
+    fn handle_timeout(self: &Arc<Self>, now: Instant) -> Option<u64> {
+        let state = &mut *self.state.lock();
+        let is_due = |entry: &Entry| entry.outcome.is_none() && entry.attempts.due() <= now;
+        let due = state.calls.iter().filter(|(_, entry)| is_due(entry)).map(|(slot, _)| slot);
+        for slot in due.collect::<Vec<_>>() {
+            let Entry { attempts, order, .. } = &mut state.calls[slot];
+            if attempts.deadline <= now {
+                let error = attempts.time_out(order.name, self.target);
+                if attempts.is_unanswered() {
+                    state.contact.presence.iter().for_each(|peer| self.shared.suspect(peer));
+                }
+                self.fail(state, slot, error);
+            } else if attempts.handle_silence(now) {
+                self.send(state, slot, now);
+            }
+        }
+        state.lingering.retain(|(until, ..)| now < *until);
+        let waiting = state.calls.iter().filter(|(_, entry)| entry.outcome.is_none());
+        let times = waiting.map(|(_, entry)| entry.attempts.due());
+        let next = times.chain(state.lingering.iter().map(|(until, ..)| *until)).min();
+        state.armed = next.map_or(now + IDLE, |next| next.max(now + LEAST_TICK));
+        next.is_none().then_some(state.sequence)
+    }
+
+    fn send(self: &Arc<Self>, state: &mut State, slot: usize, now: Instant) {
+        let Entry { id, session, order, attempts, .. } = &mut state.calls[slot];
+        let Shared { post, options, incarnation, .. } = &*self.shared;
+        let header = Header {
+            layout_len: order.layout_len,
+            argument: order.method,
+            timeout: order.deadline - now,
+            ..Header::new(order.kind, *id, *session, *incarnation)
+        };
+        attempts.handle_send(now, *session != 0);
+        // A shorter limit would race the call's own, whose error says more.
+        let put = post.put(self.target, &header, &order.body).timeout(header.timeout + LINGER);
+        let token = id.sequence << 16 | u64::from(id.slot);
+        put.rails(options.rails).header_data(*session).submit(self.clone(), token);
+        self.arm(&mut state.armed, attempts.due());
+    }
+
+    /// Ends a call that the server has not ended.
+    fn fail(&self, state: &mut State, slot: usize, error: Error) {
+        let entry = &mut state.calls[slot];
+        if !entry.attempts.may_have_run() {
+            return entry.end(Err(error));
+        }
+        if !entry.order.offers.is_empty() && !state.closed {
+            let (until, offers) =
+                (Instant::now() + LINGER, std::mem::take(&mut entry.order.offers));
+            state.lingering.push((until, entry.id, offers));
+            self.arm(&mut state.armed, until);
+        }
+        entry.end(Err(error.unknown_outcome()));
+        self.cancel(entry);
+    }
+
+    fn cancel(&self, entry: &Entry) {
+        let Shared { post, options, incarnation, .. } = &*self.shared;
+        let header = Header::new(Kind::Cancel, entry.id, entry.session, *incarnation);
+        let put = post.put(self.target, &header, &[]).rails(options.rails).timeout(LINGER);
+        put.submit(post.ignore.clone(), 0);
+    }
+
+    fn arm(&self, armed: &mut Instant, due: Instant) {
+        if due < *armed {
+            *armed = due;
+            self.rearm.notify_one();
+        }
+    }
+}
+
+/// Hears how each copy of a request left.
+impl Handler for Channel {
+    fn handle(&self, event: Event) {
+        let state = &mut *self.state.lock();
+        let id = CallId { channel: self.id, slot: event.token as u16, sequence: event.token >> 16 };
+        let current = |entry: &&mut Entry| entry.session == event.header_data;
+        let Some(entry) = pending(&mut state.calls, id).filter(current) else { return };
+        let Err(error) = event.result else { return entry.attempts.handle_sent() };
+        let presence = state.contact.presence.as_ref();
+        let listens = !self.target.pid.is_user();
+        let awaited = !listens && presence.is_some_and(|peer| !peer.is_down());
+        if entry.attempts.handle_failure(Instant::now(), &error, awaited) || !(listens || awaited) {
+            presence.into_iter().for_each(|peer| self.shared.suspect(peer));
+            return self.fail(state, id.slot.into(), error.into());
+        }
+        self.arm(&mut state.armed, entry.attempts.due());
+    }
+}
+
+fn pending(calls: &mut Slab<Entry>, id: CallId) -> Option<&mut Entry> {
+    calls.get_mut(id.slot.into()).filter(|entry| entry.id == id && entry.outcome.is_none())
+}
+
+impl Entry {
+    fn end(&mut self, outcome: Result<Answer, Error>) {
+        self.order.offers.clear();
+        // A large reply has yet to be fetched.
+        if !outcome.as_ref().is_ok_and(|answer| answer.is_large) {
+            self.work = None;
+        }
+        self.outcome = Some(outcome);
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+struct Closer(Arc<Channel>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        let channel = &self.0;
+        channel.shared.channels.remove(channel);
+        channel.window.close();
+        let state = &mut *channel.state.lock();
+        state.closed = true;
+        state.lingering.clear();
+        for slot in state.calls.iter().map(|(slot, _)| slot).collect::<Vec<_>>() {
+            state.calls[slot].work = None;
+            if state.calls[slot].outcome.is_none() {
+                channel.fail(state, slot, Error::shut_down());
+            }
+        }
+    }
+}
+
+/// Only one of these futures may be waiting at a time. They are cancel-safe.
+impl Ticket {
+    /// Waits until the handler takes its stream, or the call ends.
+    pub(super) async fn started(&self) {
+        self.wait(|entry| (entry.started || entry.outcome.is_some()).then_some(())).await;
+    }
+
+    pub(crate) async fn ended(&self) -> Result<(), Error> {
+        self.wait(|entry| Some(entry.outcome.as_ref()?.as_ref().map(drop).map_err(Error::clone)))
+            .await
+    }
+
+    pub(super) async fn answer(&self) -> Result<Answer, Error> {
+        let take = |answer: &mut Answer| Answer { body: answer.body.take(), ..*answer };
+        self.wait(|entry| Some(entry.outcome.as_mut()?.as_mut().map(take).map_err(|e| e.clone())))
+            .await
+    }
+
+    fn wait<T>(&self, look: impl Fn(&mut Entry) -> Option<T>) -> impl Future<Output = T> {
+        poll_fn(move |context| {
+            let entry = &mut self.channel.state.lock().calls[self.slot];
+            look(entry).map(Poll::Ready).unwrap_or_else(|| {
+                entry.waker = Some(context.waker().clone());
+                Poll::Pending
+            })
+        })
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let Self { channel, slot } = self;
+        let state = &mut *channel.state.lock();
+        let entry = &mut state.calls[*slot];
+        match &entry.outcome {
+            None => {
+                entry.waker = None;
+                channel.fail(state, *slot, Error::of(ErrorKind::Cancelled, ""));
+            }
+            Some(Ok(Answer { is_large: true, .. })) => channel.cancel(entry),
+            Some(_) => {}
+        }
+        state.calls.remove(*slot);
+    }
+}

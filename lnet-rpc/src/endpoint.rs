@@ -1,0 +1,255 @@
+//! An endpoint's life, and the state that its parts share.
+
+use std::{
+    fmt,
+    hash::{BuildHasher, RandomState},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use lnet_core::{Buffer, Descriptor, MatchBits, MatchEntry, Nid, Node, ProcessId, Rails};
+use tokio::{
+    runtime,
+    sync::broadcast::{self, error::RecvError},
+    time::{Instant, MissedTickBehavior},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    Builder, Call, Error, ErrorKind, PeerEvent, Request,
+    bulk::{Offer, Streams},
+    client::Channels,
+    post::{Origin, Post},
+    roster::Roster,
+    server::{Methods, Sessions},
+    wire::{BULK_PORTAL, Foreign, HEADER_LEN, Header, Kind},
+};
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A node's RPC: it makes calls, and serves those that it has handlers for.
+///
+/// Clones share it, and it keeps its node running. When the last is dropped it stops at once;
+/// [`Self::shutdown`] drains first.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub(crate) shared: Arc<Shared>,
+    /// `None` in the handle that handlers get.
+    _owner: Option<Arc<CloseOnDrop>>,
+}
+
+pub(crate) struct Options {
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) window: usize,
+    pub(crate) max_message: usize,
+    pub(crate) reply_cache: usize,
+    pub(crate) drain: Duration,
+    pub(crate) rails: Rails,
+}
+
+pub(crate) struct Shared {
+    pub(crate) node: Node,
+    pub(crate) options: Options,
+    pub(crate) incarnation: u64,
+    pub(crate) post: Post,
+    pub(crate) methods: Methods,
+    pub(crate) channels: Channels,
+    pub(crate) sessions: Sessions,
+    pub(crate) streams: Streams,
+    pub(crate) roster: Roster,
+    /// Handlers and calls, which a shutdown waits for. It closes when that begins.
+    pub(crate) work: TaskTracker,
+    pub(crate) stop: CancellationToken,
+    pub(crate) runtime: runtime::Handle,
+    background: TaskTracker,
+    /// Held while this is the node's endpoint.
+    claim: parking_lot::Mutex<Option<Offer>>,
+    secret: RandomState,
+    keys: AtomicU64,
+}
+
+struct CloseOnDrop(Arc<Shared>);
+
+impl Endpoint {
+    /// Begins to describe an endpoint. One that only makes calls needs no handlers.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// Prepares a call to `peer`. Await it for the reply.
+    ///
+    /// The peer may be one that listens nowhere, while it is connected: a handler finds its
+    /// address in [`Context::peer`](crate::Context::peer).
+    pub fn call<R: Request>(&self, peer: ProcessId, request: &R) -> Call<R> {
+        Call::new(self.clone(), peer, request)
+    }
+
+    /// The address at which peers call this endpoint: the node's PID and its primary NID.
+    pub fn address(&self) -> ProcessId {
+        Self::address_of(self.node())
+    }
+
+    pub(crate) fn address_of(node: &Node) -> ProcessId {
+        ProcessId::new(node.nids().first().copied().unwrap_or(Nid::LOOPBACK), node.pid())
+    }
+
+    /// The node that it runs on.
+    pub fn node(&self) -> &Node {
+        &self.shared.node
+    }
+
+    /// Subscribes to changes in the peers that this endpoint calls or serves. A subscriber that
+    /// falls 1,024 events behind loses the oldest, and is told.
+    pub fn peer_events(&self) -> broadcast::Receiver<PeerEvent> {
+        self.shared.roster.subscribe()
+    }
+
+    /// Refuses new requests, gives handlers and calls [some time](Builder::drain) to end, then
+    /// drops the handlers and fails the calls that are left. It affects all clones.
+    ///
+    /// The node goes on; shut that down next. A handler must not wait for this.
+    ///
+    /// Cancel-safe: the shutdown goes on without the caller.
+    pub async fn shutdown(&self) {
+        let shared = self.shared.clone();
+        if shared.work.close() {
+            self.shared.spawn(async move {
+                let _ = tokio::time::timeout(shared.options.drain, shared.work.wait()).await;
+                shared.close();
+            });
+        }
+        self.shared.background.wait().await;
+        self.shared.work.wait().await;
+    }
+
+    pub(crate) fn unowned(shared: Arc<Shared>) -> Self {
+        Self { shared, _owner: None }
+    }
+
+    pub(crate) async fn start(
+        node: &Node,
+        options: Options,
+        methods: Methods,
+    ) -> Result<Self, Error> {
+        let secret = RandomState::new();
+        let shared = Arc::new_cyclic(|this| Shared {
+            node: node.clone(),
+            options,
+            incarnation: secret.hash_one(0u64),
+            post: Post::new(node.clone(), this.clone()),
+            methods,
+            channels: Channels::default(),
+            sessions: Sessions::default(),
+            streams: Streams::default(),
+            roster: Roster::new(),
+            work: TaskTracker::new(),
+            stop: CancellationToken::new(),
+            runtime: runtime::Handle::current(),
+            background: TaskTracker::new(),
+            claim: None.into(),
+            secret,
+            keys: AtomicU64::new(1),
+        });
+        let owner = Arc::new(CloseOnDrop(shared.clone()));
+        shared.claim_node().await?;
+        shared.spawn(CloseOnDrop(shared.clone()).watch(node.peer_events()));
+        shared.post.open()?;
+        Ok(Self { shared, _owner: Some(owner) })
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Endpoint({})", self.address())
+    }
+}
+
+impl Shared {
+    /// A number other than 0 that nobody can foresee.
+    pub(crate) fn key(&self) -> u64 {
+        self.secret.hash_one(self.keys.fetch_add(1, Relaxed)).max(1)
+    }
+
+    /// Runs a task that ends when the endpoint closes.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let task = self.stop.clone().run_until_cancelled_owned(task);
+        self.background.spawn_on(task, &self.runtime);
+    }
+
+    pub(crate) fn close(&self) {
+        self.stop.cancel();
+        self.work.close();
+        self.background.close();
+        self.post.close();
+        self.claim.lock().take();
+        self.sessions.clear();
+    }
+
+    pub(crate) fn receive(self: Arc<Self>, from: Origin, mut message: Buffer) {
+        let header = match Header::read(&message) {
+            Some(Ok(header)) => header,
+            Some(Err(foreign)) => return self.receive_foreign(from, &foreign),
+            None => return tracing::debug!(peer = %from.peer, "dropped a malformed RPC message"),
+        };
+        drop(message.split_to(HEADER_LEN));
+        match header.kind {
+            Kind::Request | Kind::LargeRequest => self.receive_request(from, &header, message),
+            Kind::Cancel => self.receive_cancel(from, &header),
+            _ => self.channels.receive(from.peer, &header, message),
+        }
+    }
+
+    fn receive_foreign(&self, from: Origin, foreign: &Foreign) {
+        if foreign.is_refusal {
+            return self.channels.refused(foreign);
+        }
+        self.post.answer(from, &Header::new(Kind::WrongVersion, foreign.id, 0, 0), &[]);
+    }
+
+    /// Two endpoints on a node would take each other's messages. Each offers its incarnation under
+    /// the same bits, and the first entry is the one that a GET finds.
+    async fn claim_node(&self) -> Result<(), Error> {
+        let (mark, bits) = (self.incarnation.to_le_bytes(), MatchBits(0));
+        let source = Descriptor::source(Buffer::copy_of(&mark)).unlimited().remote_offset();
+        let entry = MatchEntry::new(BULK_PORTAL, bits);
+        let handle = self.node.attach(entry, source, self.post.ignore.clone(), 0)?;
+        *self.claim.lock() = Some(Offer::of(&self.node, vec![handle]));
+
+        let own = ProcessId::new(Nid::LOOPBACK, self.node.pid());
+        let first = self.node.get(own, BULK_PORTAL, bits, Buffer::zeroed(mark.len())).await;
+        first.result?;
+        if first.buffer.as_deref() != Some(&mark) {
+            let message = "this node already has an RPC endpoint; clone that, or shut it down";
+            return Err(Error::of(ErrorKind::InvalidInput, message));
+        }
+        Ok(())
+    }
+}
+
+impl CloseOnDrop {
+    async fn watch(self, mut losses: broadcast::Receiver<lnet_core::PeerEvent>) {
+        let shared = &self.0;
+        let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                _ = sweeps.tick() => shared.sweep_sessions(Instant::now()),
+                loss = losses.recv() => match loss {
+                    Ok(lnet_core::PeerEvent::Lost { peer, .. }) => shared.handle_loss(peer),
+                    Ok(_) => {}
+                    Err(RecvError::Lagged(_)) => shared.suspect_all(),
+                    Err(RecvError::Closed) => return,
+                },
+            }
+        }
+    }
+}
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}

@@ -1,0 +1,80 @@
+//! Typed calls over LNet, with bulk data that the server pulls or pushes when it is ready.
+//!
+//! A [`Request`] is a serde type with a name and a reply. An [`Endpoint`] serves the requests that
+//! it has handlers for, and [calls](Endpoint::call) other endpoints. Whatever the network loses is
+//! sent again, and a request still runs at most once: see [`Error::may_have_run`].
+//!
+//! | Bulk | The caller | The handler |
+//! |---|---|---|
+//! | Buffers to the server | [`Call::send`] | [`Context::pull`] or [`Context::reader`] |
+//! | Buffers from it | [`Call::receive`] | [`Context::push`] or [`Context::writer`] |
+//! | A stream to it | [`Call::upload`] | [`Context::reader`] |
+//! | A stream from it | [`Call::download`] | [`Context::writer`] |
+//!
+//! ```
+//! use lnet_core::{Buffer, Node};
+//! use lnet_rpc::{Context, Endpoint, Error, Request};
+//!
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Shout;
+//!
+//! impl Request for Shout {
+//!     const NAME: &'static str = "example.shout";
+//!     type Reply = usize;
+//! }
+//!
+//! async fn shout(_: Shout, context: Context) -> Result<usize, Error> {
+//!     let mut text = context.pull(0, Buffer::zeroed(4096)).await?;
+//!     text.make_ascii_uppercase();
+//!     let len = text.len();
+//!     context.push(0, text).await?;
+//!     Ok(len)
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Error> {
+//! # let node = Node::builder().start().await?;
+//! let endpoint = Endpoint::builder().handle(shout).start(&node).await?;
+//!
+//! let call = endpoint.call(endpoint.address(), &Shout).send([Buffer::copy_of(b"hello")]);
+//! let answer = call.receive([Buffer::zeroed(4096)]).await?;
+//! assert_eq!(answer.reply, 5);
+//! assert_eq!(&answer.buffers[0][..answer.len], b"HELLO");
+//!
+//! endpoint.shutdown().await;
+//! node.shutdown().await;
+//! # Ok(()) }
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod bulk;
+mod client;
+mod endpoint;
+mod error;
+mod post;
+mod roster;
+mod server;
+mod wire;
+
+pub use builder::Builder;
+pub use bulk::{Reader, Writer};
+pub use client::{Call, Download, Receive, Received, Upload};
+pub use endpoint::Endpoint;
+pub use error::{Error, ErrorKind};
+pub use roster::PeerEvent;
+use serde::{Serialize, de::DeserializeOwned};
+pub use server::Context;
+
+/// A type of request.
+///
+/// It and its reply travel in [postcard](https://docs.rs/postcard)'s format, which has no field
+/// names. A peer passes over fields that were added at the very end of a message; any other change
+/// needs a new name. Serde's `flatten`, `untagged` and `skip_serializing_if` do not work.
+pub trait Request: Serialize + DeserializeOwned + 'static {
+    /// Picks the handler. Names that start with `lnet.` are reserved.
+    const NAME: &'static str;
+    /// What the handler answers.
+    type Reply: Serialize + DeserializeOwned + Send + 'static;
+}

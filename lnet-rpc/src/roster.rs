@@ -1,0 +1,237 @@
+//! Which peers are up, and which run of each answers at its addresses.
+
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use lnet_core::ProcessId;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast;
+
+use crate::{Error, ErrorKind, Request, endpoint::Shared, wire};
+
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+/// A peer that listens nowhere has this long to connect again.
+const RECONNECT: Duration = Duration::from_secs(2);
+const MOST_ADDRESSES_EACH: usize = 32;
+/// Above this, peers that have no channel or session are forgotten.
+const MOST_PEERS: usize = 1 << 18;
+
+/// A change in a peer's state, from [`Endpoint::peer_events`](crate::Endpoint::peer_events).
+///
+/// A peer keeps the address under which it was first met, whichever of its rails it uses.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum PeerEvent {
+    /// It has been heard for the first time, or again after it was down.
+    #[non_exhaustive]
+    Up {
+        /// The peer.
+        peer: ProcessId,
+    },
+    /// It lost its connections or fell silent in a call, and then did not answer a ping. It may
+    /// still be running, beyond a broken network.
+    #[non_exhaustive]
+    Down {
+        /// The peer.
+        peer: ProcessId,
+        /// What became of the ping.
+        error: Error,
+    },
+    /// Another endpoint answers at its address, and is up. Whatever the earlier one knew is gone.
+    #[non_exhaustive]
+    Restarted {
+        /// The peer.
+        peer: ProcessId,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ping;
+
+impl Request for Ping {
+    const NAME: &'static str = "lnet.ping";
+    type Reply = ();
+}
+
+/// One run of one peer.
+pub(crate) struct Presence {
+    pub(crate) name: ProcessId,
+    incarnation: u64,
+    addresses: Mutex<Vec<ProcessId>>,
+    down: AtomicBool,
+    replaced: AtomicBool,
+    pinging: AtomicBool,
+}
+
+impl Presence {
+    pub(crate) fn is_down(&self) -> bool {
+        self.down.load(Relaxed)
+    }
+
+    /// Whether it is down, and is not expected back.
+    pub(crate) fn has_left(&self) -> bool {
+        self.is_down() && (self.name.pid.is_user() || self.replaced.load(Relaxed))
+    }
+}
+
+/// What a channel or a session knows of its peer, so that most messages need not tell the roster.
+#[derive(Default)]
+pub(crate) struct Contact {
+    pub(crate) presence: Option<Arc<Presence>>,
+    seen: Vec<ProcessId>,
+}
+
+impl Contact {
+    pub(crate) fn heard(&mut self, roster: &Roster, incarnation: u64, at: ProcessId) -> ProcessId {
+        match &self.presence {
+            Some(known) if known.incarnation == incarnation && !known.is_down() => {
+                if self.seen.contains(&at) || self.seen.len() >= MOST_ADDRESSES_EACH {
+                    return known.name;
+                }
+            }
+            _ => self.seen.clear(),
+        }
+        self.seen.push(at);
+        self.presence.insert(roster.meet(incarnation, at)).name
+    }
+}
+
+pub(crate) struct Roster {
+    table: Mutex<Table>,
+    events: broadcast::Sender<PeerEvent>,
+}
+
+#[derive(Default)]
+struct Table {
+    by_address: HashMap<ProcessId, Arc<Presence>>,
+    /// With replaced ones that are still referred to, so that a late message is no restart.
+    by_incarnation: HashMap<u64, Weak<Presence>>,
+    tidy_at: usize,
+}
+
+impl Roster {
+    pub(crate) fn new() -> Self {
+        Self { table: Mutex::default(), events: broadcast::channel(1024).0 }
+    }
+
+    pub(crate) fn subscribe(&self) -> broadcast::Receiver<PeerEvent> {
+        self.events.subscribe()
+    }
+
+    fn meet(&self, incarnation: u64, at: ProcessId) -> Arc<Presence> {
+        let mut table = self.table.lock();
+        let known = table.by_incarnation.get(&incarnation).and_then(Weak::upgrade);
+        if let Some(known) = known.as_ref().filter(|known| known.replaced.load(Relaxed)) {
+            return known.clone();
+        }
+        let earlier = table.by_address.get(&at).filter(|other| other.incarnation != incarnation);
+        let earlier = earlier.cloned();
+        let presence = known.unwrap_or_else(|| {
+            table.enrol(incarnation, earlier.as_ref().map_or(at, |earlier| earlier.name))
+        });
+        if presence.down.swap(false, Relaxed) && earlier.is_none() {
+            let _ = self.events.send(PeerEvent::Up { peer: presence.name });
+        }
+        if let Some(earlier) = earlier {
+            earlier.replaced.store(true, Relaxed);
+            earlier.down.store(true, Relaxed);
+            table.strike(&earlier);
+            let _ = self.events.send(PeerEvent::Restarted { peer: earlier.name });
+        }
+        let mut addresses = presence.addresses.lock();
+        if !addresses.contains(&at) && addresses.len() < MOST_ADDRESSES_EACH {
+            addresses.push(at);
+            table.by_address.insert(at, presence.clone());
+        }
+        drop(addresses);
+        presence
+    }
+
+    fn mark_down(&self, presence: &Presence, error: Error) {
+        let mut table = self.table.lock();
+        if !presence.down.swap(true, Relaxed) {
+            if presence.has_left() {
+                table.strike(presence);
+            }
+            let _ = self.events.send(PeerEvent::Down { peer: presence.name, error });
+        }
+    }
+}
+
+impl Table {
+    /// It starts out down, so that being heard announces it.
+    fn enrol(&mut self, incarnation: u64, name: ProcessId) -> Arc<Presence> {
+        if self.by_incarnation.len() >= self.tidy_at {
+            if self.by_incarnation.len() >= MOST_PEERS {
+                let in_use =
+                    |known: &Arc<Presence>| Arc::strong_count(known) > known.addresses.lock().len();
+                let known: Vec<_> =
+                    self.by_address.values().filter(|known| !in_use(known)).collect();
+                let unused: Vec<_> = known.into_iter().cloned().collect();
+                unused.iter().for_each(|known| self.strike(known));
+            }
+            self.by_incarnation.retain(|_, known| known.strong_count() > 0);
+            self.tidy_at = 2 * self.by_incarnation.len() + 64;
+        }
+        let presence = Arc::new(Presence {
+            name,
+            incarnation,
+            addresses: Mutex::default(),
+            down: AtomicBool::new(true),
+            replaced: AtomicBool::new(false),
+            pinging: AtomicBool::new(false),
+        });
+        self.by_incarnation.insert(incarnation, Arc::downgrade(&presence));
+        presence
+    }
+
+    fn strike(&mut self, presence: &Presence) {
+        for address in presence.addresses.lock().drain(..) {
+            self.by_address.remove(&address);
+        }
+    }
+}
+
+impl Shared {
+    /// Connections to `address` have broken, so requests and replies may have gone with them.
+    pub(crate) fn handle_loss(self: &Arc<Self>, address: ProcessId) {
+        let presence = self.roster.table.lock().by_address.get(&address).cloned();
+        let Some(presence) = presence else { return self.channels.resend(address) };
+        let addresses = presence.addresses.lock().clone();
+        addresses.into_iter().for_each(|address| self.channels.resend(address));
+        self.suspect(&presence);
+    }
+
+    /// Some losses went unread.
+    pub(crate) fn suspect_all(self: &Arc<Self>) {
+        let all: Vec<_> = self.roster.table.lock().by_address.values().cloned().collect();
+        all.iter().for_each(|presence| self.suspect(presence));
+    }
+
+    /// Finds out whether a peer is down. For a node that listens nowhere, that also opens the
+    /// connections over which the peer can call it.
+    pub(crate) fn suspect(self: &Arc<Self>, presence: &Arc<Presence>) {
+        if presence.is_down() || presence.pinging.swap(true, Relaxed) {
+            return;
+        }
+        let (shared, presence) = (self.clone(), presence.clone());
+        self.spawn(async move {
+            let timeout = if presence.name.pid.is_user() { RECONNECT } else { PING_TIMEOUT };
+            let channel = shared.channel(presence.name);
+            let result = channel.ping(wire::method(Ping::NAME), timeout).ended().await;
+            if let Err(error) = result
+                && matches!(error.kind(), ErrorKind::Network | ErrorKind::TimedOut)
+            {
+                shared.roster.mark_down(&presence, error);
+            }
+            presence.pinging.store(false, Relaxed);
+        });
+    }
+}

@@ -1,0 +1,250 @@
+//! What a handler knows of its call.
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use lnet_core::{Buffer, Pool, ProcessId, SharedBuffer};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use crate::{
+    Endpoint, Error, ErrorKind, Reader, Writer,
+    bulk::{Inlet, Link, Remote, Transfer},
+    endpoint::Shared,
+    post::Origin,
+    wire::Layout,
+};
+
+/// A handler's view of its call: who made it, by when, and with what bulk.
+///
+/// Its transfers fail once the deadline has passed, the caller has left or the handler has
+/// returned.
+pub struct Context {
+    endpoint: Endpoint,
+    call: Arc<Incoming>,
+    bulk: Option<Box<Bulk>>,
+}
+
+struct Bulk {
+    sources: Remote,
+    sinks: Remote,
+    /// Each is taken by the one reader or writer of its stream.
+    upload: Option<Mutex<Option<Inlet>>>,
+    download: Option<Mutex<Option<u64>>>,
+}
+
+impl Context {
+    pub(super) fn new(shared: Arc<Shared>, call: Arc<Incoming>, layout: Option<Layout>) -> Self {
+        let bulk = layout.map(|Layout { sources, sinks, upload, download }| {
+            let upload = upload.map(|stream| Mutex::new(Some(Inlet::open(&shared, stream))));
+            if upload.is_some() {
+                call.raise(TAKES_CHUNKS);
+            }
+            let download = download.map(|stream| Mutex::new(Some(stream)));
+            Box::new(Bulk { sources: sources.into(), sinks: sinks.into(), upload, download })
+        });
+        Self { endpoint: Endpoint::unowned(shared), call, bulk }
+    }
+
+    /// The caller, as [events](crate::PeerEvent) name it. It can be [called](Endpoint::call) at
+    /// this address, now or later, even if it listens nowhere.
+    pub fn peer(&self) -> ProcessId {
+        self.call.peer
+    }
+
+    /// The endpoint that serves the call. This handle and its clones do not keep it running.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// When the caller gives up. It is late by the time that the request took to arrive.
+    pub fn deadline(&self) -> Instant {
+        self.call.deadline
+    }
+
+    /// The time until then, to pass on as the [timeout](crate::Call::timeout) of further calls.
+    pub fn remaining(&self) -> Duration {
+        self.call.deadline - Instant::now()
+    }
+
+    /// Waits until nobody wants the reply: the deadline has passed, or the caller has dropped the
+    /// call or is down. Returns which, as an error. Cancel-safe.
+    pub async fn cancelled(&self) -> Error {
+        self.call.interrupted().await
+    }
+
+    /// The bytes that the caller [offers](crate::Call::send). A stream does not count.
+    pub fn bulk_len(&self) -> u64 {
+        self.sources().len()
+    }
+
+    /// The bytes that the caller has [room for](crate::Call::receive). A stream does not count.
+    pub fn bulk_room(&self) -> u64 {
+        self.sinks().len()
+    }
+
+    /// Fills `buffer` from `offset` of what the caller [offers](crate::Call::send), without a copy.
+    /// The buffer is cut short where that ends. Several may run at once.
+    ///
+    /// Cancel-safe. If it fails or is dropped, the buffer is freed once no transfer can write it.
+    pub async fn pull(&self, offset: u64, buffer: Buffer) -> Result<Buffer, Error> {
+        if self.bulk.as_ref().is_some_and(|bulk| bulk.upload.is_some() && bulk.sources.len() == 0) {
+            let message = "the caller sends a stream, which only a reader can take";
+            return Err(Error::of(ErrorKind::InvalidInput, message));
+        }
+        self.link().pull(self.sources(), offset, buffer).await
+    }
+
+    /// Stores `data` at `offset` of the caller's [buffers](crate::Call::receive), without a copy,
+    /// and waits until it is there. Several may run at once.
+    ///
+    /// Cancel-safe, though a part of the data may be stored, even after the reply has left.
+    pub async fn push(&self, offset: u64, data: impl Into<SharedBuffer>) -> Result<(), Error> {
+        let link = self.link();
+        let mut transfer = Transfer::push(&link, self.sinks(), offset, data.into())?;
+        link.bound(transfer.finish(&link)).await.map(drop)
+    }
+
+    /// Reads in order what the caller [offers](crate::Call::send) or
+    /// [streams](crate::Call::upload), into buffers of `pool`. A stream can be read once.
+    pub fn reader(&self, pool: &Pool) -> Reader {
+        match self.bulk.as_ref().and_then(|bulk| bulk.upload.as_ref()) {
+            Some(inlet) => Reader::of_stream(self.link(), inlet.lock().take(), pool),
+            None => Reader::of_vector(self.link(), self.sources(), pool),
+        }
+    }
+
+    /// Writes in order into the caller's [buffers](crate::Call::receive) or its
+    /// [stream](crate::Call::download). A stream can be written once.
+    pub fn writer(&self) -> Writer {
+        match self.bulk.as_ref().and_then(|bulk| bulk.download.as_ref()) {
+            Some(stream) => match stream.lock().take() {
+                Some(stream) => Writer::to_stream(self.link(), stream),
+                None => Writer::spent(self.link()),
+            },
+            None => Writer::to_vector(self.link(), self.sinks()),
+        }
+    }
+
+    pub(crate) fn sources(&self) -> Remote {
+        self.bulk.as_ref().map(|bulk| bulk.sources.clone()).unwrap_or_default()
+    }
+
+    fn sinks(&self) -> Remote {
+        self.bulk.as_ref().map(|bulk| bulk.sinks.clone()).unwrap_or_default()
+    }
+
+    fn link(&self) -> Link {
+        self.call.link(&self.endpoint.shared)
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Context(from {}, {:?} left)", self.peer(), self.remaining())
+    }
+}
+
+const TAKES_CHUNKS: u8 = 1;
+const CANCELLED: u8 = 2;
+const ENDED: u8 = 4;
+
+/// The state of a request that its session, its task and its transfers share.
+pub(crate) struct Incoming {
+    peer: ProcessId,
+    pub(super) origin: Origin,
+    deadline: Instant,
+    flags: AtomicU8,
+    changed: Notify,
+    /// Writers with data that the caller has not confirmed.
+    pub(crate) unfinished_writers: AtomicUsize,
+}
+
+impl Incoming {
+    pub(super) fn new(peer: ProcessId, origin: Origin, deadline: Instant) -> Self {
+        let (flags, changed, unfinished_writers) = Default::default();
+        Self { peer, origin, deadline, flags, changed, unfinished_writers }
+    }
+
+    pub(super) fn link(self: &Arc<Self>, shared: &Arc<Shared>) -> Link {
+        Link::new(shared.clone(), self.origin.peer, self.deadline, Some(self.clone()))
+    }
+
+    pub(super) fn takes_chunks(&self) -> bool {
+        self.has(TAKES_CHUNKS)
+    }
+
+    pub(super) fn has_unfinished_writer(&self) -> bool {
+        self.unfinished_writers.load(SeqCst) > 0
+    }
+
+    pub(super) fn cancel(&self) {
+        self.raise(CANCELLED);
+    }
+
+    pub(super) fn end(self: &Arc<Self>) {
+        self.flags.fetch_or(ENDED, SeqCst);
+        // Besides the slot and the task, only a context or a transfer refers to it, and can wait.
+        if Arc::strong_count(self) > 2 || self.has(CANCELLED) {
+            self.changed.notify_waiters();
+        }
+    }
+
+    /// Whether the handler may start, or go on moving data.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.has(ENDED) {
+            return Err(Error::of(ErrorKind::Cancelled, "the call's handler has returned"));
+        }
+        self.check_caller()
+    }
+
+    pub(super) fn check_caller(&self) -> Result<(), Error> {
+        if self.deadline <= Instant::now() {
+            return Err(Link::overdue());
+        }
+        if self.has(CANCELLED) { Err(Self::cancellation()) } else { Ok(()) }
+    }
+
+    pub(super) fn cancellation() -> Error {
+        Error::of(ErrorKind::Cancelled, "the caller has dropped the call, or was found to be down")
+    }
+
+    /// Waits until [`Self::check`] fails.
+    pub(crate) async fn interrupted(&self) -> Error {
+        self.wait_for(CANCELLED | ENDED).await;
+        self.check().err().unwrap_or_else(Link::overdue)
+    }
+
+    /// Waits until the caller needs nothing more.
+    pub(super) async fn released(&self) {
+        self.wait_for(CANCELLED).await;
+    }
+
+    async fn wait_for(&self, flags: u8) {
+        let raised = async {
+            loop {
+                let changed = self.changed.notified();
+                if self.has(flags) {
+                    return;
+                }
+                changed.await;
+            }
+        };
+        let _ = tokio::time::timeout_at(self.deadline, raised).await;
+    }
+
+    fn has(&self, flags: u8) -> bool {
+        self.flags.load(SeqCst) & flags != 0
+    }
+
+    fn raise(&self, flag: u8) {
+        self.flags.fetch_or(flag, SeqCst);
+        self.changed.notify_waiters();
+    }
+}
