@@ -1,0 +1,30 @@
+# shellcheck shell=bash disable=SC2154
+# What the tests of examples/stripefs share. Source it after lib.sh.
+
+# use_stripefs PATH: puts a copy on PATH, where an ordinary user can run it too.
+use_stripefs() {
+    install -m 755 "$1" "$scratch/stripefs"
+    PATH=$scratch:$PATH
+}
+
+# eventually COMMAND...: waits up to two minutes for it to succeed.
+eventually() {
+    local limit=$((SECONDS + 120))
+    until "$@"; do
+        [ "$SECONDS" -lt "$limit" ] || { echo "never true: $*"; return 1; }
+        sleep 0.1
+    done
+}
+
+# comes_back NAME FILE [PREFIX...]: the store returns exactly FILE under that name.
+comes_back() {
+    local copy=$2.$BASHPID.copy
+    "${@:3}" stripefs get "$1" "$copy"
+    cmp "$2" "$copy"
+    rm "$copy"
+}
+
+# has_stripes DIRECTORY COUNT: that object server has at least so many.
+has_stripes() {
+    [ "$(find "$1/stripefs-objects/data" -type f | wc -l)" -ge "$2" ]
+}
