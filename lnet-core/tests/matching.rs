@@ -36,6 +36,32 @@ async fn masked_entries_come_first_then_list_order() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn entries_of_every_shape_match_as_a_plain_list_would() {
+    let [a, b, server] = nodes().await;
+    let (senders, mut events, mut rng) = ([&a, &b], EventQueue::new(), fastrand::Rng::with_seed(1));
+    let mut list = Vec::new();
+    for token in 0..300 {
+        let (bits, ignore, sender) =
+            (rng.u64(..4), rng.u64(..4), rng.choice([None, Some(0), Some(1)]).unwrap());
+        let entry = entry(bits).ignore(MatchBits(ignore));
+        let entry = sender.map_or(entry, |sender: usize| entry.from_nid(id(senders[sender]).nid));
+        let (place, entry) = if rng.bool() { (0, entry.at_head()) } else { (list.len(), entry) };
+        list.insert(place, (token, bits, ignore, sender));
+        server.attach(entry, sink(1), events.handler(), token).unwrap();
+    }
+    list.sort_by_key(|&(_, _, ignore, _)| ignore == 0);
+    for _ in 0..400 {
+        let (sent, from) = (rng.u64(..4), rng.usize(..2));
+        let first = list.iter().position(|&(_, bits, ignore, sender)| {
+            (bits ^ sent) & !ignore == 0 && sender.is_none_or(|sender| sender == from)
+        });
+        assert_eq!(stored(senders[from], &server, sent, b"x").await, first.is_some());
+        assert_eq!(events.try_next().map(|event| event.token), first.map(|at| list.remove(at).0));
+    }
+    assert!(list.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_entry_can_name_its_sender() {
     let [a, b, c] = nodes().await;
     let events = EventQueue::new();

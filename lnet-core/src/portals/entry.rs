@@ -35,12 +35,16 @@ pub struct MatchBits(pub u64);
 /// A message goes to the first entry that fits it. Entries that ignore bits are tried before the
 /// others. A portal's first entry makes it *unique*, if the entry names one process and ignores
 /// no bits, or else *wildcard*; the two kinds cannot share a portal.
+///
+/// An entry that names the sender's very NID goes before a like one that names another of its
+/// rails. Matching costs one look-up for each different set of ignored bits on the portal, however
+/// many entries there are.
 #[derive(Clone, Copy, Debug)]
 pub struct MatchEntry {
     pub(super) portal: Portal,
     pub(super) bits: u64,
     pub(super) ignore: u64,
-    nid: Option<Nid>,
+    pub(super) nid: Option<Nid>,
     pid: Option<Pid>,
     pub(super) at_head: bool,
 }

@@ -1,23 +1,33 @@
-//! Entries in matching order, found by their bits in constant time.
+//! Entries in matching order, found by their bits and their sender in constant time.
 
-use std::collections::hash_map;
+use std::{collections::hash_map, hash::BuildHasher};
 
 use foldhash::HashMap;
 use slab::Slab;
 
 use super::{
-    entry::Key,
+    entry::{Key, MatchEntry},
     posted::{Posted, Request},
 };
-use crate::peers::Peers;
+use crate::{Nid, peers::Peers};
 
-/// Entries with the same bits form a chain, linked through the slab so that attaching allocates
-/// nothing. Entries that ignore bits all share one chain, in a list of their own.
+/// Entries that ask the same of a message form a chain, linked through the slab so that attaching
+/// allocates nothing. A message is looked up once for each shape of entry that the list holds.
 #[derive(Default)]
 pub(super) struct List {
     links: Slab<Link>,
+    /// By a hash. Chains that collide are merged, which is harmless.
     chains: HashMap<u64, Ends>,
+    /// With the number of entries of each.
+    shapes: Vec<(Shape, usize)>,
     serial: u64,
+}
+
+/// Which parts of a message an entry looks at.
+#[derive(Clone, Copy, PartialEq)]
+struct Shape {
+    ignore: u64,
+    names_nid: bool,
 }
 
 struct Link {
@@ -34,9 +44,16 @@ struct Ends {
 }
 
 impl List {
-    pub(super) fn insert(&mut self, chain: u64, posted: Posted) -> Key {
+    #[inline]
+    pub(super) fn insert(&mut self, posted: Posted) -> Key {
         self.serial += 1;
-        let (serial, at_head) = (self.serial, posted.entry.at_head);
+        let (serial, entry) = (self.serial, &posted.entry);
+        let (shape, at_head) = (Shape::of(entry), entry.at_head);
+        let chain = self.chain(entry.bits, entry.ignore, entry.nid);
+        match self.shapes.iter_mut().find(|(other, _)| *other == shape) {
+            Some((_, count)) => *count += 1,
+            None => self.shapes.push((shape, 1)),
+        }
         let index = self.links.insert(Link { posted, serial, chain, previous: None, next: None });
         match self.chains.entry(chain) {
             hash_map::Entry::Vacant(vacant) => {
@@ -56,17 +73,20 @@ impl List {
         Key { index, serial }
     }
 
-    /// The first entry of `chain` that takes `request`.
-    pub(super) fn find(
-        &mut self,
-        chain: u64,
-        request: &Request,
-        peers: &Peers,
-    ) -> Option<(Key, &mut Posted)> {
-        let mut index = self.chains.get(&chain)?.first;
-        while !self.links[index].posted.takes(request, peers) {
-            index = self.links[index].next?;
-        }
+    /// The first entry that takes `request`.
+    pub(super) fn find(&mut self, request: &Request, peers: &Peers) -> Option<(Key, &mut Posted)> {
+        let order = |&index: &usize| self.links[index].order();
+        let of_shape = |&(Shape { ignore, names_nid }, _): &(Shape, usize)| {
+            let first = |nid| self.first_of(self.chain(request.bits, ignore, nid), request, peers);
+            if !names_nid {
+                return first(None);
+            }
+            first(Some(request.source.nid)).or_else(|| {
+                let record = peers.find(request.source)?;
+                record.ids().filter_map(|rail| first(Some(rail.nid))).min_by_key(order)
+            })
+        };
+        let index = self.shapes.iter().filter_map(of_shape).min_by_key(order)?;
         let link = &mut self.links[index];
         Some((Key { index, serial: link.serial }, &mut link.posted))
     }
@@ -77,8 +97,14 @@ impl List {
     }
 
     /// Removes an entry that [`Self::get`] has just found.
+    #[inline]
     pub(super) fn remove(&mut self, key: Key) -> Posted {
-        let Link { posted, chain, previous, next, .. } = self.links.remove(key.index);
+        let Link { ref posted, chain, previous, next, .. } = self.links[key.index];
+        let shape = Shape::of(&posted.entry);
+        self.shapes.retain_mut(|(other, count)| {
+            *count -= usize::from(*other == shape);
+            *count > 0
+        });
         if let Some(previous) = previous {
             self.links[previous].next = next;
         }
@@ -93,10 +119,35 @@ impl List {
                 (Some(_), Some(_)) => {}
             }
         }
-        posted
+        self.links.remove(key.index).posted
     }
 
     pub(super) fn keys(&self) -> Vec<Key> {
         self.links.iter().map(|(index, link)| Key { index, serial: link.serial }).collect()
+    }
+
+    fn chain(&self, bits: u64, ignore: u64, nid: Option<Nid>) -> u64 {
+        self.chains.hasher().hash_one((bits & !ignore, ignore, nid))
+    }
+
+    fn first_of(&self, chain: u64, request: &Request, peers: &Peers) -> Option<usize> {
+        let mut index = self.chains.get(&chain)?.first;
+        while !self.links[index].posted.takes(request, peers) {
+            index = self.links[index].next?;
+        }
+        Some(index)
+    }
+}
+
+impl Shape {
+    fn of(entry: &MatchEntry) -> Self {
+        Self { ignore: entry.ignore, names_nid: entry.nid.is_some() }
+    }
+}
+
+impl Link {
+    /// Lower goes first.
+    fn order(&self) -> i64 {
+        if self.posted.entry.at_head { -(self.serial as i64) } else { self.serial as i64 }
     }
 }

@@ -85,13 +85,13 @@ impl Portals {
             event.result = Err(error.clone());
             return Err((error, Box::new((listener, event))));
         }
-        let (list, chain) = if entry.ignore == 0 {
-            (stripe(entry.bits), entry.bits)
+        let list = if entry.ignore == 0 {
+            stripe(entry.bits)
         } else {
             state.has_masked.store(true, Relaxed);
-            (MASKED, 0)
+            MASKED
         };
-        let key = state.lists[list].lock().insert(chain, posted);
+        let key = state.lists[list].lock().insert(posted);
         Ok(EntryHandle { portal: entry.portal, list: list as u8, key })
     }
 
@@ -116,9 +116,9 @@ impl Portals {
 
     pub(crate) fn claim(&self, request: &Request, peers: &Peers) -> Result<(Claim, Grant), Miss> {
         let state = self.0[request.portal.get() as usize].get().ok_or(Miss::NoEntry)?;
-        let masked = state.has_masked.load(Relaxed).then_some((MASKED, 0));
-        for (list, chain) in masked.into_iter().chain([(stripe(request.bits), request.bits)]) {
-            if let Some((key, posted)) = state.lists[list].lock().find(chain, request, peers) {
+        let masked = state.has_masked.load(Relaxed).then_some(MASKED);
+        for list in masked.into_iter().chain([stripe(request.bits)]) {
+            if let Some((key, posted)) = state.lists[list].lock().find(request, peers) {
                 let (range, grant) = posted.grant(request).ok_or(Miss::TooLong)?;
                 let handle = EntryHandle { portal: request.portal, list: list as u8, key };
                 let may_ack = posted.options.ack;
