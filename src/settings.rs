@@ -32,6 +32,7 @@ pub fn ni_driver(config: &Config, ni: &LocalNi) -> Result<Arc<dyn Driver>, Error
 
 pub(crate) fn interface(ni: &LocalNi) -> Interface {
     Interface::new(ni.nid, ni.interface.as_str(), ni.prefix_len)
+        .with_numa_nodes(ni.numa_nodes.clone())
 }
 
 pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {

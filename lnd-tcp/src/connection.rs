@@ -3,7 +3,7 @@
 use std::{
     cell::RefCell,
     future::{Future, poll_fn},
-    io::{self, IoSlice, Read, Write},
+    io::Write,
     net::Shutdown,
     pin::Pin,
     sync::Arc,
@@ -12,12 +12,7 @@ use std::{
 };
 
 use lnet_core::{Error, ErrorKind, driver::Outgoing};
-use socket2::{SockRef, Socket};
-use tokio::{
-    io::Interest,
-    net::TcpStream,
-    time::{Instant, Sleep},
-};
+use tokio::time::{Instant, Sleep};
 
 use crate::{
     congestion,
@@ -25,14 +20,14 @@ use crate::{
     failure,
     link::{Closing, Link},
     peer::Peer,
-    proto::{frame::Head, hello::Kind},
+    proto::{frame::KEEPALIVE_COOKIE, hello::Kind},
     reader::Reader,
-    writer::Writer,
+    stream::{Moved, Stream},
+    writer::{TURN_BYTES, Writer},
 };
 
 /// Reads and writes in one wake-up, after which other connections get their turn.
 const ROUNDS: usize = 8;
-const SLICES: usize = 128;
 /// How often a connection in the middle of a frame looks at its deadlines.
 const TICK: Duration = Duration::from_millis(250);
 const DRAIN: Duration = Duration::from_millis(500);
@@ -43,7 +38,7 @@ const MOST_FRAMES: usize = 1 << 16;
 
 thread_local! {
     /// Emptied by every read, so all of a thread's connections share it.
-    static LOOK_AHEAD: RefCell<Box<[u8]>> = RefCell::new(vec![0; 64 << 10].into());
+    static LOOK_AHEAD: RefCell<Box<[u8]>> = RefCell::new(vec![0; 256 << 10].into());
 }
 
 /// Serves the socket until it closes. `answer` is the acceptor's hello, or empty.
@@ -81,9 +76,8 @@ impl Ends {
             congestion::restore_default(&stream);
         }
         // A new socket's buffer always has room for a hello.
-        let closing = match (&stream).write_all(&answer).and_then(|()| TcpStream::from_std(stream))
-        {
-            Ok(socket) => Connection::new(socket, &mut self).serve().await,
+        let closing = match (&stream).write_all(&answer) {
+            Ok(()) => Connection::new(Stream::new(stream.into()), &mut self).serve().await,
             Err(error) => Closing::Abort(failure::lost(self.peer.id, error)),
         };
         self.closing = closing;
@@ -106,10 +100,11 @@ impl Drop for Ends {
 }
 
 struct Connection<'a> {
-    socket: Arc<TcpStream>,
+    stream: Stream,
     ends: &'a mut Ends,
     busy_poll: bool,
-    write_blocked: bool,
+    /// The bytes of this turn.
+    moved: usize,
     last_read: Instant,
     last_write: Instant,
     timer: Pin<Box<Sleep>>,
@@ -123,14 +118,14 @@ struct Draining {
 }
 
 impl<'a> Connection<'a> {
-    fn new(socket: TcpStream, ends: &'a mut Ends) -> Self {
-        let (now, socket) = (Instant::now(), Arc::new(socket));
-        ends.link.socket.get_or_init(|| Arc::downgrade(&socket));
+    fn new(stream: Stream, ends: &'a mut Ends) -> Self {
+        let now = Instant::now();
+        ends.link.socket.get_or_init(|| Arc::downgrade(&stream.socket));
         Self {
-            socket,
+            stream,
             busy_poll: ends.peer.endpoint.ni.shard(0).busy_poll(),
             ends,
-            write_blocked: false,
+            moved: 0,
             last_read: now,
             last_write: now,
             timer: Box::pin(tokio::time::sleep_until(now + TICK)),
@@ -145,7 +140,7 @@ impl<'a> Connection<'a> {
         })
         .await;
         if let Closing::Abort(reason) = &closing {
-            let _ = SockRef::from(&*self.socket).set_linger(Some(Duration::ZERO));
+            let _ = self.stream.socket.set_linger(Some(Duration::ZERO));
             if reason.kind() == ErrorKind::Protocol {
                 tracing::warn!("{reason}");
             }
@@ -157,25 +152,30 @@ impl<'a> Connection<'a> {
     fn drive(&mut self, context: &mut Context<'_>) -> Result<(), Closing> {
         let now = Instant::now();
         let spinning = self.busy_poll && now < self.last_read.max(self.last_write) + SPIN;
+        self.stream.set_spinning(spinning).map_err(|error| self.lost(error))?;
         if self.timer.as_mut().poll(context).is_ready() {
             self.handle_timeout(now)?;
         }
         self.collect(now)?;
+        self.moved = 0;
         for _ in 0..ROUNDS {
             let wrote = self.write(context, now)?;
-            let read = self.read(context, now, spinning)?;
+            let read = self.read(context, now)?;
             self.collect(now)?;
-            let writable = !self.ends.writer.is_empty() && !self.write_blocked;
+            let writable = !self.ends.writer.is_empty() && !self.stream.is_full;
             if !wrote && !read && !writable {
                 self.arm_timer(context, now);
                 if spinning || !self.ends.link.try_sleep(context.waker()) {
-                    break;
+                    context.waker().wake_by_ref();
                 }
                 return Ok(());
             }
+            if self.moved >= TURN_BYTES {
+                break;
+            }
         }
         self.arm_timer(context, now);
-        context.waker().wake_by_ref();
+        yield_to_sockets(context);
         Ok(())
     }
 
@@ -184,7 +184,7 @@ impl<'a> Connection<'a> {
         let Ends { link, reader, writer, collected, .. } = &mut *self.ends;
         let closing = link.collect(collected);
         collected.drain(..).for_each(|message| writer.push_message(message, now));
-        reader.cookies.drain(..).for_each(|cookie| writer.push_noop(Head::acknowledgement(cookie)));
+        reader.cookies.drain(..).for_each(|cookie| writer.push_noop(cookie));
         if writer.len() > MOST_FRAMES {
             return Err(self.lost("it does not read its acknowledgements"));
         }
@@ -203,37 +203,30 @@ impl<'a> Connection<'a> {
         if self.ends.writer.is_empty() {
             if let Some(draining) = self.draining.as_mut().filter(|state| !state.half_closed) {
                 draining.half_closed = true;
-                let _ = SockRef::from(&*self.socket).shutdown(Shutdown::Write);
+                let _ = self.stream.socket.shutdown(Shutdown::Write);
             }
             return Ok(false);
         }
-        let ready = self.socket.poll_write_ready(context).is_ready();
-        if self.write_blocked && !ready {
+        if !self.stream.poll_room(context) {
             return Ok(false);
         }
-        let mut slices = [IoSlice::new(&[]); SLICES];
-        let slices = self.ends.writer.slices(&mut slices);
-        let offered = slices.iter().map(|slice| slice.len()).sum();
-        let count =
-            transfer(&self.socket, ready.then_some(Interest::WRITABLE), offered, |socket| {
-                socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL)
-            });
-        let count = count.map_err(|error| self.lost(error))?.unwrap_or(0);
-        if count > 0 || !self.write_blocked {
+        if !self.stream.is_full {
             self.last_write = now;
         }
-        self.write_blocked = count < offered;
-        self.ends.writer.handle_written(count);
-        Ok(true)
+        let moved = self.ends.writer.with_slices(|slices| self.stream.write(context, slices));
+        match moved.map_err(|error| self.lost(error))? {
+            Moved::Bytes(count) => {
+                (self.last_write, self.moved) = (now, self.moved + count);
+                self.ends.writer.handle_written(count);
+                Ok(true)
+            }
+            Moved::Nothing => Ok(true),
+            Moved::NotReady => Ok(false),
+        }
     }
 
     /// Returns whether it should be called again before sleeping.
-    fn read(
-        &mut self,
-        context: &mut Context<'_>,
-        now: Instant,
-        spin: bool,
-    ) -> Result<bool, Closing> {
+    fn read(&mut self, context: &mut Context<'_>, now: Instant) -> Result<bool, Closing> {
         let (reader, peer) = (&mut self.ends.reader, self.ends.peer.id);
         let violation = |error| Closing::Abort(failure::about(peer, &error));
         if reader.is_paused() {
@@ -242,24 +235,18 @@ impl<'a> Connection<'a> {
             reader.resume(context).map_err(violation)?;
             return Ok(!reader.is_paused());
         }
-        let ready = self.socket.poll_read_ready(context).is_ready();
-        if !ready && !spin {
-            return Ok(false);
-        }
         LOOK_AHEAD.with_borrow_mut(|ahead| {
-            let mut buffers = reader.buffers(ahead);
-            let room = buffers.iter().map(|buffer| buffer.len()).sum();
-            let count =
-                transfer(&self.socket, ready.then_some(Interest::READABLE), room, |mut socket| {
-                    socket.read_vectored(&mut buffers)
-                });
-            match count.map_err(|error| Closing::Abort(failure::lost(peer, error)))? {
-                None => Ok(ready),
-                Some(0) => Err(Closing::Drain(failure::lost(peer, "it closed the connection"))),
-                Some(count) => {
-                    self.last_read = now;
+            let moved = self.stream.read(context, &mut reader.buffers(ahead));
+            match moved.map_err(|error| Closing::Abort(failure::lost(peer, error)))? {
+                Moved::Bytes(0) => {
+                    Err(Closing::Drain(failure::lost(peer, "it closed the connection")))
+                }
+                Moved::Bytes(count) => {
+                    (self.last_read, self.moved) = (now, self.moved + count);
                     reader.handle_read(context, count, ahead).map(|()| true).map_err(violation)
                 }
+                Moved::Nothing => Ok(true),
+                Moved::NotReady => Ok(false),
             }
         })
     }
@@ -279,13 +266,13 @@ impl<'a> Connection<'a> {
                 self.lost(format_args!("it stopped in the middle of a message for {limit:?}"))
             );
         }
-        if self.write_blocked && !writer.is_empty() && now - self.last_write >= limit {
+        if self.stream.is_full && !writer.is_empty() && now - self.last_write >= limit {
             return Err(self.lost(format_args!("it has read nothing for {limit:?}")));
         }
         let quiet = now - self.last_read.max(self.last_write);
         let due = !keepalive.is_zero() && quiet >= keepalive && self.draining.is_none();
         if due && link.kind == Kind::Control && writer.is_empty() {
-            writer.push_noop(Head::keepalive());
+            writer.push_noop(KEEPALIVE_COOKIE);
         }
         Ok(())
     }
@@ -293,7 +280,7 @@ impl<'a> Connection<'a> {
     /// The timer is moved only when it has fired or is too far off, so not for each message.
     fn arm_timer(&mut self, context: &mut Context<'_>, now: Instant) {
         let Ends { peer, reader, .. } = &*self.ends;
-        let busy = self.write_blocked || self.draining.is_some() || !reader.is_between_frames();
+        let busy = self.stream.is_full || self.draining.is_some() || !reader.is_between_frames();
         let wait = match peer.endpoint.options.keepalive {
             _ if busy => TICK,
             Duration::ZERO => Duration::from_secs(3600),
@@ -312,27 +299,8 @@ impl<'a> Connection<'a> {
     }
 }
 
-/// Makes one system call for up to `len` bytes. `None` if it would block.
-///
-/// A short count shows that the next call would block, so it clears the readiness too and saves
-/// that call.
-fn transfer(
-    stream: &TcpStream,
-    readiness: Option<Interest>,
-    len: usize,
-    call: impl FnOnce(&Socket) -> io::Result<usize>,
-) -> io::Result<Option<usize>> {
-    let mut moved = None;
-    let attempt = || {
-        let count = *moved.insert(call(&SockRef::from(stream))?);
-        if count < len { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
-    };
-    let result = match readiness {
-        Some(interest) => stream.try_io(interest, attempt),
-        None => attempt(),
-    };
-    match result {
-        Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
-        _ => Ok(moved),
-    }
+/// Asks to run again once the runtime has looked at its other sockets. After a plain wake-up it
+/// would not look for dozens of turns, and small messages would wait behind all that bulk.
+fn yield_to_sockets(context: &mut Context<'_>) {
+    let _ = std::pin::pin!(tokio::task::yield_now()).poll(context);
 }

@@ -28,6 +28,7 @@ mod proto;
 mod pulse;
 mod reader;
 mod socket;
+mod stream;
 mod writer;
 
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use std::{
 
 use lnet_core::{Error, driver::Outgoing};
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
+use socket2::Socket;
 
 use crate::proto::hello::{Kind, Version};
 
@@ -18,7 +18,7 @@ pub(crate) struct Link {
     pub(crate) kind: Kind,
     pub(crate) version: Version,
     /// For looking at its state.
-    pub(crate) socket: OnceLock<Weak<TcpStream>>,
+    pub(crate) socket: OnceLock<Weak<Socket>>,
     /// Payload bytes that are not yet written.
     backlog: AtomicUsize,
     inbox: Mutex<Inbox>,

@@ -3,10 +3,10 @@
 use std::{mem::MaybeUninit, os::fd::AsRawFd, time::Duration};
 
 use lnet_core::driver::Pulse;
-use tokio::net::TcpStream;
+use socket2::Socket;
 
 /// A peer's sockets together. Life on any of them shows that the path works.
-pub(crate) fn of_all<'a>(sockets: impl Iterator<Item = &'a TcpStream>, within: Duration) -> Pulse {
+pub(crate) fn of_all<'a>(sockets: impl Iterator<Item = &'a Socket>, within: Duration) -> Pulse {
     let pulses: Vec<_> = sockets.filter_map(info).map(|info| judge(&info, within)).collect();
     let known = [Pulse::Moving, Pulse::Silent, Pulse::Waiting];
     known.into_iter().find(|pulse| pulses.contains(pulse)).unwrap_or(Pulse::Unknown)
@@ -26,7 +26,7 @@ fn judge(info: &libc::tcp_info, within: Duration) -> Pulse {
 }
 
 #[allow(unsafe_code)]
-fn info(socket: &TcpStream) -> Option<libc::tcp_info> {
+fn info(socket: &Socket) -> Option<libc::tcp_info> {
     let mut info = MaybeUninit::<libc::tcp_info>::zeroed();
     let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
     // SAFETY: the kernel writes at most `len` bytes, and any bytes are a valid `tcp_info`.

@@ -21,6 +21,8 @@ use crate::proto::{
 
 /// The largest payload that is cheaper to copy than to fetch with a call of its own.
 const SMALL: usize = 8192;
+/// Small messages in one read. Their answers leave before the next, so both ends work at once.
+const BATCH: usize = 96;
 
 pub(crate) struct Reader {
     ni: Ni,
@@ -29,7 +31,8 @@ pub(crate) struct Reader {
     payload: Option<Payload>,
     /// A message for which a router has no buffer yet, and the bytes that were read after its head.
     paused: Option<(Announced, Vec<u8>)>,
-    after_small: bool,
+    /// How far the next read may look ahead. 0 after a large message.
+    reach: usize,
     /// Cookies of payloads that have been read, which the peer wants back.
     pub(crate) cookies: Vec<u64>,
 }
@@ -45,15 +48,7 @@ struct Payload {
 impl Reader {
     pub(crate) fn new(ni: Ni, peer: ProcessId, version: Version) -> Self {
         let heads = HeadDecoder::new(version);
-        Self {
-            ni,
-            peer,
-            heads,
-            payload: None,
-            paused: None,
-            after_small: false,
-            cookies: Vec::new(),
-        }
+        Self { ni, peer, heads, payload: None, paused: None, reach: 0, cookies: Vec::new() }
     }
 
     /// Where the next bytes belong.
@@ -66,7 +61,7 @@ impl Reader {
             None => (Default::default(), 0),
         };
         let to_next_payload = unread - direct.len() + self.heads.missing();
-        let len = if self.after_small { ahead.len() } else { to_next_payload.min(ahead.len()) };
+        let len = to_next_payload.max(self.reach).min(ahead.len());
         [IoSliceMut::new(direct), IoSliceMut::new(&mut ahead[..len])]
     }
 
@@ -116,7 +111,7 @@ impl Reader {
                 waiting.take().map_or_else(|| self.heads.decode(&mut input), |next| Ok(Some(next)));
             let Some(announced) = next? else { return Ok(()) };
             let len = announced.header.payload_len();
-            self.after_small = len <= SMALL;
+            self.reach = if len <= SMALL { BATCH * len.max(256) } else { 0 };
             let Poll::Ready(sink) = self.ni.poll_receive(context, self.peer, &announced.header)?
             else {
                 self.paused = Some((announced, input.to_vec()));

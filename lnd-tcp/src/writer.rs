@@ -1,11 +1,33 @@
-//! The frames that wait for a socket, as slices for one vectored write.
+//! The frames that wait for a socket, gathered for one write.
+//!
+//! The kernel pays for each slice that it is given, so heads and small payloads are copied
+//! together. Larger payloads are written from where they lie.
 
-use std::{collections::VecDeque, io::IoSlice, sync::Arc};
+use std::{cell::RefCell, collections::VecDeque, io::IoSlice, sync::Arc};
 
+use arrayvec::ArrayVec;
 use lnet_core::{Error, ErrorKind, driver::Outgoing};
 use tokio::time::Instant;
 
-use crate::{link::Link, proto::frame::Head};
+use crate::{
+    link::Link,
+    proto::{frame, hello::Version},
+};
+
+/// The largest payload that is cheaper to copy than to give a slice of its own.
+const SMALL: usize = 1024;
+/// One write takes frames until it has copied this much, or holds this many larger payloads.
+const MOST_COPIED: usize = 32 << 10;
+const MOST_LARGE: usize = 32;
+
+/// What a connection moves before others get their turn. With less, each turn's control messages
+/// cost a noticeable part of the bandwidth.
+pub(crate) const TURN_BYTES: usize = 4 << 20;
+
+thread_local! {
+    /// Filled afresh for every write, so all of a thread's connections share it.
+    static GATHERED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
 
 pub(crate) struct Writer {
     link: Arc<Link>,
@@ -14,9 +36,9 @@ pub(crate) struct Writer {
     written: usize,
 }
 
-struct Frame {
-    head: Head,
-    message: Option<Outgoing>,
+enum Frame {
+    Message(Outgoing),
+    Noop { cookie: u64 },
 }
 
 impl Writer {
@@ -33,36 +55,65 @@ impl Writer {
     }
 
     pub(crate) fn push_message(&mut self, message: Outgoing, now: Instant) {
-        match Head::message(message.header(), self.link.version) {
-            Ok(_) if message.deadline() <= now => self.expire(message),
-            Ok(head) => self.frames.push_back(Frame { head, message: Some(message) }),
-            Err(error) => self.link.finish(message, Err(error)),
+        let header = message.header();
+        let is_short =
+            [header.source(), header.destination()].map(|id| id.nid.to_short().is_some());
+        if is_short != [true; 2]
+            && let Err(error) = frame::put_message(&mut Vec::new(), header, self.link.version)
+        {
+            self.link.finish(message, Err(error));
+        } else if message.deadline() <= now {
+            self.expire(message);
+        } else {
+            self.frames.push_back(Frame::Message(message));
         }
     }
 
-    pub(crate) fn push_noop(&mut self, head: Head) {
-        self.frames.push_back(Frame { head, message: None });
+    pub(crate) fn push_noop(&mut self, cookie: u64) {
+        self.frames.push_back(Frame::Noop { cookie });
     }
 
-    /// Fills `slices` with what is to be written next, and returns the part that it filled.
-    pub(crate) fn slices<'a, 'b>(&'a self, slices: &'b mut [IoSlice<'a>]) -> &'b [IoSlice<'a>] {
-        let parts = self.frames.iter().flat_map(|frame| [frame.head.bytes(), frame.payload()]);
-        let mut count = 0;
-        for (slice, part) in slices.iter_mut().zip(parts.filter(|part| !part.is_empty())) {
-            *slice = IoSlice::new(part);
-            count += 1;
-        }
-        let mut filled = &mut slices[..count];
-        IoSlice::advance_slices(&mut filled, self.written);
-        filled
+    /// Shows `write` what is to be written next.
+    pub(crate) fn with_slices<T>(&self, write: impl FnOnce(&[IoSlice<'_>]) -> T) -> T {
+        GATHERED.with_borrow_mut(|gathered| {
+            gathered.clear();
+            let mut large = ArrayVec::<_, MOST_LARGE>::new();
+            let mut total = 0;
+            for frame in &self.frames {
+                total += frame.len(self.link.version);
+                match frame.put_head(gathered, self.link.version) {
+                    payload if payload.len() <= SMALL => gathered.extend_from_slice(payload),
+                    payload => large.push((gathered.len(), payload)),
+                }
+                if gathered.len() >= MOST_COPIED
+                    || large.is_full()
+                    || total >= self.written + TURN_BYTES
+                {
+                    break;
+                }
+            }
+            let (mut slices, mut start) = (ArrayVec::<_, { 2 * MOST_LARGE + 1 }>::new(), 0);
+            for &(end, payload) in &large {
+                slices.extend([IoSlice::new(&gathered[start..end]), IoSlice::new(payload)]);
+                start = end;
+            }
+            if start < gathered.len() {
+                slices.push(IoSlice::new(&gathered[start..]));
+            }
+            let mut unwritten = &mut slices[..];
+            IoSlice::advance_slices(&mut unwritten, self.written);
+            write(unwritten)
+        })
     }
 
     pub(crate) fn handle_written(&mut self, count: usize) {
         self.written += count;
-        while let Some(len) = self.frames.front().map(Frame::len).filter(|&len| len <= self.written)
+        let version = self.link.version;
+        while let Some(rest) =
+            self.frames.front().and_then(|frame| self.written.checked_sub(frame.len(version)))
         {
-            self.written -= len;
-            if let Some(message) = self.frames.pop_front().and_then(|frame| frame.message) {
+            self.written = rest;
+            if let Some(Frame::Message(message)) = self.frames.pop_front() {
                 self.link.finish(message, Ok(()));
             }
         }
@@ -71,21 +122,21 @@ impl Writer {
     /// Withdraws overdue messages, except one that has begun.
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
         let mut index = usize::from(self.written > 0);
-        while let Some(frame) = self.frames.get_mut(index) {
-            match frame.message.take_if(|message| message.deadline() <= now) {
-                Some(message) => {
-                    self.frames.remove(index);
-                    self.expire(message);
-                }
-                None => index += 1,
+        while let Some(frame) = self.frames.get(index) {
+            if !matches!(frame, Frame::Message(message) if message.deadline() <= now) {
+                index += 1;
+            } else if let Some(Frame::Message(message)) = self.frames.remove(index) {
+                self.expire(message);
             }
         }
     }
 
     /// A frame that is cut short cannot be delivered, so none of these can have arrived.
     pub(crate) fn fail(&mut self, error: &Error) {
-        for message in self.frames.drain(..).filter_map(|frame| frame.message) {
-            self.link.finish(message, Err(error.clone()));
+        for frame in self.frames.drain(..) {
+            if let Frame::Message(message) = frame {
+                self.link.finish(message, Err(error.clone()));
+            }
         }
     }
 
@@ -96,11 +147,25 @@ impl Writer {
 }
 
 impl Frame {
-    fn payload(&self) -> &[u8] {
-        self.message.as_ref().map(Outgoing::payload).unwrap_or_default()
+    /// Returns the payload that follows it.
+    fn put_head(&self, out: &mut Vec<u8>, version: Version) -> &[u8] {
+        match self {
+            Self::Message(message) => {
+                frame::put_message(out, message.header(), version)
+                    .expect("the header was checked when it was queued");
+                message.payload()
+            }
+            Self::Noop { cookie } => {
+                frame::put_noop(out, *cookie);
+                &[]
+            }
+        }
     }
 
-    fn len(&self) -> usize {
-        self.head.bytes().len() + self.payload().len()
+    fn len(&self, version: Version) -> usize {
+        match self {
+            Self::Message(message) => frame::head_len(version) + message.header().payload_len(),
+            Self::Noop { .. } => frame::PREFIX_LEN,
+        }
     }
 }

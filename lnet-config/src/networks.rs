@@ -8,7 +8,7 @@ use lnet_core::{Net, NetType, Nid};
 use crate::diagnostic::{ConfigError, Habits, nearest, quoted};
 use crate::ip2nets::Pattern;
 use crate::params::Values;
-use crate::source::{Span, Text};
+use crate::source::{Source, Span, Text};
 use crate::{brackets, expand};
 
 /// One NI that a config asks for.
@@ -223,6 +223,13 @@ impl InterfaceName {
     }
 }
 
+/// The NUMA nodes in a list that [`cpt_list`] has read. Linux has at most 1,024.
+pub(crate) fn numa_nodes(list: &str) -> Vec<usize> {
+    let text = Text::tidied(&Source::new("", list));
+    let strides = brackets::ranges(&text, text.as_str(), u32::MAX).unwrap_or_default();
+    (0..1024).filter(|&node| strides.iter().any(|stride| stride.contains(node as u32))).collect()
+}
+
 /// Checks what follows a network or an interface, which can only be a CPT list.
 fn partitions(text: &Text, rest: &str, habits: &mut Habits) -> Result<Option<String>, ConfigError> {
     if rest.is_empty() {
@@ -250,8 +257,8 @@ pub(crate) fn cpt_list(
 ) -> Result<String, ConfigError> {
     let list = brackets::inside(list).unwrap_or(list);
     brackets::ranges(text, list, u32::MAX)?;
-    let message = "CPT lists have no effect: CPU partitioning is not supported; \
-        `worker_cpus` in a TOML file pins the workers";
+    let message = "CPT lists are read as the NUMA nodes whose workers serve the NI, \
+        whatever `cpu_pattern` says";
     habits.note(text.span_of(list), message);
     Ok(list.split_whitespace().collect())
 }

@@ -253,6 +253,7 @@ impl Plan {
         networks::share_tunables(&mut self.specs);
         for (ni, spec) in self.nis.iter_mut().zip(&self.specs) {
             ni.tune(&self.config.parameters, &spec.tunables);
+            ni.numa_nodes = spec.cpts.as_deref().map(networks::numa_nodes).unwrap_or_default();
         }
         self.config.selection = Selection::Networks(self.specs.clone());
 

@@ -23,6 +23,8 @@ pub struct LocalNi {
     pub interface: String,
     /// The length in bits of the address's subnet prefix.
     pub prefix_len: u8,
+    /// The NUMA nodes that its CPT list names. Empty without one.
+    pub numa_nodes: Vec<usize>,
     tcp: TcpSettings,
     o2ib: O2ibSettings,
 }
@@ -308,6 +310,7 @@ fn local_ni(
                 nid: Nid::new(address, net),
                 interface: name.to_owned(),
                 prefix_len,
+                numa_nodes: Vec::new(),
                 tcp: TcpSettings::default(),
                 o2ib: O2ibSettings::default(),
             });

@@ -1,7 +1,5 @@
 //! The LNet message header and its two wire forms.
 
-use bytes::{Buf, BufMut};
-
 use crate::{Error, ErrorKind, MAX_PAYLOAD, Nid, Pid, ProcessId};
 
 /// The header of one LNet message. A driver carries it as it is.
@@ -87,97 +85,82 @@ impl Header {
     }
 
     /// The short wire form. Fails if a NID has an IPv6 address.
+    #[inline]
     pub fn encode_short(&self) -> Result<[u8; Self::SHORT_LEN], Error> {
-        let mut bytes = [0; Self::SHORT_LEN];
-        let mut out = &mut bytes[..];
-        for nid in [self.destination.nid, self.source.nid] {
-            out.put_u64_le(nid.to_short().ok_or_else(|| too_large(nid))?);
-        }
-        self.encode_rest(out);
-        Ok(bytes)
+        let short = |nid: Nid| nid.to_short().map(u64::to_le_bytes).ok_or_else(|| too_large(nid));
+        Ok(self.encode([short(self.destination.nid)?, short(self.source.nid)?]))
     }
 
     /// The large wire form.
+    #[inline]
     pub fn encode_large(&self) -> [u8; Self::LARGE_LEN] {
-        let mut bytes = [0; Self::LARGE_LEN];
-        let mut out = &mut bytes[..];
-        out.put_slice(&self.destination.nid.to_large());
-        out.put_slice(&self.source.nid.to_large());
-        self.encode_rest(out);
-        bytes
+        self.encode([self.destination.nid.to_large(), self.source.nid.to_large()])
     }
 
     /// Reads the short wire form. After an error the connection must close.
+    #[inline]
     pub fn decode_short(bytes: &[u8; Self::SHORT_LEN]) -> Result<Self, Error> {
-        let mut input = &bytes[..];
-        let nids = [(); 2].map(|()| Nid::from_short(input.get_u64_le()));
-        Self::decode_rest(nids, input)
+        Self::decode(bytes, |nid| Nid::from_short(u64::from_le_bytes(nid)))
     }
 
     /// Reads the large wire form. After an error the connection must close.
+    #[inline]
     pub fn decode_large(bytes: &[u8; Self::LARGE_LEN]) -> Result<Self, Error> {
-        let mut input = &bytes[..];
-        let nids = [(); 2].map(|()| {
-            let mut large = [0; 20];
-            input.copy_to_slice(&mut large);
-            Nid::from_large(large)
-        });
-        Self::decode_rest(nids, input)
+        Self::decode(bytes, Nid::from_large)
     }
 
-    fn encode_rest(&self, mut out: &mut [u8]) {
-        let (type_number, handle) = match self.body {
-            Body::Ack { handle, .. } => (0, handle),
-            Body::Put { handle, .. } => (1, handle),
-            Body::Get { handle, .. } => (2, handle),
-            Body::Reply { handle } => (3, handle),
+    /// Either form is two NIDs, then 14 little-endian words. The last four depend on the type.
+    #[inline]
+    fn encode<const NID: usize, const LEN: usize>(&self, nids: [[u8; NID]; 2]) -> [u8; LEN] {
+        let (type_number, handle, match_bits, [a, b, c, d]) = match self.body {
+            Body::Ack { handle, match_bits, accepted } => {
+                (0, handle, match_bits, [accepted, 0, 0, 0])
+            }
+            Body::Put { handle, match_bits, header_data: data, portal, offset } => {
+                (1, handle, match_bits, [data as u32, (data >> 32) as u32, portal, offset])
+            }
+            Body::Get { handle, match_bits, portal, offset, len } => {
+                (2, handle, match_bits, [portal, offset, len, 0])
+            }
+            Body::Reply { handle } => (3, handle, 0, [0; 4]),
         };
-        out.put_u32_le(self.destination.pid.get());
-        out.put_u32_le(self.source.pid.get());
-        out.put_u32_le(type_number);
-        out.put_u32_le(self.payload_len);
-        out.put_u64_le(handle.run);
-        out.put_u64_le(handle.cookie);
-        match self.body {
-            Body::Ack { match_bits, accepted, .. } => {
-                out.put_u64_le(match_bits);
-                out.put_u32_le(accepted);
-            }
-            Body::Put { match_bits, header_data, portal, offset, .. } => {
-                out.put_u64_le(match_bits);
-                out.put_u64_le(header_data);
-                out.put_u32_le(portal);
-                out.put_u32_le(offset);
-            }
-            Body::Get { match_bits, portal, offset, len, .. } => {
-                out.put_u64_le(match_bits);
-                out.put_u32_le(portal);
-                out.put_u32_le(offset);
-                out.put_u32_le(len);
-            }
-            Body::Reply { .. } => {}
+        let Handle { run, cookie } = handle;
+        let (to, from) = (self.destination.pid.get(), self.source.pid.get());
+        let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
+        let (pids, kind) = (pair(to, from), pair(type_number, self.payload_len));
+        let pairs = [pids, kind, run, cookie, match_bits, pair(a, b), pair(c, d)];
+        let mut bytes = [0; LEN];
+        let (front, rest) = bytes.split_at_mut(2 * NID);
+        front.copy_from_slice(nids.as_flattened());
+        for (place, pair) in rest.as_chunks_mut().0.iter_mut().zip(pairs) {
+            *place = pair.to_le_bytes();
         }
+        bytes
     }
 
-    fn decode_rest(nids: [Option<Nid>; 2], mut input: &[u8]) -> Result<Self, Error> {
-        let [Some(destination), Some(source)] = nids else {
+    #[inline]
+    fn decode<const NID: usize, const LEN: usize>(
+        bytes: &[u8; LEN],
+        read_nid: impl Fn([u8; NID]) -> Option<Nid>,
+    ) -> Result<Self, Error> {
+        let (nids, words) = (bytes.as_chunks().0, bytes[2 * NID..].as_chunks().0);
+        let (Some(destination), Some(source)) = (read_nid(nids[0]), read_nid(nids[1])) else {
             return Err(malformed("an invalid NID".into()));
         };
-        let destination = ProcessId::new(destination, Pid::new(input.get_u32_le()));
-        let source = ProcessId::new(source, Pid::new(input.get_u32_le()));
-        let type_number = input.get_u32_le();
-        let payload_len = input.get_u32_le();
-        let handle = Handle { run: input.get_u64_le(), cookie: input.get_u64_le() };
-        let match_bits = input.get_u64_le();
+        let word = |index: usize| u32::from_le_bytes(words[index]);
+        let pair = |index: usize| u64::from(word(index + 1)) << 32 | u64::from(word(index));
+        let destination = ProcessId::new(destination, Pid::new(word(0)));
+        let source = ProcessId::new(source, Pid::new(word(1)));
+        let (type_number, payload_len) = (word(2), word(3));
+        let (handle, match_bits) = (Handle { run: pair(4), cookie: pair(6) }, pair(8));
         let (body, limit) = match type_number {
-            0 => (Body::Ack { handle, match_bits, accepted: input.get_u32_le() }, 0),
+            0 => (Body::Ack { handle, match_bits, accepted: word(10) }, 0),
             1 => {
-                let header_data = input.get_u64_le();
-                let (portal, offset) = (input.get_u32_le(), input.get_u32_le());
+                let (header_data, portal, offset) = (pair(10), word(12), word(13));
                 (Body::Put { handle, match_bits, header_data, portal, offset }, MAX_PAYLOAD)
             }
             2 => {
-                let [portal, offset, len] = [(); 3].map(|()| input.get_u32_le());
+                let (portal, offset, len) = (word(10), word(11), word(12));
                 (Body::Get { handle, match_bits, portal, offset, len }, 0)
             }
             3 => (Body::Reply { handle }, MAX_PAYLOAD),

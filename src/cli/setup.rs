@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A host needs cores left for its interrupts.
-const MOST_WORKERS: usize = 4;
+const WORKERS_PER_NI: usize = 4;
 
 pub(crate) struct Setup {
     pub(crate) config: Config,
@@ -50,7 +50,10 @@ impl Setup {
             lnet::plan(&Config::default(), wait).await?;
         }
         let nis = || plan.iter().flat_map(Plan::nis);
-        let interfaces = nis().map(|ni| Interface::new(ni.nid, &*ni.interface, ni.prefix_len));
+        let interfaces = nis().map(|ni| {
+            Interface::new(ni.nid, &*ni.interface, ni.prefix_len)
+                .with_numa_nodes(ni.numa_nodes.clone())
+        });
         let drivers = nis().map(|ni| lnet::ni_driver(&config, ni)).collect::<Result<_, _>>()?;
         Ok(Self {
             configured: plan.is_some().then(|| interfaces.collect()),
@@ -138,8 +141,9 @@ impl Setup {
     pub(crate) fn workers(&self) -> usize {
         let settings = self.config.lnet();
         let usual = std::thread::available_parallelism().map_or(0, |cpus| cpus.get() / 2);
+        let nis = self.configured.as_ref().map_or(1, Vec::len);
         // A single worker would only add a thread to the one that is here already.
-        let usual = if usual > 1 { usual.min(MOST_WORKERS) } else { 0 };
+        let usual = if usual > 1 { usual.min(WORKERS_PER_NI * nis) } else { 0 };
         settings.workers.or(settings.worker_cpus.as_ref().map(Vec::len)).unwrap_or(usual)
     }
 

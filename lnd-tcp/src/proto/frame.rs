@@ -1,54 +1,52 @@
 //! The heads of frames: 24 bytes, then an LNet header unless the frame is a NOOP.
 
-use bytes::{Buf, BufMut};
+use bytes::Buf;
 use lnet_core::{Error, driver::Header};
 
 use super::{hello::Version, violation};
 
-const PREFIX_LEN: usize = 24;
+pub(crate) const PREFIX_LEN: usize = 24;
 const LONGEST: usize = PREFIX_LEN + Header::LARGE_LEN;
 
 const NOOP: u32 = 0xc0;
 const MESSAGE: u32 = 0xc1;
-const KEEPALIVE_COOKIE: u64 = 1;
+pub(crate) const KEEPALIVE_COOKIE: u64 = 1;
 
-/// An encoded head.
-pub(crate) struct Head {
-    bytes: [u8; LONGEST],
-    len: usize,
+/// Fails if the header does not fit the version's form.
+#[inline]
+pub(crate) fn put_message(
+    out: &mut Vec<u8>,
+    header: &Header,
+    version: Version,
+) -> Result<(), Error> {
+    match version {
+        Version::Short => put(out, MESSAGE, 0, &header.encode_short()?),
+        Version::Large => put(out, MESSAGE, 0, &header.encode_large()),
+    }
+    Ok(())
 }
 
-impl Head {
-    pub(crate) fn message(header: &Header, version: Version) -> Result<Self, Error> {
-        Ok(match version {
-            Version::Short => Self::new(MESSAGE, 0, &header.encode_short()?),
-            Version::Large => Self::new(MESSAGE, 0, &header.encode_large()),
-        })
-    }
+/// Tells a kernel that it may reuse the pages of the payload that carried `cookie`.
+pub(crate) fn put_noop(out: &mut Vec<u8>, cookie: u64) {
+    put(out, NOOP, cookie, &[]);
+}
 
-    /// Tells a kernel that it may reuse the pages of the payload that carried `cookie`.
-    pub(crate) fn acknowledgement(cookie: u64) -> Self {
-        Self::new(NOOP, cookie, &[])
+/// The length of a message's head.
+pub(crate) fn head_len(version: Version) -> usize {
+    match version {
+        Version::Short => PREFIX_LEN + Header::SHORT_LEN,
+        Version::Large => LONGEST,
     }
+}
 
-    pub(crate) fn keepalive() -> Self {
-        Self::new(NOOP, KEEPALIVE_COOKIE, &[])
-    }
-
-    pub(crate) fn bytes(&self) -> &[u8] {
-        &self.bytes[..self.len]
-    }
-
-    fn new(frame_type: u32, acknowledged: u64, header: &[u8]) -> Self {
-        let mut bytes = [0; LONGEST];
-        let mut out = &mut bytes[..];
-        out.put_u32_le(frame_type);
-        // No checksum, and no cookie: a payload is in the socket once it is written.
-        out.put_bytes(0, 12);
-        out.put_u64_le(acknowledged);
-        out.put_slice(header);
-        Self { bytes, len: PREFIX_LEN + header.len() }
-    }
+#[inline]
+fn put<const N: usize>(out: &mut Vec<u8>, frame_type: u32, acknowledged: u64, header: &[u8; N]) {
+    // No checksum, and no cookie: a payload is in the socket once it is written.
+    let mut prefix = [0; PREFIX_LEN];
+    prefix[..4].copy_from_slice(&frame_type.to_le_bytes());
+    prefix[16..].copy_from_slice(&acknowledged.to_le_bytes());
+    out.extend_from_slice(&prefix);
+    out.extend_from_slice(header);
 }
 
 /// The head of a frame that carries a message.
@@ -74,7 +72,7 @@ impl HeadDecoder {
     /// The bytes that are missing from a message's head. Reading no more than this takes none of
     /// any payload.
     pub(crate) fn missing(&self) -> usize {
-        self.message_len() - self.filled
+        head_len(self.version) - self.filled
     }
 
     pub(crate) fn is_between_frames(&self) -> bool {
@@ -82,31 +80,26 @@ impl HeadDecoder {
     }
 
     /// Consumes `input` up to the end of the next message's head, or all of it.
+    #[inline]
     pub(crate) fn decode(&mut self, input: &mut &[u8]) -> Result<Option<Announced>, Error> {
+        let len = head_len(self.version);
+        if self.filled == 0 && input.len() >= len && frame_type(input) == MESSAGE {
+            let head;
+            (head, *input) = input.split_at(len);
+            return announced(head, self.version).map(Some);
+        }
         while self.fill(PREFIX_LEN, input) {
-            let mut prefix = &self.bytes[..];
-            // Kernels compute the checksum only in version 2, which the handshake refuses.
-            let [frame_type, _checksum] = [(); 2].map(|()| prefix.get_u32_le());
-            let cookie = prefix.get_u64_le();
-            match frame_type {
+            match frame_type(&self.bytes) {
                 NOOP => self.filled = 0,
-                MESSAGE if !self.fill(self.message_len(), input) => break,
+                MESSAGE if !self.fill(len, input) => break,
                 MESSAGE => {
                     self.filled = 0;
-                    return Ok(Some(Announced { header: self.header()?, cookie }));
+                    return announced(&self.bytes, self.version).map(Some);
                 }
                 other => return Err(violation(format!("a frame of unknown type {other:#x}"))),
             }
         }
         Ok(None)
-    }
-
-    fn header(&self) -> Result<Header, Error> {
-        let bytes = &self.bytes[PREFIX_LEN..];
-        match self.version {
-            Version::Short => Header::decode_short(&std::array::from_fn(|index| bytes[index])),
-            Version::Large => Header::decode_large(&std::array::from_fn(|index| bytes[index])),
-        }
     }
 
     /// Returns whether `len` bytes are now there.
@@ -116,11 +109,20 @@ impl HeadDecoder {
         self.filled += count;
         self.filled >= len
     }
+}
 
-    fn message_len(&self) -> usize {
-        match self.version {
-            Version::Short => PREFIX_LEN + Header::SHORT_LEN,
-            Version::Large => LONGEST,
-        }
-    }
+fn frame_type(mut head: &[u8]) -> u32 {
+    head.get_u32_le()
+}
+
+#[inline]
+fn announced(head: &[u8], version: Version) -> Result<Announced, Error> {
+    const WHOLE: &str = "the head has been gathered";
+    // Kernels compute the checksum before this only in version 2, which the handshake refuses.
+    let cookie = (&head[8..]).get_u64_le();
+    let header = match version {
+        Version::Short => Header::decode_short(head[PREFIX_LEN..].first_chunk().expect(WHOLE)),
+        Version::Large => Header::decode_large(head[PREFIX_LEN..].first_chunk().expect(WHOLE)),
+    };
+    Ok(Announced { header: header?, cookie })
 }

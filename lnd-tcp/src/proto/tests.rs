@@ -3,7 +3,7 @@
 use lnet_core::Nid;
 
 use super::{
-    frame::{Announced, Head, HeadDecoder},
+    frame::{self, Announced, HeadDecoder},
     hello::{Hello, PREFIX_LEN, Request, Version},
 };
 
@@ -40,13 +40,16 @@ fn heads_encode_again_to_the_same_bytes() {
     for bytes in captured(96) {
         let Announced { header, cookie } = decoder.decode(&mut &bytes[..]).unwrap().unwrap();
         // We never ask for an acknowledgement, so the cookie is put back by hand.
-        let mut again = Head::message(&header, Version::Short).unwrap().bytes().to_vec();
+        let mut again = Vec::new();
+        frame::put_message(&mut again, &header, Version::Short).unwrap();
         again[8..16].copy_from_slice(&cookie.to_le_bytes());
         assert_eq!(again, bytes);
     }
     for bytes in captured(24) {
         assert_eq!(decoder.decode(&mut &bytes[..]).unwrap(), None);
-        assert_eq!(Head::acknowledgement(bytes[16].into()).bytes(), bytes);
+        let mut again = Vec::new();
+        frame::put_noop(&mut again, bytes[16].into());
+        assert_eq!(again, bytes);
     }
 }
 

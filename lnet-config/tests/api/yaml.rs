@@ -111,7 +111,7 @@ fn what_has_no_effect_or_fails_in_lnetctl_is_reported() {
         ),
         ("net:\n- {net type: o2ib, lnd tunables: {ntx: 512}}", "`ntx` has no meaning outside"),
         ("net:\n- {net type: tcp, lnd tunables: {ntx: 512}}", "no effect on a tcp network"),
-        ("net:\n- {net type: tcp, CPT: [0, 1]}", "CPT lists have no effect"),
+        ("net:\n- {net type: tcp, CPT: [0, 1]}", "CPT lists are read as the NUMA nodes"),
     ] {
         assert_mentions(&warnings(&parse(text)), words);
     }

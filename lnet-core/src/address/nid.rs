@@ -1,5 +1,6 @@
 use std::{
     fmt,
+    hash::{Hash, Hasher},
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     str::FromStr,
 };
@@ -10,8 +11,18 @@ use crate::{Error, ErrorKind};
 /// The name of one network interface: an address on a network, such as `10.0.0.5@o2ib`.
 ///
 /// NIDs order as their large wire forms do, which is how socklnd settles connection races.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Nid([u8; 20]);
+
+/// Every message looks its peer up, and hashers take words much faster than slices.
+impl Hash for Nid {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let [a, b, c, d, address @ ..] = self.0;
+        state.write_u128(u128::from_ne_bytes(address));
+        state.write_u32(u32::from_ne_bytes([a, b, c, d]));
+    }
+}
 
 impl Nid {
     /// `0@lo`, by which a process names itself.

@@ -13,6 +13,7 @@
 
 mod ni;
 mod outgoing;
+mod placement;
 mod shard;
 mod sink;
 mod source;
@@ -22,8 +23,9 @@ use std::{future::Future, pin::Pin, sync::Arc, time::Duration};
 
 pub use ni::{Interface, Ni};
 pub use outgoing::Outgoing;
+pub(crate) use placement::Workers;
 pub use shard::Shard;
-pub(crate) use shard::{Shards, Workers};
+pub(crate) use shard::{NearShards, Shards};
 pub(crate) use sink::Landing;
 pub use sink::Sink;
 pub use source::Source;

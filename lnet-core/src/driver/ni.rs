@@ -18,12 +18,20 @@ pub struct Interface {
     nid: Nid,
     name: String,
     prefix_len: u8,
+    pub(super) numa_nodes: Vec<usize>,
 }
 
 impl Interface {
     /// The interface `name`, which has `nid`'s address in a subnet of `prefix_len` bits.
     pub fn new(nid: Nid, name: impl Into<String>, prefix_len: u8) -> Self {
-        Self { nid, name: name.into(), prefix_len }
+        Self { nid, name: name.into(), prefix_len, numa_nodes: Vec::new() }
+    }
+
+    /// Has [workers](crate::NodeBuilder::workers) on these NUMA nodes serve the NI, in place of
+    /// those on its device's node. Nodes on which this process may not run are passed over.
+    #[must_use]
+    pub fn with_numa_nodes(self, nodes: impl IntoIterator<Item = usize>) -> Self {
+        Self { numa_nodes: nodes.into_iter().collect(), ..self }
     }
 
     /// The NI's NID.
@@ -72,19 +80,19 @@ impl Ni {
         &self.0.interface
     }
 
-    /// The shard at `index`, which wraps round.
+    /// This NI's shard at `index`, which wraps round.
     pub fn shard(&self, index: usize) -> &Shard {
-        self.0.core.shards.get(index)
+        self.0.shards.get(index)
     }
 
-    /// How many shards the node has. At least 1.
+    /// How many shards serve this NI. At least 1.
     pub fn shard_count(&self) -> usize {
-        self.0.core.shards.len()
+        self.0.shards.len()
     }
 
     /// The index of the shard whose turn it is to take a new peer.
     pub fn next_shard_index(&self) -> usize {
-        self.0.core.shards.next_index()
+        self.0.shards.next_index()
     }
 
     /// Reports a header that the directly connected process `from` sent.

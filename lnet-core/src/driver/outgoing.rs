@@ -5,14 +5,14 @@ use tokio::time::Instant;
 use super::{Header, Region, Sink};
 use crate::{
     Error, ErrorKind, ProcessId, SharedBuffer,
-    node::{Message, Path},
+    node::{Envelope, Path},
 };
 
 /// One message for a driver to send. It holds a send credit until it is finished.
-pub struct Outgoing(Option<(Arc<Path>, Message)>);
+pub struct Outgoing(Option<(Arc<Path>, Envelope)>);
 
 impl Outgoing {
-    pub(crate) fn new(path: Arc<Path>, message: Message) -> Self {
+    pub(crate) fn new(path: Arc<Path>, message: Envelope) -> Self {
         Self(Some((path, message)))
     }
 
@@ -60,7 +60,7 @@ impl Outgoing {
         }
     }
 
-    fn parts(&self) -> &(Arc<Path>, Message) {
+    fn parts(&self) -> &(Arc<Path>, Envelope) {
         self.0.as_ref().expect("only finishing empties a message")
     }
 }

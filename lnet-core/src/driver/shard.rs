@@ -12,6 +12,10 @@ use nix::{
 use parking_lot::Mutex;
 use tokio::{runtime, sync::oneshot, task::JoinHandle};
 
+use super::{
+    Interface,
+    placement::{Seat, Topology, Workers},
+};
 use crate::{Error, ErrorKind};
 
 /// Where a connection or a completion queue lives: the caller's runtime, or one worker thread.
@@ -38,18 +42,19 @@ impl Shard {
     }
 }
 
-/// How a node wants its shards.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Workers {
-    pub(crate) count: usize,
-    pub(crate) cpus: Vec<usize>,
-    pub(crate) busy_poll: bool,
-}
-
 pub(crate) struct Shards {
     shards: Vec<Shard>,
-    next: AtomicUsize,
+    seats: Vec<Seat>,
+    topology: Topology,
+    /// How many NIs have been given shards.
+    nis: AtomicUsize,
     threads: Mutex<Vec<Worker>>,
+}
+
+/// The shards that serve one NI.
+pub(crate) struct NearShards {
+    shards: Vec<Shard>,
+    next: AtomicUsize,
 }
 
 struct Worker {
@@ -60,24 +65,7 @@ struct Worker {
     thread: thread::JoinHandle<()>,
 }
 
-impl Shards {
-    pub(crate) async fn start(workers: &Workers) -> Result<Self, Error> {
-        let Workers { count, ref cpus, busy_poll } = *workers;
-        // Spinning would starve the caller's own tasks, so it always gets a thread.
-        let count = if count > 0 { count } else { cpus.len().max(busy_poll.into()) };
-        let (mut shards, mut threads) = (Vec::new(), Vec::new());
-        for index in 0..count {
-            let cpu = (!cpus.is_empty()).then(|| cpus[index % cpus.len()]);
-            let (runtime, worker) = Worker::start(index, cpu).await?;
-            shards.push(Shard { runtime, busy_poll });
-            threads.push(worker);
-        }
-        if shards.is_empty() {
-            shards.push(Shard { runtime: runtime::Handle::current(), busy_poll });
-        }
-        Ok(Self { shards, next: AtomicUsize::new(0), threads: Mutex::new(threads) })
-    }
-
+impl NearShards {
     pub(crate) fn get(&self, index: usize) -> &Shard {
         &self.shards[index % self.shards.len()]
     }
@@ -88,6 +76,32 @@ impl Shards {
 
     pub(crate) fn next_index(&self) -> usize {
         self.next.fetch_add(1, Relaxed) % self.shards.len()
+    }
+}
+
+impl Shards {
+    pub(crate) async fn start(workers: &Workers, nis: &[&Interface]) -> Result<Self, Error> {
+        let (topology, busy_poll) = (Topology::of_this_process(), workers.busy_poll);
+        let mut seats = topology.seats(workers, nis.iter().copied());
+        let (mut shards, mut threads) = (Vec::new(), Vec::new());
+        for (index, seat) in seats.iter().enumerate() {
+            tracing::debug!(index, ?seat, "starting a worker");
+            let (runtime, worker) = Worker::start(index, seat.cpus.clone()).await?;
+            shards.push(Shard { runtime, busy_poll });
+            threads.push(worker);
+        }
+        if shards.is_empty() {
+            shards.push(Shard { runtime: runtime::Handle::current(), busy_poll });
+            seats.push(Seat::default());
+        }
+        Ok(Self { shards, seats, topology, nis: AtomicUsize::new(0), threads: Mutex::new(threads) })
+    }
+
+    /// Each NI starts one further round, so that the rails to one peer get different shards.
+    pub(crate) fn near(&self, ni: &Interface) -> NearShards {
+        let near = self.topology.near(&self.seats, ni).into_iter();
+        let shards = near.map(|index| self.shards[index].clone()).collect();
+        NearShards { shards, next: AtomicUsize::new(self.nis.fetch_add(1, Relaxed)) }
     }
 
     /// Tells the threads to stop, and does not wait for them.
@@ -107,7 +121,7 @@ impl Shards {
 }
 
 impl Worker {
-    async fn start(index: usize, cpu: Option<usize>) -> Result<(runtime::Handle, Self), Error> {
+    async fn start(index: usize, cpus: Vec<usize>) -> Result<(runtime::Handle, Self), Error> {
         let (stop, stop_requested) = oneshot::channel();
         let (running, stopped) = oneshot::channel::<()>();
         let (report, started) = oneshot::channel();
@@ -115,7 +129,7 @@ impl Worker {
             .name(format!("lnet-{index}"))
             .spawn(move || {
                 let _running = running;
-                match pinned_runtime(cpu) {
+                match pinned_runtime(&cpus) {
                     Ok(runtime) => {
                         drop(report.send(Ok(runtime.handle().clone())));
                         let _ = runtime.block_on(stop_requested);
@@ -129,10 +143,11 @@ impl Worker {
     }
 }
 
-fn pinned_runtime(cpu: Option<usize>) -> Result<runtime::Runtime, Error> {
-    if let Some(cpu) = cpu {
+fn pinned_runtime(cpus: &[usize]) -> Result<runtime::Runtime, Error> {
+    if let Some(cpu) = cpus.first() {
         let mut set = CpuSet::new();
-        set.set(cpu).and_then(|()| sched_setaffinity(OsPid::from_raw(0), &set)).map_err(|_| {
+        let listed = cpus.iter().try_for_each(|&cpu| set.set(cpu));
+        listed.and_then(|()| sched_setaffinity(OsPid::from_raw(0), &set)).map_err(|_| {
             Error::new(ErrorKind::Config, format!("a worker may not run on CPU {cpu}"))
                 .with_fix("list only CPUs that `taskset -cp $$` shows in worker_cpus")
         })?;

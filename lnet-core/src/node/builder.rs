@@ -92,7 +92,8 @@ impl NodeBuilder {
     }
 
     /// Runs connections on this many threads of the node's own. With 0, the default, they run on
-    /// the caller's runtime.
+    /// the caller's runtime. They are spread over the NUMA nodes of the NIs' devices, and each NI is
+    /// served by those on its own.
     pub fn workers(mut self, count: usize) -> Self {
         self.workers.count = count;
         self
@@ -117,7 +118,9 @@ impl NodeBuilder {
     pub async fn start(self) -> Result<Node, Error> {
         self.check()?;
         let (pid, claim) = self.pid.map_or_else(unique_user_pid, |pid| (pid, None));
-        let core = Arc::new(Core::new(pid, self.timeout, Shards::start(&self.workers).await?));
+        let nis: Vec<_> = self.interfaces.iter().map(|(interface, _)| interface).collect();
+        let core =
+            Arc::new(Core::new(pid, self.timeout, Shards::start(&self.workers, &nis).await?));
         let discovery = Discovery::start(&core, self.discovery)?;
         let loopback = NiState::start(&core, Interface::new(Nid::LOOPBACK, "", 0), &Loopback)?;
         let node = Node(Running::start(loopback, discovery, claim));

@@ -4,6 +4,7 @@ mod admit;
 mod builder;
 mod interfaces;
 mod lifecycle;
+mod message;
 mod ni;
 mod path;
 mod receive;
@@ -24,8 +25,9 @@ use tokio::sync::broadcast;
 
 pub use builder::NodeBuilder;
 use lifecycle::Running;
+pub(crate) use message::{Envelope, Message, Origin};
 pub(crate) use ni::{NiState, Watcher};
-pub(crate) use path::{Message, Origin, Path};
+pub(crate) use path::Path;
 pub(crate) use receive::{Ack, Arrival};
 pub use request::{Completion, Get, Put};
 pub(crate) use shared::Core;

@@ -9,21 +9,22 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
-use super::{Core, Message, Path, shared::is_sending};
+use super::{Core, Envelope, Path, shared::is_sending};
 use crate::{
     Error, NetType, PeerEvent, ProcessId,
     credits::Credits,
-    driver::{Driver, Interface, Ni, Transport, TransportInfo},
+    driver::{Driver, Interface, NearShards, Ni, Transport, TransportInfo},
     health,
     routing::RouterBuffers,
     statistics::Counters,
 };
 
-type Addressed = (Arc<Path>, Message);
+type Addressed = (Arc<Path>, Envelope);
 
 pub(crate) struct NiState {
     pub(crate) core: Arc<Core>,
     pub(crate) interface: Interface,
+    pub(crate) shards: NearShards,
     pub(crate) counters: Counters,
     pub(crate) router: RouterBuffers,
     /// Set only when the NI has a limit of its own, since all of its peers share this lock.
@@ -57,6 +58,7 @@ impl NiState {
     ) -> Result<Arc<Self>, Error> {
         let ni = Arc::new(Self {
             core: core.clone(),
+            shards: core.shards.near(&interface),
             interface,
             counters: Counters::default(),
             router: RouterBuffers::new(),
@@ -186,7 +188,10 @@ impl NiState {
 
     /// Forgets the paths that are not connected, and that nothing uses.
     pub(super) fn prune(&self) {
-        self.paths.retain(|_, path| Arc::strong_count(path) > 1 || path.vitals.is_connected());
+        self.paths.retain(|_, path| {
+            path.trim();
+            Arc::strong_count(path) > 1 || path.vitals.is_connected()
+        });
     }
 
     pub(super) async fn stop(&self) {
@@ -202,7 +207,7 @@ impl NiState {
         }
         let waiting = self.credits.get().map(|credits| credits.lock().take_waiting());
         for (path, message) in waiting.into_iter().flatten() {
-            path.conclude(message, Err(Error::shut_down()));
+            path.conclude(message.open(), Err(Error::shut_down()));
         }
     }
 }

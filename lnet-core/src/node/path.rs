@@ -6,19 +6,17 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use super::{
-    NiState,
+    Envelope, Message, NiState, Origin,
+    message::Spares,
     shared::{is_sending, while_sending},
 };
 use crate::{
-    Error, ErrorKind, ProcessId, SharedBuffer,
+    Error, ErrorKind, ProcessId,
     credits::Credits,
-    driver::{Header, Outgoing, Pulse, Transport},
+    driver::{Outgoing, Pulse, Transport},
     health::Vitals,
-    portals::Claim,
-    routing::Forward,
 };
 
 /// The most messages that wait for one peer's credits.
@@ -30,86 +28,69 @@ pub(crate) struct Path {
     pub(crate) unmatched_bytes: AtomicUsize,
     pub(crate) vitals: Vitals,
     transport: Arc<dyn Transport>,
-    credits: Mutex<Credits<Message>>,
+    outbox: Mutex<Outbox>,
 }
 
-pub(crate) struct Message {
-    pub(crate) header: Header,
-    pub(crate) payload: Option<SharedBuffer>,
-    pub(crate) deadline: Instant,
-    pub(crate) origin: Origin,
-}
-
-/// Who learns how a message fared.
-pub(crate) enum Origin {
-    /// A probe takes no credit, since those may all be stuck on the path that it tests.
-    Operation {
-        cookie: u64,
-        probe: bool,
-    },
-    Reply(Claim),
-    Ack,
-    Forward(Forward),
-}
-
-impl Message {
-    fn is_probe(&self) -> bool {
-        matches!(self.origin, Origin::Operation { probe: true, .. })
-    }
+struct Outbox {
+    credits: Credits<Envelope>,
+    spares: Spares,
 }
 
 impl Path {
     pub(super) fn new(ni: Arc<NiState>, peer: ProcessId, transport: Arc<dyn Transport>) -> Self {
-        let credits = Mutex::new(Credits::new(transport.info().peer_credits));
+        let credits = Credits::new(transport.info().peer_credits);
         Self {
             ni,
             peer,
             unmatched_bytes: AtomicUsize::new(0),
             vitals: Vitals::new(),
             transport,
-            credits,
+            outbox: Mutex::new(Outbox { credits, spares: Spares::default() }),
         }
     }
 
     /// Takes a credit of the peer and one of the NI, waiting for each, and calls the driver.
     pub(crate) fn send(self: Arc<Self>, message: Message) {
+        let mut outbox = self.outbox.lock();
+        let message = outbox.spares.seal(message);
         if message.is_probe() {
+            drop(outbox);
             return self.hand_over(message);
         }
         if matches!(message.origin, Origin::Operation { .. } | Origin::Forward(_)) {
             self.vitals.mark_sent();
         }
-        let mut credits = self.credits.lock();
-        if credits.waiting() >= QUEUE_LIMIT {
-            drop(credits);
+        if outbox.credits.waiting() >= QUEUE_LIMIT {
+            drop(outbox);
             let cause = format!("{QUEUE_LIMIT} messages already wait for {}", self.peer);
             let error = Error::new(ErrorKind::Exhausted, cause)
                 .with_fix("keep fewer operations in flight, or check that the peer is reading");
             let path = self.clone();
-            return self.ni.core.defer(move || path.conclude(message, Err(error)));
+            return self.ni.core.defer(move || path.conclude(message.open(), Err(error)));
         }
-        let granted = credits.acquire(message);
-        drop(credits);
+        let granted = outbox.credits.acquire(message);
+        drop(outbox);
         if let Some(message) = granted {
             self.send_with_peer_credit(message);
         }
     }
 
-    pub(crate) fn finish_send(self: Arc<Self>, message: Message, result: Result<(), Error>) {
+    pub(crate) fn finish_send(self: Arc<Self>, message: Envelope, result: Result<(), Error>) {
         if is_sending() {
             return self.ni.core.clone().defer(move || self.finish_send(message, result));
         }
         if let Err(error) = &result {
             self.blame(&message, error);
         }
-        if message.is_probe() {
-            return self.conclude(message, result);
-        }
-        let next = self.ni.credits.get().and_then(|credits| credits.lock().release());
-        if let Some((path, message)) = next {
+        let credited = !message.is_probe();
+        let of_ni = self.ni.credits.get().filter(|_| credited);
+        if let Some((path, message)) = of_ni.and_then(|credits| credits.lock().release()) {
             path.hand_over(message);
         }
-        let next = self.credits.lock().release();
+        let mut outbox = self.outbox.lock();
+        let next = credited.then(|| outbox.credits.release()).flatten();
+        let message = outbox.spares.open(message);
+        drop(outbox);
         if let Some(message) = next {
             self.clone().send_with_peer_credit(message);
         }
@@ -117,6 +98,7 @@ impl Path {
     }
 
     /// Counts a message and tells its origin, unless it has failed and can go another way.
+    #[inline]
     pub(super) fn conclude(&self, mut message: Message, result: Result<(), Error>) {
         if let Err(error) = &result
             && let Some(path) = self.redirect(&mut message, error)
@@ -156,21 +138,25 @@ impl Path {
     }
 
     pub(crate) fn waiting(&self) -> usize {
-        self.credits.lock().waiting()
+        self.outbox.lock().credits.waiting()
     }
 
     pub(super) fn credits_held(&self) -> usize {
-        self.credits.lock().held() as usize
+        self.outbox.lock().credits.held() as usize
+    }
+
+    pub(super) fn trim(&self) {
+        self.outbox.lock().spares.trim();
     }
 
     pub(super) fn fail_waiting(&self, reason: &Error) {
-        let waiting = self.credits.lock().take_waiting();
+        let waiting = self.outbox.lock().credits.take_waiting();
         for message in waiting {
-            self.conclude(message, Err(reason.clone()));
+            self.conclude(message.open(), Err(reason.clone()));
         }
     }
 
-    fn send_with_peer_credit(self: Arc<Self>, message: Message) {
+    fn send_with_peer_credit(self: Arc<Self>, message: Envelope) {
         let Some(credits) = self.ni.credits.get() else { return self.hand_over(message) };
         let granted = credits.lock().acquire((self.clone(), message));
         if let Some((path, message)) = granted {
@@ -178,7 +164,7 @@ impl Path {
         }
     }
 
-    fn hand_over(self: Arc<Self>, message: Message) {
+    fn hand_over(self: Arc<Self>, message: Envelope) {
         while_sending(|| self.transport.send(Outgoing::new(self.clone(), message)));
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Core, Message, Path, path::Origin, shared::is_sending};
+use super::{Core, Message, Origin, Path, shared::is_sending};
 use crate::{
     Buffer, Error, ErrorKind, Portal, ProcessId, SharedBuffer,
     driver::{Header, Landing, Sink},

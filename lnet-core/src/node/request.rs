@@ -11,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Message, Node, builder::LONGEST_TIMEOUT, path::Origin};
+use super::{Message, Node, Origin, builder::LONGEST_TIMEOUT};
 use crate::{
     Buffer, Error, ErrorKind, Event, EventKind, Handler, MAX_PAYLOAD, MatchBits, Nid, Portal,
     ProcessId, Rail, Rails, SharedBuffer,
