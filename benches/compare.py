@@ -1,0 +1,83 @@
+#!/usr/bin/env python3
+"""lnet's tcp driver against the bare socket and UCX, between two network namespaces.
+
+    sudo benches/compare.py target/release/lnet [--ucx /opt/ucx/bin/ucx_perftest]
+
+Each tool takes its turn in every round, and a ratio is to the peer in the same round. It prints
+each ratio's median and range, and exits 1 if a median misses its target.
+Needs Debian's: iperf3 iproute2 sockperf ucx-utils util-linux
+"""
+
+import argparse
+import os
+import re
+import sys
+from functools import partial
+from pathlib import Path
+
+from peers import hosts, table
+from peers.table import Row, Tool
+from peers.tools import MIB, Bench, ucx_version
+
+
+def rows(bench: Bench, lnet: str, ucx_builds: list[str]) -> list[Row]:
+    def ours(test: str, size: int, concurrency: int, *flags: str) -> Tool:
+        return Tool("lnet", partial(bench.lnet, lnet, test, size, concurrency, *flags))
+
+    def ucx(test: str, size: int, per_second: int) -> list[Tool]:
+        return [
+            Tool(f"UCX {ucx_version(build)}", partial(bench.ucx, build, test, size, per_second))
+            for build in ucx_builds
+        ]
+
+    iperf3, sockperf = Tool("iperf3", bench.iperf3), Tool("sockperf", bench.sockperf)
+    ucx_bulk = ucx("tag_bw", MIB, 4000)
+    found = []
+    for test in ("write", "read"):
+        bulk, work = ours(test, MIB, 8), f"1 MiB {test}"
+        found.append(Row(work, "MiB/s", bulk, iperf3, 0.95))
+        found += [Row(work, "MiB/s", bulk, peer, 1) for peer in ucx_bulk]
+        found.append(Row(work, "CPU s/GiB", bulk, iperf3, 1.1))
+    found.append(Row("ping, sleeping", "µs", ours("ping", 1, 1), sockperf, 1.25))
+    polling = ours("ping", 1, 1, "--busy-poll")
+    found += [Row("ping, polling", "µs", polling, peer, 1) for peer in ucx("tag_lat", 64, 50_000)]
+    for work, many, size, target in (
+        ("256 pings at once", ours("ping", 1, 256), 64, 3),
+        ("256 writes of 4 KiB at once", ours("write", 4096, 256), 4096, 1),
+    ):
+        found += [
+            Row(work, "a second", many, peer, target) for peer in ucx("tag_bw", size, 150_000)
+        ]
+    return found
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("lnet", help="a release build of the command")
+    parser.add_argument("--ucx", action="append", default=[], help="one more ucx_perftest")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=int, default=2, help="of each tool in each round")
+    parser.add_argument("--congestion", default="cubic", help="for every tool")
+    parser.add_argument("--only", default="", help="a pattern for the work and the peer")
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    options = parser.parse_args()
+    try:
+        with hosts.pair(options.congestion) as pair:
+            bench = Bench(pair, options.seconds)
+            every = rows(bench, os.path.abspath(options.lnet), ["ucx_perftest", *options.ucx])
+            chosen = [
+                row for row in every if re.search(options.only, f"{row.work} {row.peer.name}")
+            ]
+            results = table.measure(chosen, options.rounds)
+    except (hosts.Failure, OSError) as failure:
+        sys.exit(f"error: {failure}")
+    print(table.markdown(results))
+    if options.chart:
+        options.chart.write_text(table.chart(results))
+    return 0 if all(result.holds() for result in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

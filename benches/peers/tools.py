@@ -1,0 +1,80 @@
+"""One measurement by each tool, as named figures."""
+
+import json
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from .hosts import INTERFACE, SERVER_ADDRESS, Failure, Pair
+from .table import Figures
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Bench:
+    pair: Pair
+    seconds: int
+
+    def lnet(self, binary: str, test: str, size: int, concurrency: int, *flags: str) -> Figures:
+        networks = ("--networks", f"tcp({INTERFACE})")
+        with self.pair.server.serving(7001, binary, "serve", "--pid", "7001", *networks, *flags):
+            output = self.pair.client.run(
+                *(binary, "selftest", *networks, "--to", f"7001-{SERVER_ADDRESS}@tcp", "--json"),
+                *("--test", test, "--size", str(size), "--concurrency", str(concurrency)),
+                *("--duration", str(self.seconds), *flags),
+            )
+        run = json.loads(output)["runs"][0]
+        figures = {"a second": run["ops_per_s"], "µs": run["latency_us"]["p50"]}
+        if test != "ping":
+            figures |= {"MiB/s": run["mib_per_s"], "CPU s/GiB": run["cpu_s_per_gib"]}
+        return figures
+
+    def iperf3(self) -> Figures:
+        with self.pair.server.serving(5201, "iperf3", "--server", "--bind", SERVER_ADDRESS):
+            output = self.pair.client.run(
+                *("iperf3", "--client", SERVER_ADDRESS, "--length", "1M", "--json"),
+                *("--time", str(self.seconds)),
+            )
+        end = json.loads(output)["end"]
+        mib = end["sum_received"]["bits_per_second"] / 8 / MIB
+        cores = sum(end["cpu_utilization_percent"][f"{side}_total"] for side in ("host", "remote"))
+        return {"MiB/s": mib, "CPU s/GiB": cores / 100 / mib * 1024}
+
+    def sockperf(self) -> Figures:
+        """Blocking calls, and messages as long as the frame of a selftest ping."""
+        target = ("--tcp", "--ip", SERVER_ADDRESS, "--port", "11111")
+        with self.pair.server.serving(11111, "sockperf", "server", *target):
+            output = self.pair.client.run(
+                *("sockperf", "ping-pong", *target, "--msg-size", "256", "--full-rtt"),
+                *("--time", str(self.seconds)),
+            )
+        return {"µs": float(found(r"percentile 50.000 = *([\d.]+)", output))}
+
+    def ucx(self, binary: str, test: str, size: int, per_second: int, *settings: str) -> Figures:
+        """It counts iterations and not time, so `per_second` is a guess at its rate."""
+        tool = ("env", "UCX_TLS=tcp", f"UCX_NET_DEVICES={INTERFACE}", *settings, binary)
+        with self.pair.server.serving(13337, *tool):
+            output = self.pair.client.run(
+                *(*tool, SERVER_ADDRESS, "-t", test, "-s", str(size), "-f", "-v"),
+                *("-n", str(per_second * self.seconds), "-w", str(per_second // 10)),
+                *(("-O", "256") if size < MIB and test.endswith("bw") else ()),
+            )
+        row = [float(cell) for cell in found(r"(?m)^\s*(\d+,[\d., ]+)$", output).split(",")]
+        # Its latency is half of a round trip.
+        return {"µs": 2 * row[1], "MiB/s": row[-3], "a second": row[-1]}
+
+
+def ucx_version(perftest: str) -> str:
+    info = Path(shutil.which(perftest) or perftest).with_name("ucx_info")
+    output = subprocess.run([info, "-v"], capture_output=True, text=True).stdout
+    return found(r"(?im)^#.*version:? (\d+\.\d+)", output)
+
+
+def found(pattern: str, output: str) -> str:
+    matches: list[str] = re.findall(pattern, output)
+    if not matches:
+        raise Failure(f"cannot read this output:\n{output}")
+    return matches[-1]

@@ -1,0 +1,63 @@
+#!/bin/bash
+# What one selftest operation costs each end in counts that no clock affects, against their bounds.
+#
+#   tests/counts.sh target/release/lnet                           # tcp, on loopback
+#   tests/rdma-lab -n 1 tests/counts.sh target/release/lnet o2ib
+#
+# callgrind counts user-space instructions, system calls and allocations in a short run and a long
+# one. Their difference leaves out the start and the end, and keeps the timers.
+# Needs Debian's: jq valgrind
+# shellcheck disable=SC2317 source=tests/lib.sh
+. "$(dirname "$0")/lib.sh"
+use_lnet "$1"
+VERBOSE=1
+
+if [ "${2:-tcp}" = o2ib ]; then
+    networks='o2ib(ens2)' nid=10.10.0.$NODE@o2ib seconds=(2 22)
+else
+    networks='tcp(lo)' nid=127.0.0.1@tcp seconds=(0.5 2.5)
+fi
+callgrind=(valgrind --quiet --tool=callgrind --collect-systime=yes --compress-strings=no)
+
+# count SECONDS TEST SIZE CONCURRENCY: prints the totals of both ends as JSON.
+count() {
+    local pid=$((13000 + RANDOM % 19000)) end
+    serve "${callgrind[@]}" --callgrind-out-file="$scratch/server" lnet serve --networks "$networks" --pid $pid
+    json "${callgrind[@]}" --callgrind-out-file="$scratch/client" lnet selftest --networks "$networks" --to "$pid-$nid" \
+        --duration "$1" --test "$2" --size "$3" --concurrency "$4" --warm-up 0 --timeout 60 2>/dev/null
+    all_clean
+    stop_server
+    for end in client server; do
+        awk -v end=$end -v ops="$(jq '.runs[0].ops' "$scratch/json")" '
+            /^summary:/ { instructions = $2; calls = $3 }
+            /^calls=/ && allocates { allocations += substr($1, 7) }
+            /^cfn=/ { allocates = /^cfn=(malloc|calloc|realloc|posix_memalign)$/ }
+            END { printf "{\"end\": \"%s\", \"counts\": [%.0f, %.0f, %.0f, %.0f]}\n", end, ops, instructions, calls, allocations }
+        ' "$scratch/$end"
+    done
+}
+
+# costs TEST SIZE CONCURRENCY INSTRUCTIONS CALLS ALLOCATIONS: at most these, at each end.
+costs() {
+    count "${seconds[0]}" "${@:1:3}" >"$scratch/short"
+    count "${seconds[1]}" "${@:1:3}" >"$scratch/long"
+    jq -s 'group_by(.end) | map({end: .[0].end, total: .[0].counts, each: (map(.counts) | transpose | map(.[1] - .[0])
+        | .[0] as $ops | .[1:] | map(. / $ops * 100 | round / 100))})' "$scratch"/{short,long} >"$scratch/json"
+    jq -r '.[] | "      \(.end): \(.each[0] | round) instructions, \(.each[1]) system calls, \(.each[2]) allocations"' "$scratch/json"
+    # A start-up has some of each, so a zero means that they were not counted.
+    holds 'all(.[].total[]; . > 0)'
+    holds "all(.[].each; .[0] <= $4 and .[1] <= $5 and .[2] <= $6)"
+}
+
+if [ "${2:-tcp}" = o2ib ]; then
+    check costs write 64K 8 20000 10 1
+    check costs write 1M 8 20000 10 1
+    check costs read 64K 8 20000 10 1
+    check costs read 1M 8 20000 10 1
+else
+    check costs ping 1 1 20000 3.5 0.2
+    check costs ping 1 256 20000 0.5 0.2
+    check costs write 4K 256 40000 0.5 0.2
+    check costs read 1M 8 60000 20 0.5
+fi
+finish
