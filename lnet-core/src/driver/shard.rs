@@ -1,7 +1,10 @@
 use std::{
     future::Future,
     io,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     thread,
 };
 
@@ -21,7 +24,9 @@ use crate::{Error, ErrorKind};
 /// Where a connection or a completion queue lives: the caller's runtime, or one worker thread.
 #[derive(Clone, Debug)]
 pub struct Shard {
-    runtime: runtime::Handle,
+    /// Weak, because a handle keeps a runtime's descriptors open after its thread has ended.
+    worker: Option<Weak<runtime::Handle>>,
+    callers: runtime::Handle,
     busy_poll: bool,
 }
 
@@ -32,7 +37,14 @@ impl Shard {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        self.runtime.spawn(task)
+        let Some(worker) = &self.worker else { return self.callers.spawn(task) };
+        let Some(worker) = worker.upgrade() else {
+            // As on a runtime that has shut down, the task is dropped and reported as cancelled.
+            let cancelled = self.callers.spawn(std::future::pending());
+            cancelled.abort();
+            return cancelled;
+        };
+        worker.spawn(task)
     }
 
     /// Whether tasks should keep trying their socket or queue while traffic is recent, yielding
@@ -87,11 +99,15 @@ impl Shards {
         for (index, seat) in seats.iter().enumerate() {
             tracing::debug!(index, ?seat, "starting a worker");
             let (runtime, worker) = Worker::start(index, seat.cpus.clone()).await?;
-            shards.push(Shard { runtime, busy_poll });
+            shards.push(Shard {
+                worker: Some(runtime),
+                callers: runtime::Handle::current(),
+                busy_poll,
+            });
             threads.push(worker);
         }
         if shards.is_empty() {
-            shards.push(Shard { runtime: runtime::Handle::current(), busy_poll });
+            shards.push(Shard { worker: None, callers: runtime::Handle::current(), busy_poll });
             seats.push(Seat::default());
         }
         Ok(Self { shards, seats, topology, nis: AtomicUsize::new(0), threads: Mutex::new(threads) })
@@ -121,7 +137,7 @@ impl Shards {
 }
 
 impl Worker {
-    async fn start(index: usize, cpus: Vec<usize>) -> Result<(runtime::Handle, Self), Error> {
+    async fn start(index: usize, cpus: Vec<usize>) -> Result<(Weak<runtime::Handle>, Self), Error> {
         let (stop, stop_requested) = oneshot::channel();
         let (running, stopped) = oneshot::channel::<()>();
         let (report, started) = oneshot::channel();
@@ -131,7 +147,8 @@ impl Worker {
                 let _running = running;
                 match pinned_runtime(&cpus) {
                     Ok(runtime) => {
-                        drop(report.send(Ok(runtime.handle().clone())));
+                        let handle = Arc::new(runtime.handle().clone());
+                        drop(report.send(Ok(Arc::downgrade(&handle))));
                         let _ = runtime.block_on(stop_requested);
                     }
                     Err(error) => drop(report.send(Err(error))),
