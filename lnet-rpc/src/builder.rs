@@ -14,7 +14,7 @@ use crate::{
 /// Leaves slots for the chunks of that many streams.
 const WIDEST_WINDOW: usize = 4096;
 /// More than any host could run or queue, and no more than a semaphore counts.
-const UNLIMITED: usize = 1 << 24;
+const UNLIMITED: usize = 1 << 20;
 
 /// Describes an [`Endpoint`]: its handlers and its limits.
 #[must_use]
@@ -43,7 +43,8 @@ impl Builder {
             handlers: Vec::new(),
             limits: HashMap::new(),
         };
-        let builder = builder.handle(async |Ping, _| Ok(())).limit::<Ping>(UNLIMITED);
+        let builder = builder.handle(async |Ping, _| Ok(())).limit::<Ping>(1024);
+        // A chunk that queued behind later ones of its stream would wait for ever.
         builder.handle(bulk::take_chunk).limit::<Chunk>(UNLIMITED)
     }
 

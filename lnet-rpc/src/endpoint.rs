@@ -103,6 +103,22 @@ impl Endpoint {
 
     /// Subscribes to changes in the peers that this endpoint calls or serves. A subscriber that
     /// falls 1,024 events behind loses the oldest, and is told.
+    ///
+    /// ```
+    /// # use lnet_core::{Buffer, Node, Pool};
+    /// # use lnet_rpc::{Context, Endpoint, Error, Request};
+    /// # #[derive(serde::Serialize, serde::Deserialize)] struct Hello;
+    /// # impl Request for Hello { const NAME: &'static str = "Hello"; type Reply = (); }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
+    /// # let node = Node::builder().start().await?;
+    /// # let client = Endpoint::builder().handle(async |Hello, _| Ok(())).start(&node).await?;
+    /// # let server = client.address();
+    /// let mut events = client.peer_events();
+    /// client.call(server, &Hello).await?;
+    /// let Ok(lnet_rpc::PeerEvent::Up { peer, .. }) = events.recv().await else { panic!() };
+    /// assert_eq!(peer, server);
+    /// # Ok(()) }
+    /// ```
     pub fn peer_events(&self) -> broadcast::Receiver<PeerEvent> {
         self.shared.roster.subscribe()
     }

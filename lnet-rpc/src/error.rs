@@ -95,6 +95,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn caused_by(mut self, error: lnet_core::Error) -> Self {
+        Arc::make_mut(&mut self.0).network = Some(error);
+        self
+    }
+
     /// The same words under another kind.
     pub(crate) fn into_kind(mut self, kind: ErrorKind) -> Self {
         Arc::make_mut(&mut self.0).kind = kind;
@@ -114,9 +119,7 @@ impl From<lnet_core::Error> for Error {
             lnet_core::ErrorKind::ShutDown => ErrorKind::ShutDown,
             _ => ErrorKind::Network,
         };
-        let mut this = Self::of(kind, error.to_string());
-        Arc::make_mut(&mut this.0).network = Some(error);
-        this
+        Self::of(kind, error.to_string()).caused_by(error)
     }
 }
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
-use crate::{Error, ErrorKind, Request, endpoint::Shared, wire};
+use crate::{Error, ErrorKind, Request, endpoint::Shared};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// A peer that listens nowhere has this long to connect again.
@@ -223,9 +223,13 @@ impl Shared {
         }
         let (shared, presence) = (self.clone(), presence.clone());
         self.spawn(async move {
-            let timeout = if presence.name.pid.is_user() { RECONNECT } else { PING_TIMEOUT };
-            let channel = shared.channel(presence.name);
-            let result = channel.ping(wire::method(Ping::NAME), timeout).ended().await;
+            let ping = async |timeout| shared.channel(presence.name).ping(timeout).ended().await;
+            let result = match ping(RECONNECT).await {
+                Err(error) if is_slow(&error, presence.name) => {
+                    ping(PING_TIMEOUT - RECONNECT).await
+                }
+                result => result,
+            };
             if let Err(error) = result
                 && matches!(error.kind(), ErrorKind::Network | ErrorKind::TimedOut)
             {
@@ -234,4 +238,10 @@ impl Shared {
             presence.pinging.store(false, Relaxed);
         });
     }
+}
+
+/// Whether a ping that failed deserves more time: a peer that listens nowhere gets that only while
+/// it is connected.
+fn is_slow(error: &Error, peer: ProcessId) -> bool {
+    error.kind() == ErrorKind::TimedOut && !(peer.pid.is_user() && error.network().is_some())
 }

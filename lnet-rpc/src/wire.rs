@@ -16,6 +16,8 @@ pub(crate) const HEADER_LEN: usize = 56;
 pub(crate) const MOST_MESSAGE: usize = 16 << 10;
 /// A longer body spills into bulk.
 pub(crate) const MOST_INLINE: usize = MOST_MESSAGE - HEADER_LEN;
+/// Room for a million buffers, which a server holds in eight times as many bytes at worst.
+pub(crate) const MOST_LAYOUT: usize = 4 << 20;
 const MOST_ERROR_TEXT: usize = 4096;
 /// Longer timeouts are cut to this, so that no deadline overflows.
 pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);

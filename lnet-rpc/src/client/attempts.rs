@@ -128,6 +128,10 @@ impl Attempts {
             News::Failed(error) => (ErrorKind::TimedOut, &*error.to_string()),
         };
         let timeout = Duration::from_millis((self.timeout.as_secs_f64() * 1e3).round() as u64);
-        Error::of(kind, format!("{peer} did not answer `{name}` within {timeout:?}: {detail}"))
+        let message = format!("{peer} did not answer `{name}` within {timeout:?}: {detail}");
+        match &self.news {
+            News::Failed(error) => Error::of(kind, message).caused_by(error.clone()),
+            _ => Error::of(kind, message),
+        }
     }
 }

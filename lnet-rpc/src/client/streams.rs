@@ -12,6 +12,31 @@ impl<R: Request> Call<R> {
     /// until the handler runs. [The timeout](Self::timeout) covers the whole stream.
     ///
     /// As cancel-safe as a [`Call`].
+    ///
+    /// ```
+    /// # use lnet_core::{Buffer, Node, Pool};
+    /// # use lnet_rpc::{Context, Endpoint, Error, Request};
+    /// # #[derive(serde::Serialize, serde::Deserialize)] struct Store;
+    /// # impl Request for Store { const NAME: &'static str = "Store"; type Reply = usize; }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
+    /// async fn store(_: Store, context: Context) -> Result<usize, Error> {
+    ///     let (mut reader, mut total) = (context.reader(&Pool::new(1 << 20, 8)), 0);
+    ///     while let Some(part) = reader.next().await? {
+    ///         total += part.len();
+    ///     }
+    ///     Ok(total)
+    /// }
+    ///
+    /// # let node = Node::builder().start().await?;
+    /// # let client = Endpoint::builder().handle(store).start(&node).await?;
+    /// # let server = client.address();
+    /// let mut upload = client.call(server, &Store).upload().await?;
+    /// for _ in 0..20 {
+    ///     upload.write(Buffer::zeroed(1 << 20)).await?;
+    /// }
+    /// assert_eq!(upload.finish().await?, 20 << 20);
+    /// # Ok(()) }
+    /// ```
     pub async fn upload(self) -> Result<Upload<R>, Error> {
         let stream = self.endpoint().shared.key();
         let call = self.start(Some(Layout { upload: Some(stream), ..Layout::default() })).await?;
@@ -23,6 +48,32 @@ impl<R: Request> Call<R> {
     /// arrives in buffers of `pool`. [The timeout](Self::timeout) covers the whole stream.
     ///
     /// As cancel-safe as a [`Call`].
+    ///
+    /// ```
+    /// # use lnet_core::{Buffer, Node, Pool};
+    /// # use lnet_rpc::{Context, Endpoint, Error, Request};
+    /// # #[derive(serde::Serialize, serde::Deserialize)] struct Fetch;
+    /// # impl Request for Fetch { const NAME: &'static str = "Fetch"; type Reply = (); }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
+    /// async fn fetch(_: Fetch, context: Context) -> Result<(), Error> {
+    ///     let mut writer = context.writer();
+    ///     writer.write(Buffer::copy_of(b"one, ")).await?;
+    ///     writer.write(Buffer::copy_of(b"two")).await?;
+    ///     writer.finish().await
+    /// }
+    ///
+    /// # let node = Node::builder().start().await?;
+    /// # let client = Endpoint::builder().handle(fetch).start(&node).await?;
+    /// # let server = client.address();
+    /// let mut download = client.call(server, &Fetch).download(&Pool::new(1 << 20, 8)).await?;
+    /// let mut text = Vec::new();
+    /// while let Some(part) = download.next().await? {
+    ///     text.extend_from_slice(&part);
+    /// }
+    /// download.finish().await?;
+    /// assert_eq!(text, b"one, two");
+    /// # Ok(()) }
+    /// ```
     pub async fn download(self, pool: &Pool) -> Result<Download<R>, Error> {
         let shared = &self.endpoint().shared;
         let stream = shared.key();

@@ -59,6 +59,27 @@ impl Context {
     }
 
     /// The endpoint that serves the call. This handle and its clones do not keep it running.
+    ///
+    /// ```
+    /// # use lnet_core::{Buffer, Node, Pool};
+    /// # use lnet_rpc::{Context, Endpoint, Error, Request};
+    /// # #[derive(serde::Serialize, serde::Deserialize)] struct Lock;
+    /// # impl Request for Lock { const NAME: &'static str = "Lock"; type Reply = bool; }
+    /// # #[derive(serde::Serialize, serde::Deserialize)] struct Recall;
+    /// # impl Request for Recall { const NAME: &'static str = "Recall"; type Reply = bool; }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
+    /// async fn lock(_: Lock, context: Context) -> Result<bool, Error> {
+    ///     let holder = context.peer();
+    ///     context.endpoint().call(holder, &Recall).timeout(context.remaining()).await
+    /// }
+    ///
+    /// # let nodes = [Node::builder().start().await?];
+    /// # let client = Endpoint::builder().handle(lock).handle(async |Recall, _| Ok(true));
+    /// # let client = client.start(&nodes[0]).await?;
+    /// # let server = client.address();
+    /// assert!(client.call(server, &Lock).await?);
+    /// # Ok(()) }
+    /// ```
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
     }
@@ -75,6 +96,30 @@ impl Context {
 
     /// Waits until nobody wants the reply: the deadline has passed, or the caller has dropped the
     /// call or is down. Returns which, as an error. Cancel-safe.
+    ///
+    /// ```
+    /// # use lnet_core::{Buffer, Node, Pool};
+    /// # use lnet_rpc::{Context, Endpoint, Error, Request};
+    /// # #[derive(serde::Serialize, serde::Deserialize)] struct Watch;
+    /// # impl Request for Watch { const NAME: &'static str = "Watch"; type Reply = (); }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
+    /// # use std::{future::pending as next_change, time::Duration};
+    /// async fn watch(_: Watch, context: Context) -> Result<(), Error> {
+    ///     tokio::select! {
+    ///         () = next_change() => Ok(()),
+    ///         reason = context.cancelled() => Err(reason),
+    ///     }
+    /// }
+    ///
+    /// # let node = Node::builder().start().await?;
+    /// # let client = Endpoint::builder().handle(watch).start(&node).await?;
+    /// # let server = client.address();
+    /// let error = client.call(server, &Watch).timeout(Duration::from_millis(10)).await.unwrap_err();
+    /// println!("{error}");
+    /// // The handler has ended, so this does not wait.
+    /// client.shutdown().await;
+    /// # Ok(()) }
+    /// ```
     pub async fn cancelled(&self) -> Error {
         self.call.interrupted().await
     }

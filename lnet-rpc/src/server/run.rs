@@ -21,7 +21,7 @@ use crate::{
     bulk::{Chunk, Link},
     endpoint::Shared,
     roster::Ping,
-    wire::{self, Header, Kind, Layout, MOST_INLINE},
+    wire::{self, Header, Kind, Layout, MOST_INLINE, MOST_LAYOUT},
 };
 
 pub(crate) type Methods = foldhash::HashMap<u64, Arc<Method>>;
@@ -127,6 +127,11 @@ impl Job {
         self.call.check()?;
 
         let layout_len = (self.header.layout_len as usize).min(body.len());
+        if layout_len > MOST_LAYOUT {
+            let message =
+                format!("`{name}` comes with too many buffers; use larger ones, or a stream");
+            return Err(Error::of(ErrorKind::TooLarge, message));
+        }
         let (request, layout) = body.split_at(body.len() - layout_len);
         let layout = (layout_len > 0).then(|| wire::decode::<Layout>(layout, name)).transpose()?;
         let context = Context::new(self.shared.clone(), self.call.clone(), layout);

@@ -1,15 +1,14 @@
 //! The calls to one peer. They share one lock and one timer.
 
-use std::{
-    future::poll_fn,
-    sync::Arc,
-    task::{Poll, Waker},
-    time::Duration,
-};
+mod ticket;
+mod timer;
+
+use std::{sync::Arc, task::Waker, time::Duration};
 
 use lnet_core::{Buffer, Event, Handler, ProcessId};
 use parking_lot::Mutex;
 use slab::Slab;
+pub(crate) use ticket::Ticket;
 use tokio::{
     sync::{Notify, Semaphore},
     time::Instant,
@@ -18,10 +17,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::attempts::Attempts;
 use crate::{
-    Error, ErrorKind,
+    Error, ErrorKind, Request,
     bulk::Offer,
     endpoint::Shared,
-    roster::Contact,
+    roster::{Contact, Ping},
     wire::{self, CallId, Foreign, Header, Kind},
 };
 
@@ -29,8 +28,6 @@ const IDLE: Duration = Duration::from_secs(300);
 /// How long a call's memory stays on offer after it is given up, unless the server answers. A
 /// transfer that found nothing there would hold the server's buffer until its own timeout.
 const LINGER: Duration = Duration::from_secs(1);
-/// So that calls with staggered deadlines are not scanned once for each.
-const LEAST_TICK: Duration = Duration::from_millis(1);
 
 pub(crate) struct Channel {
     pub(super) id: u64,
@@ -81,12 +78,6 @@ pub(super) struct Answer {
     pub(super) body: Option<Buffer>,
 }
 
-/// A call in flight, which goes on whether or not it is polled. Dropping this cancels it.
-pub(crate) struct Ticket {
-    channel: Arc<Channel>,
-    slot: usize,
-}
-
 impl Channel {
     pub(super) fn new(shared: Arc<Shared>, target: ProcessId) -> Arc<Self> {
         let state = Mutex::new(State {
@@ -107,9 +98,10 @@ impl Channel {
         self.start_with(order, now, Some(work))
     }
 
-    pub(crate) fn ping(self: Arc<Self>, method: u64, timeout: Duration) -> Ticket {
+    pub(crate) fn ping(self: Arc<Self>, timeout: Duration) -> Ticket {
         let (now, body, offers) = (Instant::now(), Vec::new(), Vec::new());
-        let (name, kind, deadline) = ("ping", Kind::Request, now + timeout);
+        let (name, method) = (Ping::NAME, wire::method(Ping::NAME));
+        let (kind, deadline) = (Kind::Request, now + timeout);
         let order = Order { name, method, kind, body, layout_len: 0, offers, deadline };
         self.start_with(order, now, None)
     }
@@ -205,51 +197,6 @@ impl Channel {
         }
     }
 
-    /// Runs until the channel has long been idle. Dropping it fails the channel's calls.
-    pub(super) fn keep_time(self: Arc<Self>) -> impl Future<Output = ()> {
-        let closer = Closer(self);
-        async move {
-            let (channel, mut used) = (&closer.0, 0);
-            loop {
-                let armed = channel.state.lock().armed;
-                if tokio::time::timeout_at(armed, channel.rearm.notified()).await.is_ok() {
-                    continue;
-                }
-                let sequence = channel.handle_timeout(Instant::now());
-                let unused =
-                    sequence.is_some_and(|last| std::mem::replace(&mut used, last) == last);
-                if unused && channel.shared.channels.retire(channel) {
-                    return;
-                }
-            }
-        }
-    }
-
-    /// Returns the latest sequence number, if nothing is left to wait for.
-    fn handle_timeout(self: &Arc<Self>, now: Instant) -> Option<u64> {
-        let state = &mut *self.state.lock();
-        let is_due = |entry: &Entry| entry.outcome.is_none() && entry.attempts.due() <= now;
-        let due = state.calls.iter().filter(|(_, entry)| is_due(entry)).map(|(slot, _)| slot);
-        for slot in due.collect::<Vec<_>>() {
-            let Entry { attempts, order, .. } = &mut state.calls[slot];
-            if attempts.deadline <= now {
-                let error = attempts.time_out(order.name, self.target);
-                if attempts.is_unanswered() {
-                    state.contact.presence.iter().for_each(|peer| self.shared.suspect(peer));
-                }
-                self.fail(state, slot, error);
-            } else if attempts.handle_silence(now) {
-                self.send(state, slot, now);
-            }
-        }
-        state.lingering.retain(|(until, ..)| now < *until);
-        let waiting = state.calls.iter().filter(|(_, entry)| entry.outcome.is_none());
-        let times = waiting.map(|(_, entry)| entry.attempts.due());
-        let next = times.chain(state.lingering.iter().map(|(until, ..)| *until)).min();
-        state.armed = next.map_or(now + IDLE, |next| next.max(now + LEAST_TICK));
-        next.is_none().then_some(state.sequence)
-    }
-
     fn send(self: &Arc<Self>, state: &mut State, slot: usize, now: Instant) {
         let Entry { id, session, order, attempts, .. } = &mut state.calls[slot];
         let Shared { post, options, incarnation, .. } = &*self.shared;
@@ -330,70 +277,5 @@ impl Entry {
         }
         self.outcome = Some(outcome);
         self.waker.take().into_iter().for_each(Waker::wake);
-    }
-}
-
-struct Closer(Arc<Channel>);
-
-impl Drop for Closer {
-    fn drop(&mut self) {
-        let channel = &self.0;
-        channel.shared.channels.remove(channel);
-        channel.window.close();
-        let state = &mut *channel.state.lock();
-        state.closed = true;
-        state.lingering.clear();
-        for slot in state.calls.iter().map(|(slot, _)| slot).collect::<Vec<_>>() {
-            state.calls[slot].work = None;
-            if state.calls[slot].outcome.is_none() {
-                channel.fail(state, slot, Error::shut_down());
-            }
-        }
-    }
-}
-
-/// Only one of these futures may be waiting at a time. They are cancel-safe.
-impl Ticket {
-    /// Waits until the handler takes its stream, or the call ends.
-    pub(super) async fn started(&self) {
-        self.wait(|entry| (entry.started || entry.outcome.is_some()).then_some(())).await;
-    }
-
-    pub(crate) async fn ended(&self) -> Result<(), Error> {
-        self.wait(|entry| Some(entry.outcome.as_ref()?.as_ref().map(drop).map_err(Error::clone)))
-            .await
-    }
-
-    pub(super) async fn answer(&self) -> Result<Answer, Error> {
-        let take = |answer: &mut Answer| Answer { body: answer.body.take(), ..*answer };
-        self.wait(|entry| Some(entry.outcome.as_mut()?.as_mut().map(take).map_err(|e| e.clone())))
-            .await
-    }
-
-    fn wait<T>(&self, look: impl Fn(&mut Entry) -> Option<T>) -> impl Future<Output = T> {
-        poll_fn(move |context| {
-            let entry = &mut self.channel.state.lock().calls[self.slot];
-            look(entry).map(Poll::Ready).unwrap_or_else(|| {
-                entry.waker = Some(context.waker().clone());
-                Poll::Pending
-            })
-        })
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        let Self { channel, slot } = self;
-        let state = &mut *channel.state.lock();
-        let entry = &mut state.calls[*slot];
-        match &entry.outcome {
-            None => {
-                entry.waker = None;
-                channel.fail(state, *slot, Error::of(ErrorKind::Cancelled, ""));
-            }
-            Some(Ok(Answer { is_large: true, .. })) => channel.cancel(entry),
-            Some(_) => {}
-        }
-        state.calls.remove(*slot);
     }
 }
