@@ -1,0 +1,108 @@
+//! Drops operations at random awaits, and looks for stray accesses and leaks.
+
+#[path = "../census/mod.rs"]
+mod census;
+mod operations;
+mod stock;
+
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    task::Poll,
+    time::Duration,
+};
+
+use census::{eventually, leaves_nothing, server_and_client};
+use lnet::Config;
+use operations::{Cluster, KINDS};
+use tokio::task::JoinSet;
+
+#[derive(Clone, Copy)]
+struct Scale {
+    drops: usize,
+    at_once: usize,
+    /// One operation in this many has a buffer of more than one message.
+    large_one_in: u32,
+    /// Of an operation that is meant to have a chance of timing out.
+    short_timeout: Duration,
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn on_tcp() {
+    let short_timeout = Duration::from_millis(20);
+    let scale = Scale { drops: 10_000, at_once: 16, large_one_in: 25, short_timeout };
+    leaves_nothing(async || run("tcp(lo)", scale).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs an RDMA device: tests/lab/o2ib.sh runs it"]
+async fn on_o2ib() {
+    let (networks, short_timeout) = (census::lab_network().await, Duration::from_millis(500));
+    let scale = Scale { drops: 400, at_once: 4, large_one_in: 50, short_timeout };
+    leaves_nothing(async || run(networks, scale).await).await;
+}
+
+/// For each kind of operation.
+#[derive(Debug, Default)]
+struct Tally {
+    dropped: AtomicUsize,
+    succeeded: AtomicUsize,
+}
+
+async fn run(networks: &str, scale: Scale) {
+    let nodes = server_and_client(Config::from_networks(networks).unwrap()).await;
+    let cluster = Arc::new(Cluster::start(&nodes, scale).await);
+    let tallies = Arc::<[Tally; KINDS.len()]>::default();
+    let mut callers = JoinSet::new();
+    for seed in 0..scale.at_once {
+        let (cluster, tallies) = (cluster.clone(), tallies.clone());
+        callers.spawn(async move {
+            let mut random = fastrand::Rng::with_seed(seed as u64);
+            let dropped = || tallies.iter().map(|tally| tally.dropped.load(Relaxed));
+            // A run that never let a kind of operation succeed would prove little about it.
+            let unproven = || tallies.iter().any(|tally| tally.succeeded.load(Relaxed) == 0);
+            while dropped().sum::<usize>() < scale.drops || dropped().min() == Some(0) || unproven()
+            {
+                let kind = random.usize(..KINDS.len());
+                let operation = cluster.prepare(KINDS[kind], &mut random).await;
+                match drop_at_random(operation, &mut random).await {
+                    None => tallies[kind].dropped.fetch_add(1, Relaxed),
+                    Some(success) => tallies[kind].succeeded.fetch_add(success.into(), Relaxed),
+                };
+                assert!(dropped().sum::<usize>() < 5 * scale.drops, "{tallies:?}");
+            }
+        });
+    }
+    callers.join_all().await;
+    KINDS.iter().zip(&*tallies).for_each(|(kind, tally)| println!("{kind:?}: {tally:?}"));
+
+    // Before the shutdown, which would free what had leaked.
+    eventually(|| cluster.stock.missing()).await;
+    eventually(|| nodes.iter().flat_map(|node| node.leftovers()).next()).await;
+    cluster.stop().await;
+    cluster.stock.audit();
+}
+
+/// Polls `work` a few times, lets it go on unpolled for a moment, and drops it. `None` if so.
+async fn drop_at_random<T>(work: impl Future<Output = T>, random: &mut fastrand::Rng) -> Option<T> {
+    let mut work = pin!(work);
+    let most = 1 << random.u32(0..6);
+    let mut awaits = random.u32(0..most);
+    let outcome = poll_fn(|context| match work.as_mut().poll(context) {
+        Poll::Ready(outcome) => Poll::Ready(Some(outcome)),
+        Poll::Pending if awaits == 0 => Poll::Ready(None),
+        Poll::Pending => {
+            awaits -= 1;
+            Poll::Pending
+        }
+    });
+    let outcome = outcome.await;
+    for _ in 0..if outcome.is_none() { random.u32(0..4) } else { 0 } {
+        tokio::task::yield_now().await;
+    }
+    outcome
+}

@@ -1,0 +1,106 @@
+//! Counts what the process holds. A test that does so must be the only one running in its binary.
+#![allow(unsafe_code)]
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    fs,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use lnet::{Config, ErrorKind, Node, Pid};
+
+/// Generous, for an emulated host.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+/// What threads and the runtime keep for later, such as a look-ahead buffer and grown queues.
+const HEAP_SLACK: usize = 1 << 20;
+
+static HEAP: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        HEAP.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        HEAP.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Census {
+    pub(crate) tasks: usize,
+    pub(crate) threads: usize,
+    pub(crate) descriptors: usize,
+    pub(crate) pinned_kib: usize,
+}
+
+impl Census {
+    pub(crate) fn take() -> Self {
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let field = |name| {
+            let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+            line.split_whitespace().next().unwrap().parse().unwrap()
+        };
+        Self {
+            tasks: tokio::runtime::Handle::current().metrics().num_alive_tasks(),
+            threads: field("Threads:"),
+            descriptors: fs::read_dir("/proc/self/fd").unwrap().count(),
+            pinned_kib: field("VmPin:"),
+        }
+    }
+}
+
+/// Runs `story`, and checks that it leaves nothing behind.
+pub(crate) async fn leaves_nothing(story: impl AsyncFnOnce()) {
+    let (before, heap) = (Census::take(), HEAP.load(Relaxed));
+    story().await;
+    eventually(|| {
+        let (after, grown) = (Census::take(), HEAP.load(Relaxed).saturating_sub(heap));
+        (after != before || grown > HEAP_SLACK)
+            .then(|| format!("{before:?} became {after:?}, and the heap grew by {grown} bytes"))
+    })
+    .await;
+}
+
+/// Waits until `complaint` has none.
+pub(crate) async fn eventually(mut complaint: impl FnMut() -> Option<String>) {
+    let start = Instant::now();
+    while let Some(complaint) = complaint() {
+        assert!(start.elapsed() < PATIENCE, "{complaint}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// A node on a free port, and one that listens nowhere.
+pub(crate) async fn server_and_client(mut config: Config) -> [Node; 2] {
+    let client = lnet::start(&config).await.unwrap();
+    for port in (13_000..32_000).skip(std::process::id() as usize % 10_000) {
+        config.set_pid(Some(Pid::new(port)));
+        match lnet::start(&config).await {
+            Err(error) if error.kind() == ErrorKind::PortInUse => {}
+            server => return [server.unwrap(), client],
+        }
+    }
+    panic!("no port is free");
+}
+
+/// RDMA's libraries keep a descriptor for each device from their first use.
+pub(crate) async fn lab_network() -> &'static str {
+    let networks = "o2ib(ens2)";
+    for node in server_and_client(Config::from_networks(networks).unwrap()).await {
+        node.shutdown().await;
+    }
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    networks
+}
