@@ -1,7 +1,21 @@
 //! Lustre's LNet in user space: one API over RDMA and TCP.
 //!
-//! [`start`] turns a [`Config`] into a running [`Node`]. The node offers memory to its peers with
-//! [`Node::attach`], and reaches theirs with [`Node::put`] and [`Node::get`].
+//! [`start`] turns a [`Config`] into a running [`Node`], on the caller's tokio runtime. Most
+//! programs then make and serve typed calls with [`rpc`].
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let config = lnet::Config::from_networks("tcp(lo)")?; // or Config::load(["lnet.conf"])
+//! let node = lnet::start(&config).await?;
+//! let endpoint = lnet::rpc::Endpoint::builder().start(&node).await?;
+//! # endpoint.shutdown().await;
+//! # node.shutdown().await;
+//! # Ok(()) }
+//! ```
+//!
+//! Beneath that lie LNet's portals. A node offers memory to its peers with [`Node::attach`], and
+//! reaches theirs with [`Node::put`] and [`Node::get`].
 //!
 //! ```
 //! use lnet::{Buffer, Config, Descriptor, EventQueue, MatchBits, MatchEntry, Portal, ProcessId};
