@@ -3,6 +3,7 @@
 
     sudo benches/compare.py target/release/lnet [--ucx /opt/ucx/bin/ucx_perftest]
 
+With --rpc it measures RPC against tonic and the selftest instead: see docs/rpc.md.
 Each tool takes its turn in every round, and a ratio is to the peer in the same round. It prints
 each ratio's median and range, and exits 1 if a median misses its target.
 Needs Debian's: iperf3 iproute2 sockperf ucx-utils util-linux
@@ -51,12 +52,35 @@ def rows(bench: Bench, lnet: str, ucx_builds: list[str]) -> list[Row]:
     return found
 
 
+def rpc_rows(bench: Bench, lnet: str, programs: Path) -> list[Row]:
+    def tool(name: str, concurrency: int, bulk: str, *flags: str) -> Tool:
+        binary = str(programs / f"{name}-bench")
+        return Tool(name, partial(bench.rpc, binary, concurrency, bulk, *flags))
+
+    found = []
+    for test in ("write", "read"):
+        selftest = Tool("the selftest", partial(bench.lnet, lnet, test, MIB, 8))
+        ours = tool("lnet", 0, test)
+        found.append(Row(f"RPC with a 1 MiB {test}", "MiB/s", ours, selftest, 0.95))
+    for concurrency, bulk in ((1, ""), (16, ""), (256, ""), (16, "write"), (256, "write")):
+        work = f"RPC of 256 bytes, {concurrency} at once, {'beside bulk' if bulk else 'idle'}"
+        ours, peers = tool("lnet", concurrency, bulk), [tool("tonic", concurrency, bulk)]
+        if bulk:
+            eager = tool("tonic", concurrency, bulk, "--event-interval", "4")
+            peers.append(Tool("tonic, eager", eager.run))
+        for peer in peers:
+            found += [Row(work, "a second", ours, peer, 2), Row(work, "p99 µs", ours, peer, 1)]
+            found += [Row(work, "MiB/s", ours, peer, 1)] if bulk else []
+    return found
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("lnet", help="a release build of the command")
     parser.add_argument("--ucx", action="append", default=[], help="one more ucx_perftest")
+    parser.add_argument("--rpc", type=Path, help="the folder with the programs of benches/rpc")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=int, default=2, help="of each tool in each round")
     parser.add_argument("--congestion", default="cubic", help="for every tool")
@@ -66,7 +90,11 @@ def main() -> int:
     try:
         with hosts.pair(options.congestion) as pair:
             bench = Bench(pair, options.seconds)
-            every = rows(bench, os.path.abspath(options.lnet), ["ucx_perftest", *options.ucx])
+            lnet = os.path.abspath(options.lnet)
+            if options.rpc:
+                every = rpc_rows(bench, lnet, options.rpc.absolute())
+            else:
+                every = rows(bench, lnet, ["ucx_perftest", *options.ucx])
             chosen = [
                 row for row in every if re.search(options.only, f"{row.work} {row.peer.name}")
             ]

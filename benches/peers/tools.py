@@ -32,6 +32,18 @@ class Bench:
             figures |= {"MiB/s": run["mib_per_s"], "CPU s/GiB": run["cpu_s_per_gib"]}
         return figures
 
+    def rpc(self, binary: str, concurrency: int, bulk: str = "", *flags: str) -> Figures:
+        """One of the programs of `benches/rpc`. Freed memory stays with them, which tonic needs."""
+        tool = ("env", f"MALLOC_TRIM_THRESHOLD_={1024 * MIB}", f"MALLOC_MMAP_THRESHOLD_={32 * MIB}")
+        target = (f"{SERVER_ADDRESS}:7001", "--networks", f"tcp({INTERFACE})", *flags)
+        with self.pair.server.serving(7001, *tool, binary, "server", *target):
+            output = self.pair.client.run(
+                *(*tool, binary, "client", *target, "--concurrency", str(concurrency)),
+                *("--seconds", str(self.seconds), *(("--bulk", bulk) if bulk else ())),
+            )
+        run = json.loads(output)
+        return {"a second": run["calls_per_s"], "p99 µs": run["p99_us"], "MiB/s": run["mib_per_s"]}
+
     def iperf3(self) -> Figures:
         with self.pair.server.serving(5201, "iperf3", "--server", "--bind", SERVER_ADDRESS):
             output = self.pair.client.run(
