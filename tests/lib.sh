@@ -87,6 +87,20 @@ holds() {
     jq -e "$@" "$scratch/json" >/dev/null || { echo "not true: $*"; jq -c . "$scratch/json"; return 1; }
 }
 
+# json_with_status STATUS COMMAND...: like `json`, for a command that ends with that status.
+json_with_status() {
+    local status=0
+    "${@:2}" --json >"$scratch/json" || status=$?
+    [ "$status" = "$1" ] || { echo "exit status $status, not $1"; jq -c . "$scratch/json"; return 1; }
+}
+
+# names ID STATUS PATTERN: the last doctor's check has that status, and its finding and fix match.
+names() {
+    # shellcheck disable=SC2016
+    holds --arg id "$1" --arg status "$2" --arg pattern "$3" \
+        '.checks[] | select(.id == $id) | .status == $status and ("\(.found) \(.fix)" | rtrimstr(" ") | test($pattern))'
+}
+
 # Every run of the last selftest moved something, with no error.
 all_clean() {
     holds '(.runs | length > 0) and all(.runs[]; .errors == 0 and .ops > 0 and .bytes == .ops * .size)'

@@ -9,7 +9,7 @@ use std::{
 use clap::{ArgAction, Args, Parser, Subcommand};
 use lnet::Pid;
 
-use crate::{compare, config, control::Address, lst, manage, manuals, selftest, units};
+use crate::{compare, config, control::Address, doctor, lst, manage, manuals, selftest, units};
 
 /// Lustre's LNet in user space: measure and serve RDMA and TCP networks.
 #[derive(Parser)]
@@ -44,11 +44,12 @@ Examples:
   lnet serve                          on node02, and then on another host:
   lnet selftest --to node02           compare every network that the two share
   lnet ping 10.0.0.2@o2ib
+  lnet doctor 10.0.0.2@o2ib           say why a network is broken or slow
   lnet config check /etc/lnet.conf    say what a config means, and start nothing
   lnet route explain 10.0.0.2@o2ib    say which path a message takes, and why
   lnet net show                       ask the running server, as with lnetctl";
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Common options")]
 pub(crate) struct Common {
     /// A modprobe, lnetctl YAML or TOML file, or a directory of them. Repeat it, and later files win
@@ -84,6 +85,8 @@ pub(crate) enum Command {
     Serve(Serve),
     /// Show a peer's NIDs and the round trip
     Ping(Ping),
+    /// Check this host, and the path to a peer, and say what would fix each fault
+    Doctor(doctor::Arguments),
     /// Run Lustre's lst commands, with a running node as the console
     #[command(subcommand)]
     Lst(lst::Command),

@@ -8,6 +8,7 @@ mod compare;
 mod config;
 mod control;
 mod destination;
+mod doctor;
 mod host;
 mod identity;
 mod inspector;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
             Command::Ping(arguments) => {
                 ping::run(Setup::new(common, false).await?, arguments).await
             }
+            Command::Doctor(arguments) => doctor::run(common, arguments).await,
             Command::Config(command) => config::run(&common, command),
             Command::Manage(command) => manage::run(common, command).await,
             Command::Completions(arguments) => manuals::completions(arguments),

@@ -3,6 +3,7 @@
 //! A unit's next request is issued from the handler of its last reply, so the work stays on the
 //! shard that owns the connection.
 
+mod once;
 mod tally;
 mod verify;
 mod watch;

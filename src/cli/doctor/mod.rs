@@ -1,0 +1,152 @@
+//! `lnet doctor`.
+
+mod connect;
+mod mtu;
+mod peer;
+mod probe;
+mod transfer;
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use clap::Args;
+use lnet::{Config, Error, ErrorKind, Nid, driver::Interface};
+use lnet_doctor::{Doctor, Finding, RdmaAccess, Report, Status, System};
+
+use self::peer::Visit;
+use crate::{
+    arguments::Common,
+    host, output,
+    setup::{self, Setup},
+    signals,
+    targets::{self, Named},
+    units,
+};
+
+/// The least time for which the counters are watched.
+const WATCH: Duration = Duration::from_millis(300);
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// A peer to check the path to: [PID-]NID, or a host name for every shared network
+    #[arg(value_name = "NID")]
+    target: Option<String>,
+    /// How long each step to the peer may take
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = units::positive_duration)]
+    timeout: Duration,
+}
+
+/// The o2ib driver's view of this host.
+pub(crate) struct Libraries;
+
+impl RdmaAccess for Libraries {
+    fn devices(&self) -> Result<Vec<String>, Error> {
+        lnet::o2ib::devices()
+    }
+
+    fn probe(&self, ni: &Interface) -> Result<(), Error> {
+        host::probe(ni)
+    }
+}
+
+pub(crate) async fn run(common: Common, arguments: Arguments) -> Result<ExitCode, Error> {
+    let stop = signals::stop_requested()?;
+    let config = setup::load(&common.config, common.networks.as_deref())?;
+    output::warn(config.warnings());
+    let (system, links) = (System::current(), host::links()?);
+    let mut doctor = Doctor::new(&system, &links, &config).with_rdma(&Libraries);
+    if let Some(pid) = common.pid {
+        doctor = doctor.with_pid(pid);
+    }
+    let mut peer = None;
+    if let Some(target) = &arguments.target {
+        let (named, setup) = (one_peer(target).await?, workable(&common, &config, &links).await);
+        doctor = doctor.toward(setup.iter().flat_map(|setup| next_hops(setup, named)));
+        peer = Some((named, setup));
+    }
+    let (doctor, started) = (doctor.watch_counters(), Instant::now());
+
+    let mut visit = Visit::default();
+    let mut interrupted = false;
+    match &peer {
+        Some((named, Ok(setup))) => tokio::select! {
+            () = visit.walk(setup, *named, arguments.timeout) => {}
+            () = stop => interrupted = true,
+        },
+        Some((_, Err(_))) => visit.steps.push(Finding::fail(
+            "route: none of the config's networks can start",
+            "see the `interface` and `link` checks",
+        )),
+        None => {}
+    }
+    if interrupted {
+        visit.steps.push(Finding::unknown("the remaining steps were interrupted"));
+    }
+    tokio::time::sleep(WATCH.saturating_sub(started.elapsed())).await;
+
+    let mut report = doctor.report();
+    if peer.is_some() {
+        report.add("mtu", visit.mtu);
+        report.add("peer", visit.steps);
+    }
+    present(&report, common.json)?;
+    let failed = interrupted || report.with_status(Status::Fail).next().is_some();
+    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+async fn one_peer(target: &String) -> Result<Named, Error> {
+    match targets::parse(std::slice::from_ref(target)).await?[..] {
+        [named] => Ok(named),
+        _ => Err(Error::new(ErrorKind::InvalidInput, format!("`{target}` names several peers"))
+            .with_fix("check one at a time")),
+    }
+}
+
+/// The config's setup, or else one without the interfaces that keep it from starting.
+async fn workable(
+    common: &Common,
+    config: &Config,
+    links: &lnet::config::Host,
+) -> Result<Setup, Error> {
+    let now = Common { wait: Some(Duration::ZERO), ..common.clone() };
+    let error = match Setup::new(now.clone(), true).await {
+        Ok(setup) => return Ok(setup),
+        Err(error) => error,
+    };
+    let usable = config.named_interfaces().filter_map(|(net, name)| {
+        let link =
+            links.interfaces().iter().find(|link| link.name() == name && link.is_usable())?;
+        let (ip, prefix_len) = link.preferred_address()?;
+        Some(Interface::new(Nid::new(ip, net), name, prefix_len))
+    });
+    match &usable.collect::<Vec<_>>()[..] {
+        [] => Err(error),
+        nis => Setup::new(Common { networks: Some(setup::networks_value(nis)), ..now }, true).await,
+    }
+}
+
+/// A host name may turn out to be on the first of its networks alone.
+fn next_hops(setup: &Setup, named: Named) -> Vec<Nid> {
+    let Some(first) = named.guesses(setup).first().copied() else { return Vec::new() };
+    let gateways = setup.gateways(first.nid);
+    if gateways.is_empty() { vec![first.nid] } else { gateways }
+}
+
+fn present(report: &Report, json: bool) -> Result<(), Error> {
+    if json {
+        let json = serde_json::to_string_pretty(report).expect("a report has only string keys");
+        output::print(format_args!("{json}\n"))
+    } else if io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none() {
+        output::print(format_args!("{report:#}"))
+    } else {
+        output::print(report)
+    }
+}
+
+/// A step that failed with the node's own account of it.
+fn failed(step: &str, error: &Error) -> Finding {
+    Finding::fail(format!("{step}: {}", error.cause()), error.fix().unwrap_or_default())
+}
