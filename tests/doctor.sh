@@ -71,7 +71,7 @@ a_healthy_pair_has_no_failure() {
     grep -E "^port +ok +TCP port 988 is held by lnet, process $server$" "$scratch/out"
     # Neither server is left in a session, or has anything to complain of.
     json "${a[@]}" lnet selftest --to "10.77.0.1@tcp,$peer" --test ping --duration 100ms
-    [ "$(grep -c WARN "$scratch/serve")" = 0 ]
+    awk '/WARN/ { print; exit 1 }' "$scratch/serve"
 }
 
 a_missing_interface() {
@@ -100,6 +100,13 @@ ends_that_differ_in_mtu() {
     doctor 1 "$peer" "${patient[@]}"
     names mtu fail 'ens2 has MTU 9000, 10.77.0.2 has 1500, .* 150[04] bytes: the two ends differ.*ens2 mtu 1500'
     names peer ok 'large transfer'
+}
+
+a_far_end_with_the_larger_mtu() {
+    "${a[@]}" ip link set ens2 mtu 1500
+    serve "${b[@]}" lnet serve
+    doctor 1 "$peer" "${patient[@]}"
+    names mtu fail 'ens2 has MTU 1500, 10.77.0.2 has 9000, .*the two ends differ'
 }
 
 a_switch_that_drops_large_packets() {
@@ -224,7 +231,7 @@ two_rails_in_one_subnet() {
     names peer fail '^connect: 10.77.0.2 does not answer ARP on ens3'
 }
 
-for test in a_healthy_pair_has_no_failure a_missing_interface a_link_that_is_down \
+for test in a_healthy_pair_has_no_failure a_missing_interface a_link_that_is_down a_far_end_with_the_larger_mtu \
     a_switch_that_drops_large_packets an_ip_router_with_a_smaller_mtu each_step_fails_by_its_own_name \
     a_busy_peer_is_left_alone through_a_gateway a_low_locked_memory_limit no_rdma_library two_rails_in_one_subnet; do
     check afresh "$test"

@@ -56,7 +56,7 @@ fn card(case: &Case<'_>, pci: &Pci, ports: &[&Netdev]) -> Vec<Finding> {
 fn training(name: &str, pci: &Pci, current: Lanes, most: Lanes) -> Finding {
     let loss = format!(
         "it runs {current}, and has {}% of its bandwidth",
-        current.bps() * 100 / most.bps()
+        (100.0 * current.bps() as f64 / most.bps() as f64).round()
     );
     let slot = pci.slot().unwrap_or(most);
     let better = format!("move it to a slot that is {most}; `sudo dmidecode -t slot` lists them");

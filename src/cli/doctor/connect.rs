@@ -65,7 +65,7 @@ async fn tcp(hop: &Hop<'_>, error: &Error, is_up: bool) -> Finding {
 fn after_connecting(hop: &Hop<'_>, error: &Error, port: u16) -> Finding {
     let to = hop.to;
     match error.kind() {
-        _ if error.may_have_arrived() => Finding::fail(
+        _ if hop.has_sent() => Finding::fail(
             format!("ping: {to} completed the handshake, but did not answer ({})", error.cause()),
             "see its log, and `lnet fault drop show` there",
         ),
@@ -85,7 +85,7 @@ fn rdma(hop: &Hop<'_>, error: &Error, is_up: bool, black_hole: Option<String>) -
     let finding = match error.kind() {
         ErrorKind::Refused => return failed("connect", error),
         ErrorKind::Rejected | ErrorKind::Protocol => failed("handshake", error),
-        _ if error.may_have_arrived() => failed("ping", error),
+        _ if hop.has_sent() => failed("ping", error),
         ErrorKind::Unreachable | ErrorKind::TimedOut => absent(hop, is_up).unwrap_or_else(|| {
             Finding::fail(
                 format!("connect: {} is there, but does not answer RDMA connection requests", hop.to.nid.ip()),

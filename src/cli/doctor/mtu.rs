@@ -72,8 +72,7 @@ pub(super) async fn check(
 
 async fn by_asking(hop: &Hop<'_>, reply: &PingReply) -> Option<u32> {
     let console = Console::new(hop.node, "", PATIENCE.max(hop.timeout / 3));
-    console.debug(reply.peer).await.ok()?;
-    by_tcp(hop, None).await
+    console.facts(reply.peer).await.ok()?.link(reply.peer.nid)?.mtu
 }
 
 /// A TCP connection agrees on segments that fit the smaller of its ends' MTUs.

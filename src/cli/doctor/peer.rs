@@ -28,11 +28,17 @@ pub(super) struct Hop<'a> {
     /// The IP router between them.
     pub(super) router: Option<std::net::IpAddr>,
     pub(super) timeout: Duration,
+    sent_before: u64,
 }
 
 impl Hop<'_> {
     pub(super) fn is_o2ib(&self) -> bool {
         self.ni.nid().net().net_type() == NetType::O2IB
+    }
+
+    /// A driver sends no message before its handshake is complete.
+    pub(super) fn has_sent(&self) -> bool {
+        self.node.statistics().sent_messages > self.sent_before
     }
 }
 
@@ -80,7 +86,15 @@ impl Visit {
         for ni in &nis {
             match start(setup, ni, target, false).await {
                 Ok(node) => {
-                    let hop = Hop { setup, node: &node, ni, to: target, router: None, timeout };
+                    let hop = Hop {
+                        setup,
+                        node: &node,
+                        ni,
+                        to: target,
+                        router: None,
+                        timeout,
+                        sent_before: 0,
+                    };
                     answer = answer.or(self.path(hop, &gateways).await);
                     node.shutdown().await;
                 }
@@ -115,6 +129,7 @@ impl Visit {
         let (to, name, own) = (hop.to, hop.ni.name(), hop.ni.nid());
         let is_here = hop.setup.host.has(to.nid.ip());
         let route = System::current().route(to.nid.ip(), Some(own.ip()), Some(name));
+        hop.sent_before = hop.node.statistics().sent_messages;
         hop.router = route.and_then(|route| route.router);
         let way = match hop.router {
             _ if is_here => "on this host".into(),
