@@ -38,6 +38,41 @@ rdma_failures_name_their_cause() {
     fails 1 20 'CAP_NET_BIND_SERVICE' "${user[@]}" lnet serve --networks 'o2ib(ens2)' --pid 12345
 }
 
+the_doctor_walks_both_drivers() {
+    json lnet doctor 10.10.0.2 --timeout 60s
+    names peer ok 'large transfer: 1 MiB to 12345-10.10.0.2@tcp.*large transfer: 1 MiB to 12345-10.10.0.2@o2ib'
+    names mtu ok 'RDMA path MTU of 4096.*10.10.0.2 has 9000, and the largest packet that gets through is 9000 '
+    names rdma-library ok 'provider for rxe0'
+    names rdma-device warn '^rxe0 is soft-RoCE'
+    names gid ok 'rxe0 has 10.10.0.1 as RoCE v2'
+    names lossless unknown 'ens2 reports no PFC'
+}
+
+the_doctor_names_rdma_faults() {
+    local o2ib=(lnet doctor --networks 'o2ib(ens2)')
+    json_with_status 1 "${user[@]}" prlimit --memlock=65536 "${o2ib[@]}" 10.10.0.2@o2ib
+    names memlock fail 'limit is 64 KiB'
+    names peer fail '^route: .*locked-memory'
+    json "${user[@]}" "${o2ib[@]}"
+    names memlock warn 'limit is 8 MiB, which holds o2ib back'
+    json_with_status 1 unshare --mount sh -c 'mount -t tmpfs none /dev/infiniband && exec "$@"' - "${o2ib[@]}"
+    names rdma-device fail 'rxe0 is in sysfs, but /dev/infiniband/uverbs[01] is missing'
+    json_with_status 1 lnet doctor 7001-10.10.0.2@o2ib --timeout 60s
+    names peer fail '^connect: nobody listens'
+    json_with_status 1 lnet doctor 10.10.0.2@o2ib1 --timeout 60s
+    names peer fail '^handshake: .*o2ib1'
+}
+
+the_doctor_reads_a_real_bond() {
+    ip link add bond0 up type bond mode active-backup
+    for port in spare0 spare1; do ip link add "$port" master bond0 type dummy; done
+    ip address add 10.12.0.1/24 dev bond0
+    until grep -q up /sys/class/net/bond0/operstate; do sleep 0.1; done
+    json lnet doctor --networks 'tcp(bond0)'
+    ip link delete bond0
+    names link warn "bond0 bonds 2 ports in mode active-backup, which gives one port's bandwidth"
+}
+
 alone_on_one_node() {
     json "$@" --size 1M --test write,read "${brief[@]}"
     all_clean
@@ -71,7 +106,8 @@ with_server() {
 }
 
 with_server "lnet serve --config $config" \
-    both_drivers_with_full_checks rdma_bytes_match_the_interface ping_over_rdma rdma_failures_name_their_cause
+    both_drivers_with_full_checks rdma_bytes_match_the_interface ping_over_rdma rdma_failures_name_their_cause \
+    the_doctor_walks_both_drivers the_doctor_names_rdma_faults the_doctor_reads_a_real_bond
 with_server "${user[*]} lnet serve" a_user_with_no_config_compares_both
 if [ "$NODE" = 1 ]; then
     check alone_on_one_node lnet selftest --config "$config"
