@@ -100,13 +100,18 @@ ends_that_differ_in_mtu() {
     doctor 1 "$peer" "${patient[@]}"
     names mtu fail 'ens2 has MTU 9000, 10.77.0.2 has 1500, .* 150[04] bytes: the two ends differ.*ens2 mtu 1500'
     names peer ok 'large transfer'
+    names counters ok ''
 }
 
 a_far_end_with_the_larger_mtu() {
     "${a[@]}" ip link set ens2 mtu 1500
-    serve "${b[@]}" lnet serve
-    doctor 1 "$peer" "${patient[@]}"
-    names mtu fail 'ens2 has MTU 1500, 10.77.0.2 has 9000, .*the two ends differ'
+    "${a[@]}" ip address add fd77::1/64 dev ens2 nodad
+    "${b[@]}" ip address flush dev ens2 scope global
+    "${b[@]}" ip address add fd77::2/64 dev ens2 nodad
+    serve "${b[@]}" "${user[@]}" lnet serve
+    doctor 1 fd77::2@tcp "${patient[@]}"
+    names interface ok 'fd77::1/64'
+    names mtu fail 'ens2 has MTU 1500, fd77::2 has 9000, .*the two ends differ'
 }
 
 a_switch_that_drops_large_packets() {
@@ -119,7 +124,7 @@ a_switch_that_drops_large_packets() {
     for host in 1 2; do ip -n "$pair-$host" link set ens2 gso_max_segs 1; done
     await_link "$pair-3" switch
     serve "${b[@]}" lnet serve
-    doctor 1 "$peer"
+    doctor 1 "$peer" --timeout 5s
     names mtu fail 'at least as much, .* 234[59] bytes: a switch or router between them'
     names peer fail '^large transfer: .*MTU mismatch is the likely cause'
 }

@@ -184,6 +184,20 @@ beside_a_kernel() {
     on 3 no_kernel_errors 'Refusing connection from 10.10.0.2:.*insecure port'
 }
 
+the_doctor_at_and_beside_a_kernel() {
+    on 2 kernel 'o2ib(ens2),tcp(ens2)'
+    json lnet doctor 10.10.0.2 --timeout 30s
+    names peer ok 'a kernel LNet.*1 MiB to 12345-10.10.0.2@tcp.*1 MiB to 12345-10.10.0.2@o2ib'
+    names mtu unknown 'that of 10.10.0.2 is not known, and the largest packet that gets through is 9000 '
+    serve lnet serve
+    on 2 json lnet doctor 10.10.0.1 --timeout 30s
+    on 2 names peer ok '1 MiB to 12345-10.10.0.1@o2ib'
+    on 2 names port ok 'held by kernel LNet'
+    on 2 no_kernel_errors
+    json_with_status 1 "${user[@]}" lnet doctor 10.10.0.2@tcp --timeout 30s
+    names peer fail '^handshake: .*CAP_NET_BIND_SERVICE'
+}
+
 # tunables NET KERNEL_SETTING OUR_CONFIG: each side opens the connections once.
 tunables() {
     echo "$3" >"$scratch/tunables.conf"
@@ -294,6 +308,7 @@ else
     done
     check sessions_are_respected
     check beside_a_kernel
+    check the_doctor_at_and_beside_a_kernel
     check tunables tcp KSOCKLND=conns_per_peer=4 'options ksocklnd conns_per_peer=2'
     check tunables tcp KSOCKLND=conns_per_peer=1 'options ksocklnd conns_per_peer=3'
     check tunables o2ib 'KO2IBLND=peer_credits=32 conns_per_peer=2' 'options ko2iblnd peer_credits=8'

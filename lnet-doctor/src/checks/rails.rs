@@ -88,7 +88,10 @@ pub(super) fn choose<'a>(doctor: &Doctor<'a>) -> (Vec<Rail<'a>>, Option<ConfigEr
 fn unconfigured<'a>(doctor: &Doctor<'a>) -> Vec<Rail<'a>> {
     let mut rails = Vec::new();
     for &hop in &doctor.next_hops {
-        rails.extend(leading_to(doctor, hop).map(|link| Rail::new(doctor, hop.net(), link, true)));
+        for link in leading_to(doctor, hop) {
+            let rail = Rail::new(doctor, hop.net(), link, true);
+            rails.push(Rail { ni: near(link, hop).or(rail.ni), ..rail });
+        }
     }
     if rails.is_empty() {
         let tcp = |link| Rail::new(doctor, Net::new(NetType::TCP, 0), link, false);
@@ -110,14 +113,16 @@ fn unconfigured<'a>(doctor: &Doctor<'a>) -> Vec<Rail<'a>> {
 
 /// Those in its subnet, even if they are down and a default route has taken over.
 fn leading_to<'a>(doctor: &Doctor<'a>, hop: Nid) -> impl Iterator<Item = &'a Interface> + use<'a> {
-    let is_near = move |link: &Interface| {
-        link.addresses().iter().any(|&(ip, prefix)| {
-            driver::Interface::new(Nid::new(ip, hop.net()), link.name(), prefix).shares_subnet(hop)
-        })
-    };
+    let is_near = move |link: &Interface| near(link, hop).is_some();
     let links = doctor.host.interfaces();
     let route = doctor.system.route(hop.ip(), None, None).filter(|_| !links.iter().any(is_near));
     let is_routed =
         move |link: &Interface| route.as_ref().is_some_and(|it| it.interface == link.name());
     links.iter().filter(move |link| is_near(link) || is_routed(link))
+}
+
+/// The NI on `link` that is in the subnet of `hop`.
+fn near(link: &Interface, hop: Nid) -> Option<driver::Interface> {
+    let ni = |&(ip, prefix)| driver::Interface::new(Nid::new(ip, hop.net()), link.name(), prefix);
+    link.addresses().iter().map(ni).find(|ni| ni.shares_subnet(hop))
 }

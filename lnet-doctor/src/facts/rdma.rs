@@ -119,7 +119,9 @@ impl System {
             .or_else(|| those(&|rdma| lower.iter().any(|netdev| serves(rdma, netdev))))
             .or_else(|| {
                 let name = Some(interface.name());
-                those(&|rdma| rdma.gids().iter().any(|gid| gid.interface == name))
+                let is_named =
+                    |rdma: &RdmaPort| rdma.gids().iter().any(|gid| gid.interface == name);
+                those(&|rdma| !rdma.is_infiniband() && is_named(rdma))
             })
             .unwrap_or_default()
     }

@@ -57,6 +57,9 @@ pub(crate) async fn run(common: Common, arguments: Arguments) -> Result<ExitCode
     let config = setup::load(&common.config, common.networks.as_deref())?;
     output::warn(config.warnings());
     let (system, links) = (System::current(), host::links()?);
+    if let Some(plan) = config.plan(&links).ok().filter(|_| config.names_networks()) {
+        output::warn(plan.warnings());
+    }
     let mut doctor = Doctor::new(&system, &links, &config).with_rdma(&Libraries);
     if let Some(pid) = common.pid {
         doctor = doctor.with_pid(pid);
@@ -67,7 +70,7 @@ pub(crate) async fn run(common: Common, arguments: Arguments) -> Result<ExitCode
         doctor = doctor.toward(setup.iter().flat_map(|setup| next_hops(setup, named)));
         peer = Some((named, setup));
     }
-    let (doctor, started) = (doctor.watch_counters(), Instant::now());
+    let (mut doctor, mut started) = (doctor.watch_counters(), Instant::now());
 
     let mut visit = Visit::default();
     let mut interrupted = false;
@@ -76,14 +79,21 @@ pub(crate) async fn run(common: Common, arguments: Arguments) -> Result<ExitCode
             () = visit.walk(setup, *named, arguments.timeout) => {}
             () = stop => interrupted = true,
         },
-        Some((_, Err(_))) => visit.steps.push(Finding::fail(
-            "route: none of the config's networks can start",
+        Some((_, Err(error))) => visit.steps.push(Finding::fail(
+            format!(
+                "route: no network can start: {}",
+                error.cause().lines().next().unwrap_or_default()
+            ),
             "see the `interface` and `link` checks",
         )),
         None => {}
     }
     if interrupted {
         visit.steps.push(Finding::unknown("the remaining steps were interrupted"));
+    }
+    // Then the probes themselves have been counted as drops.
+    if visit.mtu.iter().any(|finding| finding.status >= Status::Warn) {
+        (doctor, started) = (doctor.watch_counters(), Instant::now());
     }
     tokio::time::sleep(WATCH.saturating_sub(started.elapsed())).await;
 
@@ -97,8 +107,12 @@ pub(crate) async fn run(common: Common, arguments: Arguments) -> Result<ExitCode
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-async fn one_peer(target: &String) -> Result<Named, Error> {
-    match targets::parse(std::slice::from_ref(target)).await?[..] {
+async fn one_peer(target: &str) -> Result<Named, Error> {
+    match targets::parse(&[target.into()]).await?[..] {
+        [Named::Nid(target)] if target.nid == Nid::LOOPBACK => {
+            Err(Error::new(ErrorKind::InvalidInput, "0@lo is this process itself")
+                .with_fix("name a peer, or none to check only this host"))
+        }
         [named] => Ok(named),
         _ => Err(Error::new(ErrorKind::InvalidInput, format!("`{target}` names several peers"))
             .with_fix("check one at a time")),

@@ -142,7 +142,11 @@ impl Visit {
         self.steps.push(Finding::ok(format!("route: {role}{to} is {way}; this end is {own}")));
 
         let (reply, packets) = tokio::join!(ping(hop.node, to, hop.timeout), async {
-            if is_here { None } else { probe::largest_packet(hop.ni, to.nid.ip()).await }
+            if is_here {
+                None
+            } else {
+                probe::largest_packet(hop.ni, to.nid.ip(), hop.timeout).await
+            }
         });
         let verdict = match is_here {
             true => None,

@@ -34,7 +34,8 @@ const SPACING: Duration = Duration::from_millis(3);
 const ANSWER: Duration = Duration::from_millis(250);
 /// Longer than a host that has used up its answers takes to give another.
 const SILENCE: Duration = Duration::from_millis(1600);
-const LONGEST_SEARCH: Duration = Duration::from_secs(8);
+const SEARCH: Duration = Duration::from_secs(6);
+const MOST_AWAITED: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Packets {
@@ -45,11 +46,16 @@ pub(super) struct Packets {
 }
 
 /// `None` if the host answers no probe of any size, or too few to be sure.
-pub(super) async fn largest_packet(ni: &Interface, to: IpAddr) -> Option<Packets> {
+pub(super) async fn largest_packet(
+    ni: &Interface,
+    to: IpAddr,
+    timeout: Duration,
+) -> Option<Packets> {
     let ni = ni.clone();
     let try_each = move || {
-        let by = |echo, silence| search(&mut Prober { ni: &ni, to, echo }, silence);
-        by(true, ANSWER).or_else(|| by(false, SILENCE))
+        let by =
+            |echo, silence| search(&mut Prober { ni: &ni, to, echo, sent: Vec::new() }, silence);
+        by(true, ANSWER).or_else(|| by(false, SILENCE.max(timeout / 2)))
     };
     tokio::task::spawn_blocking(try_each).await.ok()?
 }
@@ -66,7 +72,7 @@ fn search(path: &mut impl Path, silence: Duration) -> Option<Packets> {
     // The largest that was answered, and the next larger one that was tried with it.
     let mut bounds: Option<(u32, u32)> = None;
     let mut answers = 0;
-    while started.elapsed() < if bounds.is_some() { LONGEST_SEARCH } else { silence } {
+    while started.elapsed() < if bounds.is_some() { SEARCH + silence } else { silence } {
         let allowed = path.allowed()?;
         let mut sizes: Vec<u32> = match bounds {
             None => USUAL_MTUS.into_iter().chain([SMALLEST]).collect(),
@@ -100,6 +106,8 @@ struct Prober<'a> {
     ni: &'a Interface,
     to: IpAddr,
     echo: bool,
+    /// The probes since the last answer. A slow host may answer those of an earlier round.
+    sent: Vec<(u32, Socket)>,
 }
 
 impl Prober<'_> {
@@ -135,16 +143,13 @@ impl Path for Prober<'_> {
     }
 
     fn round(&mut self, sizes: &[u32], spacing: Duration) -> Option<u32> {
-        let mut sent = Vec::new();
-        for &size in sizes {
-            sent.extend(self.send(size).ok().map(|socket| (size, socket)));
-            if !spacing.is_zero()
-                && let Some(size) = answered(&sent, spacing)
-            {
-                return Some(size);
-            }
-        }
-        answered(&sent, ANSWER)
+        self.sent.drain(..self.sent.len().saturating_sub(MOST_AWAITED));
+        let early = sizes.iter().enumerate().find_map(|(index, &size)| {
+            self.sent.extend(self.send(size).ok().map(|socket| (size, socket)));
+            // On a healthy path the first is the only one that is needed.
+            answered(&self.sent, if index == 0 { 10 * spacing } else { spacing })
+        });
+        early.or_else(|| answered(&self.sent, ANSWER)).inspect(|_| self.sent.clear())
     }
 }
 
@@ -160,8 +165,10 @@ fn answered(sent: &[(u32, Socket)], patience: Duration) -> Option<u32> {
             let result = rustix::io::read(socket, &mut [0; 1]);
             matches!(result, Ok(_) | Err(Errno::CONNREFUSED | Errno::HOSTUNREACH | Errno::ACCESS))
         };
-        if let Some(&(size, _)) = sent.iter().find(|(_, socket)| arrived(socket)) {
-            return Some(size);
+        let largest =
+            sent.iter().filter(|(_, socket)| arrived(socket)).map(|&(size, _)| size).max();
+        if largest.is_some() {
+            return largest;
         }
     }
 }
