@@ -34,7 +34,7 @@ pub(super) fn numa(case: &Case<'_>) -> Vec<Finding> {
         }
     }
     if !homes.is_empty() {
-        findings.push(workers(case, &homes));
+        findings.push(workers(case, &nodes, &homes));
     }
     or_unknown(findings, "there is no interface to examine")
 }
@@ -58,11 +58,24 @@ fn interrupts(case: &Case<'_>, name: &str, pci: &Pci, node: u32, cpus: &CpuSet) 
     }
 }
 
-fn workers(case: &Case<'_>, homes: &BTreeMap<u32, &CpuSet>) -> Finding {
-    let Some(workers) = pinned(case).or_else(|| case.system.allowed_cpus()) else {
+fn workers(
+    case: &Case<'_>,
+    nodes: &BTreeMap<u32, CpuSet>,
+    homes: &BTreeMap<u32, &CpuSet>,
+) -> Finding {
+    let near = CpuSet(homes.values().flat_map(|cpus| &cpus.0).copied().collect());
+    // A node seats its workers on the nodes of a CPT list, or else beside the adapters, if it may.
+    let placed = |allowed: CpuSet| {
+        let named = case.rails.iter().flat_map(|rail| &rail.numa_nodes);
+        let named = named.filter_map(|&node| nodes.get(&node.try_into().ok()?));
+        let named: BTreeSet<_> = named.flat_map(|cpus| &cpus.0).copied().collect();
+        let seats = [&named, &near.0].into_iter().map(|cpus| cpus & &allowed.0);
+        let has_threads = case.doctor.config.lnet().workers != Some(0);
+        { seats }.find(|cpus| has_threads && !cpus.is_empty()).map_or(allowed.clone(), CpuSet)
+    };
+    let Some(workers) = pinned(case).or_else(|| case.system.allowed_cpus().map(placed)) else {
         return Finding::unknown("the CPUs that this process may use cannot be read");
     };
-    let near = CpuSet(homes.values().flat_map(|cpus| &cpus.0).copied().collect());
     let far = CpuSet(&workers.0 - &near.0);
     if far.0.is_empty() {
         return Finding::ok(format!("workers run on CPUs {workers}, beside the adapters"));

@@ -18,6 +18,8 @@ pub(super) struct Rail<'a> {
     pub(super) rdma: Vec<RdmaPort>,
     pub(super) tcp: TcpSettings,
     pub(super) o2ib: O2ibSettings,
+    /// Those that its CPT list names.
+    pub(super) numa_nodes: Vec<usize>,
     /// Whether a config or a target asks for it. Otherwise it is only there to be used.
     pub(super) required: bool,
 }
@@ -31,6 +33,7 @@ impl<'a> Rail<'a> {
             rdma: netdev.iter().flat_map(|netdev| doctor.system.rdma_ports(netdev)).collect(),
             tcp: doctor.config.tcp().clone(),
             o2ib: doctor.config.o2ib().clone(),
+            numa_nodes: Vec::new(),
             net,
             interface,
             netdev,
@@ -72,6 +75,7 @@ pub(super) fn choose<'a>(doctor: &Doctor<'a>) -> (Vec<Rail<'a>>, Option<ConfigEr
             ni: Some(driver::Interface::new(ni.nid, &*ni.interface, ni.prefix_len)),
             tcp: ni.tcp().clone(),
             o2ib: ni.o2ib().clone(),
+            numa_nodes: ni.numa_nodes.clone(),
             ..named(ni.nid.net(), &ni.interface)?
         })
     };

@@ -134,6 +134,11 @@ fn workers_and_interrupts_belong_beside_the_adapter() {
         &["0 of its 2 interrupts", "echo 2-3"],
     );
     with("CARD/numa_node -1").names("numa", Unknown, &[]);
+    with("proc/self/status Cpus_allowed_list: 0").names("numa", Warn, &["CPUs 0, away from"]);
+    let mut tree = with("proc/self/status Cpus_allowed_list: 0-3");
+    tree.names("numa", Ok, &["workers run on CPUs 2-3"]);
+    tree.config = "options lnet networks=tcp(ens1)[0]".into();
+    tree.names("numa", Warn, &["CPUs 0-1, away from"]);
     let mut tree = with("CPU/smt/active 1\nCPU/cpu0/topology/thread_siblings_list 0-1");
     tree.config = "[lnet]\nnetworks = 'tcp(ens1)'\nworker_cpus = [0, 1, 2]".into();
     tree.names("numa", Warn, &["CPUs 0-1, away from", "worker_cpus = [2, 3]"]);

@@ -242,10 +242,10 @@ fn leading_to(setup: &Setup, target: Target, gateways: &[Nid]) -> Result<Vec<Int
     let mut nis = Vec::new();
     for &hop in if gateways.is_empty() { std::slice::from_ref(&target.nid) } else { gateways } {
         let on_net = || all.iter().filter(|ni| ni.nid().net() == hop.net());
-        let routed = setup.host.reaching(hop).ok();
+        let routed = setup.host.reaching(hop).ok().map(|ni| ni.nid());
         let mut fitting: Vec<_> = on_net().filter(|ni| ni.shares_subnet(hop)).collect();
         if fitting.is_empty() {
-            fitting.extend(on_net().min_by_key(|&ni| Some(ni) != routed.as_ref()));
+            fitting.extend(on_net().min_by_key(|ni| Some(ni.nid()) != routed));
         }
         fitting.retain(|ni| !nis.contains(*ni));
         nis.extend(fitting.into_iter().cloned());
