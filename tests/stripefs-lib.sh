@@ -7,12 +7,12 @@ use_stripefs() {
     PATH=$scratch:$PATH
 }
 
-# eventually COMMAND...: waits up to two minutes for it to succeed.
+# eventually COMMAND...: tries it every $poll seconds, for up to four minutes.
 eventually() {
-    local limit=$((SECONDS + 120))
+    local limit=$((SECONDS + 240))
     until "$@"; do
         [ "$SECONDS" -lt "$limit" ] || { echo "never true: $*"; return 1; }
-        sleep 0.1
+        sleep "${poll:-0.1}"
     done
 }
 

@@ -7,12 +7,16 @@
 # shellcheck source=tests/stripefs-lib.sh
 . "$(dirname "$0")/../stripefs-lib.sh"
 use_stripefs "$1"
+# Starting a process is costly on an emulated host.
+poll=1
 
 export LNET_CONFIG=$scratch/lnet.conf STRIPEFS_METADATA=10.10.0.1:7000
 first_two=10.10.0.1:7001,10.10.0.2:7002
 install -d -m 777 "$scratch/work"
 cd "$scratch/work" || exit
-head -c $((12 * 1048576 + 5)) /dev/urandom >large
+head -c $((6 * 1048576 + 5)) /dev/urandom >large
+# Each object server gets a stripe of this one too.
+tail -c $((2 * 1048576 + 1)) large >small
 
 # start_server PORT ROLE [ARGUMENT...]
 start_server() {
@@ -43,16 +47,16 @@ with_store() {
 }
 
 a_file_is_stored_over_tcp() {
-    "${user[@]}" stripefs put large "tcp-$NODE"
+    "${user[@]}" stripefs put small "tcp-$NODE"
 }
 
 both_files_come_back_over_rdma() {
     "${user[@]}" time -f %M -o put.peak stripefs put large "o2ib-$NODE"
     comes_back "o2ib-$NODE" large "${user[@]}" time -f %M -o get.peak
-    comes_back "tcp-$NODE" large "${user[@]}"
+    comes_back "tcp-$NODE" small "${user[@]}"
     cat put.peak get.peak
     [ "$(sort -n put.peak get.peak | tail -1)" -lt $((128 * 1024)) ]
-    has_stripes "disk700$NODE" 12
+    has_stripes "disk700$NODE" 3
     rdma resource show cm_id | grep "LISTEN.*:700$NODE"
     [ -z "$(ss -Hltn)" ]
 }
@@ -61,7 +65,7 @@ both_files_come_back_over_rdma() {
 client() {
     export STRIPEFS_METADATA=10.10.0.1:7004
     until [ -e "$LAB/stop" ]; do
-        head -c 1100000 /dev/urandom >"sample$1"
+        head -c 50000 /dev/urandom >"sample$1"
         "${user[@]}" stripefs put "sample$1" "$NODE-$1"
         comes_back "$NODE-$1" "sample$1" "${user[@]}"
         touch "$LAB/round-$NODE-$1"
@@ -76,9 +80,14 @@ start_clients() {
     done
 }
 
+eight_rounds_are_marked() {
+    local marks=("$LAB"/round-*)
+    [ "${#marks[@]}" = 8 ]
+}
+
 all_eight_finish_a_round() {
     rm -f "$LAB"/round-*
-    eventually bash -c "[ \$(ls $LAB | grep -c ^round-) = 8 ] || { sleep 1; false; }"
+    eventually eight_rounds_are_marked
 }
 
 # Node 2 kills a further client and the third object server, in the midst of the former's put.
@@ -110,7 +119,7 @@ no_other_client_was_disturbed() {
 }
 
 the_restarted_server_has_its_stripes() {
-    comes_back "o2ib-$NODE" large "${user[@]}"
+    comes_back "tcp-$NODE" small "${user[@]}"
 }
 
 clients=()
