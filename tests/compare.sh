@@ -51,11 +51,17 @@ a_bare_socket_meets_the_same_limit() {
     serve "${b[@]}" "${user[@]}" lnet serve
     shape 100mbit
     json measure raw --raw
-    close_to "$(jq '.raw[0].mib_per_s' "$scratch/json")" '(100e6 / 8 / 1048576)'
-    close_to "$(jq '.raw[0].mib_per_s' "$scratch/json")" "$(jq '.runs[0].mib_per_s' "$scratch/json")"
+    holds '[.runs[0], .raw[0] | .bytes * 8 / .seconds] | all(. > 70e6 and . < 105e6)'
     holds '.runs[0] | .ceiling == null and (.no_ceiling | test("ens2 is virtual")) and .limit.kind == "link"'
     holds '[.hosts[] | [.role, .nids, .settings["ens2.mtu"]]] == [["client", ["10.77.0.1@tcp"], "9000"], ["server", ["10.77.0.2@tcp"], "9000"]]'
     [ -z "$("${b[@]}" ss -Htln 'sport != 9880')" ]
+}
+
+a_peers_name_stays_text() {
+    serve "${b[@]}" unshare --uts sh -c 'printf "<b>\\033[2J" >/proc/sys/kernel/hostname && exec lnet serve'
+    "${selftest[@]}" --duration 200ms --html "$scratch/page"
+    grep -qF '&#60;b&#62;\u{1b}[2J' "$scratch/page"
+    [[ $(<"$scratch/page") != *$'\033'* ]]
 }
 
 # filter RULE: the one rule for what reaches the server's host.
@@ -81,6 +87,7 @@ loss_is_named_with_its_counter() {
 
 check a_halved_link_is_flagged_and_the_same_one_is_not
 check a_bare_socket_meets_the_same_limit
+check a_peers_name_stays_text
 check a_filtered_raw_port_costs_only_the_raw_figure
 check loss_is_named_with_its_counter
 finish

@@ -35,6 +35,7 @@ pub(crate) struct Query {
 pub(crate) enum Ask {
     Facts,
     Counters,
+    /// It is asked of all NIs, since the findings for one network deny those for another.
     Findings,
     /// Gives [`Opened`]. A repeated one gives the same.
     Listen(Flow),
@@ -126,7 +127,8 @@ impl Console {
         peer: ProcessId,
         ask: Ask,
     ) -> Result<T, Error> {
-        let query = Query { version: QUERY_VERSION, all: self.rails != Rails::Network, ask };
+        let all = self.rails != Rails::Network || matches!(ask, Ask::Findings);
+        let query = Query { version: QUERY_VERSION, all, ask };
         let reply = self.extension(peer, QUERY_BITS, &query).await?.reply;
         match serde_json::from_slice::<Result<T, String>>(&reply).map_err(|_| unreadable(peer))? {
             Ok(mut answer) => {

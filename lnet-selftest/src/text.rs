@@ -30,6 +30,22 @@ impl fmt::Display for Figure {
     }
 }
 
+/// Bits a second.
+pub struct Rate(pub f64);
+
+impl Rate {
+    pub fn of_mib(mib_per_s: f64) -> Self {
+        Self(mib_per_s * f64::from(8 << 20))
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (unit, name) = if self.0 < 0.9995e9 { (1e6, "Mb/s") } else { (1e9, "Gb/s") };
+        write!(f, "{} {name}", Figure(self.0 / unit))
+    }
+}
+
 /// Spells out the characters that would steer a terminal, break a line or reorder it.
 pub fn plain(text: &str) -> String {
     let mut out = String::with_capacity(text.len());

@@ -17,9 +17,14 @@ use lnet::{
     },
     tcp::{self, TcpOptions},
 };
-use lnet_doctor::{Layer, System};
+use lnet_doctor::{Doctor, Layer, System};
 
-use crate::{manage::Manager, setup::Setup};
+use crate::{
+    doctor::Libraries,
+    host,
+    manage::Manager,
+    setup::{Setup, networks_value},
+};
 
 pub(crate) struct Inspector {
     system: System,
@@ -156,8 +161,28 @@ impl inspect::Inspector for Inspector {
         all
     }
 
-    fn findings(&self, _nis: &[NiInfo]) -> Vec<Finding> {
-        Vec::new()
+    /// A running node has its port, and each run has counters of its own, so those two are left out.
+    fn findings(&self, nis: &[NiInfo]) -> Vec<Finding> {
+        let mut config =
+            self.current_plan().map_or(self.config.clone(), |plan| plan.config().clone());
+        let nis: Vec<_> = nis.iter().map(|ni| ni.interface.clone()).collect();
+        // Naming the networks anew would drop the tunables that the config gives them.
+        let is_whole = self.plan.is_some() || config.set_networks(&networks_value(&nis)).is_ok();
+        let (Ok(links), true) = (host::links(), is_whole) else { return Vec::new() };
+        let report = Doctor::new(&self.system, &links, &config).with_rdma(&Libraries).report();
+        let mut all = Vec::new();
+        for check in
+            report.checks.iter().filter(|check| !["port", "counters"].contains(&&*check.id))
+        {
+            for found in &check.findings {
+                let mut finding = Finding::default();
+                (finding.id, finding.status) = (check.id.clone(), found.status.to_string());
+                finding.found.clone_from(&found.found);
+                finding.fix = Some(found.fix.clone()).filter(|fix| !fix.is_empty());
+                all.push(finding);
+            }
+        }
+        all
     }
 
     fn listen(

@@ -2,6 +2,8 @@
 # The command on two hosts with RDMA devices.
 #
 #   tests/rdma-lab tests/lab/selftest.sh target/release/lnet
+#
+# Needs Debian's: ethtool jq
 # shellcheck disable=SC2317 source=tests/lib.sh
 . "$(dirname "$0")/../lib.sh"
 use_lnet "$1"
@@ -24,6 +26,31 @@ rdma_bytes_match_the_interface() {
     before=$(<"$counter")
     json lnet selftest --to 10.10.0.2@o2ib --test write --size 1M --concurrency 2 --duration 3s --timeout 60s
     close_to "$(jq '.runs[0] | .bytes + .warm_up_bytes' "$scratch/json")" $(($(<"$counter") - before))
+}
+
+# The interface's counter shows that the bare writes cross the wire. It counts resent packets too.
+bare_transfers_run_beside_lnet() {
+    local counter=/sys/class/net/ens2/statistics/rx_bytes before
+    before=$(<"$counter")
+    json lnet selftest --to 10.10.0.2@o2ib --test read --size 256K --concurrency 2 --raw --duration 2s --timeout 60s
+    holds "([.runs[], .raw[] | .bytes + .warm_up_bytes] | add) <= $(($(<"$counter") - before))"
+    holds '(.raw | length == 1 and .[0].ops > 0) and all(.hosts[]; .settings["ens2.rdma_device"] == "rxe0")'
+}
+
+bare_transfers_fit_a_users_limit() {
+    json "${user[@]}" lnet selftest --to 10.10.0.2 --test write --size 1M --concurrency 2 --raw "${brief[@]}"
+    holds '[.raw[] | select(.bytes > 0).driver] | sort == ["o2ib", "tcp"]'
+}
+
+# A virtio adapter reports any speed that it is given, and tbf makes that the true one.
+a_full_link_reaches_its_ceiling() {
+    ethtool -s ens2 speed 20 duplex full
+    tc qdisc replace dev ens2 root tbf rate 20mbit burst 64k limit 4m
+    json lnet selftest --to 10.10.0.2@tcp --test write --size 64K --duration 2s --warm-up 500ms --timeout 60s || true
+    tc qdisc delete dev ens2 root
+    ethtool -s ens2 speed 100000
+    holds '.runs[0].ceiling | .bound == "link" and (.mib_per_s - 2.36 | fabs) < 0.01 and .share > 0.5'
+    holds '.runs[0] | .ceiling.share < 0.85 or .limit.kind == "link"'
 }
 
 ping_over_rdma() {
@@ -107,8 +134,9 @@ with_server() {
 
 with_server "lnet serve --config $config" \
     both_drivers_with_full_checks rdma_bytes_match_the_interface ping_over_rdma rdma_failures_name_their_cause \
-    the_doctor_walks_both_drivers the_doctor_names_rdma_faults the_doctor_reads_a_real_bond
-with_server "${user[*]} lnet serve" a_user_with_no_config_compares_both
+    the_doctor_walks_both_drivers the_doctor_names_rdma_faults the_doctor_reads_a_real_bond \
+    bare_transfers_run_beside_lnet a_full_link_reaches_its_ceiling
+with_server "${user[*]} lnet serve" a_user_with_no_config_compares_both bare_transfers_fit_a_users_limit
 if [ "$NODE" = 1 ]; then
     check alone_on_one_node lnet selftest --config "$config"
 else

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{LimitKind, Report, Run};
-use crate::text::Figure;
+use crate::text::{Figure, Rate};
 
 #[doc(hidden)]
 impl Report {
@@ -40,9 +40,9 @@ impl Report {
             runs.sort_by_key(|run| Reverse((run.size, run.concurrency)));
             lines.extend(match (&runs[0].ceiling, &runs[0].no_ceiling) {
                 (Some(ceiling), _) => Some(format!(
-                    "{net}: the ceiling is {} MiB/s ({} Gb/s), set by {}.",
+                    "{net}: the ceiling is {} MiB/s ({}), set by {}.",
                     Figure(ceiling.mib_per_s),
-                    Figure(ceiling.mib_per_s * f64::from(8 << 20) / 1e9),
+                    Rate::of_mib(ceiling.mib_per_s),
                     ceiling.reason
                 )),
                 (None, why) => {

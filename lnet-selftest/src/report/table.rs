@@ -5,7 +5,7 @@ use std::fmt;
 use super::{CounterRise, CpuTime, RailShare, Report, Role, Run};
 use crate::{
     Test,
-    text::{Figure, Size, columns, plain},
+    text::{Figure, Rate, Size, columns, plain},
 };
 
 const COLUMNS: usize = 16;
@@ -131,7 +131,7 @@ fn cells(run: &Run) -> [String; COLUMNS] {
         run.series(),
         run.concurrency.to_string(),
         figure(bulk.then_some(run.mib_per_s)),
-        figure(bulk.then_some(run.mib_per_s * f64::from(8 << 20) / 1e9)),
+        figure(bulk.then_some(Rate::of_mib(run.mib_per_s).0 / 1e9)),
         run.ceiling.as_ref().map_or("-".into(), |ceiling| format!("{:.0}%", ceiling.share * 100.0)),
         figure(Some(run.ops_per_s)),
         figure(run.latency_us.map(|latency| latency.p50)),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Ceiling, LimitKind, Role, Run, inspect::Link, text::Figure};
+use crate::{Ceiling, LimitKind, Role, Run, inspect::Link, text::Rate};
 
 /// An Ethernet frame's preamble, header, checksum and gap.
 const ETHERNET: f64 = 38.0;
@@ -49,10 +49,10 @@ pub(super) fn of(run: &Run, ends: &[End<'_>]) -> Result<Ceiling, String> {
         (Err(why), Err(_)) => return Err(why),
     };
     let Capacity { role, payload_bits_per_s, bits_per_s, links, bound } = least;
-    let rate = Figure(bits_per_s / 1e9);
+    let rate = Rate(bits_per_s);
     let own = match links {
-        1 => format!("the {role}'s {rate} Gb/s link"),
-        _ => format!("the {links} links of the {role} side, {rate} Gb/s in all"),
+        1 => format!("the {role}'s {rate} link"),
+        _ => format!("the {links} links of the {role} side, {rate} in all"),
     };
     let mib_per_s = payload_bits_per_s / f64::from(8 << 20);
     let share = run.mib_per_s / mib_per_s;

@@ -21,6 +21,8 @@ use crate::{
 };
 
 const ROUND_TRIPS: usize = 5;
+/// A host that has gone must not cost a whole timeout before the run that would find that out.
+const COUNTERS_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct Hosts<'a> {
     network: &'a Network<'a>,
@@ -172,7 +174,10 @@ impl<'a> Hosts<'a> {
         F: Future<Output = T> + Send + 'static,
     {
         let Network { console, plan, net, stopped, .. } = self.network;
-        let net = Some(*net).filter(|_| !plan.all_rails);
+        let brief = matches!(ask, Ask::Counters).then_some(COUNTERS_PATIENCE);
+        let console = console.with_timeout(brief.into_iter().fold(plan.timeout, Duration::min));
+        let all = plan.all_rails || matches!(ask, Ask::Findings);
+        let net = Some(*net).filter(|_| !all);
         let ask = |console: Console, (peer, speaks): (Option<ProcessId>, bool)| {
             let (inspector, stopped) = (plan.inspector.clone(), (*stopped).clone());
             async move {

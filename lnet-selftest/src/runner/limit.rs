@@ -1,7 +1,10 @@
 //! The likely limit of a run: the first of the explanations that its figures bear out.
 
 use super::ceiling::{End, packet_payload};
-use crate::{CpuTime, Limit, LimitKind, Role, Run, Test, text::Figure};
+use crate::{
+    CpuTime, Limit, LimitKind, Role, Run, Test,
+    text::{Figure, Rate},
+};
 
 /// The share of the ceiling, or of a core's time, that counts as all of it.
 const FULL: f64 = 0.85;
@@ -15,6 +18,8 @@ const OVERHEAD: f64 = 352.0;
 /// The share of packets sent again that slows TCP, and RDMA, which resends all that followed too.
 const TCP_LOSS: f64 = 0.01;
 const RDMA_LOSS: f64 = 0.0001;
+/// Fewer are chance, however short the run.
+const FEWEST_LOSSES: f64 = 5.0;
 /// The least that a TCP timeout costs, in seconds.
 const TCP_TIMEOUT: f64 = 0.2;
 
@@ -47,7 +52,7 @@ impl Circumstances {
 }
 
 pub(super) fn of(run: &Run, with: &Circumstances) -> Limit {
-    let explanations = [ceiling, loss, core, turns, window, path];
+    let explanations = [ceiling, loss, core, turns, window, soft_roce, path];
     let (kind, reason) = (explanations.iter().find_map(|explain| explain(run, with)))
         .unwrap_or_else(|| (LimitKind::Unknown, "nothing stands out".into()));
     Limit { kind, reason }
@@ -75,7 +80,7 @@ fn loss(run: &Run, with: &Circumstances) -> Found {
     let telling = run.counters.iter().flatten().find(|counter| {
         let rise = counter.rise as f64;
         let stalls = counter.name == "tcp.TCPTimeouts" && rise * TCP_TIMEOUT >= run.seconds / 4.0;
-        counter.kind == "retry" && counter.rise > 1 && (rise >= allowed || stalls)
+        counter.kind == "retry" && (rise >= allowed.max(FEWEST_LOSSES) || stalls)
     });
     let evidence = match telling {
         Some(counter) => format!(
@@ -155,36 +160,39 @@ fn window(run: &Run, with: &Circumstances) -> Found {
     })
 }
 
+/// The share of the time that one end's busiest thread is at work, and the other's.
+fn both_threads(run: &Run, with: &Circumstances) -> Option<f64> {
+    let both = run.cpu.client?.busiest_thread? + run.cpu.server?.busiest_thread?;
+    with.spinning.is_empty().then_some(both)
+}
+
 /// Neither end is saturated, but between them they are always at work.
 fn turns(run: &Run, with: &Circumstances) -> Found {
-    let both = run.cpu.client?.busiest_thread? + run.cpu.server?.busiest_thread?;
-    let one_host = run.has_label(Run::LOOPBACK) || run.has_label(Run::SAME_HOST);
-    if both < FULL || !with.spinning.is_empty() {
-        None
-    } else if run.concurrency == 1 && !run.raw {
+    both_threads(run, with).filter(|&both| both >= FULL)?;
+    if run.concurrency == 1 && !run.raw {
         let reason = "with 1 in flight the two ends take turns; raise --concurrency";
-        Some((LimitKind::Concurrency, reason.into()))
-    } else {
-        one_host.then(|| (LimitKind::Cpu, "both ends keep the same host's CPUs busy".into()))
+        return Some((LimitKind::Concurrency, reason.into()));
     }
+    let one_host = run.has_label(Run::LOOPBACK) || run.has_label(Run::SAME_HOST);
+    one_host.then(|| (LimitKind::Cpu, "both ends keep the same host's CPUs busy".into()))
+}
+
+/// Its work is in no thread of ours.
+fn soft_roce(run: &Run, _: &Circumstances) -> Found {
+    let reason = "soft-RoCE does the adapter's work on the CPU";
+    run.has_label(Run::SOFT_ROCE).then(|| (LimitKind::Cpu, reason.into()))
 }
 
 /// All that is left is the network, if the hosts are known to be at ease.
 fn path(run: &Run, with: &Circumstances) -> Found {
-    let known = run.cpu.client.is_some() && run.cpu.server.is_some() && with.spinning.is_empty();
-    if run.size == 0 || !known || run.has_label(Run::LOOPBACK) || thread(run, with)?.1 >= RELAXED {
+    let at_ease = both_threads(run, with)? < FULL && thread(run, with)?.1 < RELAXED;
+    if run.size == 0 || !at_ease || run.has_label(Run::LOOPBACK) {
         return None;
-    }
-    if run.has_label(Run::SOFT_ROCE) {
-        return Some((
-            LimitKind::Cpu,
-            "the kernel does the adapter's work, in threads of its own".into(),
-        ));
     }
     let held = |kind: &str| matches!(kind, "pause" | "congestion");
     let held = run.counters.iter().flatten().find(|counter| held(&counter.kind));
     let held = held.map_or(String::new(), |counter| format!(", and {} rose", counter.name));
-    let rate = Figure(run.mib_per_s * f64::from(8 << 20) / 1e9);
+    let rate = Rate::of_mib(run.mib_per_s);
     let (kind, suspects) = match run.ceiling {
         Some(_) => (LimitKind::Path, "a slower hop, a rate limit or other traffic"),
         None => (LimitKind::Link, "the link or a rate limit"),
@@ -192,6 +200,6 @@ fn path(run: &Run, with: &Circumstances) -> Found {
     let or_buffers = if with.rdma { "" } else { ", unless socket buffers do" };
     Some((
         kind,
-        format!("both hosts are waiting{held}, so {suspects} holds it to {rate} Gb/s{or_buffers}"),
+        format!("both hosts are waiting{held}, so {suspects} holds it to {rate}{or_buffers}"),
     ))
 }

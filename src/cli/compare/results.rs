@@ -11,6 +11,9 @@ use serde::Serialize;
 /// Slices of one run are not independent, and two runs differ by more than their standard errors.
 /// So the noise is this many standard deviations of the slices themselves.
 const DEVIATIONS: f64 = 2.0;
+/// A ping's round trip follows the cores that its threads wake on, which differ from one run to the
+/// next and not within one. This is that spread.
+const BETWEEN_PINGS: f64 = 0.2;
 /// Fewer say nothing of a spread.
 const FEWEST_SLICES: usize = 3;
 /// A comparison that would miss a loss of this share is called too noisy.
@@ -101,11 +104,17 @@ pub(super) fn doubts(a: &Report, b: &Report, rows: &[Row<'_>]) -> Vec<String> {
     let mut doubts = Vec::new();
     for (name, report) in [("A", a), ("B", b)] {
         doubts.extend(report.interrupted.then(|| format!("{name} was interrupted")));
+        doubts
+            .extend(report.warnings.iter().map(|warning| format!("in {name}: {}", plain(warning))));
         let failures: BTreeSet<_> = report.failures.iter().map(|failure| &failure.reason).collect();
         doubts.extend(failures.iter().map(|reason| format!("in {name}: {}", plain(reason))));
     }
     let same = || rows.iter().filter(|row| row.outcome == Outcome::Same);
-    let blind = same().filter(|row| row.allowance.is_some_and(|loss| loss > BLIND)).count();
+    let blind = same()
+        .filter(|row| {
+            row.a.zip(row.b).is_some_and(|(a, b)| least_ratio(noise(a.run, b.run)) < 1.0 - BLIND)
+        })
+        .count();
     doubts.extend((blind > 0).then(|| {
         format!(
             "{blind} of the runs varied too much to show a loss of {:.0}%; use a longer --duration, or quieter hosts",
@@ -128,9 +137,8 @@ fn is_lost(run: &Run, b: &Report) -> bool {
 }
 
 fn judge<'a>(a: &'a Run, b: &'a Run, tolerance: f64) -> Row<'a> {
-    let noise = [a, b].map(|run| spread(run).unwrap_or(0.0));
-    // As a ratio, so that swapping A and B swaps worse and better.
-    let least = (1.0 - tolerance) * (-DEVIATIONS * noise[0].hypot(noise[1])).exp();
+    let between = if a.test == Test::Ping { BETWEEN_PINGS } else { 0.0 };
+    let least = (1.0 - tolerance) * least_ratio(noise(a, b).hypot(between));
     let outcome = match (a.errors > 0, b.errors > 0) {
         (false, true) => Outcome::Failed,
         (true, false) => Outcome::Better,
@@ -167,6 +175,15 @@ fn row<'a>(run: &'a Run, a: Option<&'a Run>, b: Option<&'a Run>, outcome: Outcom
         b,
         run,
     }
+}
+
+/// It is a ratio, so that swapping A and B swaps worse and better.
+fn least_ratio(noise: f64) -> f64 {
+    (-DEVIATIONS * noise).exp()
+}
+
+fn noise(a: &Run, b: &Run) -> f64 {
+    spread(a).unwrap_or(0.0).hypot(spread(b).unwrap_or(0.0))
 }
 
 fn spread(run: &Run) -> Option<f64> {

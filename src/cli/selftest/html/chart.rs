@@ -68,10 +68,11 @@ pub(super) fn figure(
     }
     let span = (WIDTH - LEFT) / groups.len() as f64;
     let slot = (span * 0.84 / all.len() as f64).min(WIDEST_BAR);
+    let longest = groups.iter().map(String::len).fold(1, usize::max);
     for (index, group) in groups.iter().enumerate() {
         let middle = LEFT + span * (index as f64 + 0.5);
         // With many groups, only some have room for a name.
-        if index % (DIGIT * 8.0 / span).ceil() as usize == 0 {
+        if index % (DIGIT * longest as f64 / span).ceil() as usize == 0 {
             svg += &text("", middle, HEIGHT - 6.0, "middle", group);
         }
         for (place, series) in all.iter().enumerate() {
@@ -92,7 +93,12 @@ pub(super) fn figure(
             svg += &mark(kind, x, slot, y(point.value), point.above.map(y));
             let label = short(point.value);
             if label.len() as f64 * DIGIT <= slot + 2.0 {
-                let y = y(point.value) + if kind == Kind::Bars { -4.0 } else { 15.0 };
+                // A label stays clear of a ceiling that its bar nearly touches.
+                let near = point.above.map(y).filter(|&top| y(point.value) - top < 16.0);
+                let y = match kind {
+                    Kind::Bars => near.into_iter().fold(y(point.value), f64::min) - 4.0,
+                    Kind::Dots => y(point.value) + 15.0,
+                };
                 svg += &text("value", x, y.min(BOTTOM - 2.0), "middle", &label);
             }
             svg += "</g>";

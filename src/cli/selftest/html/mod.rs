@@ -9,7 +9,7 @@ use std::fmt::{self, Write};
 
 use lnet::selftest::{
     CounterRise, Finding, Host, LimitKind, Report, Role, Run,
-    text::{Figure, plain},
+    text::{Figure, Rate, plain},
 };
 
 const COLOURS: usize = 6;
@@ -43,7 +43,7 @@ pub(super) fn page(report: &Report) -> String {
             "<div class=cards>{}</div>",
             nets(report).iter().map(|net| card(report, net)).collect::<String>()
         ),
-        list("", "", &[report.conclusions(), report.caveats()].concat()),
+        list("summary", "", &[report.conclusions(), report.caveats()].concat()),
         plots::sections(report),
         list("", "Ceilings and likely limits", &report.explanations()),
         hosts(report),
@@ -102,9 +102,9 @@ fn card(report: &Report, net: &str) -> String {
     let figure = match run.size {
         0 => format!("{} <small>pings a second", Figure(run.ops_per_s)),
         _ => format!(
-            "{} <small>MiB/s · {} Gb/s · {}",
+            "{} <small>MiB/s · {} · {}",
             Figure(run.mib_per_s),
-            Figure(run.mib_per_s * f64::from(8 << 20) / 1e9),
+            Rate::of_mib(run.mib_per_s),
             run.work()
         ),
     };
@@ -263,4 +263,50 @@ fn table(report: &Report) -> String {
         headings.join("<th>"),
         report.side_by_side().into_iter().map(row).collect::<String>()
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    const SAMPLE: &str = include_str!("../../../../tests/results/version-1.json");
+
+    /// Adds markup to every name, and to every key of the settings.
+    fn taint(key: &str, value: &mut Value) {
+        const MARKUP: &str = "\"'><script>`<script>\u{1b}";
+        match value {
+            Value::String(_) if ["test", "check", "role", "kind", "bound"].contains(&key) => {}
+            Value::String(text) => *text += MARKUP,
+            Value::Array(items) => items.iter_mut().for_each(|item| taint(key, item)),
+            Value::Object(map) => {
+                map.extend((key == "settings").then(|| (MARKUP.into(), "".into())));
+                map.iter_mut().for_each(|(key, value)| taint(key, value));
+            }
+            _ => {}
+        }
+    }
+
+    #[test]
+    fn no_name_becomes_markup_or_steers_a_terminal() {
+        let mut sample: Value = serde_json::from_str(SAMPLE).unwrap();
+        sample["failures"] = serde_json::json!([{"net": "tcp", "reason": "lost"}]);
+        taint("", &mut sample);
+        let report: Report = serde_json::from_value(sample).unwrap();
+        let page = page(&report);
+        assert!(page.contains("node2&#34;&#39;&#62;&#60;script&#62;"));
+        assert!(!page.contains("<script") && !page.contains("\"'") && !page.contains('\u{1b}'));
+        assert!(!report.to_string().contains('\u{1b}'));
+    }
+
+    #[test]
+    fn a_page_has_its_charts_and_findings_and_fetches_nothing() {
+        let sound = page(&serde_json::from_str(SAMPLE).unwrap());
+        assert_eq!(sound.matches("<svg").count(), 6);
+        assert!(sound.contains("o2ib raw") && sound.contains("<td>memlock"));
+        for page in [sound, page(&Report::default())] {
+            assert!(["src=", "href=", "url(", "NaN"].iter().all(|word| !page.contains(word)));
+        }
+    }
 }

@@ -32,15 +32,9 @@ pub(super) fn sections(report: &Report) -> String {
             } else {
                 format!("{name} of {}", Size(largest))
             };
-            let label = |count| format!("{count}");
-            html += &section(
-                report,
-                &name,
-                "by operations in flight",
-                &by_depth,
-                |run| run.concurrency,
-                label,
-            );
+            let label = |count| format!("{count} in flight");
+            html +=
+                &section(report, &name, "by concurrency", &by_depth, |run| run.concurrency, label);
         }
     }
     html
@@ -74,9 +68,11 @@ fn section(
         });
         chart::figure(title, unit, kind, &labels, &series.collect::<Vec<_>>())
     };
-    let latency = chart("Latency", "µs, median and p99", Kind::Dots, |run| {
-        run.latency_us.map(|latency| Point { value: latency.p50, above: Some(latency.p99) })
-    });
+    let latency =
+        match runs.iter().filter_map(|run| run.latency_us).any(|latency| latency.p99 > 1e4) {
+            true => chart("Latency", "ms, median and p99", Kind::Dots, |run| latency(run, 1e3)),
+            false => chart("Latency", "µs, median and p99", Kind::Dots, |run| latency(run, 1.0)),
+        };
     let (rate, cpu) = if runs.iter().all(|run| run.size == 0) {
         (
             chart("Rate", "operations a second", Kind::Bars, |run| alone(run.ops_per_s)),
@@ -115,6 +111,10 @@ fn section(
         "<section><header><h2>{title} <small>{note}</small></h2>{keys}</header>\
          <div class=charts>{rate}{latency}{cpu}</div></section>\n"
     )
+}
+
+fn latency(run: &Run, unit_us: f64) -> Option<Point> {
+    run.latency_us.map(|time| Point { value: time.p50 / unit_us, above: Some(time.p99 / unit_us) })
 }
 
 fn alone(value: f64) -> Option<Point> {
