@@ -5,7 +5,8 @@
 #   tests/rdma-lab -n 1 tests/counts.sh target/release/lnet o2ib
 #
 # callgrind counts user-space instructions, system calls and allocations in a short run and a long
-# one. Their difference leaves out the start and the end, and keeps the timers.
+# one. Their difference leaves out the start and the end, and keeps the timers. Reading the clock
+# is a system call only under valgrind, so it does not count as one.
 # Needs Debian's: jq valgrind
 # shellcheck disable=SC2317 source=tests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -29,9 +30,10 @@ count() {
     stop_server
     for end in client server; do
         awk -v end=$end -v ops="$(jq '.runs[0].ops' "$scratch/json")" '
-            /^summary:/ { instructions = $2; calls = $3 }
+            /^summary:/ { instructions = $2; calls += $3 }
+            /^calls=/ && reads_clock { calls -= substr($1, 7) }
             /^calls=/ && allocates { allocations += substr($1, 7) }
-            /^cfn=/ { allocates = /^cfn=(malloc|calloc|realloc|posix_memalign)$/ }
+            /^cfn=/ { reads_clock = /^cfn=clock_gettime/; allocates = /^cfn=(malloc|calloc|realloc|posix_memalign)$/ }
             END { printf "{\"end\": \"%s\", \"counts\": [%.0f, %.0f, %.0f, %.0f]}\n", end, ops, instructions, calls, allocations }
         ' "$scratch/$end"
     done
