@@ -21,6 +21,13 @@ fn the_first_seeds_pass_and_exercise_everything() {
     assert!(!counts.contains(&0), "{tally}");
 }
 
+/// Its clients send from NIs that are not those on which they check some of their gateways.
+#[test]
+fn answers_reach_a_client_through_any_gateway() {
+    let report = Simulation::new(1063).nodes(24).run();
+    assert!(report.violations.is_empty(), "{report}");
+}
+
 #[test]
 fn a_seed_gives_the_same_run_in_another_process() {
     let mut digests = Vec::new();

@@ -2,11 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until, timeout, timeout_at},
+};
 
 use super::{Condition, Route, RouteState, RoutingOptions, table::Gateway};
 use crate::{
-    Error, ErrorKind, Node, PeerEvent, ProcessId, Rails, WeakNode,
+    Error, ErrorKind, Event, Nid, Node, PeerEvent, ProcessId, Rails, WeakNode,
     ping::{Advert, read_advert},
     rails::Purpose,
 };
@@ -21,10 +24,24 @@ pub(super) async fn run(node: WeakNode, gateway: Arc<Gateway>) {
         let Some(idle_pause) = node.upgrade().map(|node| node.take_in(&gateway, &answer)) else {
             return;
         };
+        let next = Instant::now() + PAUSE;
+        let dialling = node.upgrade().zip(answer.ok());
+        if let Some(mut dials) =
+            dialling.map(|(node, (id, advert))| node.open_ways_back(id, &advert))
+        {
+            let _ = timeout_at(next, dials.recv()).await;
+        }
         gateway.checked.send_replace(true);
-        sleep(PAUSE).await;
+        sleep_until(next).await;
         if !gateway.take_used() {
             let _ = timeout(idle_pause.saturating_sub(PAUSE), gateway.wake.notified()).await;
+        } else if let Some(node) = node.upgrade().filter(|node| node.pid().is_user()) {
+            // Answers may come through the gateways that it does not use.
+            let table = node.route_table();
+            table
+                .gateways()
+                .filter(|other| other.nid != gateway.nid)
+                .for_each(|other| other.prompt());
         }
     }
 }
@@ -55,6 +72,36 @@ async fn ask(node: &WeakNode, gateway: &Gateway) -> Option<Answer> {
 }
 
 impl Node {
+    /// A node that listens nowhere is reached only over connections of its own, and an answer may
+    /// come through any gateway, for any NID that it sends from. So it connects each of those NIs to
+    /// the gateway. The channel closes when that is done.
+    fn open_ways_back(&self, gateway: ProcessId, advert: &Advert) -> mpsc::Receiver<()> {
+        let (dialling, done) = mpsc::channel(1);
+        let (nis, table) = (self.nis(), self.route_table());
+        for ni in nis.iter().filter(|ni| self.pid().is_user() && !ni.is_down()) {
+            let local = ni.interface.nid();
+            let id = |nid| ProcessId::new(nid, gateway.pid);
+            let far = || advert.nids.iter().copied().filter(|nid| nid.net() == local.net());
+            let mut paths = far().filter_map(|nid| ni.known_path(id(nid)));
+            if table.gateways().all(|other| other.nid.net() != local.net())
+                || paths.any(|path| path.vitals.is_connected() || path.vitals.load() > 0)
+            {
+                continue;
+            }
+            let doubt = |&nid: &Nid| {
+                let standing = ni.known_path(id(nid)).map(|path| path.vitals.standing());
+                (advert.down.contains(&nid), !ni.interface.shares_subnet(nid), standing)
+            };
+            if let Some(nid) = far().min_by_key(doubt) {
+                let (ping, dialling) =
+                    (self.advert_request(id(nid)).source(local), dialling.clone());
+                let handler = move |_: Event| _ = &dialling;
+                ping.timeout(self.routing().check_timeout).submit(Arc::new(handler), 0);
+            }
+        }
+        done
+    }
+
     /// Returns how long the next check can wait if the gateway is idle.
     fn take_in(&self, gateway: &Gateway, answer: &Answer) -> Duration {
         let (options, table) = (self.routing(), self.route_table());

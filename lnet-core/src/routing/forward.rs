@@ -158,8 +158,7 @@ impl Node {
     }
 
     /// A source that knows its destination's other NIDs will take an answer from any of them.
-    /// A client that listens nowhere connects all of its rails only to the gateways that it prefers,
-    /// and what is sent to it may come through any.
+    /// A client that listens nowhere can be reached only on the rails that it has connected.
     fn last_hop<'a>(&self, header: &Header, wish: Wish<'a>) -> Wish<'a> {
         let multi_rail = header.destination.pid.is_user()
             || self.core().peers.find(header.source).is_some_and(|peer| peer.is_multi_rail());
