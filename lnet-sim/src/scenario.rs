@@ -143,6 +143,10 @@ async fn work(
     let bursts = if workload.cluster.len() <= ALL_PAIRS { 12 } else { 4 };
     let mut times: Vec<_> = (0..bursts).map(|_| up_to(&mut rng, period)).collect();
     times.sort();
+    // Until it has connected to its gateways, nothing can reach a client that listens nowhere.
+    if let Some(node) = workload.cluster.node(from).filter(|node| node.pid().is_user()) {
+        node.check_gateways(PATIENT).await;
+    }
     for time in times {
         sleep_until(start + time).await;
         let to = pick(&mut rng, &partners);

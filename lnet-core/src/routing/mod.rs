@@ -130,6 +130,9 @@ impl Node {
     }
 
     /// Waits until every gateway has been checked once, or for `timeout`. Cancel-safe.
+    ///
+    /// A node that listens nowhere should wait for this before it sends. An answer that comes
+    /// through a gateway to which it has yet to connect is lost.
     pub async fn check_gateways(&self, timeout: Duration) {
         let checks: Vec<_> =
             self.route_table().gateways().map(|gateway| gateway.checked()).collect();
