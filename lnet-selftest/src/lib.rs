@@ -22,6 +22,9 @@ mod report;
 mod retry;
 mod runner;
 mod sample;
+// For `lnet survey`, whose JSON is its stable interface.
+#[doc(hidden)]
+pub mod survey;
 // For the `lnet` command's other layouts of a report.
 #[doc(hidden)]
 pub mod text;

@@ -1,7 +1,7 @@
 //! The command line.
 
 use std::{
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -9,7 +9,10 @@ use std::{
 use clap::{ArgAction, Args, Parser, Subcommand};
 use lnet::Pid;
 
-use crate::{compare, config, control::Address, doctor, lst, manage, manuals, selftest, units};
+use crate::{
+    compare, config, control::Address, doctor, lst, manage, manuals, metrics, selftest,
+    survey::Survey, units,
+};
 
 /// Lustre's LNet in user space: measure and serve RDMA and TCP networks.
 #[derive(Parser)]
@@ -43,6 +46,7 @@ Examples:
   lnet selftest                       compare the drivers on this host
   lnet serve                          on node02, and then on another host:
   lnet selftest --to node02           compare every network that the two share
+  srun -N 64 lnet survey              find the slow or dead node among many
   lnet ping 10.0.0.2@o2ib
   lnet doctor 10.0.0.2@o2ib           say why a network is broken or slow
   lnet config check /etc/lnet.conf    say what a config means, and start nothing
@@ -81,6 +85,8 @@ pub(crate) enum Command {
     Selftest(Box<selftest::Arguments>),
     /// Show what changed between two saved selftests, and exit 1 on a regression
     Compare(compare::Arguments),
+    /// Test a whole cluster, and name its slow and dead nodes
+    Survey(Survey),
     /// Run a node that answers pings and selftests, and routes if so configured
     Serve(Serve),
     /// Show a peer's NIDs and the round trip
@@ -109,6 +115,9 @@ pub(crate) struct Serve {
     /// Also take selftests from consoles in this subnet, as in 10.1.0.0/16
     #[arg(long, value_name = "SUBNET", value_delimiter = ',', value_parser = units::subnet)]
     pub(crate) allow_console: Vec<(IpAddr, u8)>,
+    /// Serve Prometheus metrics at this address and port, as in 0.0.0.0:9988
+    #[arg(long, value_name = "ADDR", value_parser = metrics::address)]
+    pub(crate) metrics: Option<SocketAddr>,
     /// Serve the selftest that started this process, on any free PID, until standard input closes
     #[arg(long, hide = true)]
     pub(crate) companion: bool,

@@ -15,6 +15,7 @@ mod inspector;
 mod lst;
 mod manage;
 mod manuals;
+mod metrics;
 mod output;
 mod ping;
 mod progress;
@@ -23,6 +24,8 @@ mod serve;
 mod setup;
 mod signals;
 mod spreadsheet;
+mod survey;
+mod systemd;
 mod targets;
 mod units;
 
@@ -39,7 +42,9 @@ use crate::{
 fn main() -> ExitCode {
     let Arguments { common, command } = Arguments::read();
     let serving = matches!(&command, Command::Serve(serve) if !serve.companion);
-    output::start_logging(common.verbose, serving);
+    if common.verbose > 0 || !(matches!(command, Command::Survey(_)) && survey::is_silent()) {
+        output::start_logging(common.verbose, serving);
+    }
     host::raise_limits();
     let run = async {
         match command {
@@ -47,6 +52,7 @@ fn main() -> ExitCode {
                 selftest::run(Setup::new(common, false).await?, *arguments).await
             }
             Command::Compare(arguments) => compare::run(&common, &arguments),
+            Command::Survey(arguments) => survey::run(common, arguments).await,
             Command::Serve(arguments) => serve::run(common, arguments).await,
             Command::Ping(arguments) => {
                 ping::run(Setup::new(common, false).await?, arguments).await

@@ -16,9 +16,9 @@ use crate::{
     inspector::Inspector,
     lst::Lst,
     manage::{Hangups, Manager, Origin},
-    output,
+    metrics, output,
     setup::Setup,
-    signals,
+    signals, systemd,
 };
 
 pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Error> {
@@ -51,7 +51,12 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
         inspector.follow(&manager);
         let reload = manager.reload(&origin, hangups);
         let control = Listener::bind(setup.control.clone(), node.pid())?;
+        let scrapes = metrics::bind(arguments.metrics).await?;
         output::print(announcement(&node, setup.json))?;
+        systemd::notify("READY=1");
+        if let Some(address) = scrapes.as_ref().and_then(|listener| listener.local_addr().ok()) {
+            output::note(format_args!("note: metrics are at http://{address}/metrics"));
+        }
         manager.report_forwarding().await;
         output::note(format_args!(
             "note: any host in {} may run selftests here",
@@ -64,8 +69,9 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
         }
         let stop = async {
             tokio::select! {
-                () = stop => {}
+                () = stop => systemd::notify("STOPPING=1"),
                 never = reload => never,
+                never = metrics::serve(scrapes, &node) => never,
             }
         };
         obey(&node, &manager, &control, stop).await;

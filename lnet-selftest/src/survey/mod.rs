@@ -1,0 +1,126 @@
+//! A survey of many test nodes: who is slow, and who is down.
+//!
+//! One console has the nodes load each other in rounds. Whatever a node fails to do is a finding
+//! about that node, and the survey goes on without it.
+
+mod findings;
+mod flow;
+mod matrix;
+mod report;
+mod rounds;
+mod schedule;
+mod text;
+
+use std::{future::Future, time::Duration};
+
+use lnet_core::{Error, ErrorKind, Node, Target};
+pub use report::{FlowReport, NodeReport, Report, Status};
+
+use self::rounds::Survey;
+use crate::{Check, Test, wire::Work};
+
+/// A test node holds 4096 tests, and has two for each partner.
+const MOST_PARTNERS: usize = 2000;
+/// The nodes' 32-bit counters must not wrap twice within a round.
+const LONGEST: Duration = Duration::from_secs(600);
+
+/// A node to be surveyed.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub name: String,
+    /// Where it is, or why it cannot take part.
+    pub target: Result<Target, String>,
+}
+
+/// Who loads whom.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pattern {
+    /// Each node with this many others, one pair and one direction at a time.
+    Pairs(usize),
+    /// The same with all others.
+    AllToAll,
+    /// All at once into the member with this index, or else into the first that is up.
+    ManyToOne(Option<usize>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub pattern: Pattern,
+    /// Writes of this size, or else pings.
+    pub size: Option<usize>,
+    pub concurrency: Option<usize>,
+    /// How long each round is measured.
+    pub duration: Duration,
+    /// How long a node may be silent, or a flow stand still.
+    pub timeout: Duration,
+    /// The share of the typical rate below which a flow is slow.
+    pub threshold: f64,
+    pub force: bool,
+}
+
+impl Plan {
+    /// Says what is wrong with surveying this many nodes so.
+    pub fn check(&self, nodes: usize) -> Result<(), Error> {
+        let partners = match self.pattern {
+            Pattern::Pairs(partners) => partners.min(nodes),
+            Pattern::AllToAll => nodes,
+            Pattern::ManyToOne(_) => 1,
+        };
+        let (cause, fix) = if nodes < 2 {
+            ("a survey needs two nodes or more", "name them, as in 10.0.0.[1-8]@o2ib")
+        } else if !(1..=MOST_PARTNERS).contains(&partners) {
+            ("a node can have from 1 to 2000 partners", "use --pattern pairs --partners 7")
+        } else if self.duration.max(self.timeout) > LONGEST {
+            ("a time is too long for one round", "use at most 10m")
+        } else {
+            let mut one = crate::Plan::default();
+            one.servers.push(Target { nid: lnet_core::Nid::LOOPBACK, pid: None });
+            (one.tests, one.sizes) = (vec![self.work().test], self.size.into_iter().collect());
+            (one.concurrency, one.duration) = (self.concurrency, self.duration);
+            return one.check();
+        };
+        Err(Error::new(ErrorKind::InvalidInput, cause).with_fix(fix))
+    }
+
+    fn work(&self) -> Work {
+        self.size.map_or(Work::PING, |size| Work { test: Test::Write, size, check: Check::None })
+    }
+
+    fn is_many_to_one(&self) -> bool {
+        matches!(self.pattern, Pattern::ManyToOne(_))
+    }
+
+    fn concurrency(&self, nodes: usize) -> usize {
+        self.concurrency.unwrap_or(match self.size {
+            None => 1,
+            // Each sender has to come round several times within the window.
+            Some(_) if self.is_many_to_one() => (128 / nodes).clamp(2, 8),
+            Some(_) => 8,
+        })
+    }
+}
+
+/// Surveys `members`, with `node` as the console. `on_round` gets the rounds done, and their total.
+///
+/// It fails only if the plan is wrong. When `stop` ends, the report holds the rounds until then.
+/// It is not cancel-safe: dropping it leaves its session on the nodes until that expires.
+pub async fn run(
+    node: &Node,
+    plan: &Plan,
+    members: &[Member],
+    on_round: impl FnMut(usize, usize),
+    stop: impl Future<Output = ()>,
+) -> Result<Report, Error> {
+    plan.check(members.len())?;
+    let mut survey = Survey::new(node, plan, members);
+    let reminders = survey.reminders();
+    let outcome = tokio::select! {
+        biased;
+        () = stop => None,
+        result = survey.conduct(on_round) => Some(result),
+        never = reminders => never,
+    };
+    let interrupted = outcome.is_none();
+    let report = survey.end(interrupted).await;
+    outcome.unwrap_or(Ok(())).map(|()| report)
+}

@@ -1,0 +1,108 @@
+//! The survey's command line.
+
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use lnet::{
+    Error, ErrorKind,
+    selftest::survey::{self, Plan},
+};
+
+use crate::units;
+
+#[derive(Args)]
+pub(crate) struct Survey {
+    /// The running nodes, as in 10.0.0.[1-8]@o2ib. Under srun, leave them out
+    #[arg(value_name = "NIDS")]
+    pub(super) nodes: Vec<String>,
+    /// Who loads whom [default: pairs]
+    #[arg(long, value_enum)]
+    pattern: Option<Pattern>,
+    /// With pairs: how many others each node meets [default: 7]
+    #[arg(long, value_name = "N")]
+    partners: Option<usize>,
+    /// With many-to-one: the node that receives [default: the first that is up]
+    #[arg(long, value_name = "NODE")]
+    into: Option<String>,
+    /// What to measure
+    #[arg(long, value_enum, default_value = "write")]
+    test: Test,
+    /// The size of the writes, up to 1M
+    #[arg(long, default_value = "1M", value_parser = units::size)]
+    size: usize,
+    /// Operations in flight in each flow [default: 8, fewer for many senders at once, 1 for ping]
+    #[arg(long, value_name = "N")]
+    concurrency: Option<usize>,
+    /// How long to measure each round
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::positive_duration)]
+    duration: Duration,
+    /// Call a flow slow below this percentage of the typical rate
+    #[arg(long, value_name = "PERCENT", default_value_t = 70, value_parser = clap::value_parser!(u8).range(..100))]
+    threshold: u8,
+    /// How long a node may be silent, or a flow stand still
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = units::positive_duration)]
+    pub(super) timeout: Duration,
+    /// Under srun: how long the ranks wait for each other
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = units::positive_duration)]
+    pub(super) arrival: Duration,
+    /// Take over nodes that are in another console's session
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Pattern {
+    /// Each node with a few others, in as many rounds for any number of nodes
+    Pairs,
+    /// Each node with every other, one pair at a time
+    AllToAll,
+    /// All nodes into one, at once
+    ManyToOne,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Test {
+    /// Throughput
+    Write,
+    /// The round trip
+    Ping,
+}
+
+impl Survey {
+    /// The plan for the nodes with these names.
+    pub(super) fn plan<'a>(
+        &self,
+        mut names: impl ExactSizeIterator<Item = &'a String>,
+    ) -> Result<Plan, Error> {
+        let invalid = |cause: String, fix| Error::new(ErrorKind::InvalidInput, cause).with_fix(fix);
+        let count = names.len();
+        let pattern = match (self.pattern, self.partners, &self.into) {
+            (None | Some(Pattern::Pairs), partners, None) => {
+                survey::Pattern::Pairs(partners.unwrap_or(7))
+            }
+            (Some(Pattern::AllToAll), None, None) => survey::Pattern::AllToAll,
+            (Some(Pattern::ManyToOne), None, None) => survey::Pattern::ManyToOne(None),
+            (None | Some(Pattern::ManyToOne), None, Some(into)) => {
+                let index = names.position(|name| name == into).ok_or_else(|| {
+                    let cause = format!("`{into}` is not among the nodes");
+                    invalid(cause, "write --into as the node is written in the list")
+                })?;
+                survey::Pattern::ManyToOne(Some(index))
+            }
+            _ => {
+                let cause = "--partners is only for pairs, and --into only for many-to-one";
+                return Err(invalid(cause.into(), "leave out the one that does not fit"));
+            }
+        };
+        let plan = Plan {
+            pattern,
+            size: (self.test == Test::Write).then_some(self.size),
+            concurrency: self.concurrency,
+            duration: self.duration,
+            timeout: self.timeout,
+            threshold: f64::from(self.threshold) / 100.0,
+            force: self.force,
+        };
+        plan.check(count).map(|()| plan)
+    }
+}
