@@ -84,6 +84,7 @@ json() {
 
 # holds [JQ_OPTION...] FILTER: the filter is true of the last document.
 holds() {
+    [ -s "$scratch/json" ] || { echo "no document for: $*"; return 1; }
     jq -e "$@" "$scratch/json" >/dev/null || { echo "not true: $*"; jq -c . "$scratch/json"; return 1; }
 }
 
