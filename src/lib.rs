@@ -63,9 +63,11 @@ pub use lnet_rpc as rpc;
 pub use lnet_selftest as selftest;
 pub use reconfigure::{add_peers, configure, reconfigure};
 pub use settings::ni_driver;
-#[cfg(feature = "cli")]
+#[cfg(feature = "o2ib")]
 #[doc(hidden)]
-pub use settings::{o2ib as o2ib_options, tcp as tcp_options};
+pub use settings::o2ib as o2ib_options;
+#[doc(hidden)]
+pub use settings::tcp as tcp_options;
 
 use crate::config::{ConfigError, Host, Plan};
 

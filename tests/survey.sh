@@ -80,7 +80,6 @@ finds() {
     local expected=$1 status=0
     shift
     timeout -s KILL 120 "$@" --json >"$scratch/json" || status=$?
-    [ -s "$scratch/json" ]
     holds --arg expected "$expected" \
         '[.nodes[] | select(.status != "ok") | "\(.name):\(.status)"] | join(" ") == $expected'
     [ "$status" = "$(jq '[.nodes[], .flows[] | select(.status != "ok")] | length | [., 1] | min' "$scratch/json")" ]

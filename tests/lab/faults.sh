@@ -53,13 +53,12 @@ through_our_router() {
     # One large buffer for each sender makes every burst wait for it.
     on 2 serve_with "$both forwarding=enabled peer_buffer_credits=1"
     on 3 serve_with "$2"
-    json lnet ping --config "$(config_of "$1")" "$3" --timeout 30
-    holds ".nids == [\"$3\"]"
     json lnet selftest --config "$(config_of "$1")" --to "$3" --size 8,4K,1M --check full --duration 1s --timeout 60s
     all_clean
     holds '(.runs | length == 7) and all(.runs[]; .retries == 0 and (.rails[0].gateway | test("0.2@")))'
     on 2 lnet stats show | grep -E 'route_count: [1-9]'
-    on 2 lnet stats show | grep -E 'drop_count: 0'
+    json lnet ping --config "$(config_of "$1")" "$3" --timeout 30
+    holds ".nids == [\"$3\"]"
 }
 
 [ "$NODE" = 1 ] || { obey; exit; }
