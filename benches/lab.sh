@@ -31,13 +31,13 @@ kernel() {
         lst new_session bench
         lst add_group from "10.10.0.1@$1"
         lst add_group to "$server_address@$1"
-        lst add_batch batch
-        lst add_test --batch batch --concurrency "$2" --from from --to to "${@:4}"
-        lst run batch
+        lst add_batch load
+        lst add_test --batch load --concurrency "$2" --from from --to to "${@:4}"
+        lst run load
     } >/dev/null
     sleep 1
     lst stat "$3" --delay "$seconds" --count 1 to | awk -v direction="$direction" '$1 == direction { print $3 }'
-    lst stop batch >/dev/null
+    lst stop load >/dev/null
     lst end_session >/dev/null
 }
 
@@ -57,6 +57,7 @@ if [ "$NODE" = 2 ]; then
     serve lnet serve --networks "$networks" --pid 7001
     while "${write_bw[@]}"; do :; done >/dev/null &
     while "${send_lat[@]}"; do :; done >/dev/null &
+    until [ "$(ss -Hltn | grep -c ':1851[56] ')" = 2 ]; do sleep 0.5; done
     barrier ready
     # Unlike a barrier, this costs no CPU.
     busybox nc -l -p 7000
