@@ -44,7 +44,7 @@ costs() {
     count "${seconds[0]}" "${@:1:3}" >"$scratch/short"
     count "${seconds[1]}" "${@:1:3}" >"$scratch/long"
     jq -s 'group_by(.end) | map({end: .[0].end, total: .[0].counts, each: (map(.counts) | transpose | map(.[1] - .[0])
-        | .[0] as $ops | .[1:] | map(. / $ops * 100 | round / 100))})' "$scratch"/{short,long} >"$scratch/json"
+        | .[0] as $ops | .[1:] | map([. / $ops * 100, 0] | max | round / 100))})' "$scratch"/{short,long} >"$scratch/json"
     jq -r '.[] | "      \(.end): \(.each[0] | round) instructions, \(.each[1]) system calls, \(.each[2]) allocations"' "$scratch/json"
     # A start-up has some of each, so a zero means that they were not counted.
     holds 'all(.[].total[]; . > 0)'
@@ -57,9 +57,11 @@ if [ "${2:-tcp}" = o2ib ]; then
     check costs read 64K 8 20000 10 1
     check costs read 1M 8 20000 10 1
 else
+    # A quarter above what CI's build takes, which has no link-time optimisation. How many reads a
+    # large payload takes does depend on timing.
     check costs ping 1 1 20000 3.5 0.2
-    check costs ping 1 256 20000 0.5 0.2
-    check costs write 4K 256 40000 0.5 0.2
-    check costs read 1M 8 60000 20 0.5
+    check costs ping 1 256 13000 0.5 0.2
+    check costs write 4K 256 20000 0.5 0.2
+    check costs read 1M 8 60000 24 0.5
 fi
 finish
