@@ -72,7 +72,9 @@ async fn one_node_has_two_networks_on_one_address_and_a_second_device() {
     let second_rail =
         Interface::new(format!("10.11.0.{}@o2ib2", host()).parse().unwrap(), "ens3", 24);
     let start = |pid| {
+        // Once a peer's NIDs are known, a message may take any of them.
         builder(|_| ())
+            .discovery(false)
             .interface(interface("o2ib1"))
             .interface(second_rail.clone())
             .pid(Pid::new(pid))
