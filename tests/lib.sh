@@ -5,7 +5,7 @@ passed=0 failed=0
 scratch=$(mktemp -d)
 chmod 755 "$scratch"
 started=()
-trap 'kill -9 "${started[@]}" 2>/dev/null; declare -F clean_up >/dev/null && clean_up; rm -rf "$scratch"' EXIT
+trap 'kill -9 "${started[@]}" 2>/dev/null || true; declare -F clean_up >/dev/null && clean_up; rm -rf "$scratch"' EXIT
 
 # use_lnet PATH: puts a copy on PATH, where an ordinary user can run it too.
 use_lnet() {
