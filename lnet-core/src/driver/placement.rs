@@ -20,6 +20,13 @@ pub(crate) struct Workers {
     pub(crate) busy_poll: bool,
 }
 
+impl Workers {
+    pub(super) fn threads(&self) -> usize {
+        // Spinning would starve the caller's own tasks, so it always gets a thread.
+        if self.count > 0 { self.count } else { self.cpus.len().max(self.busy_poll.into()) }
+    }
+}
+
 /// Where one worker runs.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Seat {
@@ -29,6 +36,7 @@ pub(super) struct Seat {
 }
 
 /// The NUMA nodes on which this process may run.
+#[derive(Default)]
 pub(super) struct Topology {
     sysfs: PathBuf,
     /// Each node's number, and its allowed CPUs.
@@ -55,15 +63,14 @@ impl Topology {
                 used.map(|(node, cpus)| Seat { cpus: cpus.clone(), numa_node: Some(*node) }),
             );
         }
-        // Spinning would starve the caller's own tasks, so it always gets a thread.
-        let implied = workers.cpus.len().max(workers.busy_poll.into());
-        let count = if workers.count > 0 { workers.count } else { implied };
+        let count = workers.threads();
         places.into_iter().cycle().chain(std::iter::repeat(Seat::default())).take(count).collect()
     }
 
     /// The indices of the seats on an NI's nodes, or of all if none is there.
     pub(super) fn near(&self, seats: &[Seat], ni: &Interface) -> Vec<usize> {
-        let homes = self.homes(ni);
+        let is_placed = seats.iter().any(|seat| seat.numa_node.is_some());
+        let homes = if is_placed { self.homes(ni) } else { Vec::new() };
         let is_near = |&index: &usize| seats[index].numa_node.is_some_and(|n| homes.contains(&n));
         let near: Vec<_> = (0..seats.len()).filter(is_near).collect();
         if near.is_empty() { (0..seats.len()).collect() } else { near }

@@ -93,7 +93,9 @@ impl NearShards {
 
 impl Shards {
     pub(crate) async fn start(workers: &Workers, nis: &[&Interface]) -> Result<Self, Error> {
-        let (topology, busy_poll) = (Topology::of_this_process(), workers.busy_poll);
+        let busy_poll = workers.busy_poll;
+        let topology =
+            if workers.threads() > 0 { Topology::of_this_process() } else { Topology::default() };
         let mut seats = topology.seats(workers, nis.iter().copied());
         let (mut shards, mut threads) = (Vec::new(), Vec::new());
         for (index, seat) in seats.iter().enumerate() {
