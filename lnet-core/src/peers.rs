@@ -1,6 +1,6 @@
 //! Which NIDs belong to one peer.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
@@ -180,6 +180,12 @@ impl Peers {
 
     pub(crate) fn find(&self, peer: ProcessId) -> Option<Arc<Record>> {
         self.0.read().get(&peer).cloned()
+    }
+
+    /// Whether the operator has given `peer` a NID with this address.
+    pub(crate) fn is_configured_with(&self, peer: ProcessId, address: IpAddr) -> bool {
+        let record = self.find(peer).filter(|record| record.info.configured);
+        record.is_some_and(|record| record.info.nids.iter().any(|nid| nid.ip() == address))
     }
 
     pub(crate) fn is_configured(&self, peer: ProcessId) -> bool {

@@ -3,6 +3,8 @@ use std::{
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
+use crate::{Refusals, guard::RefusalCounters};
+
 /// Counts of traffic since the node started. Bytes are payload only.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -29,6 +31,8 @@ pub struct Statistics {
     pub forwarded_messages: u64,
     /// Their bytes.
     pub forwarded_bytes: u64,
+    /// Connections, messages and requests that were refused, by cause.
+    pub refusals: Refusals,
 }
 
 impl Add for Statistics {
@@ -47,6 +51,7 @@ impl Add for Statistics {
             resent_messages: self.resent_messages + other.resent_messages,
             forwarded_messages: self.forwarded_messages + other.forwarded_messages,
             forwarded_bytes: self.forwarded_bytes + other.forwarded_bytes,
+            refusals: self.refusals + other.refusals,
         }
     }
 }
@@ -62,7 +67,10 @@ pub(crate) fn thread_stripe() -> usize {
 }
 
 #[derive(Default)]
-pub(crate) struct Counters([Stripe; STRIPES]);
+pub(crate) struct Counters {
+    stripes: [Stripe; STRIPES],
+    pub(crate) refusals: RefusalCounters,
+}
 
 #[derive(Default)]
 #[repr(align(64))]
@@ -84,11 +92,12 @@ pub(crate) struct Traffic {
 
 impl Counters {
     pub(crate) fn local(&self) -> &Stripe {
-        &self.0[thread_stripe()]
+        &self.stripes[thread_stripe()]
     }
 
     pub(crate) fn read(&self) -> Statistics {
-        self.0.iter().map(Stripe::read).fold(Statistics::default(), Add::add)
+        let refused = Statistics { refusals: self.refusals.read(), ..Statistics::default() };
+        self.stripes.iter().map(Stripe::read).fold(refused, Add::add)
     }
 }
 
@@ -118,6 +127,7 @@ impl Stripe {
             resent_messages: self.resends.load(Relaxed),
             forwarded_messages: self.forwarded.messages.load(Relaxed),
             forwarded_bytes: self.forwarded.bytes.load(Relaxed),
+            refusals: Refusals::default(),
         }
     }
 }

@@ -34,6 +34,7 @@ pub use stamp::Stamp;
 use crate::{Error, NetType, ProcessId};
 pub use crate::{
     buffer::{Attachment, Region},
+    guard::ConnectionSlot,
     header::{Header, MessageType},
 };
 

@@ -1,14 +1,15 @@
 use std::{
     fmt,
+    net::IpAddr,
     sync::Arc,
     task::{Context, Poll},
 };
 
 use ipnet::IpNet;
 
-use super::{Header, Shard, Sink, Source, Stamp};
+use super::{ConnectionSlot, Header, Shard, Sink, Source, Stamp};
 use crate::{
-    Error, Nid, Pid, ProcessId,
+    Error, Limits, Nid, Pid, ProcessId, Refusal,
     node::{NiState, Watcher},
 };
 
@@ -93,6 +94,29 @@ impl Ni {
     /// The index of the shard whose turn it is to take a new peer.
     pub fn next_shard_index(&self) -> usize {
         self.0.shards.next_index()
+    }
+
+    /// The node's limits. A driver keeps to [`Limits::handshakes`] itself.
+    pub fn limits(&self) -> &Limits {
+        &self.0.core.limits
+    }
+
+    /// Decides on a connection that comes from `address` and claims to be `peer`'s, by the node's
+    /// [`Admission`](crate::Admission) and its limits on connections and peers.
+    ///
+    /// Keep the slot for as long as the connection lasts. A refusal has been counted and logged.
+    pub fn admit(&self, peer: ProcessId, address: IpAddr) -> Result<ConnectionSlot, Refusal> {
+        self.0.admit(peer, address)?;
+        self.0.take_slot(peer)
+    }
+
+    /// Counts something that the driver has refused or closed, and logs it at a bounded rate as
+    /// "refused `peer` (`cause`): `detail`". `peer` is a process, or an address if none is known.
+    ///
+    /// It takes no lock that outlasts the call, and runs no handler. The driver also reports the
+    /// errors of [`Self::receive`] and its like here, as [`Refusal::Protocol`].
+    pub fn refuse(&self, cause: Refusal, peer: impl fmt::Display, detail: impl fmt::Display) {
+        self.0.refuse(cause, &peer, &detail);
     }
 
     /// Reports a header that the directly connected process `from` sent.

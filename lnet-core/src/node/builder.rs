@@ -11,7 +11,7 @@ use std::{
 
 use super::{Core, NiState, Node, lifecycle::Running};
 use crate::{
-    Error, ErrorKind, Nid, Pid,
+    Admission, Error, ErrorKind, Limits, Nid, Pid,
     driver::{Driver, Interface, Shards, Workers},
     health,
     loopback::Loopback,
@@ -30,6 +30,8 @@ pub struct NodeBuilder {
     workers: Workers,
     drivers: Vec<Arc<dyn Driver>>,
     discovery: bool,
+    limits: Limits,
+    admission: Admission,
     interfaces: Vec<(Interface, Option<Arc<dyn Driver>>)>,
 }
 
@@ -41,6 +43,8 @@ impl Default for NodeBuilder {
             workers: Workers::default(),
             drivers: Vec::new(),
             discovery: true,
+            limits: Limits::default(),
+            admission: Admission::default(),
             interfaces: Vec::new(),
         }
     }
@@ -91,6 +95,18 @@ impl NodeBuilder {
         self
     }
 
+    /// Sets the most that peers can make the node hold.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Sets which peers get in.
+    pub fn admission(mut self, admission: Admission) -> Self {
+        self.admission = admission;
+        self
+    }
+
     /// Runs connections on this many threads of the node's own. With 0, the default, they run on
     /// the caller's runtime. They are spread over the NUMA nodes of the NIs' devices, and each NI is
     /// served by those on its own.
@@ -119,8 +135,9 @@ impl NodeBuilder {
         self.check()?;
         let (pid, claim) = self.pid.map_or_else(unique_user_pid, |pid| (pid, None));
         let nis: Vec<_> = self.interfaces.iter().map(|(interface, _)| interface).collect();
-        let core =
-            Arc::new(Core::new(pid, self.timeout, Shards::start(&self.workers, &nis).await?));
+        let shards = Shards::start(&self.workers, &nis).await?;
+        let core = Arc::new(Core::new(pid, self.timeout, self.limits, shards));
+        core.admission.store(Arc::new(self.admission.clone()));
         let discovery = Discovery::start(&core, self.discovery)?;
         let loopback = NiState::start(&core, Interface::new(Nid::LOOPBACK, "", 0), &Loopback)?;
         let node = Node(Running::start(loopback, discovery, claim));

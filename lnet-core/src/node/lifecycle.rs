@@ -120,6 +120,7 @@ impl Drop for StopWorkers {
 async fn tidy(core: &Core, nis: impl Fn() -> Vec<Arc<NiState>>) -> ! {
     loop {
         sleep(TIDY_INTERVAL).await;
+        core.refusal_log.summarise();
         let now = Instant::now();
         for portal in core.portals.portals() {
             core.drop_waiting(portal, |put| put.expires <= now);
@@ -138,6 +139,7 @@ async fn shut_down(core: &Core, nis: &[Arc<NiState>]) {
     for ni in nis {
         ni.stop().await;
     }
+    core.refusal_log.summarise();
     core.shards.stop().await;
     core.stop_tasks().await;
     core.operations.fail_all(&Error::shut_down());

@@ -33,8 +33,8 @@ pub use request::{Completion, Get, Put};
 pub(crate) use shared::Core;
 
 use crate::{
-    Buffer, Descriptor, EntryHandle, Error, ErrorKind, Handler, MatchBits, MatchEntry, Nid,
-    PeerEvent, Pid, Portal, ProcessId, SharedBuffer, Statistics,
+    Buffer, Descriptor, EntryHandle, Error, ErrorKind, Handler, Limits, MatchBits, MatchEntry, Nid,
+    PeerEvent, Pid, Portal, ProcessId, Refusal, SharedBuffer, Statistics,
     driver::{Interface, TransportInfo},
     event::Listener,
     health::Watchlist,
@@ -112,6 +112,17 @@ impl Node {
         self.0.nis().iter().map(|ni| ni.counters.read()).fold(own, Add::add)
     }
 
+    /// The most that peers can make the node hold.
+    pub fn limits(&self) -> &Limits {
+        &self.core().limits
+    }
+
+    /// Counts something that a service on this node has refused, and logs it at a bounded rate as
+    /// "refused `peer` (`cause`): `detail`".
+    pub fn refuse(&self, cause: Refusal, peer: impl fmt::Display, detail: impl fmt::Display) {
+        self.loopback().refuse(cause, &peer, &detail);
+    }
+
     /// Prepares to send `payload` to an entry of `target`. Await the result, or
     /// [submit](Put::submit) it.
     pub fn put(
@@ -162,7 +173,7 @@ impl Node {
 
     /// Makes PUTs that match nothing on `portal` wait for an entry, or be dropped again.
     ///
-    /// They wait for the node's timeout at most, and up to 4 MiB for each peer.
+    /// They wait for the node's timeout at most, within its [`Limits`].
     pub fn set_lazy(&self, portal: Portal, lazy: bool) {
         self.core().portals.set_lazy(portal, lazy);
         if !lazy {

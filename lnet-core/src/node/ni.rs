@@ -1,8 +1,11 @@
 //! One local NI, and its paths to peers.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    fmt::Display,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use dashmap::DashMap;
@@ -11,9 +14,10 @@ use tokio::task::AbortHandle;
 
 use super::{Core, Envelope, Path, shared::is_sending};
 use crate::{
-    Error, NetType, PeerEvent, ProcessId,
+    Error, NetType, PeerEvent, ProcessId, Refusal,
     credits::Credits,
     driver::{Driver, Interface, NearShards, Ni, Transport, TransportInfo},
+    guard::Occupancy,
     health,
     routing::RouterBuffers,
     statistics::Counters,
@@ -27,6 +31,7 @@ pub(crate) struct NiState {
     pub(crate) shards: NearShards,
     pub(crate) counters: Counters,
     pub(crate) router: RouterBuffers,
+    pub(crate) occupancy: Arc<Mutex<Occupancy>>,
     /// Set only when the NI has a limit of its own, since all of its peers share this lock.
     pub(super) credits: OnceLock<Mutex<Credits<Addressed>>>,
     nature: OnceLock<Nature>,
@@ -62,6 +67,7 @@ impl NiState {
             interface,
             counters: Counters::default(),
             router: RouterBuffers::new(),
+            occupancy: Arc::default(),
             credits: OnceLock::new(),
             nature: OnceLock::new(),
             down: AtomicBool::new(false),
@@ -87,6 +93,12 @@ impl NiState {
         *slot = Some(transport);
         drop(slot);
         Ok(ni)
+    }
+
+    #[cold]
+    pub(crate) fn refuse(&self, cause: Refusal, peer: &dyn Display, detail: &dyn Display) {
+        self.counters.refusals.count(cause);
+        self.core.refusal_log.record(cause, peer, detail);
     }
 
     pub(crate) fn is_loopback(&self) -> bool {

@@ -13,14 +13,11 @@ use super::{
     shared::{is_sending, while_sending},
 };
 use crate::{
-    Error, ErrorKind, ProcessId,
+    Error, ErrorKind, ProcessId, Refusal,
     credits::Credits,
     driver::{Outgoing, Pulse, Transport},
     health::Vitals,
 };
-
-/// The most messages that wait for one peer's credits.
-const QUEUE_LIMIT: usize = 16_384;
 
 pub(crate) struct Path {
     pub(crate) ni: Arc<NiState>,
@@ -60,11 +57,14 @@ impl Path {
         if matches!(message.origin, Origin::Operation { .. } | Origin::Forward(_)) {
             self.vitals.mark_sent();
         }
-        if outbox.credits.waiting() >= QUEUE_LIMIT {
+        if outbox.credits.waiting() >= self.ni.core.limits.queued_messages.max(1) {
+            let cause =
+                format!("{} messages already wait for {}", outbox.credits.waiting(), self.peer);
             drop(outbox);
-            let cause = format!("{QUEUE_LIMIT} messages already wait for {}", self.peer);
-            let error = Error::new(ErrorKind::Exhausted, cause)
-                .with_fix("keep fewer operations in flight, or check that the peer is reading");
+            let error = Error::new(ErrorKind::Exhausted, cause).with_fix(
+                "check that the peer is reading, keep fewer operations in flight, or raise `max_queued`",
+            );
+            self.ni.refuse(Refusal::Queue, &format_args!("a message to {}", self.peer), &error);
             let path = self.clone();
             return self.ni.core.defer(move || path.conclude(message.open(), Err(error)));
         }

@@ -23,11 +23,12 @@ use tokio::{
 };
 
 use crate::{
-    Descriptor, EntryHandle, Error, HealthOptions, MatchEntry, Node, PeerEvent, Pid,
-    RoutingOptions, WeakNode,
+    Admission, Descriptor, EntryHandle, Error, HealthOptions, Limits, MatchEntry, Node, PeerEvent,
+    Pid, RoutingOptions, WeakNode,
     driver::{Shards, Stamp},
     event::Listener,
     faults::Faults,
+    guard::RefusalLog,
     operations::Operations,
     peers::Peers,
     portals::{Claim, Grant, Miss, Portals, Request},
@@ -50,6 +51,9 @@ pub(crate) struct Core {
     pub(crate) peer_events: broadcast::Sender<PeerEvent>,
     pub(super) closing: AtomicBool,
     pub(crate) faults: Arc<Faults>,
+    pub(crate) limits: Limits,
+    pub(crate) admission: ArcSwap<Admission>,
+    pub(crate) refusal_log: RefusalLog,
     health: ArcSwap<HealthOptions>,
     routing: ArcSwap<RoutingOptions>,
     node: OnceLock<WeakNode>,
@@ -65,7 +69,7 @@ thread_local! {
 }
 
 impl Core {
-    pub(super) fn new(pid: Pid, timeout: Duration, shards: Shards) -> Self {
+    pub(super) fn new(pid: Pid, timeout: Duration, limits: Limits, shards: Shards) -> Self {
         Self {
             pid,
             stamp: Stamp::generate(pid),
@@ -79,6 +83,9 @@ impl Core {
             peer_events: broadcast::channel(1024).0,
             closing: AtomicBool::new(false),
             faults: Arc::default(),
+            limits,
+            admission: ArcSwap::default(),
+            refusal_log: RefusalLog::default(),
             health: ArcSwap::default(),
             routing: ArcSwap::default(),
             node: OnceLock::new(),

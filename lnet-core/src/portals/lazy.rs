@@ -11,10 +11,7 @@ use std::sync::{
 use tokio::time::Instant;
 
 use super::Request;
-use crate::{Buffer, header::Handle, node::Path};
-
-const PEER_LIMIT: usize = 4 << 20;
-const NODE_LIMIT: usize = 64 << 20;
+use crate::{Buffer, Refusal, header::Handle, node::Path};
 
 /// One PUT, received whole.
 pub(crate) struct Waiting {
@@ -36,7 +33,17 @@ impl Reservation {
         let reservation = Self { path: path.clone(), cost: len + size_of::<Waiting>() };
         let cost = reservation.cost;
         let [peer, node] = reservation.accounts().map(|used| used.fetch_add(cost, Relaxed) + cost);
-        (peer <= PEER_LIMIT && node <= NODE_LIMIT).then_some(reservation)
+        let limits = &path.ni.core.limits;
+        let (most, setting) = if peer > limits.unmatched_bytes_per_peer {
+            (limits.unmatched_bytes_per_peer, "max_unmatched_per_peer")
+        } else if node > limits.unmatched_bytes {
+            (limits.unmatched_bytes, "max_unmatched")
+        } else {
+            return Some(reservation);
+        };
+        let detail = format!("its PUT matches nothing, and {most} bytes may wait; see `{setting}`");
+        path.ni.refuse(Refusal::Unmatched, &path.peer, &detail);
+        None
     }
 
     fn accounts(&self) -> [&AtomicUsize; 2] {

@@ -1,13 +1,18 @@
 //! The listings that are about the node as a whole: its counters, and the settings in effect.
 
-use lnet::{Node, Statistics, config::Plan};
-use serde_json::{Value, json};
+use lnet::{Node, Refusal, Statistics, config::Plan};
+use serde_json::{Map, Value, json};
 
 use super::layout::{Layout, Listing};
 use crate::units::seconds;
 
 pub(super) fn statistics(now: Statistics, baseline: Statistics) -> Listing {
     let since = |count: fn(&Statistics) -> u64| count(&now).saturating_sub(count(&baseline));
+    let refused = |(cause, count): (Refusal, u64)| {
+        let count = count.saturating_sub(baseline.refusals.get(cause));
+        (count > 0).then(|| (cause.to_string(), count.into()))
+    };
+    let refusals: Map<_, _> = now.refusals.iter().filter_map(refused).collect();
     let counts = json!({
         "errors": since(|counts| counts.errors),
         "send_count": since(|counts| counts.sent_messages),
@@ -20,6 +25,7 @@ pub(super) fn statistics(now: Statistics, baseline: Statistics) -> Listing {
         "recv_length": since(|counts| counts.received_bytes),
         "route_length": since(|counts| counts.forwarded_bytes),
         "drop_length": since(|counts| counts.dropped_bytes),
+        "refusals": refusals,
     });
     Listing::new("statistics", counts, Layout::CLASSIC)
 }

@@ -5,7 +5,7 @@ use std::{
     fmt,
 };
 
-use lnet::{NiInfo, Nid, Node, PathInfo, RouteInfo, Statistics};
+use lnet::{NiInfo, Nid, Node, PathInfo, Refusals, RouteInfo, Statistics};
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeMetric, text},
@@ -43,11 +43,13 @@ pub(super) fn page(node: &Node) -> String {
         nis: node.interfaces(),
         paths: node.paths(),
         routes: node.routes(),
+        refusals: node.statistics().refusals,
     }));
     let mut open_metrics = String::new();
     text::encode_registry(&mut open_metrics, &registry).expect("a string takes any text");
     // OpenMetrics names a counter's family without the `_total` of its samples.
-    COUNTERS.iter().fold(open_metrics, |page, (name, ..)| {
+    let page = open_metrics.replace(" lnet_refusals ", " lnet_refusals_total ");
+    COUNTERS.iter().fold(page, |page, (name, ..)| {
         page.replace(&format!(" lnet_ni_{name} "), &format!(" lnet_ni_{name}_total "))
     })
 }
@@ -59,6 +61,7 @@ struct Snapshot {
     nis: Vec<NiInfo>,
     paths: Vec<PathInfo>,
     routes: Vec<RouteInfo>,
+    refusals: Refusals,
 }
 
 /// The paths from one NI to all processes at one NID. Clients' PIDs are new with every run.
@@ -77,6 +80,9 @@ impl Collector for Snapshot {
         gauge(out, "info", "The running node", [(info, 1.0)])?;
         let forwarding = [(Vec::new(), f64::from(self.forwarding))];
         gauge(out, "forwarding", "Whether the node is a router", forwarding)?;
+        let refusals = (self.refusals.iter())
+            .map(|(cause, count)| (vec![("cause", cause.to_string())], ConstCounter::new(count)));
+        family(out, "refusals", "Connections, messages and requests that were refused", refusals)?;
         self.encode_nis(out)?;
         self.encode_peers(out)?;
         self.encode_routes(out)
@@ -236,6 +242,8 @@ mod tests {
         for line in [
             "lnet_peer_health_ratio{peer=\"10.0.39.15@tcp\",nid=\"10.0.0.0@tcp\"} 0.",
             "lnet_paths_omitted 10",
+            "# TYPE lnet_refusals_total counter\n",
+            "lnet_refusals_total{cause=\"bad_handshake\"} 0\n",
             "lnet_paths_unhealthy 1",
             "# TYPE lnet_ni_errors_total counter\n",
             "lnet_ni_errors_total{nid=\"10.0.0.0@tcp\",net=\"tcp\",interface=\"a\\\"b\"} ",
