@@ -246,6 +246,9 @@ impl Session {
     /// Picks the least loaded of the connections that suit the message best, in turn.
     fn send(&mut self, message: Outgoing, min_bulk: usize) {
         let bulk = HEAD_LEN + message.payload().len() >= min_bulk;
+        if !bulk && let Some(link) = self.links.iter().find(|link| link.kind == Kind::Control) {
+            return link.push(message);
+        }
         let suitability = |link: &Link| match (link.kind, bulk) {
             (Kind::BulkOut, true) | (Kind::Control, false) => 0,
             (Kind::Any, _) => 1,

@@ -107,17 +107,28 @@ impl Reader {
                 }
                 self.deliver();
             }
-            let next =
-                waiting.take().map_or_else(|| self.heads.decode(&mut input), |next| Ok(Some(next)));
-            let Some(announced) = next? else { return Ok(()) };
+            let announced = match waiting.take() {
+                Some(announced) => announced,
+                None => match self.heads.decode(&mut input)? {
+                    Some(announced) => announced,
+                    None => return Ok(()),
+                },
+            };
             let len = announced.header.payload_len();
             self.reach = if len <= SMALL { BATCH * len.max(256) } else { 0 };
-            let Poll::Ready(sink) = self.ni.poll_receive(context, self.peer, &announced.header)?
-            else {
-                self.paused = Some((announced, input.to_vec()));
-                return Ok(());
-            };
-            self.payload = Some(Payload { sink, read: 0, len, cookie: announced.cookie });
+            let Announced { ref header, cookie } = announced;
+            if let Some((whole, rest)) = input.split_at_checked(len) {
+                if self.ni.poll_deliver(context, self.peer, header, whole)?.is_ready() {
+                    self.owe(cookie);
+                    input = rest;
+                    continue;
+                }
+            } else if let Poll::Ready(sink) = self.ni.poll_receive(context, self.peer, header)? {
+                self.payload = Some(Payload { sink, read: 0, len, cookie });
+                continue;
+            }
+            self.paused = Some((announced, input.to_vec()));
+            return Ok(());
         }
     }
 
@@ -141,11 +152,15 @@ impl Reader {
 
     fn deliver(&mut self) {
         let Some(Payload { sink, cookie, len, .. }) = self.payload.take() else { return };
-        if cookie != 0 {
-            self.cookies.push(cookie);
-        }
+        self.owe(cookie);
         if let Some(sink) = sink {
             sink.finish(Ok(len));
+        }
+    }
+
+    fn owe(&mut self, cookie: u64) {
+        if cookie != 0 {
+            self.cookies.push(cookie);
         }
     }
 }

@@ -44,6 +44,7 @@ pub struct Event {
 }
 
 impl Event {
+    #[inline(always)]
     pub(crate) fn new(
         kind: EventKind,
         peer: ProcessId,
@@ -172,10 +173,16 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(crate) fn raise(&self, mut event: Event) {
-        event.token = self.token;
+    pub(crate) fn raise(&self, event: Event) {
+        self.raise_with(|| event);
+    }
+
+    /// Builds the event where the handler takes it from, which saves copying it.
+    #[inline(always)]
+    pub(crate) fn raise_with(&self, event: impl FnOnce() -> Event) {
+        let handle = || self.handler.handle(Event { token: self.token, ..event() });
         // The thread serves other operations too, and the panic has printed its own message.
-        if catch_unwind(AssertUnwindSafe(|| self.handler.handle(event))).is_err() {
+        if catch_unwind(AssertUnwindSafe(handle)).is_err() {
             tracing::error!("a handler panicked, and its event is lost");
         }
     }

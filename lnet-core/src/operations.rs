@@ -30,8 +30,6 @@ pub(crate) struct Plan {
     pub(crate) source: Option<Nid>,
     pub(crate) rails: Rails,
     pub(crate) purpose: Purpose,
-    /// A lane that was picked beforehand, until the operation starts.
-    pub(crate) given: Option<Lane>,
     /// It may be sent again on another lane.
     pub(crate) movable: bool,
     pub(crate) background: bool,
@@ -48,6 +46,7 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    #[inline]
     pub(crate) fn wish(&self) -> Wish<'_> {
         let memory = self.payload.as_ref().map(SharedBuffer::region);
         Wish {
@@ -58,11 +57,13 @@ impl Plan {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn into_last_event(self, kind: EventKind, result: Result<usize, Error>) -> Event {
         let event = self.event(kind, result);
         Event { unlinked: true, payload: self.payload, buffer: self.buffer, ..event }
     }
 
+    #[inline(always)]
     fn event(&self, kind: EventKind, result: Result<usize, Error>) -> Event {
         let local = self.source.unwrap_or(Nid::LOOPBACK);
         Event {
@@ -135,6 +136,7 @@ impl Operations {
     }
 
     /// Returns the operation's cookie.
+    #[inline(always)]
     pub(crate) fn start(
         &self,
         plan: Plan,
@@ -341,13 +343,14 @@ impl Found<'_> {
 }
 
 impl Operation {
+    #[inline(always)]
     fn end(self) {
         let Self { plan, listener, lane, outcome, .. } = self;
         let local = lane.local();
         // The handler may start the next operation, which must not see this one as load.
         drop(lane);
         if let Some((kind, result)) = outcome {
-            listener.raise(Event { local, ..plan.into_last_event(kind, result) });
+            listener.raise_with(|| Event { local, ..plan.into_last_event(kind, result) });
         }
     }
 

@@ -1,7 +1,10 @@
 use std::{
     collections::HashSet,
     fmt,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use parking_lot::Mutex;
@@ -58,8 +61,8 @@ impl Pool {
     }
 
     fn with(size: usize, count: usize, carving: Option<Carving>) -> Self {
-        let (stock, returned) = Default::default();
-        Self(Arc::new(Shelf { size, count, carving, stock, returned }))
+        let (stock, takers, returned) = Default::default();
+        Self(Arc::new(Shelf { size, count, carving, stock, takers, returned }))
     }
 
     /// A buffer, or `None` while all are in use.
@@ -86,6 +89,10 @@ impl Pool {
 
     /// Waits for a buffer. Cancel-safe.
     pub async fn take(&self) -> Buffer {
+        if let Some(buffer) = self.try_take() {
+            return buffer;
+        }
+        let _waiting = Taker::new(&self.0.takers);
         loop {
             let mut returned = std::pin::pin!(self.0.returned.notified());
             returned.as_mut().enable();
@@ -149,7 +156,33 @@ struct Shelf {
     count: usize,
     carving: Option<Carving>,
     stock: Mutex<Stock>,
+    /// Those who wait. One counts itself before it locks the stock, so the lock orders the two.
+    takers: AtomicUsize,
     returned: Notify,
+}
+
+impl Shelf {
+    fn restock(&self, change: impl FnOnce(&mut Stock)) {
+        change(&mut self.stock.lock());
+        if self.takers.load(Relaxed) > 0 {
+            self.returned.notify_one();
+        }
+    }
+}
+
+struct Taker<'a>(&'a AtomicUsize);
+
+impl<'a> Taker<'a> {
+    fn new(takers: &'a AtomicUsize) -> Self {
+        takers.fetch_add(1, Relaxed);
+        Self(takers)
+    }
+}
+
+impl Drop for Taker<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 /// Where the slots lie in the caller's memory.
@@ -187,8 +220,7 @@ impl Slot {
     /// Makes room for a new region in place of one that was freed.
     pub(super) fn vacate(self) {
         if let Some(shelf) = self.shelf.upgrade() {
-            shelf.stock.lock().vacated.push(self.index);
-            shelf.returned.notify_one();
+            shelf.restock(|stock| stock.vacated.push(self.index));
         }
     }
 }
@@ -198,12 +230,14 @@ impl Slot {
 /// When the last two go at once, each may see the other. The region is then freed, and the pool
 /// makes another.
 pub(super) fn recycle(mut region: Arc<Region>) {
-    if region.slot.is_none() || Arc::get_mut(&mut region).is_none() {
+    if region.slot.is_none()
+        || Arc::strong_count(&region) > 1
+        || Arc::get_mut(&mut region).is_none()
+    {
         return;
     }
     if let Some(shelf) = region.slot.as_ref().and_then(|slot| slot.shelf.upgrade()) {
-        shelf.stock.lock().idle.push(region);
-        shelf.returned.notify_one();
+        shelf.restock(|stock| stock.idle.push(region));
     }
 }
 

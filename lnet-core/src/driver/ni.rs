@@ -125,7 +125,7 @@ impl Ni {
     /// finish it; the length may be 0. With `None`, discard the whole payload. After an error,
     /// close the connection.
     pub fn receive(&self, from: ProcessId, header: &Header) -> Result<Option<Sink>, Error> {
-        match self.0.receive(from, header, None) {
+        match self.0.receive(from, header, None, None) {
             Poll::Ready(result) => result,
             Poll::Pending => Ok(None),
         }
@@ -141,7 +141,25 @@ impl Ni {
         from: ProcessId,
         header: &Header,
     ) -> Poll<Result<Option<Sink>, Error>> {
-        self.0.receive(from, header, Some(context.waker()))
+        self.0.receive(from, header, None, Some(context.waker()))
+    }
+
+    /// [`Self::poll_receive`] and [`Sink::finish_with`] in one step, which is cheaper, for a
+    /// message whose whole `payload` is in memory. Its handler runs inside the call.
+    pub fn poll_deliver(
+        &self,
+        context: &mut Context<'_>,
+        from: ProcessId,
+        header: &Header,
+        payload: &[u8],
+    ) -> Poll<Result<(), Error>> {
+        match self.0.receive(from, header, Some(payload), Some(context.waker())) {
+            Poll::Ready(Ok(Some(sink))) => sink.finish_with(payload),
+            Poll::Ready(Ok(None)) => {}
+            Poll::Ready(Err(error)) => return Poll::Ready(Err(error)),
+            Poll::Pending => return Poll::Pending,
+        }
+        Poll::Ready(Ok(()))
     }
 
     /// Reports a GET whose data the driver will write straight into the initiator's

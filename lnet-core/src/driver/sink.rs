@@ -22,6 +22,15 @@ pub(crate) enum Landing {
     Lent(Loan),
 }
 
+impl Landing {
+    pub(crate) fn bytes(&mut self) -> &mut [u8] {
+        match self {
+            Self::Owned(buffer) => buffer,
+            Self::Lent(loan) => loan.bytes(),
+        }
+    }
+}
+
 impl Sink {
     pub(crate) fn new(
         path: Arc<Path>,
@@ -46,10 +55,7 @@ impl Sink {
     /// The memory to fill. It does not move when the sink does.
     pub fn as_mut_slice(&mut self) -> &mut [u8] {
         let (_, landing, _) = self.parts.as_mut().expect("only finishing empties a sink");
-        match landing {
-            Landing::Owned(buffer) => &mut buffer[..self.len],
-            Landing::Lent(loan) => loan.bytes(),
-        }
+        &mut landing.bytes()[..self.len]
     }
 
     /// The allocation that holds that memory.

@@ -18,6 +18,7 @@ impl NiState {
         self: &Arc<Self>,
         from: ProcessId,
         header: &Header,
+        whole: Option<&[u8]>,
         waker: Option<&Waker>,
     ) -> Poll<Result<Option<Sink>, Error>> {
         let (own, destination) = (self.interface.nid(), header.destination.nid);
@@ -30,7 +31,7 @@ impl NiState {
         let has_waited = destination != own && self.router.awaits(from, header, waker);
         let fate = if has_waited { None } else { self.core.faults.judge(header, true) };
         let sink = match fate {
-            None => return path.dispatch(header, waker).map(Ok),
+            None => return path.dispatch(header, whole, waker).map(Ok),
             Some(Fate::Drop) => self.drop_message(header, "a fault rule took it"),
             Some(Fate::Delay(delay)) => {
                 let (len, arrival) = (header.payload_len(), Arrival::Delayed(*header, delay));
@@ -77,7 +78,7 @@ impl Path {
     pub(super) fn deliver_later(self: Arc<Self>, header: Header, payload: Buffer, delay: Delay) {
         self.ni.core.clone().spawn(async move {
             tokio::time::sleep(delay.latency).await;
-            let dispatch = |waker: &Waker| self.clone().dispatch(&header, Some(waker));
+            let dispatch = |waker: &Waker| self.clone().dispatch(&header, None, Some(waker));
             if let Some(sink) = std::future::poll_fn(|context| dispatch(context.waker())).await {
                 sink.finish_with(&payload);
             }
@@ -85,16 +86,21 @@ impl Path {
         });
     }
 
-    fn dispatch(self: Arc<Self>, header: &Header, waker: Option<&Waker>) -> Poll<Option<Sink>> {
+    fn dispatch(
+        self: Arc<Self>,
+        header: &Header,
+        whole: Option<&[u8]>,
+        waker: Option<&Waker>,
+    ) -> Poll<Option<Sink>> {
         self.vitals.mark_heard();
         let ni = &self.ni;
         let arrived = header.destination.nid == ni.interface.nid() || ni.is_loopback();
         if arrived && (ni.is_loopback() || self.author(header) == self.peer) {
-            return Poll::Ready(self.accept(header));
+            return Poll::Ready(self.accept(header, whole));
         }
         let options = **ni.core.routing();
         if arrived && !options.drop_asymmetric {
-            return Poll::Ready(self.accept(header));
+            return Poll::Ready(self.accept(header, whole));
         }
         let Some(node) = ni.core.node() else { return Poll::Ready(None) };
         if options.drop_asymmetric && self.is_asymmetric(&node, header) {
@@ -103,7 +109,7 @@ impl Path {
                 "it came through a gateway that is not ours for its source",
             );
         } else if arrived || (options.forwarding && node.is_self(header.destination)) {
-            return Poll::Ready(self.accept(header));
+            return Poll::Ready(self.accept(header, whole));
         } else if options.forwarding {
             return node.forward(self, header, waker);
         } else {

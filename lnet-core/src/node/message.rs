@@ -1,6 +1,6 @@
 //! A message on its way out.
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
 use tokio::time::Instant;
 
@@ -30,7 +30,7 @@ pub(crate) enum Origin {
 }
 
 /// A message that stays in one place while it passes through the queues of the core and a driver.
-pub(crate) struct Envelope(Box<Option<Message>>);
+pub(crate) struct Envelope(Box<Message>);
 
 /// Empty envelopes, so that a message costs no allocation.
 #[derive(Default)]
@@ -46,13 +46,11 @@ impl Message {
 }
 
 impl Envelope {
-    pub(super) fn open(mut self) -> Message {
-        self.take()
-    }
-
-    #[inline]
-    fn take(&mut self) -> Message {
-        self.0.take().expect("only a spare envelope is empty")
+    /// Drops the payload, and leaves nothing else that needs dropping.
+    #[inline(always)]
+    pub(super) fn empty(&mut self) -> Origin {
+        self.payload = None;
+        std::mem::replace(&mut self.origin, Origin::Ack)
     }
 }
 
@@ -60,26 +58,33 @@ impl Deref for Envelope {
     type Target = Message;
 
     fn deref(&self) -> &Message {
-        (*self.0).as_ref().expect("only a spare envelope is empty")
+        &self.0
+    }
+}
+
+impl DerefMut for Envelope {
+    fn deref_mut(&mut self) -> &mut Message {
+        &mut self.0
     }
 }
 
 impl Spares {
-    #[inline]
+    #[inline(always)]
     pub(super) fn seal(&mut self, message: Message) -> Envelope {
-        let mut envelope = self.empty.pop().unwrap_or_else(|| Envelope(Box::new(None)));
-        *envelope.0 = Some(message);
         self.used = true;
+        let Some(mut envelope) = self.empty.pop() else { return Envelope(Box::new(message)) };
+        let Message { header, payload, deadline, origin } = &mut *envelope;
+        (*header, *payload) = (message.header, message.payload);
+        (*deadline, *origin) = (message.deadline, message.origin);
         envelope
     }
 
+    /// Takes an envelope that has been emptied.
     #[inline]
-    pub(super) fn open(&mut self, mut envelope: Envelope) -> Message {
-        let message = envelope.take();
+    pub(super) fn keep(&mut self, envelope: Envelope) {
         if self.empty.len() < BUSY_SPARES {
             self.empty.push(envelope);
         }
-        message
     }
 
     /// Frees most of them, if none was needed since the last call.

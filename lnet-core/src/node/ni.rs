@@ -219,7 +219,7 @@ impl NiState {
         }
         let waiting = self.credits.get().map(|credits| credits.lock().take_waiting());
         for (path, message) in waiting.into_iter().flatten() {
-            path.conclude(message.open(), Err(Error::shut_down()));
+            path.fail(message, Error::shut_down());
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     Envelope, Message, NiState, Origin,
@@ -47,9 +47,14 @@ impl Path {
     }
 
     /// Takes a credit of the peer and one of the NI, waiting for each, and calls the driver.
-    pub(crate) fn send(self: Arc<Self>, message: Message) {
+    #[inline(always)]
+    pub(crate) fn send(self: &Arc<Self>, message: Message) {
         let mut outbox = self.outbox.lock();
         let message = outbox.spares.seal(message);
+        self.post(outbox, message);
+    }
+
+    fn post(self: &Arc<Self>, mut outbox: MutexGuard<'_, Outbox>, message: Envelope) {
         if message.is_probe() {
             drop(outbox);
             return self.hand_over(message);
@@ -66,7 +71,7 @@ impl Path {
             );
             self.ni.refuse(Refusal::Queue, &format_args!("a message to {}", self.peer), &error);
             let path = self.clone();
-            return self.ni.core.defer(move || path.conclude(message.open(), Err(error)));
+            return self.ni.core.defer(move || path.fail(message, error));
         }
         let granted = outbox.credits.acquire(message);
         drop(outbox);
@@ -75,47 +80,53 @@ impl Path {
         }
     }
 
-    pub(crate) fn finish_send(self: Arc<Self>, message: Envelope, result: Result<(), Error>) {
+    pub(crate) fn finish_send(self: Arc<Self>, mut message: Envelope, result: Result<(), Error>) {
         if is_sending() {
             return self.ni.core.clone().defer(move || self.finish_send(message, result));
         }
-        if let Err(error) = &result {
-            self.blame(&message, error);
-        }
         let credited = !message.is_probe();
+        if let Err(error) = result {
+            self.blame(&message, &error);
+            self.release(credited, None);
+            return self.fail(message, error);
+        }
+        self.ni.counters.local().sent.count(message.header.payload_len());
+        let origin = message.empty();
+        self.release(credited, Some(message));
+        self.tell(origin, Ok(()));
+    }
+
+    /// Counts a failure and tells the message's origin, unless it can go another way.
+    pub(super) fn fail(&self, mut message: Envelope, error: Error) {
+        if let Some(path) = self.redirect(&mut message, &error) {
+            return path.post(path.outbox.lock(), message);
+        }
+        self.ni.counters.local().count_error();
+        self.tell(message.empty(), Err(error));
+    }
+
+    /// Passes a finished message's credits to those that wait.
+    #[inline]
+    fn release(self: &Arc<Self>, credited: bool, spare: Option<Envelope>) {
         let of_ni = self.ni.credits.get().filter(|_| credited);
         if let Some((path, message)) = of_ni.and_then(|credits| credits.lock().release()) {
             path.hand_over(message);
         }
         let mut outbox = self.outbox.lock();
         let next = credited.then(|| outbox.credits.release()).flatten();
-        let message = outbox.spares.open(message);
+        spare.into_iter().for_each(|envelope| outbox.spares.keep(envelope));
         drop(outbox);
         if let Some(message) = next {
-            self.clone().send_with_peer_credit(message);
+            self.send_with_peer_credit(message);
         }
-        self.conclude(message, result);
     }
 
-    /// Counts a message and tells its origin, unless it has failed and can go another way.
-    #[inline]
-    pub(super) fn conclude(&self, mut message: Message, result: Result<(), Error>) {
-        if let Err(error) = &result
-            && let Some(path) = self.redirect(&mut message, error)
-        {
-            return path.send(message);
-        }
-        let Message { header, payload, origin, .. } = message;
-        // The last event hands the buffer back, and must find it unshared.
-        drop(payload);
-        let counters = self.ni.counters.local();
-        match result {
-            Ok(()) => counters.sent.count(header.payload_len()),
-            Err(_) => counters.count_error(),
-        }
+    /// The message must be empty by now: a last event hands the payload back, and unshared.
+    #[inline(always)]
+    fn tell(&self, origin: Origin, result: Result<(), Error>) {
         match origin {
             Origin::Operation { cookie, .. } => self.ni.core.operations.sent(cookie, result),
-            Origin::Reply(claim) => self.ni.core.portals.settle(claim, None, result),
+            Origin::Reply(ref claim) => self.ni.core.portals.settle(claim, None, result),
             Origin::Ack => {}
             Origin::Forward(forward) => forward.finish(result),
         }
@@ -152,11 +163,11 @@ impl Path {
     pub(super) fn fail_waiting(&self, reason: &Error) {
         let waiting = self.outbox.lock().credits.take_waiting();
         for message in waiting {
-            self.conclude(message.open(), Err(reason.clone()));
+            self.fail(message, reason.clone());
         }
     }
 
-    fn send_with_peer_credit(self: Arc<Self>, message: Envelope) {
+    fn send_with_peer_credit(self: &Arc<Self>, message: Envelope) {
         let Some(credits) = self.ni.credits.get() else { return self.hand_over(message) };
         let granted = credits.lock().acquire((self.clone(), message));
         if let Some((path, message)) = granted {
@@ -164,7 +175,7 @@ impl Path {
         }
     }
 
-    fn hand_over(self: Arc<Self>, message: Envelope) {
+    fn hand_over(self: &Arc<Self>, message: Envelope) {
         while_sending(|| self.transport.send(Outgoing::new(self.clone(), message)));
     }
 }

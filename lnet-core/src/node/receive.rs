@@ -38,9 +38,10 @@ impl Ack {
 }
 
 impl Path {
-    pub(super) fn accept(self: Arc<Self>, header: &Header) -> Option<Sink> {
+    /// `whole` is the payload, if it is in memory already. A matched PUT then needs no sink.
+    pub(super) fn accept(self: Arc<Self>, header: &Header, whole: Option<&[u8]>) -> Option<Sink> {
         match header.body {
-            Body::Put { handle, .. } => self.receive_put(header, handle),
+            Body::Put { handle, .. } => self.receive_put(header, handle, whole),
             Body::Reply { handle } => self.receive_reply(header, handle),
             Body::Get { handle, .. } => {
                 let (claim, payload) = self.claim_get(header)?;
@@ -81,8 +82,8 @@ impl Path {
         let core = &self.ni.core;
         match (arrival, landing) {
             (Arrival::Put { claim, ack }, landing) => {
-                let result = self.whole(result, claim.range.len());
-                self.finish_put(claim, ack, landing, result);
+                let result = self.whole(result, claim.accepted());
+                self.finish_put(&claim, ack, landing, result);
             }
             (Arrival::Reply { cookie }, Landing::Owned(buffer)) => {
                 // A direct GET's data comes with no header, so this is all that is heard of it.
@@ -93,7 +94,7 @@ impl Path {
                 core.operations.replied(cookie, buffer, result);
             }
             (Arrival::Unmatched { request, ack, reservation }, Landing::Owned(payload)) => {
-                if let Err(error) = self.whole(result, request.len) {
+                if let Err(error) = self.whole(result, request.len()) {
                     return self.count_received(Err(&error));
                 }
                 let expires = Instant::now() + core.timeout();
@@ -132,36 +133,50 @@ impl Path {
             Err(_) => counters.count_error(),
         }
         drop(payload);
-        self.ni.core.portals.settle(claim, None, result);
+        self.ni.core.portals.settle(&claim, None, result);
     }
 
-    fn receive_put(self: Arc<Self>, header: &Header, ack: Handle) -> Option<Sink> {
+    fn receive_put(
+        self: Arc<Self>,
+        header: &Header,
+        ack: Handle,
+        whole: Option<&[u8]>,
+    ) -> Option<Sink> {
         let request = self.request(header)?;
         let portals = &self.ni.core.portals;
         let (landing, len, arrival) = match self.ni.core.claim(&request) {
-            Ok((claim, Grant::Sink(landing))) => {
-                (landing, claim.range.len(), Arrival::Put { claim, ack })
+            Ok((ref claim, Grant::Sink(mut landing))) => {
+                let len = claim.accepted();
+                if let Some(payload) = whole.and_then(|whole| whole.get(..len))
+                    && !is_sending()
+                {
+                    landing.bytes()[..len].copy_from_slice(payload);
+                    self.finish_put(claim, ack, landing, Ok(()));
+                    return None;
+                }
+                (landing, len, Arrival::Put { claim: *claim, ack })
             }
             Err(Miss::NoEntry) if portals.is_lazy(request.portal) => {
-                let Some(reservation) = Reservation::new(&self, request.len) else {
+                let Some(reservation) = Reservation::new(&self, request.len()) else {
                     return self.ni.drop_message(header, "too much already waits on lazy portals");
                 };
-                let landing = Landing::Owned(Buffer::zeroed(request.len));
-                (landing, request.len, Arrival::Unmatched { request, ack, reservation })
+                let landing = Landing::Owned(Buffer::zeroed(request.len()));
+                (landing, request.len(), Arrival::Unmatched { request, ack, reservation })
             }
             other => return self.missed(header, other.err()),
         };
         Some(Sink::new(self, landing, len, None, arrival))
     }
 
+    #[inline]
     fn finish_put(
         self: &Arc<Self>,
-        claim: Claim,
+        claim: &Claim,
         ack: Handle,
         landing: Landing,
         result: Result<(), Error>,
     ) {
-        self.count_received(result.as_ref().map(|()| claim.range.len()));
+        self.count_received(result.as_ref().map(|()| claim.accepted()));
         let wanted = claim.may_ack && ack != Handle::NONE;
         let ack = wanted.then(|| Ack { path: self.clone(), handle: ack });
         self.ni.core.portals.settle_put(self, claim, ack, landing, result);
@@ -198,8 +213,9 @@ impl Path {
     }
 
     /// Answers from the NID that was addressed, through the hop that the request came from.
+    #[inline]
     fn respond(
-        self: Arc<Self>,
+        self: &Arc<Self>,
         request: &Request,
         body: Body,
         payload: Option<SharedBuffer>,
@@ -216,6 +232,7 @@ impl Path {
     }
 
     /// `None`, and the message is dropped, if it names no portal.
+    #[inline(always)]
     fn request(&self, header: &Header) -> Option<Request> {
         let (is_put, portal, bits, header_data, offset, len) = match header.body {
             Body::Put { portal, match_bits, header_data, offset, .. } => {
@@ -234,8 +251,8 @@ impl Path {
             portal,
             bits,
             header_data,
-            offset: offset as usize,
-            len: len as usize,
+            offset,
+            len,
         })
     }
 
@@ -310,12 +327,12 @@ impl Core {
 impl Waiting {
     fn deliver(self, outcome: Result<(Claim, Grant), Miss>) {
         let Ok((claim, Grant::Sink(landing))) = outcome else { return self.count_dropped() };
-        let (path, len) = (self.reservation.path.clone(), claim.range.len());
+        let (path, len) = (self.reservation.path.clone(), claim.accepted());
         let arrival = Arrival::Put { claim, ack: self.ack };
         Sink::new(path, landing, len, None, arrival).finish_with(&self.payload);
     }
 
     fn count_dropped(&self) {
-        self.reservation.path.ni.counters.local().dropped.count(self.request.len);
+        self.reservation.path.ni.counters.local().dropped.count(self.request.len());
     }
 }

@@ -30,6 +30,8 @@ use crate::{
 pub struct Put<'a> {
     node: &'a Node,
     plan: Plan,
+    /// A lane that was picked beforehand.
+    given: Option<Lane>,
 }
 
 /// A GET that has not started. Awaiting it gives its last [`Event`], which hands the buffer back.
@@ -39,9 +41,12 @@ pub struct Put<'a> {
 pub struct Get<'a> {
     node: &'a Node,
     plan: Plan,
+    /// A lane that was picked beforehand.
+    given: Option<Lane>,
 }
 
 impl<'a> Put<'a> {
+    #[inline]
     pub(super) fn new(
         node: &'a Node,
         target: ProcessId,
@@ -50,16 +55,18 @@ impl<'a> Put<'a> {
         payload: SharedBuffer,
     ) -> Self {
         let plan = node.plan(target, portal, bits, payload.len(), EventKind::Send);
-        Self { node, plan: Plan { payload: Some(payload), ..plan } }
+        Self { node, plan: Plan { payload: Some(payload), ..plan }, given: None }
     }
 
     /// Ends only when the target confirms that it has stored the payload.
+    #[inline]
     pub fn ack(mut self) -> Self {
         self.plan.ends_with = EventKind::Ack;
         self
     }
 
     /// Sends 64 bits in the header, which the target finds in its event.
+    #[inline]
     pub fn header_data(mut self, data: u64) -> Self {
         self.plan.header_data = data;
         self
@@ -67,6 +74,7 @@ impl<'a> Put<'a> {
 }
 
 impl<'a> Get<'a> {
+    #[inline]
     pub(super) fn new(
         node: &'a Node,
         target: ProcessId,
@@ -75,7 +83,7 @@ impl<'a> Get<'a> {
         buffer: Buffer,
     ) -> Self {
         let plan = node.plan(target, portal, bits, buffer.len(), EventKind::Reply);
-        Self { node, plan: Plan { buffer: Some(buffer), ..plan } }
+        Self { node, plan: Plan { buffer: Some(buffer), ..plan }, given: None }
     }
 }
 
@@ -84,31 +92,36 @@ macro_rules! operation {
         impl $name<'_> {
             /// Starts at this offset in a descriptor with
             /// [remote offsets](crate::Descriptor::remote_offset).
+            #[inline]
             pub fn offset(mut self, offset: u32) -> Self {
                 self.plan.offset = offset;
                 self
             }
 
             /// Sends from this local NID, and to the very NID that was named.
+            #[inline]
             pub fn source(mut self, nid: Nid) -> Self {
                 self.plan.source = Some(nid);
                 self
             }
 
             /// Says which of the target's NIDs may take the message.
+            #[inline]
             pub fn rails(mut self, rails: Rails) -> Self {
                 self.plan.rails = rails;
                 self
             }
 
             /// Sends on a rail that was picked for the target, and on no other if that fails.
+            #[inline]
             pub fn on(self, rail: &Rail) -> Self {
                 let lane = rail.lane.share(self.plan.len);
                 self.on_lane(lane)
             }
 
+            #[inline]
             pub(crate) fn on_lane(mut self, lane: Lane) -> Self {
-                (self.plan.given, self.plan.movable) = (Some(lane), false);
+                (self.given, self.plan.movable) = (Some(lane), false);
                 self
             }
 
@@ -124,6 +137,7 @@ macro_rules! operation {
             }
 
             /// Fails after this long, in place of the node's timeout.
+            #[inline]
             pub fn timeout(mut self, timeout: Duration) -> Self {
                 self.plan.timeout = timeout.min(LONGEST_TIMEOUT);
                 self
@@ -131,8 +145,9 @@ macro_rules! operation {
 
             /// Starts the operation, without allocating. Its events go to `handler`, with
             /// `token`: a SEND, then the response if it has one. Any failure is its last event.
+            #[inline]
             pub fn submit(self, handler: Arc<dyn Handler>, token: u64) {
-                self.node.start(self.plan, Listener { handler, token });
+                self.node.start(self.plan, self.given, Listener { handler, token });
             }
         }
 
@@ -183,6 +198,7 @@ impl Future for Completion {
 }
 
 impl Node {
+    #[inline]
     fn plan(
         &self,
         target: ProcessId,
@@ -196,7 +212,6 @@ impl Node {
             source: None,
             rails: Rails::Best,
             purpose: Purpose::Traffic,
-            given: None,
             movable: true,
             background: false,
             portal,
@@ -211,9 +226,12 @@ impl Node {
         }
     }
 
-    fn start(&self, mut plan: Plan, listener: Listener) {
+    fn start(&self, plan: Plan, given: Option<Lane>, listener: Listener) {
         let core = self.core();
-        let lane = match self.check(&plan).and_then(|()| self.lane_for(&mut plan)) {
+        let lane = match self
+            .check(&plan)
+            .and_then(|()| given.map_or_else(|| self.pick(&plan.wish()), Ok))
+        {
             Ok(lane) => lane,
             Err(error) => {
                 let event = plan.into_last_event(EventKind::Send, Err(error));
@@ -251,9 +269,5 @@ impl Node {
             return Err(Error::new(ErrorKind::InvalidInput, cause).with_fix("send it in parts"));
         }
         if self.core().is_closing() { Err(Error::shut_down()) } else { Ok(()) }
-    }
-
-    fn lane_for(&self, plan: &mut Plan) -> Result<Lane, Error> {
-        plan.given.take().map_or_else(|| self.pick(&plan.wish()), Ok)
     }
 }

@@ -95,6 +95,7 @@ impl Core {
         }
     }
 
+    #[inline]
     pub(crate) fn attach(
         self: &Arc<Self>,
         entry: MatchEntry,
@@ -116,6 +117,7 @@ impl Core {
         Ok(handle)
     }
 
+    #[inline(always)]
     pub(super) fn claim(&self, request: &Request) -> Result<(Claim, Grant), Miss> {
         self.portals.claim(request, &self.peers)
     }

@@ -94,6 +94,7 @@ impl MatchEntry {
         self.nid.is_some() && self.pid.is_some() && self.ignore == 0
     }
 
+    #[inline]
     pub(super) fn fits(&self, source: ProcessId, bits: u64, peers: &Peers) -> bool {
         (self.bits ^ bits) & !self.ignore == 0
             && self.pid.is_none_or(|pid| pid == source.pid)
@@ -125,6 +126,13 @@ pub(super) struct Options {
     pub(super) truncate: bool,
     pub(super) ack: bool,
     pub(super) retain: bool,
+}
+
+impl Options {
+    /// Whether a descriptor with this much `room` left can serve nothing more.
+    pub(super) fn is_exhausted(&self, room: usize) -> bool {
+        self.threshold == Some(0) || self.max_size.is_some_and(|size| room < size)
+    }
 }
 
 impl Descriptor {
@@ -193,6 +201,13 @@ impl Descriptor {
         self
     }
 
+    pub(super) fn len(&self) -> usize {
+        match &self.memory {
+            Offered::Sink(buffer) => buffer.len(),
+            Offered::Source(buffer) => buffer.len(),
+        }
+    }
+
     fn new(memory: Offered) -> Self {
         let options = Options {
             threshold: Some(1),
@@ -217,6 +232,6 @@ pub struct EntryHandle {
 /// An entry's place in its list. The serial number is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Key {
-    pub(super) index: usize,
+    pub(super) index: u32,
     pub(super) serial: u64,
 }

@@ -6,10 +6,10 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::{
-    entry::{Key, MatchEntry},
+    entry::{Descriptor, Key, MatchEntry},
     posted::{Posted, Request},
 };
-use crate::{Nid, peers::Peers};
+use crate::{Nid, event::Listener, peers::Peers};
 
 /// Entries that ask the same of a message form a chain, linked through the slab so that attaching
 /// allocates nothing. A message is looked up once for each shape of entry that the list holds.
@@ -45,15 +45,20 @@ struct Ends {
 
 impl List {
     #[inline]
-    pub(super) fn insert(&mut self, posted: Posted) -> Key {
+    pub(super) fn insert(
+        &mut self,
+        entry: MatchEntry,
+        descriptor: Descriptor,
+        listener: Listener,
+    ) -> Key {
         self.serial += 1;
-        let (serial, entry) = (self.serial, &posted.entry);
-        let (shape, at_head) = (Shape::of(entry), entry.at_head);
+        let (serial, shape, at_head) = (self.serial, Shape::of(&entry), entry.at_head);
         let chain = self.chain(entry.bits, entry.ignore, entry.nid);
         match self.shapes.iter_mut().find(|(other, _)| *other == shape) {
             Some((_, count)) => *count += 1,
             None => self.shapes.push((shape, 1)),
         }
+        let posted = Posted::new(entry, descriptor, listener);
         let index = self.links.insert(Link { posted, serial, chain, previous: None, next: None });
         match self.chains.entry(chain) {
             hash_map::Entry::Vacant(vacant) => {
@@ -70,7 +75,7 @@ impl List {
                 self.links[after].previous = Some(before);
             }
         }
-        Key { index, serial }
+        Key { index: index as u32, serial }
     }
 
     /// The first entry that takes `request`.
@@ -88,18 +93,23 @@ impl List {
         };
         let index = self.shapes.iter().filter_map(of_shape).min_by_key(order)?;
         let link = &mut self.links[index];
-        Some((Key { index, serial: link.serial }, &mut link.posted))
+        Some((Key { index: index as u32, serial: link.serial }, &mut link.posted))
     }
 
     pub(super) fn get(&mut self, key: Key) -> Option<&mut Posted> {
-        let link = self.links.get_mut(key.index)?;
+        let link = self.links.get_mut(key.index as usize)?;
         (link.serial == key.serial).then_some(&mut link.posted)
     }
 
     /// Removes an entry that [`Self::get`] has just found.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, key: Key) -> Posted {
-        let Link { ref posted, chain, previous, next, .. } = self.links[key.index];
+        self.unchain(key.index as usize);
+        self.links.remove(key.index as usize).posted
+    }
+
+    fn unchain(&mut self, index: usize) {
+        let Link { ref posted, chain, previous, next, .. } = self.links[index];
         let shape = Shape::of(&posted.entry);
         self.shapes.retain_mut(|(other, count)| {
             *count -= usize::from(*other == shape);
@@ -119,17 +129,20 @@ impl List {
                 (Some(_), Some(_)) => {}
             }
         }
-        self.links.remove(key.index).posted
     }
 
     pub(super) fn keys(&self) -> Vec<Key> {
-        self.links.iter().map(|(index, link)| Key { index, serial: link.serial }).collect()
+        self.links
+            .iter()
+            .map(|(index, link)| Key { index: index as u32, serial: link.serial })
+            .collect()
     }
 
     fn chain(&self, bits: u64, ignore: u64, nid: Option<Nid>) -> u64 {
         self.chains.hasher().hash_one((bits & !ignore, ignore, nid))
     }
 
+    #[inline]
     fn first_of(&self, chain: u64, request: &Request, peers: &Peers) -> Option<usize> {
         let mut index = self.chains.get(&chain)?.first;
         while !self.links[index].posted.takes(request, peers) {

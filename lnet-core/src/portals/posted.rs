@@ -17,8 +17,14 @@ pub(crate) struct Request {
     pub(crate) portal: Portal,
     pub(crate) bits: u64,
     pub(crate) header_data: u64,
-    pub(crate) offset: usize,
-    pub(crate) len: usize,
+    pub(crate) offset: u32,
+    pub(crate) len: u32,
+}
+
+impl Request {
+    pub(crate) fn len(&self) -> usize {
+        self.len as usize
+    }
 }
 
 /// The memory that an entry gives to one request.
@@ -44,16 +50,17 @@ enum Memory {
     Source(SharedBuffer),
     /// What remains of a sink that gives each PUT its own part.
     Carved(Option<Buffer>),
-    Overwritten(Lender),
+    Overwritten(Box<Lender>),
 }
 
 impl Posted {
+    #[inline]
     pub(super) fn new(entry: MatchEntry, descriptor: Descriptor, listener: Listener) -> Self {
         let Descriptor { memory, options } = descriptor;
         let (len, memory) = match memory {
             Offered::Source(buffer) => (buffer.len(), Memory::Source(buffer)),
             Offered::Sink(buffer) if options.remote_offset => {
-                let lender = Lender::new(buffer);
+                let lender = Box::new(Lender::new(buffer));
                 (lender.len(), Memory::Overwritten(lender))
             }
             Offered::Sink(buffer) => (buffer.len(), Memory::Carved(Some(buffer))),
@@ -61,6 +68,7 @@ impl Posted {
         Self { entry, listener, options, memory, len, offset: 0, busy: 0, unlinking: false }
     }
 
+    #[inline]
     pub(super) fn takes(&self, request: &Request, peers: &Peers) -> bool {
         self.is_open()
             && request.is_put != matches!(self.memory, Memory::Source(_))
@@ -68,16 +76,17 @@ impl Posted {
     }
 
     /// Gives `request` its bytes. `None` if it is too long.
+    #[inline]
     pub(super) fn grant(&mut self, request: &Request) -> Option<(Range<usize>, Grant)> {
         let options = self.options;
-        let start = if options.remote_offset { request.offset } else { self.offset };
+        let start = if options.remote_offset { request.offset as usize } else { self.offset };
         let room = self.len.saturating_sub(start);
         let room = room.min(options.max_size.unwrap_or(MAX_PAYLOAD)).min(MAX_PAYLOAD);
-        if request.len > room && !options.truncate {
+        if request.len() > room && !options.truncate {
             return None;
         }
         let start = start.min(self.len);
-        let range = start..start + request.len.min(room);
+        let range = start..start + request.len().min(room);
         if !options.remote_offset {
             self.offset = range.end;
         }
@@ -115,30 +124,31 @@ impl Posted {
         self.unlinking || (self.is_exhausted() && !self.options.retain)
     }
 
-    /// Whether `event` has room for the memory that is still here.
-    pub(super) fn can_end_with(&self, event: &Event) -> bool {
-        event.buffer.is_none() || !matches!(self.memory, Memory::Carved(Some(_)))
+    /// Whether an event that may carry a `buffer` has room for the memory that is still here.
+    pub(super) fn can_end_with(&self, buffer: Option<&Buffer>) -> bool {
+        buffer.is_none() || !matches!(self.memory, Memory::Carved(Some(_)))
     }
 
-    /// Makes `event` the last one, or a new unlink event if there is none.
-    pub(super) fn end(self, event: Option<Event>) -> (Listener, Event) {
-        let mut event = event.unwrap_or_else(|| {
-            let nobody = ProcessId::new(Nid::LOOPBACK, Pid::new(0));
-            let bits = MatchBits(self.entry.bits);
-            Event::new(EventKind::Unlink, nobody, Nid::LOOPBACK, self.entry.portal, bits)
-        });
-        event.unlinked = true;
+    /// Its last event, when no operation brings one.
+    pub(super) fn end(self) -> (Listener, Event) {
+        let MatchEntry { portal, bits, .. } = self.entry;
+        let nobody = ProcessId::new(Nid::LOOPBACK, Pid::new(0));
+        let event = Event::new(EventKind::Unlink, nobody, Nid::LOOPBACK, portal, MatchBits(bits));
+        let (listener, buffer, payload) = self.into_parts();
+        (listener, Event { unlinked: true, buffer, payload, ..event })
+    }
+
+    /// Gives up the memory that is still here: writable, or read-only.
+    #[inline(always)]
+    pub(super) fn into_parts(self) -> (Listener, Option<Buffer>, Option<SharedBuffer>) {
         match self.memory {
-            Memory::Source(buffer) => event.payload = Some(buffer),
-            Memory::Carved(None) => {}
-            Memory::Carved(rest) => event.buffer = rest,
-            Memory::Overwritten(lender) => event.buffer = lender.into_buffer(),
+            Memory::Source(buffer) => (self.listener, None, Some(buffer)),
+            Memory::Carved(rest) => (self.listener, rest, None),
+            Memory::Overwritten(lender) => (self.listener, lender.into_buffer(), None),
         }
-        (self.listener, event)
     }
 
     fn is_exhausted(&self) -> bool {
-        self.options.threshold == Some(0)
-            || self.options.max_size.is_some_and(|size| self.len - self.offset < size)
+        self.options.is_exhausted(self.len - self.offset)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::VecDeque,
-    ops::Range,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -48,10 +47,14 @@ struct Aside {
 }
 
 /// One matched operation. Its entry stays until it is settled.
+#[derive(Clone, Copy)]
 pub(crate) struct Claim {
     handle: EntryHandle,
     pub(crate) request: Request,
-    pub(crate) range: Range<usize>,
+    start: usize,
+    accepted: u32,
+    /// The entry's memory is lent, and not handed over.
+    lends: bool,
     pub(crate) may_ack: bool,
 }
 
@@ -79,9 +82,8 @@ impl Portals {
         refusal: Option<Error>,
     ) -> Result<EntryHandle, (Error, Box<Last>)> {
         let state = self.state(entry.portal);
-        let posted = Posted::new(entry, descriptor, listener);
-        if let Some(error) = refusal.or_else(|| state.refusal(&posted)) {
-            let (listener, mut event) = posted.end(None);
+        if let Some(error) = refusal.or_else(|| state.refusal(&entry, &descriptor)) {
+            let (listener, mut event) = Posted::new(entry, descriptor, listener).end();
             event.result = Err(error.clone());
             return Err((error, Box::new((listener, event))));
         }
@@ -91,7 +93,7 @@ impl Portals {
             state.has_masked.store(true, Relaxed);
             MASKED
         };
-        let key = state.lists[list].lock().insert(posted);
+        let key = state.lists[list].lock().insert(entry, descriptor, listener);
         Ok(EntryHandle { portal: entry.portal, list: list as u8, key })
     }
 
@@ -100,7 +102,7 @@ impl Portals {
         let mut list = self.list(handle).lock();
         let posted = list.get(handle.key)?;
         posted.unlinking = true;
-        (posted.busy == 0).then(|| list.remove(handle.key).end(None))
+        (posted.busy == 0).then(|| list.remove(handle.key).end())
     }
 
     pub(crate) fn handles(&self) -> Vec<EntryHandle> {
@@ -114,6 +116,7 @@ impl Portals {
         handles
     }
 
+    #[inline]
     pub(crate) fn claim(&self, request: &Request, peers: &Peers) -> Result<(Claim, Grant), Miss> {
         let state = self.0[request.portal.get() as usize].get().ok_or(Miss::NoEntry)?;
         let masked = state.has_masked.load(Relaxed).then_some(MASKED);
@@ -121,15 +124,33 @@ impl Portals {
             if let Some((key, posted)) = state.lists[list].lock().find(request, peers) {
                 let (range, grant) = posted.grant(request).ok_or(Miss::TooLong)?;
                 let handle = EntryHandle { portal: request.portal, list: list as u8, key };
-                let may_ack = posted.options.ack;
-                return Ok((Claim { handle, request: *request, range, may_ack }, grant));
+                let (start, accepted, request) = (range.start, range.len() as u32, *request);
+                let (lends, may_ack) = (posted.options.remote_offset, posted.options.ack);
+                return Ok((Claim { handle, request, start, accepted, lends, may_ack }, grant));
             }
         }
         Err(Miss::NoEntry)
     }
 
     /// Ends a PUT, and any that waited for its range.
+    #[inline]
     pub(crate) fn settle_put(
+        &self,
+        path: &Arc<Path>,
+        claim: &Claim,
+        ack: Option<Ack>,
+        landing: Landing,
+        result: Result<(), Error>,
+    ) {
+        match landing {
+            Landing::Owned(buffer) if !claim.lends => {
+                self.settle_and_ack(claim, ack, Some(buffer), result);
+            }
+            landing => self.settle_overwrite(path, *claim, ack, landing, result),
+        }
+    }
+
+    fn settle_overwrite(
         &self,
         path: &Arc<Path>,
         claim: Claim,
@@ -139,11 +160,7 @@ impl Portals {
     ) {
         let handle = claim.handle;
         let mut list = self.list(handle).lock();
-        let Some(lender) = list.get(handle.key).and_then(Posted::lender) else {
-            drop(list);
-            let Landing::Owned(buffer) = landing else { return };
-            return self.settle_and_ack(claim, ack, Some(buffer), result);
-        };
+        let Some(lender) = list.get(handle.key).and_then(Posted::lender) else { return };
         let mut overlapping = self.state(handle.portal).overlapping.lock();
         let mut finished = None;
         match landing {
@@ -164,7 +181,8 @@ impl Portals {
         }
         let copied: Vec<_> = overlapping
             .extract_if(.., |Aside { claim, payload, .. }| {
-                let loan = (claim.handle == handle).then(|| lender.lend(claim.range.clone()));
+                let loan = (claim.handle == handle)
+                    .then(|| lender.lend(claim.start..claim.start + claim.accepted()));
                 let Some(mut loan) = loan.flatten() else { return false };
                 loan.bytes().copy_from_slice(payload);
                 lender.take_back(loan);
@@ -173,50 +191,50 @@ impl Portals {
             .collect();
         drop((overlapping, list));
         if let Some((claim, ack)) = finished {
-            self.settle_and_ack(claim, ack, None, result);
+            self.settle_and_ack(&claim, ack, None, result);
         }
         for Aside { claim, ack, .. } in copied {
-            self.settle_and_ack(claim, ack, None, Ok(()));
+            self.settle_and_ack(&claim, ack, None, Ok(()));
         }
     }
 
+    #[inline]
     fn settle_and_ack(
         &self,
-        claim: Claim,
+        claim: &Claim,
         ack: Option<Ack>,
         buffer: Option<Buffer>,
         result: Result<(), Error>,
     ) {
-        let (request, accepted, ack) =
-            (claim.request, claim.range.len(), ack.filter(|_| result.is_ok()));
+        let ack = ack.filter(|_| result.is_ok());
         self.settle(claim, buffer, result);
-        ack.into_iter().for_each(|ack| ack.send(&request, accepted));
+        ack.into_iter().for_each(|ack| ack.send(&claim.request, claim.accepted()));
     }
 
     /// Raises an operation's event, and ends its entry if that is due.
-    pub(crate) fn settle(&self, claim: Claim, buffer: Option<Buffer>, result: Result<(), Error>) {
+    pub(crate) fn settle(&self, claim: &Claim, buffer: Option<Buffer>, result: Result<(), Error>) {
         let key = claim.handle.key;
         let entries = self.list(claim.handle);
-        let event = claim.into_event(buffer, result);
-
         let mut list = entries.lock();
         let Some(posted) = list.get(key) else { return };
-        if posted.busy == 1 && posted.is_spent() && posted.can_end_with(&event) {
-            let (listener, event) = list.remove(key).end(Some(event));
+        if posted.busy == 1 && posted.is_spent() && posted.can_end_with(buffer.as_ref()) {
+            let (listener, rest, payload) = list.remove(key).into_parts();
             drop(list);
-            return listener.raise(event);
+            let event =
+                || Event { unlinked: true, payload, ..claim.event(buffer.or(rest), result) };
+            return listener.raise_with(event);
         }
         // The entry stays busy while the handler runs, so that no other thread can deliver the
         // last event ahead of this one.
         let listener = posted.listener.clone();
         drop(list);
-        listener.raise(event);
+        listener.raise_with(|| claim.event(buffer, result));
 
         let mut list = entries.lock();
         let Some(posted) = list.get(key) else { return };
         posted.busy -= 1;
         if posted.busy == 0 && posted.is_spent() {
-            let (listener, event) = list.remove(key).end(None);
+            let (listener, event) = list.remove(key).end();
             drop(list);
             listener.raise(event);
         }
@@ -254,18 +272,18 @@ impl Portals {
 }
 
 impl State {
-    fn refusal(&self, posted: &Posted) -> Option<Error> {
+    fn refusal(&self, entry: &MatchEntry, descriptor: &Descriptor) -> Option<Error> {
         let invalid = |cause: String, fix| Error::new(ErrorKind::InvalidInput, cause).with_fix(fix);
-        if !posted.is_open() {
+        if descriptor.options.is_exhausted(descriptor.len()) {
             return Some(invalid(
                 "the descriptor can serve no operation".into(),
                 "give it a threshold above 0, and at least max_size bytes",
             ));
         }
-        let unique = posted.entry.is_unique();
+        let unique = entry.is_unique();
         (*self.unique.get_or_init(|| unique) != unique).then(|| {
             invalid(
-                format!("{} would mix unique and wildcard entries", posted.entry.portal),
+                format!("{} would mix unique and wildcard entries", entry.portal),
                 "keep entries that name one process and ignore no bits on a portal of their own",
             )
         })
@@ -273,14 +291,20 @@ impl State {
 }
 
 impl Claim {
-    fn into_event(self, buffer: Option<Buffer>, result: Result<(), Error>) -> Event {
+    /// The bytes that the entry takes or gives.
+    pub(crate) fn accepted(&self) -> usize {
+        self.accepted as usize
+    }
+
+    #[inline(always)]
+    fn event(&self, buffer: Option<Buffer>, result: Result<(), Error>) -> Event {
         let Request { is_put, source, local, portal, bits, header_data, len, .. } = self.request;
         let kind = if is_put { EventKind::Put } else { EventKind::Get };
         Event {
             header_data,
-            requested: len,
-            accepted: if result.is_ok() { self.range.len() } else { 0 },
-            offset: self.range.start,
+            requested: len as usize,
+            accepted: if result.is_ok() { self.accepted() } else { 0 },
+            offset: self.start,
             result,
             buffer,
             ..Event::new(kind, source, local, portal, MatchBits(bits))

@@ -45,6 +45,7 @@ impl Wish<'_> {
         Self { target, source: None, rails, purpose, bytes: 0, memory: None, avoid: None }
     }
 
+    #[inline]
     pub(super) fn allows(&self, way: &Way) -> bool {
         let named = self.target.nid;
         let in_scope = match (self.source, self.rails) {
@@ -78,12 +79,18 @@ impl Node {
             return Ok(Lane::new(path, target, None, bytes));
         }
         self.with_ways(target, |ways| {
-            let wish = &self.widen(ways, wish);
-            let (way, merit) = self.best(ways, wish).ok_or_else(|| self.no_way(wish))?;
+            let widened;
+            let (wish, way) = match &ways.list[..] {
+                [only] if wish.allows(only) => (wish, only),
+                _ => {
+                    widened = self.widen(ways, wish);
+                    (&widened, self.best(ways, &widened).ok_or_else(|| self.no_way(&widened))?)
+                }
+            };
             let route = way.via.as_ref().map(|via| via.route.clone());
             if let Some(route) = &route {
                 route.gateway.mark_used();
-                if merit.condition == Condition::Down {
+                if wish.merit(way, 0).condition == Condition::Down {
                     return Err(route.refusal(target.nid));
                 }
             }
@@ -123,7 +130,7 @@ impl Node {
     }
 
     /// Among equals the least loaded wins, and they take turns.
-    fn best<'a>(&self, ways: &'a Ways, wish: &Wish<'_>) -> Option<(&'a Way, Merit)> {
+    fn best<'a>(&self, ways: &'a Ways, wish: &Wish<'_>) -> Option<&'a Way> {
         let turn = match ways.list.len() {
             0 | 1 => 0,
             count => ways.turn.load(Relaxed) % count,
@@ -135,25 +142,26 @@ impl Node {
         };
         let in_turn =
             (turn..ways.list.len()).chain(0..turn).map(|index| (index, &ways.list[index]));
-        let (index, way, merit) = in_turn
+        let (index, way, _) = in_turn
             .filter(|(_, way)| wish.allows(way))
             .map(|(index, way)| (index, way, wish.merit(way, distance(way))))
             .min_by_key(|(_, way, merit)| (*merit, way.path.vitals.load()))?;
         if ways.list.len() > 1 && wish.source.is_none_or(|_| way.via.is_some()) {
             ways.turn.store(index + 1, Relaxed);
         }
-        Some((way, merit))
+        Some(way)
     }
 
     /// Has the monitor watch the chosen way, and probe those that would serve as well if they
     /// were known to work.
     fn note_use(&self, ways: &Arc<Ways>, chosen: &Way, wish: &Wish<'_>) {
         self.watch(ways, wish.purpose == Purpose::Traffic);
-        let best = wish.merit(chosen, 0);
-        for way in ways.list.iter().filter(|way| wish.allows(way)) {
-            let merit = wish.merit(way, 0);
-            let rival = !way.spare && (merit.order <= best.order || best.standing.has_failed());
-            if rival || std::ptr::eq(way, chosen) {
+        let is_rival = |way: &Way| {
+            let (merit, best) = (wish.merit(way, 0), wish.merit(chosen, 0));
+            !way.spare && (merit.order <= best.order || best.standing.has_failed())
+        };
+        for way in &ways.list {
+            if std::ptr::eq(way, chosen) || (wish.allows(way) && is_rival(way)) {
                 way.path.vitals.mark_wanted();
                 if let Some(via) = &way.via {
                     self.watch(&via.gateway, true);

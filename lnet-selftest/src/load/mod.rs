@@ -291,14 +291,15 @@ impl Units {
         message.copy_from_slice(&Request { features, reply_id, body }.encode());
         let service = body.service();
         let request = self.node.put(server, service.portal(), service.bits(), message).on(&rail);
-        let left = operation.started + timeout - now;
+        let left =
+            if now == operation.started { timeout } else { operation.started + timeout - now };
         request.timeout(left).submit(this, token(index, Part::Request, sequence));
         operation.state = State::Sent(Attempt { rail, sent: now, reply, bulk });
     }
 
     /// Counts the unit's operation, and issues its next or retires it.
     fn conclude(&self, index: usize, unit: &mut Unit, result: Result<(), Error>) {
-        let Some(mut operation) = unit.operation.take() else { return };
+        let Some(operation) = &mut unit.operation else { return };
         let now = Instant::now();
         let fatal = result
             .as_ref()
@@ -306,19 +307,23 @@ impl Units {
         match (result, &operation.state) {
             (Err(error), _) => self.tally.lock().fail(self.spec.work.test, error, now),
             (Ok(()), State::Sent(Attempt { rail, sent, .. })) => {
-                self.slowest_ns.fetch_max((now - *sent).as_nanos() as u64, Relaxed);
+                let (again, latency) = (operation.attempts > 1, now - operation.started);
+                let nanos = if again { now - *sent } else { latency }.as_nanos() as u64;
+                if nanos > self.slowest_ns.load(Relaxed) {
+                    self.slowest_ns.fetch_max(nanos, Relaxed);
+                }
                 if rail.gateway().is_some() {
                     self.newest_ns[unit.server].fetch_max(self.nanos(*sent), Relaxed);
                 }
-                let again = operation.attempts > 1;
-                self.tally.lock().succeed(key(rail), operation.started, now, again);
+                self.tally.lock().succeed(key(rail), latency, now, again);
             }
             (Ok(()), _) => {}
         }
         // The rail's load must be gone before the next one is picked.
-        self.abandon(&mut operation, State::Paused(now));
+        self.abandon(operation, State::Paused(now));
         unit.loops_left = unit.loops_left.map(|left| left.saturating_sub(1));
         if fatal || unit.loops_left == Some(0) || self.stopping.load(Relaxed) {
+            unit.operation = None;
             self.retire();
         } else {
             self.issue(index, unit, now);
@@ -327,11 +332,17 @@ impl Units {
 
     /// Ends the operation's attempt, if it has one.
     fn abandon(&self, operation: &mut Operation, next: State) {
-        let State::Sent(Attempt { reply, mut bulk, .. }) =
-            std::mem::replace(&mut operation.state, next)
-        else {
-            return;
+        let entries = match operation.state {
+            State::Sent(Attempt { reply, bulk, .. }) => (reply, bulk),
+            _ => (None, None),
         };
+        operation.state = next;
+        if entries != (None, None) {
+            self.withdraw(entries.0, entries.1);
+        }
+    }
+
+    fn withdraw(&self, reply: Option<EntryHandle>, mut bulk: Option<EntryHandle>) {
         if let Some(sink) = bulk.take_if(|_| self.spec.work.test == Test::Read) {
             self.node.unlink(sink);
         }

@@ -30,6 +30,8 @@ pub(crate) struct Tally {
     pub(crate) latencies: Histogram<u64>,
     retries: u64,
     rails: HashMap<RailKey, u64>,
+    /// The latest successes, all on one rail, which `rails` does not hold yet.
+    streak: Option<(RailKey, u64)>,
     longest_stall: Duration,
     /// The last success, or else the start of the load.
     progressed: Instant,
@@ -47,6 +49,7 @@ impl Default for Tally {
             latencies: sample::histogram(),
             retries: 0,
             rails: HashMap::default(),
+            streak: None,
             longest_stall: Duration::ZERO,
             progressed: Instant::now(),
         }
@@ -62,6 +65,7 @@ impl Tally {
             gateway: gateway.map(|gateway| gateway.to_string()),
             ops,
         };
+        self.end_streak();
         let mut rails: Vec<_> = self.rails.drain().collect();
         rails.sort_unstable();
         Journey {
@@ -80,14 +84,20 @@ impl Tally {
         self.progressed = now;
     }
 
-    pub(super) fn succeed(&mut self, rail: RailKey, started: Instant, now: Instant, again: bool) {
+    pub(super) fn succeed(&mut self, rail: RailKey, latency: Duration, now: Instant, again: bool) {
         self.waited_until(now);
         self.progressed = self.progressed.max(now);
         self.last_done = Some(self.progressed);
         self.done += 1;
         self.retries += u64::from(again);
-        *self.rails.entry(rail).or_default() += 1;
-        self.latencies.saturating_record((now - started).as_nanos() as u64);
+        match &mut self.streak {
+            Some((latest, count)) if *latest == rail => *count += 1,
+            _ => {
+                self.end_streak();
+                self.streak = Some((rail, 1));
+            }
+        }
+        self.latencies.saturating_record(latency.as_nanos() as u64);
     }
 
     pub(super) fn fail(&mut self, test: Test, error: Error, now: Instant) {
@@ -95,5 +105,11 @@ impl Tally {
         *if test == Test::Ping { &mut self.ping_errors } else { &mut self.bulk_errors } += 1;
         self.expired += u64::from(error.kind() == ErrorKind::TimedOut);
         self.first_error.get_or_insert(error);
+    }
+
+    fn end_streak(&mut self) {
+        if let Some((rail, count)) = self.streak.take() {
+            *self.rails.entry(rail).or_default() += count;
+        }
     }
 }

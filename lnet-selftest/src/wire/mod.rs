@@ -253,6 +253,7 @@ pub(crate) fn decode_destinations(bytes: &[u8]) -> Option<Vec<ProcessId>> {
     bytes.chunks_exact(DESTINATION_LEN).map(entry).collect()
 }
 
+#[inline(always)]
 fn encode(message_type: u32, features: u32, body: impl FnOnce(&mut &mut [u8])) -> Message {
     let mut message = [0; MESSAGE_LEN];
     let mut out = &mut message[..];
@@ -270,14 +271,14 @@ struct Head<'a> {
 }
 
 /// `None` if `bytes` is not a message of that type.
-fn decode(message_type: u32, mut bytes: &[u8]) -> Option<Head<'_>> {
-    if bytes.len() != MESSAGE_LEN {
-        return None;
-    }
-    let [magic, version, found_type, _, _, features] = [(); 6].map(|()| bytes.get_u32_le());
+#[inline(always)]
+fn decode(message_type: u32, bytes: &[u8]) -> Option<Head<'_>> {
+    let (head, body) = <&Message>::try_from(bytes).ok()?.split_at(24);
+    let word = |index: usize| u32::from_le_bytes(head.as_chunks().0[index]);
+    let (magic, version, found_type, features) = (word(0), word(1), word(2), word(5));
     (magic == MAGIC && found_type == message_type).then_some(Head {
         known_version: version == VERSION,
         features,
-        body: bytes,
+        body,
     })
 }

@@ -118,6 +118,7 @@ impl Reply {
     }
 
     /// `None` if `bytes` is no reply of this service.
+    #[inline]
     pub(crate) fn decode(service: Service, bytes: &[u8]) -> Option<Self> {
         let head =
             super::decode(service.request_type() + 1, bytes).filter(|head| head.known_version)?;
