@@ -3,7 +3,7 @@
 
     sudo benches/compare.py target/release/lnet [--ucx /opt/ucx/bin/ucx_perftest]
 
-With --rpc it measures RPC against tonic and the selftest instead: see docs/rpc.md.
+With --rpc it measures RPC against tonic, Mercury and the selftest instead: see docs/rpc.md.
 Each tool takes its turn in every round, and a ratio is to the peer in the same round. It prints
 each ratio's median and range, and exits 1 if a median misses its target.
 Needs Debian's: iperf3 iproute2 sockperf ucx-utils util-linux
@@ -19,6 +19,8 @@ from pathlib import Path
 from peers import hosts, table
 from peers.table import Row, Tool
 from peers.tools import MIB, Bench, ucx_version
+
+PING_PAYLOAD = 160
 
 
 def rows(bench: Bench, lnet: str, ucx_builds: list[str]) -> list[Row]:
@@ -41,7 +43,8 @@ def rows(bench: Bench, lnet: str, ucx_builds: list[str]) -> list[Row]:
         found.append(Row(work, "CPU s/GiB", bulk, iperf3, 1.1))
     found.append(Row("ping, sleeping", "µs", ours("ping", 1, 1), sockperf, 1.25))
     polling = ours("ping", 1, 1, "--busy-poll")
-    found += [Row("ping, polling", "µs", polling, peer, 1) for peer in ucx("tag_lat", 64, 50_000)]
+    for peer in ucx("tag_lat", PING_PAYLOAD, 50_000):
+        found.append(Row("ping, polling", "µs", polling, peer, 1))
     for work, many, size, target in (
         ("256 pings at once", ours("ping", 1, 256), 64, 3),
         ("256 writes of 4 KiB at once", ours("write", 4096, 256), 4096, 1),
@@ -49,25 +52,36 @@ def rows(bench: Bench, lnet: str, ucx_builds: list[str]) -> list[Row]:
         found += [
             Row(work, "a second", many, peer, target) for peer in ucx("tag_bw", size, 150_000)
         ]
+        # Nagle's algorithm batches a one-way stream, and no service that answers could use it.
+        nagle = partial(bench.ucx, "ucx_perftest", "tag_bw", size, 200_000, "UCX_TCP_NODELAY=n")
+        name = f"UCX {ucx_version('ucx_perftest')} with Nagle"
+        found.append(Row(work, "a second", many, Tool(name, nagle), None))
     return found
 
 
 def rpc_rows(bench: Bench, lnet: str, programs: Path) -> list[Row]:
     def tool(name: str, concurrency: int, bulk: str, *flags: str) -> Tool:
-        binary = str(programs / f"{name}-bench")
+        binary = str(programs / f"{name.lower()}-bench")
         return Tool(name, partial(bench.rpc, binary, concurrency, bulk, *flags))
 
+    has_mercury = (programs / "mercury-bench").exists()
+    if not has_mercury:
+        print(f"skipped Mercury: {programs} has no mercury-bench", file=sys.stderr)
     found = []
     for test in ("write", "read"):
         selftest = Tool("the selftest", partial(bench.lnet, lnet, test, MIB, 8))
         ours = tool("lnet", 0, test)
         found.append(Row(f"RPC with a 1 MiB {test}", "MiB/s", ours, selftest, 0.95))
+        if has_mercury:
+            found.append(Row(found[-1].work, "MiB/s", ours, tool("Mercury", 0, test), None))
     for concurrency, bulk in ((1, ""), (16, ""), (256, ""), (16, "write"), (256, "write")):
         work = f"RPC of 256 bytes, {concurrency} at once, {'beside bulk' if bulk else 'idle'}"
         ours, peers = tool("lnet", concurrency, bulk), [tool("tonic", concurrency, bulk)]
         if bulk:
             eager = tool("tonic", concurrency, bulk, "--event-interval", "4")
             peers.append(Tool("tonic, eager", eager.run))
+        if has_mercury:
+            peers.append(tool("Mercury", concurrency, bulk))
         for peer in peers:
             found += [Row(work, "a second", ours, peer, 2), Row(work, "p99 µs", ours, peer, 1)]
             found += [Row(work, "MiB/s", ours, peer, 1)] if bulk else []

@@ -26,7 +26,7 @@ class Row:
     unit: str
     ours: Tool
     peer: Tool
-    target: float
+    target: float | None
     """The least ratio of ours to the peer's for a rate, and the greatest for a cost."""
 
 
@@ -43,7 +43,8 @@ class Result:
         return ratio if self.row.unit in RATES else 1 / ratio
 
     def holds(self) -> bool:
-        return self.advantage(median(self.ratios())) >= self.advantage(self.row.target)
+        target = self.row.target
+        return target is None or self.advantage(median(self.ratios())) >= self.advantage(target)
 
 
 def measure(rows: list[Row], rounds: int) -> list[Result]:
@@ -63,7 +64,7 @@ def markdown(results: list[Result]) -> str:
     lines = ["| Work | Unit | lnet | Peer | Its figure | Ratio | Target |", "|---" * 7 + "|"]
     for result in results:
         row, ratios = result.row, result.ratios()
-        target = f"{'≥' if row.unit in RATES else '≤'} {row.target}"
+        target = f"{'≥' if row.unit in RATES else '≤'} {row.target}" if row.target else ""
         cells = [
             *(row.work, row.unit, brief(median(result.ours))),
             *(row.peer.name, brief(median(result.theirs))),
@@ -104,12 +105,13 @@ def chart(results: list[Result]) -> str:
         row, y = result.row, top + step * index + step / 2
         spread = sorted(map(result.advantage, result.ratios()))
         left, right = sorted((x(1), x(median(spread))))
-        goal = x(result.advantage(row.target))
         parts += [
             text(400, y + 4, "end", f"{row.work}, {row.unit}: {row.peer.name}"),
             line(left, y, right, y, 'stroke="#5b9bd5" stroke-width="14"'),
             line(x(spread[0]), y, x(spread[-1]), y, 'stroke="#222"'),
-            line(goal, y - 9, goal, y + 9, 'stroke="#c33" stroke-width="2"'),
         ]
+        if row.target:
+            goal = x(result.advantage(row.target))
+            parts.append(line(goal, y - 9, goal, y + 9, 'stroke="#c33" stroke-width="2"'))
     head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {bottom + 28}"'
     return "\n".join([f'{head} font-family="sans-serif" font-size="13">', *parts, "</svg>\n"])
