@@ -23,7 +23,8 @@ use crate::{
     proto::{frame::KEEPALIVE_COOKIE, hello::Kind},
     reader::Reader,
     stream::{Moved, Stream},
-    writer::{TURN_BYTES, Writer},
+    turn,
+    writer::Writer,
 };
 
 /// Reads and writes in one wake-up, after which other connections get their turn.
@@ -170,7 +171,7 @@ impl<'a> Connection<'a> {
                 }
                 return Ok(());
             }
-            if self.moved >= TURN_BYTES {
+            if self.moved >= turn::bytes() {
                 break;
             }
         }

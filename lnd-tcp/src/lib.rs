@@ -29,6 +29,7 @@ mod pulse;
 mod reader;
 mod socket;
 mod stream;
+mod turn;
 mod writer;
 
 use std::sync::Arc;

@@ -14,13 +14,16 @@ use lnet_core::{
 };
 use tokio::time::Instant;
 
-use crate::proto::{
-    frame::{Announced, HeadDecoder},
-    hello::Version,
+use crate::{
+    proto::{
+        frame::{Announced, HeadDecoder},
+        hello::Version,
+    },
+    turn,
 };
 
 /// The largest payload that is cheaper to copy than to fetch with a call of its own.
-const SMALL: usize = 8192;
+pub(crate) const SMALL: usize = 8192;
 /// Small messages in one read. Their answers leave before the next, so both ends work at once.
 const BATCH: usize = 96;
 
@@ -115,7 +118,13 @@ impl Reader {
                 },
             };
             let len = announced.header.payload_len();
-            self.reach = if len <= SMALL { BATCH * len.max(256) } else { 0 };
+            if len <= SMALL {
+                self.reach = BATCH * len.max(256);
+                turn::count_small();
+            } else {
+                self.reach = 0;
+                turn::count_large();
+            }
             let Announced { ref header, cookie } = announced;
             if let Some((whole, rest)) = input.split_at_checked(len) {
                 if self.ni.poll_deliver(context, self.peer, header, whole)?.is_ready() {

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use crate::{
     link::Link,
     proto::{frame, hello::Version},
+    reader, turn,
 };
 
 /// The largest payload that is cheaper to copy than to give a slice of its own.
@@ -19,10 +20,6 @@ const SMALL: usize = 1024;
 /// One write takes frames until it has copied this much, or holds this many larger payloads.
 const MOST_COPIED: usize = 32 << 10;
 const MOST_LARGE: usize = 32;
-
-/// What a connection moves before others get their turn. With less, each turn's control messages
-/// cost a noticeable part of the bandwidth.
-pub(crate) const TURN_BYTES: usize = 4 << 20;
 
 thread_local! {
     /// Filled afresh for every write, so all of a thread's connections share it.
@@ -78,17 +75,14 @@ impl Writer {
         GATHERED.with_borrow_mut(|gathered| {
             gathered.clear();
             let mut large = ArrayVec::<_, MOST_LARGE>::new();
-            let mut total = 0;
+            let (mut total, most) = (0, self.written + turn::bytes());
             for frame in &self.frames {
                 total += frame.len(self.link.version);
                 match frame.put_head(gathered, self.link.version) {
                     payload if payload.len() <= SMALL => gathered.extend_from_slice(payload),
                     payload => large.push((gathered.len(), payload)),
                 }
-                if gathered.len() >= MOST_COPIED
-                    || large.is_full()
-                    || total >= self.written + TURN_BYTES
-                {
+                if gathered.len() >= MOST_COPIED || large.is_full() || total >= most {
                     break;
                 }
             }
@@ -114,6 +108,9 @@ impl Writer {
         {
             self.written = rest;
             if let Some(Frame::Message(message)) = self.frames.pop_front() {
+                if message.header().payload_len() > reader::SMALL {
+                    turn::count_large();
+                }
                 self.link.finish(message, Ok(()));
             }
         }
