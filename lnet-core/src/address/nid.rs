@@ -24,6 +24,9 @@ impl Hash for Nid {
     }
 }
 
+/// The network type of "any NID".
+const ANY_TYPE: u8 = 0xff;
+
 impl Nid {
     /// `0@lo`, by which a process names itself.
     pub const LOOPBACK: Self = Self::numbered(0, Net::new(NetType::LO, 0));
@@ -69,7 +72,7 @@ impl Nid {
     pub fn from_short(short: u64) -> Option<Self> {
         let mut bytes = [0; 20];
         bytes[..8].copy_from_slice(&short.to_be_bytes());
-        (bytes[0] == 0).then_some(Self(bytes))
+        (bytes[0] == 0 && bytes[1] != ANY_TYPE).then_some(Self(bytes))
     }
 
     /// The 64-bit wire form. `None` for an address above 32 bits.
@@ -81,7 +84,7 @@ impl Nid {
     /// Reads the 20-byte wire form. `None` for "any NID" and for a malformed one.
     pub fn from_large(bytes: [u8; 20]) -> Option<Self> {
         let unused = bytes.get(8 + usize::from(bytes[0])..)?;
-        (bytes[1] != 0xff && unused.iter().all(|&byte| byte == 0)).then_some(Self(bytes))
+        (bytes[1] != ANY_TYPE && unused.iter().all(|&byte| byte == 0)).then_some(Self(bytes))
     }
 
     /// The 20-byte wire form.
@@ -176,6 +179,13 @@ mod tests {
             let error = text.parse::<Nid>().unwrap_err().to_string();
             assert!(error.contains(mention), "{text}: {error}");
         }
+    }
+
+    #[test]
+    fn both_forms_refuse_the_type_that_stands_for_any() {
+        let any = Nid::numbered(1, Net::new(NetType::new(ANY_TYPE), 0));
+        assert_eq!(any.to_short().and_then(Nid::from_short), None);
+        assert_eq!(Nid::from_large(any.to_large()), None);
     }
 
     #[test]
