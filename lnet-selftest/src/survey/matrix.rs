@@ -37,6 +37,8 @@ pub(super) fn draw(report: &Report, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         format!("{:>digits$} {}{more}", row * block + 1, plain(&rows[row][0].name))
     };
     let margin = (0..rows.len()).map(|row| label(row).chars().count()).max().unwrap_or(0) + 1;
+    // The formatter panics on a great width, and another rank may send any name.
+    let margin = margin.min(200);
 
     let heading = |column: usize| match column * block + 1 {
         number if has_figures => format!("{:>width$}", format!("{number} ")),
@@ -88,5 +90,24 @@ fn paint(text: String, status: Status, in_colour: bool) -> String {
         Status::Slow if in_colour => format!("\x1b[33m{text}\x1b[0m"),
         Status::Failed | Status::Down if in_colour => format!("\x1b[1;31m{text}\x1b[0m"),
         _ => text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_name_of_any_length_is_drawn() {
+        let name = "x".repeat(70_000);
+        let report = json!({
+            "version": 1, "pattern": "all", "test": "write", "size": 8, "concurrency": 1,
+            "seconds": 1, "unit": "MiB/s", "threshold": 0.8, "notes": [], "interrupted": false,
+            "nodes": [{ "name": name, "status": "ok" }],
+            "flows": [{ "from": name, "to": name, "status": "ok", "unexplained": false }],
+        });
+        assert!(serde_json::from_value::<Report>(report).unwrap().to_string().contains(&name));
     }
 }
