@@ -350,6 +350,11 @@ fn explain_silence(error: Error, found: &PingReply) -> Error {
 fn succeeded(peer: ProcessId, what: &str, reply: Reply) -> Result<ReplyBody, Error> {
     match reply.status {
         Status::OK => Ok(reply.body),
+        Status::NO_MEMORY => {
+            let cause = format!("{peer} would not {what}: it exceeds the memory for its tests");
+            Err(Error::new(ErrorKind::Rejected, cause)
+                .with_fix("lower the concurrency or the size, or raise its selftest_memory"))
+        }
         status => {
             Err(Error::new(ErrorKind::Rejected, format!("{peer} would not {what}: {status}")))
         }

@@ -10,6 +10,7 @@ use tokio::{
 };
 
 use super::{
+    memory::Memory,
     queries::{Queries, Standing},
     server::{Caller, Server},
     session::{SESSION_TIMEOUT, Session},
@@ -17,6 +18,7 @@ use super::{
 };
 use crate::{
     call::next_loss,
+    load::LoadSpec,
     query::Query,
     sample::Question,
     wire::{
@@ -42,12 +44,19 @@ pub(super) struct Control {
     server: Arc<Server>,
     trust: Trust,
     queries: Queries,
+    memory: Memory,
     session: Option<Session>,
 }
 
 impl Control {
-    pub(super) fn new(node: &Node, server: Arc<Server>, trust: Trust, queries: Queries) -> Self {
-        Self { node: node.clone(), server, trust, queries, session: None }
+    pub(super) fn new(
+        node: &Node,
+        server: Arc<Server>,
+        trust: Trust,
+        queries: Queries,
+        memory: Memory,
+    ) -> Self {
+        Self { node: node.clone(), server, trust, queries, memory, session: None }
     }
 
     pub(super) async fn run(mut self, mut requests: mpsc::Receiver<(Caller, Asked)>) {
@@ -85,6 +94,9 @@ impl Control {
         let trusted = self.trust.covers(caller.peer.nid);
         let result =
             if trusted { self.obey(caller, request).await } else { Err(Status::NOT_PERMITTED) };
+        if let Err(status) = result {
+            self.server.note(caller.peer, service, status);
+        }
         let session = self.session.as_ref().filter(|_| trusted);
         let body = match (service, session) {
             (Service::MakeSession | Service::Debug, Some(session)) => ReplyBody::Session {
@@ -126,8 +138,12 @@ impl Control {
                 let session = self.current(test.session, features, Status::NOT_FOUND)?;
                 if !session.has_added(&test) {
                     let servers = fetch_servers(&node, caller, &test).await?;
-                    discover(&node, &servers).await;
-                    session.add_test(&test, servers)?;
+                    let spec = session.admit(&test, servers)?;
+                    if let Some(spec) = &spec {
+                        spare_kernels(&node, spec).await?;
+                        discover(&node, &spec.servers).await;
+                    }
+                    session.add(&test, spec);
                 }
             }
             RequestBody::Batch { session, batch, action } => {
@@ -176,7 +192,8 @@ impl Control {
             Ok(session) => session.references = session.references.saturating_add(1),
             Err(Status::BUSY) if free => {
                 tracing::info!("{console} started the selftest session `{name}`");
-                self.set_session(Some(Session::new(&self.node, id, name, features, console)));
+                let session = Session::new(&self.node, id, name, features, console, self.memory);
+                self.set_session(Some(session));
             }
             Err(status) => return Err(status),
         }
@@ -213,8 +230,10 @@ impl Control {
     }
 
     fn sample(&mut self, caller: Caller, reply_id: u64, question: Question) {
-        let trusted = self.trust.covers(caller.peer.nid);
-        let Some(session) = self.session.as_mut().filter(|_| trusted) else { return };
+        if !self.trust.covers(caller.peer.nid) {
+            return self.server.note(caller.peer, Service::Stat, Status::NOT_PERMITTED);
+        }
+        let Some(session) = &mut self.session else { return };
         if let Some(patience) = question.patience_ms {
             self.server.set_patience(Duration::from_millis(patience));
         }
@@ -255,14 +274,21 @@ async fn fetch_servers(
     let get = node.get(caller.peer, DATA_PORTAL, MatchBits(test.list_id), list);
     let event = get.source(caller.local).timeout(LIST_TIMEOUT).await;
     let list = event.buffer.filter(|list| event.result.is_ok() && event.accepted == list.len());
-    let servers = wire::decode_destinations(&list.ok_or(Status::IO)?).ok_or(Status::INVALID)?;
-    // The console may not have checked.
-    for &server in
-        servers.iter().filter(|server| server.pid == Pid::LUSTRE && !test.work.suits_a_kernel())
-    {
-        if node.ping(server, LIST_TIMEOUT).await.map_or(true, |answer| answer.kernel) {
+    wire::decode_destinations(&list.ok_or(Status::IO)?).ok_or(Status::INVALID)
+}
+
+/// Refuses a test that could halt a kernel among its servers. The console may not have checked.
+async fn spare_kernels(node: &Node, spec: &LoadSpec) -> Result<(), Status> {
+    let at_risk = |server: &&ProcessId| server.pid == Pid::LUSTRE && !spec.work.suits_a_kernel();
+    let mut pings = JoinSet::new();
+    for &server in spec.servers.iter().filter(at_risk) {
+        let node = node.clone();
+        pings.spawn(async move { node.ping(server, LIST_TIMEOUT).await });
+    }
+    while let Some(answer) = pings.join_next().await {
+        if !matches!(answer, Ok(Ok(answer)) if !answer.kernel) {
             return Err(Status::INVALID);
         }
     }
-    Ok(servers)
+    Ok(())
 }

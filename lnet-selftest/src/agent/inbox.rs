@@ -12,12 +12,14 @@ use crate::{load::take, wire::MESSAGE_LEN};
 
 /// One fills while the other is replaced. The portal is lazy, so a burst that outruns both waits.
 const BUFFERS: usize = 2;
-const REQUESTS_PER_BUFFER: usize = 256;
+const BUFFER_LEN: usize = 256 * MESSAGE_LEN;
 
 /// Dropping it withdraws the buffers.
 pub(super) struct Inbox(Arc<Buffers>);
 
 type Serve = dyn Fn(&Event, &[u8]) + Send + Sync;
+/// With their tokens.
+type Entries = [Option<(u64, EntryHandle)>; BUFFERS];
 
 struct Buffers {
     this: Weak<Self>,
@@ -26,7 +28,7 @@ struct Buffers {
     pool: Pool,
     serve: Box<Serve>,
     /// `None` once the inbox has closed.
-    attached: Mutex<Option<[Option<EntryHandle>; BUFFERS]>>,
+    attached: Mutex<Option<Entries>>,
 }
 
 impl Inbox {
@@ -40,11 +42,11 @@ impl Inbox {
             this: this.clone(),
             node: node.clone(),
             entry: MatchEntry::new(portal, bits),
-            pool: Pool::new(MESSAGE_LEN * REQUESTS_PER_BUFFER, BUFFERS + 1),
+            pool: Pool::new(BUFFER_LEN, BUFFERS + 1),
             serve: Box::new(serve),
             attached: Mutex::new(Some([None; BUFFERS])),
         }));
-        (0..BUFFERS).try_for_each(|slot| inbox.0.attach(slot))?;
+        (0..BUFFERS as u64).try_for_each(|token| inbox.0.attach(token))?;
         Ok(inbox)
     }
 }
@@ -52,15 +54,19 @@ impl Inbox {
 impl Drop for Inbox {
     fn drop(&mut self) {
         let attached = self.0.attached.lock().take();
-        attached.into_iter().flatten().flatten().for_each(|entry| self.0.node.unlink(entry));
+        attached.into_iter().flatten().flatten().for_each(|(_, entry)| self.0.node.unlink(entry));
     }
 }
 
 impl Buffers {
-    fn attach(&self, slot: usize) -> Result<(), Error> {
-        if let (Some(attached), Some(this)) = (&mut *self.attached.lock(), self.this.upgrade()) {
+    /// Does nothing a second time for one token.
+    fn attach(&self, token: u64) -> Result<(), Error> {
+        let slot = token as usize % BUFFERS;
+        if let (Some(attached), Some(this)) = (&mut *self.attached.lock(), self.this.upgrade())
+            && attached[slot].is_none_or(|(current, _)| current < token)
+        {
             let descriptor = Descriptor::sink(take(&self.pool)).unlimited().max_size(MESSAGE_LEN);
-            attached[slot] = Some(self.node.attach(self.entry, descriptor, this, slot as u64)?);
+            attached[slot] = Some((token, self.node.attach(self.entry, descriptor, this, token)?));
         }
         Ok(())
     }
@@ -72,9 +78,11 @@ impl Handler for Buffers {
             (self.serve)(&event, &buffer[..event.accepted]);
         }
         let refused = event.kind == EventKind::Unlink && event.result.is_err();
-        if event.unlinked && !refused {
+        // The last event would wait for any sender that has stalled in an earlier request.
+        let is_full = event.offset + event.accepted + MESSAGE_LEN > BUFFER_LEN;
+        if (is_full || event.unlinked) && !refused {
             // It fails only when the node is shutting down.
-            let _ = self.attach(event.token as usize);
+            let _ = self.attach(event.token + BUFFERS as u64);
         }
     }
 }

@@ -2,9 +2,12 @@
 
 mod control;
 mod inbox;
+mod memory;
 mod queries;
 mod server;
 mod session;
+#[cfg(test)]
+mod tests;
 mod transfers;
 mod trust;
 
@@ -16,14 +19,12 @@ use tokio::{sync::mpsc, task::JoinHandle};
 use self::{
     control::{Asked, Control},
     inbox::Inbox,
+    memory::Memory,
     queries::Queries,
     server::Server,
     trust::Trust,
 };
-pub(crate) use self::{
-    session::{MOST_BYTES, TEST_TIMEOUT},
-    transfers::sink_size,
-};
+pub(crate) use self::{memory::MOST_BYTES, session::TEST_TIMEOUT, transfers::sink_size};
 use crate::{
     inspect::Inspector,
     query::QUERY_BITS,
@@ -33,6 +34,7 @@ use crate::{
 
 /// Control requests that may wait. More are dropped.
 const CONTROL_BACKLOG: usize = 256;
+const BACKLOG_FULL: &str = "too many selftest control requests wait";
 
 /// Lets consoles run selftests on a node, until it is dropped.
 ///
@@ -50,6 +52,9 @@ pub struct Agent {
 pub struct AgentOptions {
     /// Further subnets whose consoles are trusted, each as an address and a prefix length.
     pub consoles: Vec<(IpAddr, u8)>,
+    /// The most bytes that tests may hold at once: at least 8 MiB, and 8 GiB with `None`. A client's
+    /// test that needs more is refused, and a server's writes wait.
+    pub memory: Option<usize>,
     #[doc(hidden)]
     pub inspector: Option<Arc<dyn Inspector>>,
 }
@@ -58,7 +63,8 @@ impl Agent {
     /// Starts to serve on portals 50 to 52 and 60. It must be called inside a tokio runtime.
     pub fn start(node: &Node, options: AgentOptions) -> Result<Self, Error> {
         let trust = Trust::new(node, &options.consoles)?;
-        let server = Server::new(node);
+        let memory = Memory::new(options.memory)?;
+        let server = Server::new(node, memory);
         let (requests, received) = mpsc::channel(CONTROL_BACKLOG);
         let mut inboxes = Vec::new();
         for portal in [TEST_PORTAL, CONTROL_PORTAL, SAMPLE_PORTAL] {
@@ -68,36 +74,39 @@ impl Agent {
             let (server, requests) = (Arc::clone(&server), requests.clone());
             let serve = move |event: &Event, bytes: &[u8]| {
                 let Some(request) = Request::decode(service, bytes) else {
+                    server.refuse(event.peer, "a selftest request is malformed");
                     return server.count_dropped();
                 };
                 server.count_received();
                 if service.portal() == TEST_PORTAL {
                     server.serve(event.into(), request);
                 } else if requests.try_send((event.into(), Asked::Control(request))).is_err() {
+                    server.refuse(event.peer, BACKLOG_FULL);
                     server.count_dropped();
                 }
             };
             inboxes.push(Inbox::open(node, service.portal(), service.bits(), serve)?);
         }
-        let queries = requests.clone();
+        let owner = server.clone();
+        let ask = move |event: &Event, asked| {
+            if requests.try_send((event.into(), asked)).is_err() {
+                owner.refuse(event.peer, BACKLOG_FULL);
+            }
+        };
+        let sample = ask.clone();
         let query = move |event: &Event, bytes: &[u8]| {
             let query = serde_json::from_slice(bytes).ok();
-            let _ = queries.try_send((event.into(), Asked::Query { id: event.header_data, query }));
+            ask(event, Asked::Query { id: event.header_data, query });
         };
         inboxes.push(Inbox::open(node, SAMPLE_PORTAL, QUERY_BITS, query)?);
-        inboxes.push(Inbox::open(
-            node,
-            SAMPLE_PORTAL,
-            SAMPLE_BITS,
-            move |event: &Event, bytes: &[u8]| {
-                let question = serde_json::from_slice(bytes).unwrap_or_default();
-                let asked = Asked::Sample { reply_id: event.header_data, question };
-                let _ = requests.try_send((event.into(), asked));
-            },
-        )?);
+        let sample = move |event: &Event, bytes: &[u8]| {
+            let question = serde_json::from_slice(bytes).unwrap_or_default();
+            sample(event, Asked::Sample { reply_id: event.header_data, question });
+        };
+        inboxes.push(Inbox::open(node, SAMPLE_PORTAL, SAMPLE_BITS, sample)?);
         let queries = Queries::new(node, server.clone(), options.inspector);
         let control =
-            tokio::spawn(Control::new(node, server, trust.clone(), queries).run(received));
+            tokio::spawn(Control::new(node, server, trust.clone(), queries, memory).run(received));
         Ok(Self { _inboxes: inboxes, control, trust })
     }
 

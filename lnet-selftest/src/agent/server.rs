@@ -1,6 +1,7 @@
 //! A test's server. It works inside event handlers, on the shard that owns the connection.
 
 use std::{
+    fmt::Display,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -8,11 +9,14 @@ use std::{
     time::Duration,
 };
 
-use lnet_core::{Event, Handler, MatchBits, Nid, Node, Pool, ProcessId, SharedBuffer};
+use lnet_core::{Event, Handler, MatchBits, Nid, Node, Pool, ProcessId, Refusal, SharedBuffer};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::transfers::{Next, Transfer, Transfers};
+use super::{
+    memory::Memory,
+    transfers::{Next, Transfer, Transfers},
+};
 use crate::{
     load::take,
     pattern,
@@ -49,13 +53,13 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub(super) fn new(node: &Node) -> Arc<Self> {
+    pub(super) fn new(node: &Node, memory: Memory) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             node: node.clone(),
             in_session: AtomicBool::new(false),
             messages: Pool::new(MESSAGE_LEN, 1024),
-            transfers: Mutex::default(),
+            transfers: Mutex::new(Transfers::new(memory)),
             received: AtomicU64::new(0),
             dropped: AtomicU64::new(0),
         })
@@ -69,7 +73,7 @@ impl Server {
 
     /// Says how long the session's clients wait for an operation.
     pub(super) fn set_patience(&self, patience: Duration) {
-        self.transfers.lock().patience = Some(patience);
+        self.transfers.lock().set_patience(patience);
     }
 
     pub(super) fn serve(&self, caller: Caller, request: Request) {
@@ -85,6 +89,9 @@ impl Server {
             }
             _ => (Status::INVALID, ReplyBody::Empty),
         };
+        if status != Status::OK {
+            self.note(caller.peer, request.body.service(), status);
+        }
         self.answer(caller, &request, status, body);
     }
 
@@ -96,6 +103,23 @@ impl Server {
 
     pub(super) fn send_untracked(&self, caller: Caller, id: u64, payload: SharedBuffer) {
         self.send(caller, id, payload, UNTRACKED);
+    }
+
+    pub(super) fn refuse(&self, peer: ProcessId, why: impl Display) {
+        self.node.refuse(Refusal::Request, peer, why);
+    }
+
+    /// Counts and logs a failure, unless sound consoles and clients meet it too.
+    #[cold]
+    pub(super) fn note(&self, peer: ProcessId, service: Service, status: Status) {
+        let why = match status {
+            Status::NOT_PERMITTED => "comes from a console that is not trusted",
+            Status::INVALID => "has a size, count or server that cannot be",
+            Status::NO_MEMORY => "exceeds the limits on tests or on selftest memory",
+            Status::PROTOCOL => "has an unknown version or features",
+            _ => return,
+        };
+        self.refuse(peer, format_args!("a selftest request ({service:?}) {why}"));
     }
 
     pub(super) fn count_received(&self) {

@@ -6,11 +6,12 @@ use lnet_core::{Buffer, Net, Node, ProcessId, Rails, SharedBuffer};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::memory::Memory;
 use crate::{
     console::known_peer,
     load::{Load, LoadSpec, Tally},
     sample::{LONGEST_SAMPLE, Question, Sample, rails},
-    wire::{AddTest, BatchAction, Counters, Name, SessionId, Status, Test},
+    wire::{AddTest, BatchAction, Counters, Name, SessionId, Status},
 };
 
 /// How long a session outlives its console's last request.
@@ -18,10 +19,7 @@ pub(super) const SESSION_TIMEOUT: Duration = Duration::from_secs(100);
 /// How long a client waits for an operation, as a kernel does.
 pub(crate) const TEST_TIMEOUT: Duration = Duration::from_secs(64);
 
-/// What one session may ask of the node.
 const MOST_TESTS: usize = 4096;
-const MOST_UNITS: usize = 1 << 18;
-pub(crate) const MOST_BYTES: usize = 4 << 30;
 
 pub(super) struct Session {
     pub(super) id: SessionId,
@@ -40,6 +38,7 @@ pub(super) struct Session {
     sampled: Option<(u64, SharedBuffer)>,
     started: Instant,
     tests: Vec<Added>,
+    memory: Memory,
 }
 
 struct Added {
@@ -58,6 +57,7 @@ impl Session {
         name: Name,
         features: u32,
         console: ProcessId,
+        memory: Memory,
     ) -> Self {
         let now = Instant::now();
         let nids = known_peer(node, console).map_or(vec![console.nid], |known| known.nids);
@@ -75,6 +75,7 @@ impl Session {
             sampled: None,
             started: now,
             tests: Vec::new(),
+            memory,
         }
     }
 
@@ -84,16 +85,18 @@ impl Session {
         test.is_client && self.batch(test.batch).any(is_it)
     }
 
-    /// `servers` is empty for a server's test.
-    pub(super) fn add_test(
-        &mut self,
+    /// Checks that there is room for a test. A server's has no `servers`, and gives no load.
+    pub(super) fn admit(
+        &self,
         test: &AddTest,
         servers: Vec<ProcessId>,
-    ) -> Result<(), Status> {
+    ) -> Result<Option<LoadSpec>, Status> {
         if self.batch(test.batch).any(Added::is_running) {
             return Err(Status::BUSY);
         }
-        if self.tests.len() >= MOST_TESTS {
+        let lists = self.tests.iter().filter_map(|added| added.spec.as_ref());
+        let listed = lists.map(|spec| spec.servers.len()).sum::<usize>() + servers.len();
+        if self.tests.len() >= MOST_TESTS || !self.memory.holds(self.tests.len() + 1, listed) {
             return Err(Status::NO_MEMORY);
         }
         let spec = test.is_client.then(|| LoadSpec {
@@ -106,11 +109,12 @@ impl Session {
             stop_on_error: test.stop_on_error,
             timeout: TEST_TIMEOUT,
         });
-        if !fits(self.batch(test.batch).filter_map(|added| added.spec.as_ref()).chain(&spec)) {
-            return Err(Status::NO_MEMORY);
-        }
+        let batch = self.batch(test.batch).filter_map(|added| added.spec.as_ref());
+        if self.memory.fits(batch.chain(&spec)) { Ok(spec) } else { Err(Status::NO_MEMORY) }
+    }
+
+    pub(super) fn add(&mut self, test: &AddTest, spec: Option<LoadSpec>) {
         self.tests.push(Added { batch: test.batch, list_id: test.list_id, spec, load: None });
-        Ok(())
     }
 
     /// Returns the count of what is active.
@@ -201,7 +205,7 @@ impl Session {
 
     fn run(&mut self, node: &Node, batch: u64) -> Result<(), Status> {
         let together = self.tests.iter().filter(|added| added.batch == batch || added.is_running());
-        if !fits(together.filter_map(|added| added.spec.as_ref())) {
+        if !self.memory.fits(together.filter_map(|added| added.spec.as_ref())) {
             return Err(Status::NO_MEMORY);
         }
         for added in self.tests.iter_mut().filter(|added| added.batch == batch) {
@@ -220,15 +224,4 @@ impl Added {
     fn is_running(&self) -> bool {
         self.load.as_ref().is_some_and(|load| load.active() > 0)
     }
-}
-
-/// Whether these tests may run at once.
-fn fits<'a>(specs: impl Iterator<Item = &'a LoadSpec>) -> bool {
-    let (mut units, mut bytes) = (0, 0);
-    for spec in specs {
-        let own = spec.servers.len() * spec.concurrency;
-        units += own;
-        bytes += spec.work.size * if spec.work.test == Test::Read { own } else { 1 };
-    }
-    units <= MOST_UNITS && bytes <= MOST_BYTES
 }

@@ -6,31 +6,29 @@ use lnet_core::{MAX_PAYLOAD, Nid, Node, Pool, SharedBuffer};
 use slab::Slab;
 use tokio::time::Instant;
 
-use super::{server::Caller, session::TEST_TIMEOUT};
+use super::{memory::Memory, server::Caller, session::TEST_TIMEOUT};
 use crate::{
     pattern,
     wire::{Request, Status, Test, Work},
 };
 
-/// The most bytes of sinks in use at once on one NI, unless its device can register fewer.
-const SINK_BUDGET: usize = 128 << 20;
 const SINK_SIZES: [usize; 5] = [4 << 10, 16 << 10, 64 << 10, 256 << 10, MAX_PAYLOAD];
-/// The most bulk requests in progress or waiting.
-const MOST_TRANSFERS: usize = 1 << 16;
+/// A fetch outlives its session, so a console must not make it wait for ever.
+const LONGEST_PATIENCE: Duration = Duration::from_secs(600);
 /// When none of an NI's fetches has ended for this long, they stop holding up further writes.
 const STALL: Duration = Duration::from_millis(300);
 
-#[derive(Default)]
 pub(super) struct Transfers {
+    memory: Memory,
     all: Slab<Transfer>,
     /// These two exist only during a session, so that an idle node holds no test memory.
     source: Option<SharedBuffer>,
     sinks: Option<[Pool; SINK_SIZES.len()]>,
+    /// For each size, the sinks in use, and the most that its pool has given out and so keeps.
+    lent: [(usize, usize); SINK_SIZES.len()],
     budgets: Vec<Budget>,
-    /// Counts changes of session, each of which starts the budgets afresh.
-    sessions: u64,
-    /// How long clients wait for an operation, if the console has said.
-    pub(super) patience: Option<Duration>,
+    /// How long clients wait for an operation.
+    patience: Duration,
     pub(super) fetched_bytes: u64,
     pub(super) sent_bytes: u64,
     pub(super) errors: u64,
@@ -39,7 +37,9 @@ pub(super) struct Transfers {
 /// One NI's sinks, and the writes that wait for one.
 struct Budget {
     local: Nid,
+    /// The most for `used`. It is below `share` if the device can register less.
     limit: usize,
+    share: usize,
     used: usize,
     /// The sinks of fetches that stalled, which `used` no longer counts. A fetch that was lost
     /// beyond a gateway ends only by its timeout, and has no memory registered meanwhile.
@@ -56,7 +56,6 @@ pub(super) struct Transfer {
     pub(super) bulk_id: u64,
     pub(super) work: Work,
     arrived: Instant,
-    session: u64,
     /// Its budget's count of stalls when its fetch began.
     stalls: u64,
 }
@@ -74,31 +73,57 @@ pub(super) enum Next {
 
 impl Transfer {
     pub(super) fn new(caller: Caller, request: Request, bulk_id: u64, work: Work) -> Self {
-        Self { caller, request, bulk_id, work, arrived: Instant::now(), session: 0, stalls: 0 }
+        Self { caller, request, bulk_id, work, arrived: Instant::now(), stalls: 0 }
     }
 }
 
 impl Transfers {
-    /// The old session's clients have withdrawn their data, so its fetches will only time out.
-    /// They must not hold up the next session.
-    pub(super) fn change_session(&mut self) {
-        (self.source, self.sinks, self.patience) = (None, None, None);
-        self.sessions += 1;
-        for index in self.budgets.drain(..).flat_map(|budget| budget.waiting) {
-            self.all.remove(index);
+    pub(super) fn new(memory: Memory) -> Self {
+        let (all, source, sinks, lent, budgets) = Default::default();
+        let (patience, [fetched_bytes, sent_bytes, errors]) = (TEST_TIMEOUT, [0; 3]);
+        Self {
+            memory,
+            all,
+            source,
+            sinks,
+            lent,
+            budgets,
+            patience,
+            fetched_bytes,
+            sent_bytes,
+            errors,
         }
+    }
+
+    pub(super) fn set_patience(&mut self, patience: Duration) {
+        self.patience = patience.min(LONGEST_PATIENCE);
+    }
+
+    /// The old session's clients have withdrawn their data, so its fetches will only time out.
+    /// They count as stalled, which bounds them and does not hold up the next session.
+    pub(super) fn change_session(&mut self) {
+        (self.source, self.patience) = (None, TEST_TIMEOUT);
+        self.drop_pools();
+        for budget in &mut self.budgets {
+            budget.stall();
+            for index in std::mem::take(&mut budget.waiting) {
+                self.all.remove(index);
+            }
+        }
+        self.budgets.retain(|budget| budget.stalled > 0);
+        self.all.shrink_to_fit();
     }
 
     /// Records a request, and queues it if it is a write. `None` if there are too many.
     pub(super) fn insert(&mut self, node: &Node, transfer: Transfer) -> Option<usize> {
-        if self.all.len() >= MOST_TRANSFERS {
+        if self.all.len() >= self.memory.transfers() {
             return None;
         }
-        let index = self.all.insert(Transfer { session: self.sessions, ..transfer });
+        let index = self.all.insert(transfer);
         let local = transfer.caller.local;
         if transfer.work.test == Test::Write {
             if find(&mut self.budgets, local).is_none() {
-                self.budgets.push(Budget::new(node, local));
+                self.budgets.push(Budget::new(node, local, self.memory));
             }
             find(&mut self.budgets, local)?.waiting.push_back(index);
         }
@@ -117,7 +142,7 @@ impl Transfers {
         let budget = find(&mut self.budgets, local)?;
         let index = *budget.waiting.front()?;
         let transfer = &mut self.all[index];
-        let left = self.patience.unwrap_or(TEST_TIMEOUT).saturating_sub(now - transfer.arrived);
+        let left = self.patience.saturating_sub(now - transfer.arrived);
         if left.is_zero() {
             budget.waiting.pop_front();
             self.errors += 1;
@@ -129,47 +154,75 @@ impl Transfers {
         }
         budget.waiting.pop_front();
         transfer.stalls = budget.stalls;
+        let transfer = *transfer;
+        let (now_lent, most_lent) = &mut self.lent[class];
+        *now_lent += 1;
+        if *now_lent > *most_lent {
+            *most_lent = *now_lent;
+            let kept = self.lent.iter().zip(SINK_SIZES).map(|(&(_, most), size)| most * size);
+            if kept.sum::<usize>() > self.memory.sinks() {
+                self.drop_pools();
+            }
+        }
         let pools =
             self.sinks.get_or_insert_with(|| SINK_SIZES.map(|size| Pool::new(size, usize::MAX)));
-        Some((*transfer, Next::Fetch { index, pool: pools[class].clone(), left }))
+        Some((transfer, Next::Fetch { index, pool: pools[class].clone(), left }))
     }
 
     pub(super) fn finish(&mut self, index: usize, status: Status) {
-        let Transfer { caller, work, session, stalls, .. } = self.all.remove(index);
+        let Transfer { caller, work, stalls, .. } = self.all.remove(index);
         let moved = if status == Status::IO { 0 } else { work.size as u64 };
         self.errors += u64::from(status != Status::OK);
         *if work.test == Test::Write { &mut self.fetched_bytes } else { &mut self.sent_bytes } +=
             moved;
         if work.test == Test::Write
-            && session == self.sessions
             && let Some(budget) = find(&mut self.budgets, caller.local)
         {
             *if stalls == budget.stalls { &mut budget.used } else { &mut budget.stalled } -=
                 sink_size(work.size);
             budget.moved = Instant::now();
+            self.lent[size_class(work.size)].0 -= 1;
         }
+        if self.all.is_empty() && self.source.is_none() && self.sinks.is_none() {
+            self.all.shrink_to_fit();
+        }
+    }
+
+    /// The sinks that are in use are freed when they come back.
+    fn drop_pools(&mut self) {
+        self.sinks = None;
+        self.lent.iter_mut().for_each(|(now, most)| *most = *now);
     }
 }
 
 impl Budget {
-    fn new(node: &Node, local: Nid) -> Self {
-        let ni = node.interfaces().into_iter().find(|ni| ni.interface.nid() == local);
+    fn new(node: &Node, local: Nid, memory: Memory) -> Self {
+        let nis = node.interfaces();
+        let share = memory.sinks_on_each(nis.len());
+        let ni = nis.into_iter().find(|ni| ni.interface.nid() == local);
         let limit = ni.and_then(|ni| ni.transport.registered_limit).unwrap_or(usize::MAX);
-        let (limit, moved, waiting) = (limit.min(SINK_BUDGET), Instant::now(), VecDeque::new());
-        Self { local, limit, used: 0, stalled: 0, stalls: 0, moved, waiting }
+        let (limit, moved, waiting) = (limit.min(share), Instant::now(), VecDeque::new());
+        Self { local, limit, share, used: 0, stalled: 0, stalls: 0, moved, waiting }
     }
 
     fn reserve(&mut self, bytes: usize, now: Instant) -> bool {
         if self.used > 0 && self.used + bytes > self.limit {
-            if now - self.moved < STALL || self.stalled + self.used > SINK_BUDGET {
+            if now - self.moved < STALL || self.stalled + self.used > self.share {
                 return false;
             }
-            self.stalled += std::mem::take(&mut self.used);
-            self.stalls += 1;
+            self.stall();
+        }
+        if self.stalled + self.used + bytes > 2 * self.share {
+            return false;
         }
         self.used += bytes;
         self.moved = now;
         true
+    }
+
+    fn stall(&mut self) {
+        self.stalled += std::mem::take(&mut self.used);
+        self.stalls += 1;
     }
 }
 
@@ -196,7 +249,7 @@ mod tests {
     /// This many writes of 1 MiB, on an NI with room for two.
     async fn writes(count: usize) -> (Transfers, Nid) {
         let (node, local) = (Node::builder().start().await.unwrap(), Nid::LOOPBACK);
-        let mut transfers = Transfers::default();
+        let mut transfers = Transfers::new(Memory::new(None).unwrap());
         let work = Work { test: Test::Write, size: MAX_PAYLOAD, check: Check::None };
         let request =
             Request { features: 1, reply_id: 0, body: RequestBody::Bulk { bulk_id: 0, work } };
@@ -218,7 +271,7 @@ mod tests {
         assert_eq!(start(&mut transfers, local, now), 2);
         assert_eq!(start(&mut transfers, local, now + STALL / 2), 0);
         let later: usize = (1..100).map(|n| start(&mut transfers, local, now + STALL * n)).sum();
-        assert_eq!(later * MAX_PAYLOAD, SINK_BUDGET);
+        assert_eq!(later * MAX_PAYLOAD, 128 << 20);
         (0..2 + later).for_each(|index| transfers.finish(index, Status::IO));
         assert_eq!((transfers.budgets[0].used, transfers.budgets[0].stalled), (0, 0));
     }
@@ -226,7 +279,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_write_is_dropped_only_once_its_client_has_given_up() {
         let ((mut transfers, local), now) = (writes(5).await, Instant::now());
-        transfers.patience = Some(Duration::from_secs(10));
+        transfers.set_patience(Duration::from_secs(10));
         assert_eq!(start(&mut transfers, local, now), 2);
         transfers.finish(0, Status::IO);
         assert!(matches!(transfers.next_write(local, now), Some((_, Next::Fetch { .. }))));

@@ -60,6 +60,7 @@ impl Queries {
     pub(super) fn answer(&mut self, caller: Caller, id: u64, query: Option<Query>, who: Standing) {
         while self.pending.try_join_next().is_some() {}
         if let Err(reason) = self.start(caller, id, query, who) {
+            self.server.refuse(caller.peer, format_args!("a selftest query was told: {reason}"));
             send::<()>(&self.server, caller, id, Err(reason));
         }
     }
@@ -90,8 +91,8 @@ impl Queries {
             Ask::Findings => self.later(caller, id, async { Ok(subject.findings().await) }),
             _ if who != Standing::Console => return Err("this console has no session".into()),
             Ask::Listen(flow) => {
-                let opened = self.listen(caller, flow);
-                send(&self.server, caller, id, opened);
+                let opened = self.listen(caller, flow)?;
+                send(&self.server, caller, id, Ok(opened));
             }
             Ask::Outcome(token) => {
                 let bare = self.bare.as_ref().filter(|bare| bare.token == token);
