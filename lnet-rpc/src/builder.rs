@@ -1,13 +1,14 @@
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use lnet_core::{Node, Rails};
+use tokio::sync::Semaphore;
 
 use crate::{
     Context, Endpoint, Error, ErrorKind, Request,
     bulk::{self, Chunk},
     endpoint::Options,
     roster::Ping,
-    server::{Method, Run},
+    server::{Method, Run, for_one_caller},
     wire::{self, LONGEST_TIMEOUT},
 };
 
@@ -22,6 +23,7 @@ pub struct Builder {
     options: Options,
     concurrency: usize,
     queue: usize,
+    per_caller: Option<usize>,
     handlers: Vec<(&'static str, Run)>,
     limits: HashMap<&'static str, usize>,
 }
@@ -33,6 +35,9 @@ impl Builder {
             window: 1024,
             max_message: 64 << 20,
             reply_cache: 64 << 20,
+            spill_memory: 1 << 30,
+            callers: 1 << 17,
+            remembered_calls: 1 << 21,
             drain: Duration::from_secs(10),
             rails: Rails::Best,
         };
@@ -40,6 +45,7 @@ impl Builder {
             options,
             concurrency: 256,
             queue: 4096,
+            per_caller: None,
             handlers: Vec::new(),
             limits: HashMap::new(),
         };
@@ -105,6 +111,33 @@ impl Builder {
         self
     }
 
+    /// Sets how many requests of each type run at once for one calling process, so that one which
+    /// stalls leaves turns for the others. Unless set, it is seven eighths of the type's limit.
+    pub fn per_caller(mut self, requests: usize) -> Self {
+        self.per_caller = Some(requests);
+        self
+    }
+
+    /// Sets how many callers are remembered at once: 131,072 unless set. Further ones back off.
+    pub fn callers(mut self, count: usize) -> Self {
+        self.options.callers = count;
+        self
+    }
+
+    /// Sets how many calls are remembered so that none runs twice: 2,097,152 unless set, and a
+    /// sixteenth of them for one calling process. A caller needs one for each call in flight.
+    pub fn remembered_calls(mut self, count: usize) -> Self {
+        self.options.remembered_calls = count;
+        self
+    }
+
+    /// Sets how many bytes of requests above 16 KiB are fetched at once: 1 GiB unless set, and a
+    /// quarter of them for one calling process. Further ones wait. The largest message always fits.
+    pub fn spill_memory(mut self, bytes: usize) -> Self {
+        self.options.spill_memory = bytes.min(Semaphore::MAX_PERMITS);
+        self
+    }
+
     /// Sets how many calls to one peer are in flight, from 1 to 4,096: 1,024 unless set. Further
     /// ones wait.
     pub fn window(mut self, calls: usize) -> Self {
@@ -154,14 +187,20 @@ impl Builder {
         if !(1..=WIDEST_WINDOW).contains(&window) {
             return invalid(format!("a window holds 1 to {WIDEST_WINDOW} calls, not {window}"));
         }
+        if self.options.callers.min(self.options.remembered_calls) == 0 {
+            return invalid("no call could be taken; allow callers, and remembered calls".into());
+        }
         let mut methods = foldhash::HashMap::default();
         let mut limits = self.limits;
-        for (name, run) in self.handlers {
+        for (index, (name, run)) in self.handlers.into_iter().enumerate() {
             let concurrency = limits.remove(name).unwrap_or(self.concurrency).min(UNLIMITED);
-            if concurrency == 0 {
+            let per_caller = self.per_caller.filter(|_| ![Chunk::NAME, Ping::NAME].contains(&name));
+            let per_caller = per_caller.unwrap_or(for_one_caller(concurrency)).min(concurrency);
+            if per_caller == 0 {
                 return invalid(format!("`{name}` could never run; allow at least 1 at once"));
             }
-            let method = Method::new(name, run, concurrency, self.queue.min(UNLIMITED));
+            let method =
+                Method::new((index, name, run), concurrency, self.queue.min(UNLIMITED), per_caller);
             if let Some(other) = methods.insert(wire::method(name), Arc::new(method)) {
                 let other = other.name;
                 return invalid(format!(

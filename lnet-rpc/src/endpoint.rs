@@ -10,10 +10,13 @@ use std::{
     time::Duration,
 };
 
-use lnet_core::{Buffer, Descriptor, MatchBits, MatchEntry, Nid, Node, ProcessId, Rails};
+use lnet_core::{Buffer, Descriptor, MatchBits, MatchEntry, Nid, Node, ProcessId, Rails, Refusal};
 use tokio::{
     runtime,
-    sync::broadcast::{self, error::RecvError},
+    sync::{
+        Semaphore,
+        broadcast::{self, error::RecvError},
+    },
     time::{Instant, MissedTickBehavior},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -46,6 +49,9 @@ pub(crate) struct Options {
     pub(crate) window: usize,
     pub(crate) max_message: usize,
     pub(crate) reply_cache: usize,
+    pub(crate) spill_memory: usize,
+    pub(crate) callers: usize,
+    pub(crate) remembered_calls: usize,
     pub(crate) drain: Duration,
     pub(crate) rails: Rails,
 }
@@ -58,6 +64,8 @@ pub(crate) struct Shared {
     pub(crate) methods: Methods,
     pub(crate) channels: Channels,
     pub(crate) sessions: Sessions,
+    /// The bytes of large requests that may be on their way.
+    pub(crate) spill: Semaphore,
     pub(crate) streams: Streams,
     pub(crate) roster: Roster,
     /// Handlers and calls, which a shutdown waits for. It closes when that begins.
@@ -153,6 +161,7 @@ impl Endpoint {
         let secret = RandomState::new();
         let shared = Arc::new_cyclic(|this| Shared {
             node: node.clone(),
+            spill: Semaphore::new(options.spill_memory.max(options.max_message)),
             options,
             incarnation: secret.hash_one(0u64),
             post: Post::new(node.clone(), this.clone()),
@@ -208,7 +217,7 @@ impl Shared {
         let header = match Header::read(&message) {
             Some(Ok(header)) => header,
             Some(Err(foreign)) => return self.receive_foreign(from, &foreign),
-            None => return tracing::debug!(peer = %from.peer, "dropped a malformed RPC message"),
+            None => return self.refuse(from.peer, "an RPC message is malformed"),
         };
         drop(message.split_to(HEADER_LEN));
         match header.kind {
@@ -218,10 +227,15 @@ impl Shared {
         }
     }
 
+    pub(crate) fn refuse(&self, peer: ProcessId, why: impl fmt::Display) {
+        self.node.refuse(Refusal::Request, peer, why);
+    }
+
     fn receive_foreign(&self, from: Origin, foreign: &Foreign) {
         if foreign.is_refusal {
             return self.channels.refused(foreign);
         }
+        self.refuse(from.peer, format_args!("it speaks version {} of RPC", foreign.version));
         self.post.answer(from, &Header::new(Kind::WrongVersion, foreign.id, 0, 0), &[]);
     }
 
@@ -252,7 +266,10 @@ impl CloseOnDrop {
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                _ = sweeps.tick() => shared.sweep_sessions(Instant::now()),
+                _ = sweeps.tick() => {
+                    shared.sweep_sessions(Instant::now());
+                    shared.post.renew();
+                }
                 loss = losses.recv() => match loss {
                     Ok(lnet_core::PeerEvent::Lost { peer, .. }) => shared.handle_loss(peer),
                     Ok(_) => {}

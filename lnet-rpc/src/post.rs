@@ -1,6 +1,9 @@
 //! Small messages, in and out. A few large entries take all that arrive, so a call attaches none.
 
-use std::sync::{Arc, Weak};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Weak},
+};
 
 use lnet_core::{
     Buffer, Descriptor, EntryHandle, Event, EventKind, Handler, MatchBits, MatchEntry, Nid, Node,
@@ -13,8 +16,7 @@ use crate::{
     wire::{HEADER_LEN, Header, MESSAGE_PORTAL, MOST_MESSAGE},
 };
 
-/// A sender that stalls in a message holds one up. The portal is lazy, so a burst that outruns
-/// them all waits.
+/// The portal is lazy, so a burst that outruns them all waits.
 const INBOXES: usize = 4;
 const INBOX_LEN: usize = 8 * MOST_MESSAGE;
 
@@ -31,9 +33,18 @@ pub(crate) struct Post {
     envelopes: [Pool; 3],
     inboxes: Pool,
     /// `None` while it is closed.
-    attached: Mutex<Option<[Option<EntryHandle>; INBOXES]>>,
+    attached: Mutex<Option<Attached>>,
     receiver: Arc<dyn Handler>,
     pub(crate) ignore: Arc<dyn Handler>,
+}
+
+#[derive(Default)]
+struct Attached {
+    /// With their tokens, in the order in which they fill.
+    entries: VecDeque<(u64, EntryHandle)>,
+    next_token: u64,
+    /// What that was at the last renewal.
+    renewed: u64,
 }
 
 impl Post {
@@ -49,15 +60,15 @@ impl Post {
     }
 
     pub(crate) fn open(&self) -> Result<(), lnet_core::Error> {
-        *self.attached.lock() = Some([None; INBOXES]);
+        *self.attached.lock() = Some(Attached::default());
         self.node.set_lazy(MESSAGE_PORTAL, true);
-        (0..INBOXES).try_for_each(|index| self.attach(index))
+        self.replace(None)
     }
 
     pub(crate) fn close(&self) {
         let Some(attached) = self.attached.lock().take() else { return };
         self.node.set_lazy(MESSAGE_PORTAL, false);
-        attached.into_iter().flatten().for_each(|entry| self.node.unlink(entry));
+        attached.entries.into_iter().for_each(|(_, entry)| self.node.unlink(entry));
     }
 
     pub(crate) fn put(&self, to: ProcessId, header: &Header, body: &[u8]) -> Put<'_> {
@@ -75,13 +86,33 @@ impl Post {
         self.put(to.peer, header, body).source(to.local).submit(self.ignore.clone(), 0);
     }
 
-    fn attach(&self, index: usize) -> Result<(), lnet_core::Error> {
-        if let Some(attached) = &mut *self.attached.lock() {
-            let buffer = self.inboxes.try_take().unwrap_or_else(|| Buffer::zeroed(INBOX_LEN));
+    /// Replaces the oldest inbox if none has filled since the last call. All may be full of messages
+    /// whose senders have stalled, and no event would say so.
+    pub(crate) fn renew(&self) {
+        let oldest = self.attached.lock().as_mut().and_then(|attached| {
+            let renewed = std::mem::replace(&mut attached.renewed, attached.next_token);
+            attached.entries.pop_front_if(|_| renewed == attached.next_token)
+        });
+        if let Some((_, entry)) = oldest {
+            let _ = self.replace(None);
+            self.node.unlink(entry);
+        }
+    }
+
+    /// Makes up the number of inboxes, without the one that is `full`.
+    fn replace(&self, full: Option<u64>) -> Result<(), lnet_core::Error> {
+        let Some(attached) = &mut *self.attached.lock() else { return Ok(()) };
+        attached.entries.retain(|&(token, _)| Some(token) != full);
+        while attached.entries.len() < INBOXES {
+            let mut buffer = self.inboxes.try_take().unwrap_or_else(|| Buffer::zeroed(INBOX_LEN));
+            // By RDMA a peer can claim a write that it has not made, and so send what lies here.
+            buffer.fill(0);
             let sink = Descriptor::sink(buffer).unlimited().max_size(MOST_MESSAGE);
-            let entry = MatchEntry::new(MESSAGE_PORTAL, MatchBits(0));
-            let receiver = self.receiver.clone();
-            attached[index] = Some(self.node.attach(entry, sink, receiver, index as u64)?);
+            let (entry, token) =
+                (MatchEntry::new(MESSAGE_PORTAL, MatchBits(0)), attached.next_token);
+            let entry = self.node.attach(entry, sink, self.receiver.clone(), token)?;
+            attached.entries.push_back((token, entry));
+            attached.next_token += 1;
         }
         Ok(())
     }
@@ -92,8 +123,10 @@ struct Receiver(Weak<Shared>);
 impl Handler for Receiver {
     fn handle(&self, event: Event) {
         let Some(shared) = self.0.upgrade() else { return };
+        // The last event would wait for any sender that has stalled in an earlier message.
+        let is_full = event.offset + event.accepted + MOST_MESSAGE > INBOX_LEN;
         // Attaching fails only when the node has shut down.
-        if event.unlinked && shared.post.attach(event.token as usize).is_err() {
+        if (is_full || event.unlinked) && shared.post.replace(Some(event.token)).is_err() {
             return shared.close();
         }
         if let (EventKind::Put, Ok(()), Some(mut message)) =

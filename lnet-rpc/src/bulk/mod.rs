@@ -12,7 +12,7 @@ pub(crate) use chunk::{Chunk, Inlet, Streams, take_chunk};
 use lnet_core::{Buffer, ProcessId};
 pub(crate) use offer::{Loans, Offer};
 pub use reader::Reader;
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 pub(crate) use transfer::{Remote, Transfer};
 pub use writer::Writer;
 
@@ -81,11 +81,23 @@ impl Link {
         Ok(filled.unwrap_or_else(|| Buffer::zeroed(0)))
     }
 
-    /// Fetches the body that `notice` stands for.
-    pub(crate) async fn fetch_spilled(self, notice: Buffer, name: &str) -> Result<Buffer, Error> {
+    /// Fetches the body that `notice` stands for. A notice costs its sender nothing, so the body's
+    /// memory is charged to `budgets` until it has come.
+    pub(crate) async fn fetch_spilled(
+        self,
+        notice: Buffer,
+        name: &str,
+        budgets: &[&Semaphore],
+    ) -> Result<Buffer, Error> {
         let remote = Remote::from(wire::decode::<Segments>(&notice, name)?);
         drop(notice);
         self.shared.check_len(remote.len(), name)?;
+        let mut held = Vec::new();
+        for budget in budgets {
+            let room = async { Ok(budget.acquire_many(remote.len() as u32).await) };
+            held.push(self.bound(room).await?);
+        }
+        self.check()?;
         let buffer = Buffer::zeroed(remote.len() as usize);
         self.pull(remote, 0, buffer).await
     }

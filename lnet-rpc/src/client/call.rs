@@ -169,7 +169,7 @@ impl Started {
         let ran = |error: Error| error.ran(true);
         let mut body = answer.body.unwrap_or_else(|| Buffer::zeroed(0));
         if answer.is_large {
-            body = Box::pin(self.link().fetch_spilled(body, R::NAME)).await.map_err(ran)?;
+            body = Box::pin(self.link().fetch_spilled(body, R::NAME, &[])).await.map_err(ran)?;
         }
         let (buffers, len) = match &self.loans {
             Some(loans) => Box::pin(self.link().bound(loans.returned())).await.map_err(ran)?,

@@ -3,8 +3,11 @@
 mod context;
 mod run;
 mod session;
+mod share;
+mod slots;
 
 pub use context::Context;
 pub(crate) use context::Incoming;
 pub(crate) use run::{Method, Methods, Run};
 pub(crate) use session::Sessions;
+pub(crate) use share::for_one_caller;

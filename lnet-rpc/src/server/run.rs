@@ -5,17 +5,18 @@ use std::{
     future::poll_fn,
     panic::{AssertUnwindSafe, catch_unwind},
     pin::{Pin, pin},
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::Arc,
     task::Poll,
 };
 
-use lnet_core::Buffer;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use lnet_core::{Buffer, ProcessId, Refusal};
+use tokio::sync::SemaphorePermit;
 
-use super::{Context, Incoming, session::Session};
+use super::{
+    Context, Incoming,
+    session::Session,
+    share::{Quota, Share, for_one_caller},
+};
 use crate::{
     Endpoint, Error, ErrorKind, Request,
     bulk::{Chunk, Link},
@@ -32,43 +33,79 @@ type Running = Pin<Box<dyn Future<Output = Result<Vec<u8>, Error>> + Send>>;
 
 pub(crate) struct Method {
     pub(crate) name: &'static str,
+    /// Its place among a caller's quotas.
+    index: usize,
     run: Run,
-    turns: Semaphore,
-    /// Requests that run or wait.
-    admitted: AtomicUsize,
-    most_admitted: usize,
+    quota: Quota,
+    /// How many of one caller's requests may run, and wait.
+    each: (usize, usize),
 }
 
 impl Method {
-    pub(crate) fn new(name: &'static str, run: Run, concurrency: usize, queue: usize) -> Self {
-        let (turns, admitted) = (Semaphore::new(concurrency), AtomicUsize::new(0));
-        Self { name, run, turns, admitted, most_admitted: concurrency + queue }
+    pub(crate) fn new(
+        (index, name, run): (usize, &'static str, Run),
+        concurrency: usize,
+        queue: usize,
+        per_caller: usize,
+    ) -> Self {
+        let (quota, each) = (Quota::new(concurrency, queue), (per_caller, for_one_caller(queue)));
+        Self { name, index, run, quota, each }
+    }
+
+    fn is_built_in(&self) -> bool {
+        [Chunk::NAME, Ping::NAME].contains(&self.name)
     }
 }
 
-/// A place among the requests of one type.
-pub(super) struct Place(Arc<Method>);
+/// A place among the requests of one type, and among its caller's.
+pub(super) struct Place(Arc<Method>, Arc<Share>);
+
+impl Place {
+    /// The caller's comes first, so that what waits for it holds nothing that others need.
+    fn quotas(&self) -> [&Quota; 2] {
+        let Method { index, ref quota, each: (running, waiting), .. } = *self.0;
+        [self.1.quotas[index].get_or_init(|| Box::new(Quota::new(running, waiting))), quota]
+    }
+}
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.0.admitted.fetch_sub(1, Relaxed);
+        self.quotas().into_iter().for_each(Quota::leave);
     }
 }
 
 impl Shared {
     /// `None` while the queue is full.
-    pub(super) fn admit(&self, method: u64) -> Option<Result<Place, Error>> {
-        let own = || Endpoint::address_of(&self.node);
-        let Some(method) = self.methods.get(&method) else {
-            let message = format!("{} has no handler for the request", own());
-            return Some(Err(Error::of(ErrorKind::UnknownRequest, message)));
+    pub(super) fn admit(
+        &self,
+        header: &Header,
+        share: &Arc<Share>,
+    ) -> Option<Result<Place, Error>> {
+        let refusal = |kind, what| {
+            Some(Err(Error::of(kind, format!("{} {what}", Endpoint::address_of(&self.node)))))
         };
-        if self.work.is_closed() && ![Chunk::NAME, Ping::NAME].contains(&method.name) {
-            let message = format!("{} is shutting down", own());
-            return Some(Err(Error::of(ErrorKind::ShutDown, message)));
+        let Some(method) = self.methods.get(&header.argument) else {
+            return refusal(ErrorKind::UnknownRequest, "has no handler for the request");
+        };
+        if self.work.is_closed() && !method.is_built_in() {
+            return refusal(ErrorKind::ShutDown, "is shutting down");
         }
-        let (before, place) = (method.admitted.fetch_add(1, Relaxed), Place(method.clone()));
-        (before < method.most_admitted).then_some(Ok(place))
+        if header.kind == Kind::LargeRequest && method.is_built_in() {
+            return refusal(ErrorKind::TooLarge, "takes no ping or chunk that has spilled");
+        }
+        let place = Place(method.clone(), share.clone());
+        (place.quotas().map(Quota::enter) == [true; 2]).then_some(Ok(place))
+    }
+
+    /// Counts and logs a failure that is the fault of the request, or a panic.
+    pub(super) fn note(&self, caller: ProcessId, error: &Error) {
+        match error.kind() {
+            ErrorKind::Panicked => self.node.refuse(Refusal::Panic, caller, error),
+            ErrorKind::UnknownRequest | ErrorKind::Encoding | ErrorKind::TooLarge => {
+                self.refuse(caller, format_args!("its RPC request failed: {error}"));
+            }
+            _ => {}
+        }
     }
 }
 
@@ -87,10 +124,10 @@ impl Job {
     }
 
     async fn run(self, body: Buffer) {
-        let (shared, mut turn) = (&self.shared, None);
+        let (shared, mut turns) = (&self.shared, [None, None]);
         let result = tokio::select! {
             biased;
-            result = catch_panic(self.place.0.name, self.serve(body, &mut turn)) => result,
+            result = catch_panic(self.place.0.name, self.serve(body, &mut turns)) => result,
             () = shared.stop.cancelled() => {
                 let message = "the server shut down before its handler ended";
                 Err(Error::of(ErrorKind::ShutDown, message).unknown_outcome())
@@ -105,6 +142,7 @@ impl Job {
             Err(error) => Err(error),
         };
         if let Err(error) = result {
+            shared.note(self.call.origin.peer, &error);
             shared.reply(&self, Kind::Failure, wire::encode_failure(&error));
         }
     }
@@ -112,17 +150,21 @@ impl Job {
     async fn serve<'a>(
         &'a self,
         mut body: Buffer,
-        turn: &mut Option<SemaphorePermit<'a>>,
+        turns: &mut [Option<SemaphorePermit<'a>>; 2],
     ) -> Result<Vec<u8>, Error> {
-        let Method { name, run, turns, .. } = &*self.place.0;
-        *turn = turns.try_acquire().ok();
-        if turn.is_none() {
-            // A part of an inbox would hold all of it.
-            body = Buffer::copy_of(&body);
-            *turn = Box::pin(self.link().bound(async { Ok(turns.acquire().await.ok()) })).await?;
+        let Method { name, run, .. } = &*self.place.0;
+        for (turn, Quota { turns, .. }) in turns.iter_mut().zip(self.place.quotas()) {
+            *turn = turns.try_acquire().ok();
+            if turn.is_none() {
+                // A part of an inbox would hold all of it.
+                body = Buffer::copy_of(&body);
+                let wait = async { Ok(turns.acquire().await.ok()) };
+                *turn = Box::pin(async { self.link().bound(wait).await }).await?;
+            }
         }
         if self.header.kind == Kind::LargeRequest {
-            body = Box::pin(self.link().fetch_spilled(body, name)).await?;
+            let budgets = [&self.place.1.spill, &self.shared.spill];
+            body = Box::pin(self.link().fetch_spilled(body, name, &budgets)).await?;
         }
         self.call.check()?;
 

@@ -5,29 +5,29 @@ use lnet_rpc::ErrorKind;
 
 use super::*;
 
-struct Raw {
-    node: Node,
-    events: EventQueue,
+pub(super) struct Raw {
+    pub(super) node: Node,
+    pub(super) events: EventQueue,
 }
 
 impl Raw {
-    async fn new(cluster: &Cluster) -> Self {
+    pub(super) async fn new(cluster: &Cluster) -> Self {
         let (node, events) = (cluster.node("10.0.0.7@tcp").await, EventQueue::new());
         let sink = Descriptor::sink(Buffer::zeroed(8 * MIB)).unlimited();
         node.attach(MatchEntry::new(MESSAGES, MatchBits(0)), sink, events.handler(), 0).unwrap();
         Self { node, events }
     }
 
-    async fn send(&self, to: ProcessId, bytes: &[u8]) {
+    pub(super) async fn send(&self, to: ProcessId, bytes: &[u8]) {
         self.node.put(to, MESSAGES, MatchBits(0), Buffer::copy_of(bytes)).await.result.unwrap();
     }
 
-    async fn receive(&mut self) -> (ProcessId, Vec<u8>) {
+    pub(super) async fn receive(&mut self) -> (ProcessId, Vec<u8>) {
         let event = self.events.next().await;
         (event.peer, event.buffer.unwrap()[..event.accepted].to_vec())
     }
 
-    async fn open_session(&mut self, server: ProcessId) -> u64 {
+    pub(super) async fn open_session(&mut self, server: ProcessId) -> u64 {
         self.send(server, &message(1, 1, 0, "Echo", &[0])).await;
         let answer = self.receive().await.1;
         assert_eq!(answer[..2], [1, 8]);
@@ -36,7 +36,7 @@ impl Raw {
 }
 
 /// A message of channel 1 and slot 0, as the manual describes it.
-fn message(kind: u8, sequence: u64, session: u64, name: &str, body: &[u8]) -> Vec<u8> {
+pub(super) fn message(kind: u8, sequence: u64, session: u64, name: &str, body: &[u8]) -> Vec<u8> {
     let fold = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     let method = name.bytes().fold(0xcbf2_9ce4_8422_2325, fold);
     let words = [1, sequence, session, 77, method, 1_000_000].map(u64::to_le_bytes);

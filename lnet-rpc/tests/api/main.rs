@@ -4,6 +4,7 @@ mod bulk;
 mod calls;
 mod faults;
 mod foreign;
+mod hostile;
 mod lifecycle;
 mod limits;
 mod streams;

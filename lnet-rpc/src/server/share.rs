@@ -1,0 +1,80 @@
+//! What one calling process holds of a server, so that it cannot take everything from the others.
+
+use std::sync::{
+    Arc, OnceLock, Weak,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use foldhash::HashMap;
+use lnet_core::ProcessId;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use crate::endpoint::Shared;
+
+/// The part of `total` that one caller may have, unless the builder says otherwise.
+pub(crate) fn for_one_caller(total: usize) -> usize {
+    total - total / 8
+}
+
+/// The requests of one type that may run, and wait.
+pub(super) struct Quota {
+    pub(super) turns: Semaphore,
+    admitted: AtomicUsize,
+    most_admitted: usize,
+}
+
+impl Quota {
+    pub(super) fn new(running: usize, waiting: usize) -> Self {
+        let (turns, admitted) = (Semaphore::new(running), AtomicUsize::new(0));
+        Self { turns, admitted, most_admitted: running + waiting }
+    }
+
+    /// Returns whether there was room. Either way it must be followed by [`Self::leave`].
+    pub(super) fn enter(&self) -> bool {
+        self.admitted.fetch_add(1, Relaxed) < self.most_admitted
+    }
+
+    pub(super) fn leave(&self) {
+        self.admitted.fetch_sub(1, Relaxed);
+    }
+}
+
+/// What sessions hold: a caller's, or all of them.
+#[derive(Default)]
+pub(super) struct Usage {
+    pub(super) sessions: AtomicUsize,
+    pub(super) slots: AtomicUsize,
+    pub(super) reply_bytes: AtomicUsize,
+}
+
+pub(super) struct Share {
+    pub(super) usage: Usage,
+    /// By the index of their method. Each is made when it is first called.
+    pub(super) quotas: Box<[OnceLock<Box<Quota>>]>,
+    /// The bytes of its large requests that may be on their way.
+    pub(super) spill: Semaphore,
+}
+
+/// A share lasts as long as the sessions and requests that refer to it.
+#[derive(Default)]
+pub(super) struct Shares(Mutex<HashMap<ProcessId, Weak<Share>>>);
+
+impl Shares {
+    pub(super) fn of(&self, caller: ProcessId, shared: &Shared) -> Arc<Share> {
+        let mut shares = self.0.lock();
+        let known = shares.entry(caller).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let quotas = shared.methods.iter().map(|_| OnceLock::new()).collect();
+            let spill = (shared.options.spill_memory / 4).max(shared.options.max_message);
+            let spill = Semaphore::new(spill);
+            let share = Arc::new(Share { usage: Usage::default(), quotas, spill });
+            *known = Arc::downgrade(&share);
+            share
+        })
+    }
+
+    pub(super) fn tidy(&self) {
+        self.0.lock().retain(|_, share| share.strong_count() > 0);
+    }
+}
