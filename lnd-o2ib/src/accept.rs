@@ -1,91 +1,200 @@
-//! Answering one connection request.
+//! Answering connection requests.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
-use lnet_core::{Error, ErrorKind, Nid, ProcessId};
-use tokio::sync::OwnedSemaphorePermit;
+use lnet_core::driver::ConnectionSlot;
+use lnet_core::{Error, Nid, ProcessId, Refusal};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
 
 use crate::connection;
 use crate::device::local_failure;
-use crate::proto::handshake::{Agreement, Request, pid_of};
+use crate::proto::handshake::{Agreement, PrivateData, Request, pid_of};
 use crate::proto::wire::Reason;
 use crate::rail::{Rail, Shift};
 use crate::setup::{Endpoint, retries};
-use crate::verbs::{CmEvent, CmId};
+use crate::verbs::{CmEvent, CmId, Completion};
 
-/// Accepts and runs the connection, or rejects it. `pending` is held until the handshake ends.
-pub(crate) async fn run(
+/// Each handshake pins a connection's rings, so fewer are let in than on tcp.
+const MOST_HANDSHAKES: usize = 256;
+/// How long an initiator may keep us waiting while another wants its place.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// The handshakes under way on one port. Further requests wait in the kernel's backlog.
+pub(crate) struct Lobby {
+    places: Arc<Semaphore>,
+    /// Ends those that are past their grace.
+    crowded: Notify,
+}
+
+/// One handshake's place in the lobby.
+pub(crate) struct Place {
+    lobby: Arc<Lobby>,
+    _permit: OwnedSemaphorePermit,
+}
+
+/// A request that will be accepted if there is room.
+pub(crate) struct Applicant {
     rail: Arc<Rail>,
     id: CmId,
-    request: Request,
-    shard: usize,
-    pending: OwnedSemaphorePermit,
-    mut shift: Shift,
-) {
-    let Some(nid) = Nid::from_short(request.from.nid) else { return };
-    let peer = ProcessId::new(nid, pid_of(request.from.stamp));
-    let accepted =
-        tokio::time::timeout(rail.options.handshake_timeout(), accept(&rail, id, &request, shard));
-    match shift.unless_stopped(accepted).await {
-        Some(Ok(Ok((endpoint, agreement)))) => {
-            endpoint.check_path(&rail, peer, false);
-            connection::run(&rail, endpoint, peer, agreement, || drop(pending)).await;
+    peer: ProcessId,
+    agreement: Agreement,
+    answer: PrivateData,
+    slot: ConnectionSlot,
+}
+
+type Refused = (Refusal, String);
+
+impl Lobby {
+    pub(crate) fn new(limit: usize) -> Arc<Self> {
+        let places = Arc::new(Semaphore::new(limit.clamp(1, MOST_HANDSHAKES)));
+        Arc::new(Self { places, crowded: Notify::new() })
+    }
+
+    pub(crate) async fn enter(self: &Arc<Self>) -> Place {
+        loop {
+            if self.places.available_permits() == 0 {
+                self.crowded.notify_waiters();
+            }
+            if let Ok(Ok(_permit)) = timeout(GRACE / 20, self.places.clone().acquire_owned()).await
+            {
+                return Place { lobby: self.clone(), _permit };
+            }
         }
-        Some(Ok(Err(error))) if error.kind().fault() == lnet_core::Fault::Host => {
-            rail.warn(format_args!("cannot accept {peer}: {error}"))
-        }
-        Some(Ok(Err(error))) => tracing::debug!(%peer, %error, "did not accept a connection"),
-        Some(Err(_)) => tracing::debug!(%peer, "a handshake timed out"),
-        None => {}
     }
 }
 
-async fn accept(
+impl Applicant {
+    /// Rejects a request that may not come in, before it has cost a descriptor or any rings.
+    pub(crate) fn screen(rail: Arc<Rail>, mut id: CmId, request: &Request) -> Option<Self> {
+        let judged = judge(&rail, &mut id, request);
+        let (peer, agreement, answer, slot) =
+            judged.map_err(|reason| id.reject(&rail.identity.reject(reason).encode())).ok()?;
+        Some(Self { rail, id, peer, agreement, answer, slot })
+    }
+
+    pub(crate) fn accept(self, place: Place) {
+        let rail = self.rail.clone();
+        let shard = rail.ni.next_shard_index();
+        rail.ni.shard(shard).spawn(self.run(shard, place, rail.shift()));
+    }
+
+    async fn run(self, shard: usize, place: Place, mut shift: Shift) {
+        let Self { rail, id, peer, agreement, answer, slot: _slot } = self;
+        let handshake = async {
+            let mut endpoint =
+                prepare(&rail, id, shard, agreement.depth).await.map_err(|error| {
+                    place.lobby.crowded.notify_waiters();
+                    (Refusal::Resources, error.to_string())
+                })?;
+            let crowded_out = async {
+                sleep(GRACE).await;
+                place.lobby.crowded.notified().await;
+            };
+            tokio::select! {
+                biased;
+                established = establish(&rail, &mut endpoint, &answer) => established?,
+                () = crowded_out => {
+                    let detail = "it left its handshake unfinished while others waited";
+                    return Err((Refusal::Handshakes, detail.into()));
+                }
+            }
+            Ok(endpoint)
+        };
+        let patience = rail.options.handshake_timeout();
+        match shift.unless_stopped(timeout(patience, handshake)).await {
+            Some(Ok(Ok(endpoint))) => {
+                endpoint.check_path(&rail, peer, false);
+                connection::run(&rail, endpoint, peer, agreement, || drop(place)).await;
+            }
+            Some(Ok(Err((cause, detail)))) => rail.ni.refuse(cause, peer, detail),
+            Some(Err(_)) => {
+                let detail = format_args!("its handshake did not end within {patience:?}");
+                rail.ni.refuse(Refusal::Silent, peer, detail);
+            }
+            None => {}
+        }
+    }
+}
+
+/// Where a request comes from, for the log.
+pub(crate) fn origin(id: &CmId) -> String {
+    id.peer_address().map_or_else(|| "a peer without IPv4".into(), |address| address.to_string())
+}
+
+/// A refusal has been counted.
+fn judge(
     rail: &Rail,
-    mut id: CmId,
+    id: &mut CmId,
     request: &Request,
-    shard: usize,
-) -> Result<(Endpoint, Agreement), Error> {
-    let no_resources = rail.identity.reject(Reason::NO_RESOURCES).encode();
-    let privileged = id.peer_address().is_some_and(|address| address.port() < 1024);
-    let answer = match rail.options.require_privileged_port && !privileged {
-        true => Err(rail.identity.reject(Reason::FATAL)),
-        false => rail.identity.answer(request),
+) -> Result<(ProcessId, Agreement, PrivateData, ConnectionSlot), Reason> {
+    let refuse = |cause, detail: &str| {
+        rail.ni.refuse(cause, origin(id), detail);
+        Reason::FATAL
     };
-    let (agreement, private_data) = answer.map_err(|reject| {
-        id.reject(&reject.encode());
-        Error::new(ErrorKind::Rejected, format!("rejected with reason {}", reject.reason.0))
+    let (Some(address), Some(nid)) = (id.peer_address(), Nid::from_short(request.from.nid)) else {
+        return Err(refuse(Refusal::Handshake, "its address or its NID is not valid"));
+    };
+    if rail.options.require_privileged_port && address.port() >= 1024 {
+        return Err(refuse(Refusal::NotAllowed, "`require_privileged_port` is set"));
+    }
+    let (agreement, answer) =
+        rail.identity.answer(request).map_err(|reject| match reject.reason {
+            // The initiator knew our last run, and tries again at once.
+            Reason::STALE => Reason::STALE,
+            _ => refuse(
+                Refusal::Handshake,
+                &format!("{nid} is on another network, or its terms are impossible"),
+            ),
+        })?;
+    let peer = ProcessId::new(nid, pid_of(request.from.stamp));
+    let slot = rail.ni.admit(peer, (*address.ip()).into()).map_err(|cause| match cause {
+        Refusal::Connections | Refusal::Peers => Reason::NO_RESOURCES,
+        _ => Reason::FATAL,
     })?;
+    id.detach().map_err(|error| {
+        rail.ni.refuse(Refusal::Resources, peer, local_failure("take a connection", &error));
+        Reason::NO_RESOURCES
+    })?;
+    Ok((peer, agreement, answer, slot))
+}
+
+/// Rejects the request if this host has no room for it.
+async fn prepare(rail: &Rail, mut id: CmId, shard: usize, depth: u8) -> Result<Endpoint, Error> {
+    let no_resources = rail.identity.reject(Reason::NO_RESOURCES).encode();
     let port = rail.port().inspect_err(|_| id.reject(&no_resources))?;
     let watch = id
         .watch()
         .inspect_err(|_| id.reject(&no_resources))
         .map_err(|error| local_failure("watch a connection", &error))?;
-    let mut endpoint = Endpoint::new(rail, &port, shard, id, watch, agreement.depth)
-        .await
-        .map_err(|(id, error)| {
-            id.into_iter().for_each(|mut id| id.reject(&no_resources));
-            error
-        })?;
-    let abandoned = |why: &dyn std::fmt::Display| {
-        Error::new(ErrorKind::ConnectionLost, format!("the handshake broke off: {why}"))
-    };
-    endpoint.queue_pair.accept(&private_data, retries(rail)).map_err(|error| abandoned(&error))?;
+    Endpoint::new(rail, &port, shard, id, watch, depth).await.map_err(|(id, error)| {
+        id.into_iter().for_each(|mut id| id.reject(&no_resources));
+        error
+    })
+}
 
+async fn establish(rail: &Rail, endpoint: &mut Endpoint, answer: &[u8]) -> Result<(), Refused> {
+    let broke_off = |why: &dyn std::fmt::Display| {
+        (Refusal::Handshake, format!("its handshake broke off: {why}"))
+    };
+    let Endpoint { queue_pair, resources } = endpoint;
+    queue_pair.accept(answer, retries(rail)).map_err(|error| broke_off(&error))?;
     // The initiator's first message proves the connection as well as the CM's last packet does.
-    let Endpoint { queue_pair, resources } = &mut endpoint;
     poll_fn(|cx| match queue_pair.poll_event(cx, &resources.watch) {
         Poll::Ready(Ok(CmEvent::Established(_))) => Poll::Ready(Ok(())),
-        Poll::Ready(Ok(_)) => Poll::Ready(Err(abandoned(&"the initiator withdrew"))),
-        Poll::Ready(Err(error)) => Poll::Ready(Err(abandoned(&error))),
-        Poll::Pending => resources
-            .completions
-            .poll_fill(cx)
-            .map_ok(|()| queue_pair.notify_established())
-            .map_err(|error| abandoned(&error)),
+        Poll::Ready(Ok(CmEvent::Failed(error)) | Err(error)) => Poll::Ready(Err(broke_off(&error))),
+        Poll::Ready(Ok(_)) => Poll::Ready(Err(broke_off(&"it withdrew"))),
+        Poll::Pending => resources.completions.poll_fill(cx).map(|filled| {
+            filled.map_err(|error| broke_off(&error))?;
+            if let Some(Completion::Failed(error)) = resources.completions.batch().next() {
+                return Err(broke_off(&error));
+            }
+            queue_pair.notify_established();
+            Ok(())
+        }),
     })
-    .await?;
-    Ok((endpoint, agreement))
+    .await
 }

@@ -73,7 +73,7 @@ impl Listener {
         size: usize,
     ) -> Result<Connection, Error> {
         let watch = self.id.watch().map_err(local)?;
-        let (id, far) = loop {
+        let (mut id, far) = loop {
             let event = self.id.next_event(&watch).await.map_err(local)?;
             let CmEvent::ConnectRequest(mut id, private_data) = event else {
                 return Err(unexpected(event));
@@ -84,7 +84,7 @@ impl Listener {
                 None => id.reject(&[]),
             }
         };
-        let watch = id.watch().map_err(local)?;
+        let watch = id.detach().and_then(|()| id.watch()).map_err(local)?;
         let mut connection = Connection::new(&self.port, id, watch, size).await?;
         connection.far = far;
         let greeting = connection.greeting(token);

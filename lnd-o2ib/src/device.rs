@@ -4,8 +4,9 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::sync::{Arc, Weak};
 
-use lnet_core::{Error, ErrorKind};
+use lnet_core::{Error, ErrorKind, MAX_PAYLOAD};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::O2ibOptions;
 use crate::memory::{self, Registry};
@@ -20,6 +21,8 @@ static DEVICES: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
 pub(crate) struct Device {
     pub(crate) registry: Registry,
     pub(crate) domain: Arc<Domain>,
+    /// Whether it has failed. It is also sent, unchanged, whenever a port may have changed.
+    pub(crate) failed: watch::Sender<bool>,
 }
 
 /// The port of a device that serves one interface's address.
@@ -46,8 +49,12 @@ pub(crate) fn libraries() -> Result<&'static Rdma, Error> {
     if !device_names(rdma).is_empty() {
         return Ok(rdma);
     }
-    let kernel_has_one = std::fs::read_dir("/sys/class/infiniband")
-        .is_ok_and(|mut devices| devices.next().is_some());
+    let kernel_has_one = match std::fs::read_dir("/sys/class/infiniband") {
+        Err(error) if is_shortage(&error) => {
+            return Err(local_failure("list RDMA devices", &error));
+        }
+        devices => devices.is_ok_and(|mut devices| devices.next().is_some()),
+    };
     Err(if kernel_has_one {
         Error::new(ErrorKind::Device, "this host's RDMA devices are not usable from this process")
             .with_fix("install ibverbs-providers, run `modprobe ib_uverbs`, and give a container /dev/infiniband")
@@ -70,6 +77,10 @@ pub(crate) fn local_failure(action: &str, error: &io::Error) -> Error {
     }
 }
 
+fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+}
+
 impl Port {
     pub(crate) fn open(
         interface: &str,
@@ -84,11 +95,9 @@ impl Port {
             .with_fix(format!("give {interface} an IPv4 address")));
         };
         let rdma = libraries()?;
-        let mut id = CmId::new(rdma).map_err(|error| match error.raw_os_error() {
-            Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => {
-                local_failure("open the RDMA connection manager", &error)
-            }
-            _ => Error::new(
+        let mut id = CmId::new(rdma).map_err(|error| match is_shortage(&error) {
+            true => local_failure("open the RDMA connection manager", &error),
+            false => Error::new(
                 ErrorKind::Device,
                 format!("cannot open the RDMA connection manager: {error}"),
             )
@@ -96,9 +105,13 @@ impl Port {
                 "run `modprobe rdma_ucm`, and check the permissions of /dev/infiniband/rdma_cm",
             ),
         })?;
-        let Some(number) =
-            id.bind(SocketAddrV4::new(address, 0)).ok().and_then(|()| id.device_port())
-        else {
+        let number = match id.bind(SocketAddrV4::new(address, 0)) {
+            Err(error) if is_shortage(&error) => {
+                return Err(local_failure(&format!("open the RDMA device of {interface}"), &error));
+            }
+            bound => bound.ok().and_then(|()| id.device_port()),
+        };
+        let Some(number) = number else {
             let cause = format!(
                 "no RDMA device serves {interface} ({address}); this host has {}",
                 device_names(rdma).join(", ")
@@ -112,6 +125,14 @@ impl Port {
         })?;
         let port = Self { rdma, device, address, number };
         port.check_active()?;
+        if let Some(most) =
+            port.device.domain.max_message(number).filter(|&most| most < MAX_PAYLOAD)
+        {
+            let name = port.device.domain.name();
+            let cause =
+                format!("{name} carries at most {most} bytes at once, and o2ib needs 1 MiB");
+            return Err(Error::new(ErrorKind::Device, cause).with_fix("use tcp on this interface"));
+        }
         if options.ib_mtu.is_some() && port.device.domain.is_iwarp() {
             let cause = format!(
                 "ib_mtu cannot take effect on {}, an iWARP device",
@@ -166,13 +187,13 @@ impl Device {
     fn shared(id: CmId) -> io::Result<Arc<Self>> {
         let mut devices = DEVICES.lock();
         devices.retain(|device| device.strong_count() > 0);
-        if let Some(device) =
-            devices.iter().filter_map(Weak::upgrade).find(|device| device.domain.serves(&id))
-        {
+        let serves = |device: &Arc<Self>| device.domain.serves(&id) && !*device.failed.borrow();
+        if let Some(device) = devices.iter().filter_map(Weak::upgrade).find(serves) {
             return Ok(device);
         }
         let domain = Arc::new(Domain::new(id)?);
-        let device = Arc::new(Self { registry: Registry::new(domain.clone()), domain });
+        let (registry, failed) = (Registry::new(domain.clone()), watch::Sender::new(false));
+        let device = Arc::new(Self { registry, domain, failed });
         devices.push(Arc::downgrade(&device));
         Ok(device)
     }

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::task::{Poll, Waker, ready};
+use std::task::{Poll, ready};
 use std::time::Instant;
 
 use crate::device::Device;
-use crate::memory::{self, Role, Waiter};
+use crate::memory::{Holder, Role};
 use crate::proto::link::{Link, Outcome, Transfer as _};
 use crate::proto::wire::{Body, Checksum, Descriptor, Message};
 use crate::transfer::Transfer;
@@ -25,18 +25,17 @@ pub(crate) struct VerbsLink {
     noops: VecDeque<Mark>,
     /// Since when the send queue has had work and completed none.
     busy_since: Option<Instant>,
-    waiter: Waiter,
+    pub(crate) memory: Holder,
     checksum: Option<Checksum>,
     device: Arc<Device>,
 }
 
 impl VerbsLink {
-    /// `waker` is woken when memory that the link waits for may be free.
     pub(crate) fn new(
         queue_pair: QueuePair,
         device: Arc<Device>,
         checksum: Option<Checksum>,
-        waker: Waker,
+        memory: Holder,
     ) -> Self {
         Self {
             queue_pair,
@@ -44,7 +43,7 @@ impl VerbsLink {
             finished: Vec::new(),
             noops: VecDeque::new(),
             busy_since: None,
-            waiter: memory::waiter(waker),
+            memory,
             checksum,
             device,
         }
@@ -52,7 +51,7 @@ impl VerbsLink {
 
     /// Posts what the session has just transmitted.
     pub(crate) fn flush(&mut self, now: Instant) -> io::Result<()> {
-        self.waiter.settle();
+        self.memory.settle(now);
         if self.queue_pair.completed() < self.queue_pair.mark() {
             self.busy_since.get_or_insert(now);
         }
@@ -66,7 +65,7 @@ impl VerbsLink {
         while let Some((_, transfer, outcome)) =
             self.draining.pop_front_if(|(done_at, ..)| *done_at <= mark)
         {
-            self.finished.push((transfer, outcome));
+            self.retire(transfer, outcome);
         }
     }
 
@@ -87,14 +86,11 @@ impl VerbsLink {
         self.finished
     }
 
-    fn lease(
-        &mut self,
-        role: Role,
-        attempt: impl FnOnce(&Device) -> io::Result<Option<memory::Lease>>,
-    ) -> Poll<io::Result<memory::Lease>> {
-        self.waiter
-            .in_turn(role, || attempt(&self.device).transpose())
-            .map_or(Poll::Pending, Poll::Ready)
+    fn retire(&mut self, transfer: Transfer, outcome: Outcome<io::Error>) {
+        if let Some(lease) = &transfer.lease {
+            self.memory.release(lease);
+        }
+        self.finished.push((transfer, outcome));
     }
 }
 
@@ -120,7 +116,7 @@ impl Link for VerbsLink {
     fn expose(&mut self, transfer: &mut Transfer) -> Poll<io::Result<Descriptor>> {
         let sink = transfer.sink().ok_or(io::ErrorKind::InvalidInput)?;
         let (address, length) = (sink.as_mut_slice().as_mut_ptr() as usize, sink.len());
-        let lease = ready!(self.lease(Role::Sink, |device| device.registry.lease(
+        let lease = ready!(self.memory.lease(Role::Sink, length, || self.device.registry.lease(
             sink.region(),
             address,
             length,
@@ -130,7 +126,8 @@ impl Link for VerbsLink {
             // SAFETY: the transfer keeps the lease and the sink. It leaves the session only by
             // `finish`, which holds it until the window is invalid or the queue pair is gone.
             #[allow(unsafe_code)]
-            let window = unsafe { self.queue_pair.bind(&lease, sink.as_mut_slice()) }?;
+            let window = unsafe { self.queue_pair.bind(&lease, sink.as_mut_slice()) };
+            let window = window.inspect_err(|_| self.memory.release(&lease))?;
             transfer.window.insert(window).key
         } else {
             lease.remote_key()
@@ -149,12 +146,13 @@ impl Link for VerbsLink {
             return Poll::Ready(Ok(()));
         };
         let data = &transfer.payload()[..length];
-        let lease = ready!(self.lease(Role::Source, |device| device.registry.lease(
-            region,
-            data.as_ptr() as usize,
-            length,
-            Role::Source
-        )))?;
+        let lease =
+            ready!(self.memory.lease(Role::Source, length, || self.device.registry.lease(
+                region,
+                data.as_ptr() as usize,
+                length,
+                Role::Source
+            )))?;
         for (address, piece) in sink.scatter(data) {
             self.queue_pair.write(&lease, piece, address, sink.key);
         }
@@ -166,7 +164,7 @@ impl Link for VerbsLink {
         if let Some(window) = transfer.window.take() {
             self.queue_pair.invalidate(window);
         } else if !matches!(outcome, Outcome::Queued) {
-            return self.finished.push((transfer, outcome));
+            return self.retire(transfer, outcome);
         }
         // A bulk buffer goes back as soon as it can, not at the end of a long chain.
         if transfer.lease.is_some() {

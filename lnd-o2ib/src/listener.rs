@@ -6,19 +6,18 @@ use std::net::SocketAddrV4;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use lnet_core::{Error, ErrorKind};
+use lnet_core::{Error, ErrorKind, Refusal};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
-use tokio::time::sleep;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
+use crate::accept::{Applicant, Lobby, origin};
 use crate::device::{Port, local_failure};
 use crate::proto::handshake::{NO_SUCH_NI, Request};
 use crate::rail::{Rail, Shift};
-use crate::verbs::{CmEvent, CmId, forget_removed_devices};
+use crate::verbs::{CmEvent, CmId, DeviceEvent, Events, forget_removed_devices};
 
 const BACKLOG: i32 = 1024;
-/// Handshakes under way at once, each with its rings. Further requests wait in the backlog.
-const MAX_PENDING: usize = 256;
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Two networks on one address have one port between them, and a request names its NID.
@@ -35,7 +34,7 @@ struct Listener {
     address: SocketAddrV4,
     id: Mutex<CmId>,
     rails: Mutex<Vec<Arc<Rail>>>,
-    pending: Arc<Semaphore>,
+    lobby: Arc<Lobby>,
     /// The device no longer serves the address.
     lost: watch::Sender<bool>,
 }
@@ -83,7 +82,7 @@ impl Membership {
             Some(listener) => listener,
             None => {
                 let listener = Arc::new(
-                    Listener::new(&port, address, rail.options.tos)
+                    Listener::new(&port, address, rail)
                         .map_err(|error| explain(rail, address, &error))?,
                 );
                 listeners.push(Arc::downgrade(&listener));
@@ -101,6 +100,7 @@ impl Membership {
         tokio::select! {
             _ = lost.wait_for(|&lost| lost) => "its address is no longer served".into(),
             reason = self.take_requests() => reason.unwrap_or_else(|error| error.to_string()),
+            reason = self.follow_device() => reason.unwrap_or_else(|error| error.to_string()),
         }
     }
 
@@ -108,19 +108,10 @@ impl Membership {
         let listener = &self.listener;
         let watch = listener.id.lock().watch_shared()?;
         loop {
-            let pending =
-                listener.pending.clone().acquire_owned().await.map_err(io::Error::other)?;
             let reason = match poll_fn(|cx| listener.id.lock().poll_event(cx, &watch)).await {
-                Ok(CmEvent::ConnectRequest(mut id, private_data)) => {
-                    let request = Request::decode(&private_data);
-                    match request
-                        .and_then(|request| Some((listener.rail_for(request.to.nid)?, request)))
-                    {
-                        Some((rail, request)) => rail.accept(id, request, pending),
-                        None => {
-                            tracing::debug!(from = ?id.peer_address(), "rejected a request that is for no NI here");
-                            id.reject(&NO_SUCH_NI.encode());
-                        }
+                Ok(CmEvent::ConnectRequest(id, private_data)) => {
+                    if let Some(applicant) = self.screen(id, &private_data) {
+                        applicant.accept(listener.lobby.enter().await);
                     }
                     continue;
                 }
@@ -128,10 +119,8 @@ impl Membership {
                 Ok(CmEvent::AddressChanged) => "its address moved to another device",
                 Ok(_) => continue,
                 Err(error) => {
-                    self.rail.warn(format_args!(
-                        "{}",
-                        local_failure("take a connection request", &error)
-                    ));
+                    let error = local_failure("take a connection request", &error);
+                    self.rail.ni.refuse(Refusal::Resources, "a peer", error);
                     sleep(RETRY_INTERVAL / 10).await;
                     continue;
                 }
@@ -139,6 +128,42 @@ impl Membership {
             listener.lost.send_replace(true);
             return Ok(reason.into());
         }
+    }
+
+    /// Finds the NI that a request is for, and has it judged.
+    fn screen(&self, mut id: CmId, private_data: &[u8]) -> Option<Applicant> {
+        let what = match Request::decode(private_data) {
+            Some(request) => match self.listener.rail_for(request.to.nid) {
+                Some(rail) => return Applicant::screen(rail, id, &request),
+                None => "it asks for a NID that is not on this address",
+            },
+            None => "its request is not o2iblnd's, version 0x12",
+        };
+        id.reject(&NO_SUCH_NI.encode());
+        self.rail.ni.refuse(Refusal::Handshake, origin(&id), what);
+        None
+    }
+
+    /// Takes the NI down and up with its port. An InfiniBand port can stop being active while its
+    /// interface keeps the carrier. Returns when the device fails.
+    async fn follow_device(&self) -> io::Result<String> {
+        let port = self.rail.port().map_err(io::Error::other)?;
+        let (events, mut failed) =
+            (Events::new(&port.device.domain)?, port.device.failed.subscribe());
+        while !*failed.borrow_and_update() {
+            let fault = port.check_active().err();
+            // Not every driver reports a port's return.
+            let patience = if fault.is_some() { RETRY_INTERVAL } else { Duration::MAX };
+            self.rail.ni.set_fault(fault);
+            tokio::select! {
+                event = events.next() => {
+                    port.device.failed.send_modify(|failed| *failed |= matches!(event, DeviceEvent::Failed));
+                }
+                _ = timeout(patience, failed.changed()) => {}
+            }
+        }
+        self.listener.lost.send_replace(true);
+        Ok(format!("{} reported a fatal error", port.device.domain.name()))
     }
 }
 
@@ -150,19 +175,19 @@ impl Drop for Membership {
 }
 
 impl Listener {
-    fn new(port: &Port, address: SocketAddrV4, tos: Option<u8>) -> io::Result<Self> {
+    fn new(port: &Port, address: SocketAddrV4, rail: &Rail) -> io::Result<Self> {
         let mut id = CmId::new(port.rdma)?;
         id.bind(address)?;
         if address.port() != 0 {
             // Accepted iWARP connections inherit it.
-            tos.map_or(Ok(()), |tos| id.set_tos(tos))?;
+            rail.options.tos.map_or(Ok(()), |tos| id.set_tos(tos))?;
             id.listen(BACKLOG)?;
         }
         Ok(Self {
             address,
             id: Mutex::new(id),
             rails: Mutex::default(),
-            pending: Arc::new(Semaphore::new(MAX_PENDING)),
+            lobby: Lobby::new(rail.ni.limits().handshakes),
             lost: watch::Sender::new(false),
         })
     }

@@ -102,6 +102,11 @@ impl O2ibOptions {
         (mark * u32::from(depth) / offered) as u8
     }
 
+    /// How long a connection may end no transfer while others wait for its locked memory.
+    pub(crate) fn memory_patience(&self) -> Duration {
+        (self.timeout / 10).clamp(Duration::from_secs(2), Duration::from_secs(5))
+    }
+
     /// How long one handshake may take. The CM resends a lost packet after about 4 s.
     pub(crate) fn handshake_timeout(&self) -> Duration {
         (self.timeout / 4).clamp(Duration::from_secs(5), Duration::from_secs(10))

@@ -8,21 +8,18 @@ use std::time::{Duration, Instant};
 use lnet_core::driver::{Ni, Outgoing, Pulse, Region, Transport, TransportInfo};
 use lnet_core::{Error, ErrorKind, ProcessId};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
 
 use crate::connection::Connection;
 use crate::device::Port;
 use crate::listener::{self, Membership};
 use crate::peers::{Peers, Routed};
-use crate::proto::handshake::{Identity, Request};
+use crate::proto::handshake::Identity;
 use crate::proto::wire::Endpoint;
-use crate::verbs::CmId;
-use crate::{O2ibOptions, accept, dial, memory};
+use crate::{O2ibOptions, dial, memory};
 
 /// How long a shutdown waits for transfers that are under way.
 const DRAIN: Duration = Duration::from_secs(1);
-/// The least time between warnings that peers can cause.
-const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Rail {
     pub(crate) ni: Ni,
@@ -35,7 +32,6 @@ pub(crate) struct Rail {
     peers: Peers,
     /// Every task holds a receiver, so this also tells when the last has ended.
     stopping: watch::Sender<bool>,
-    last_warning: Mutex<Option<Instant>>,
     this: Weak<Self>,
 }
 
@@ -63,7 +59,6 @@ impl Rail {
             port: Mutex::new(None),
             peers: Peers::default(),
             stopping: watch::Sender::new(false),
-            last_warning: Mutex::new(None),
             this: this.clone(),
         });
         let membership = Membership::join(&rail, port)?;
@@ -87,16 +82,6 @@ impl Rail {
 
     pub(crate) fn set_port(&self, port: Option<Port>) {
         *self.port.lock() = port;
-    }
-
-    pub(crate) fn accept(
-        self: Arc<Self>,
-        id: CmId,
-        request: Request,
-        pending: OwnedSemaphorePermit,
-    ) {
-        let (index, shift) = (self.ni.next_shard_index(), self.shift());
-        self.ni.shard(index).spawn(accept::run(self.clone(), id, request, index, pending, shift));
     }
 
     /// Puts a new connection to use. If the peer has restarted, it replaces the earlier ones.
@@ -133,16 +118,6 @@ impl Rail {
         }
     }
 
-    /// Logs at a bounded rate.
-    pub(crate) fn warn(&self, message: std::fmt::Arguments<'_>) {
-        let mut last = self.last_warning.lock();
-        if last.is_some_and(|last| last.elapsed() < WARNING_INTERVAL) {
-            return tracing::debug!("{message}");
-        }
-        *last = Some(Instant::now());
-        tracing::warn!("{message}");
-    }
-
     fn dial(&self, peer: ProcessId) {
         let rail = self.this.upgrade().expect("the caller holds the rail");
         for _ in 0..self.options.conns_per_peer {
@@ -151,7 +126,7 @@ impl Rail {
         }
     }
 
-    fn shift(&self) -> Shift {
+    pub(crate) fn shift(&self) -> Shift {
         Shift(self.stopping.subscribe())
     }
 }

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use common::*;
 use lnet_core::driver::Interface;
-use lnet_core::{Buffer, Descriptor, ErrorKind, EventQueue, Node, Pid, ProcessId};
+use lnet_core::{
+    Admission, Buffer, Descriptor, ErrorKind, EventQueue, Limits, Node, Pid, ProcessId, Refusal,
+};
 use tokio::time::sleep;
 
 #[tokio::test]
@@ -64,6 +66,36 @@ async fn a_privileged_port_can_be_required() {
     expect(high.ping(id(&server), PATIENCE).await, ErrorKind::Rejected, "privileged port");
     put(&low, &server, 5000).await;
     tokio::join!(server.shutdown(), high.shutdown(), low.shutdown());
+}
+
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn the_allow_list_and_the_limits_decide_who_connects() {
+    let (first, second) = (start(7002, |_| ()).await, start(7003, |_| ()).await);
+    let server = || builder(|_| ()).pid(Pid::new(7001));
+    let closed = server().admission(Admission::default().allow(|_| false)).start().await.unwrap();
+    expect(
+        first.ping(id(&closed), PATIENCE).await,
+        ErrorKind::Rejected,
+        "does not let this NID in",
+    );
+    assert!(closed.statistics().refusals.get(Refusal::NotAllowed) > 0);
+    closed.shutdown().await;
+
+    let (mut one_peer, mut one_connection) = (Limits::default(), Limits::default());
+    (one_peer.peers, one_connection.connections) = (1, 1);
+    let mut holder = first;
+    for (limits, cause) in [(one_peer, Refusal::Peers), (one_connection, Refusal::Connections)] {
+        let full = server().limits(limits).start().await.unwrap();
+        once_reachable(&holder, &full).await;
+        expect(second.ping(id(&full), PATIENCE).await, ErrorKind::Rejected, "no resources");
+        assert!(full.statistics().refusals.get(cause) > 0);
+        holder.shutdown().await;
+        once_reachable(&second, &full).await;
+        full.shutdown().await;
+        holder = start(7002, |_| ()).await;
+    }
+    tokio::join!(holder.shutdown(), second.shutdown());
 }
 
 #[tokio::test]
@@ -205,11 +237,7 @@ async fn an_ni_lets_its_device_be_removed_and_resumes_when_it_returns() {
     expect(a.ping(id(&b), PATIENCE).await, ErrorKind::Device, "has gone");
 
     shell("rdma link add rxe1 type rxe netdev ens3");
-    let give_up = Instant::now() + Duration::from_secs(10);
-    while let Err(error) = a.ping(id(&b), PATIENCE).await {
-        assert!(Instant::now() < give_up, "{error}");
-        sleep(Duration::from_millis(200)).await;
-    }
+    once_reachable(&a, &b).await;
     put(&a, &b, 65_537).await;
     tokio::join!(a.shutdown(), b.shutdown());
 }

@@ -13,15 +13,30 @@ async fn the_well_known_port_is_not_permitted() {
     expect(started, ErrorKind::PortNotPermitted, "RDMA port 987");
 }
 
-#[test]
+#[tokio::test]
 #[ignore = "needs an RDMA device"]
-fn a_limit_that_holds_no_transfer_is_refused_at_once() {
+async fn a_limit_of_64_kib_is_named_and_raising_it_is_enough() {
     let set_limit =
         |bytes: usize| shell(&format!("prlimit --pid {} --memlock={bytes}:", std::process::id()));
     set_limit(64 << 10);
-    let probed = lnd_o2ib::probe(Some(("ens2", interface("o2ib").nid().ip())));
+    let started = builder(|_| ()).pid(Pid::new(7001)).start().await;
     set_limit(8 * MIB);
-    expect(probed, ErrorKind::Exhausted, "the locked-memory limit is 64 KiB");
+    expect(started, ErrorKind::Exhausted, "the locked-memory limit is 64 KiB");
+
+    // The same under running nodes, for a new connection and for a new buffer.
+    let (a, b, c) =
+        (start(7001, |_| ()).await, start(7002, |_| ()).await, start(7003, |_| ()).await);
+    a.ping(id(&b), PATIENCE).await.unwrap();
+    let (bits, _events) = offer(&b, Descriptor::source(Buffer::zeroed(8192)));
+    set_limit(64 << 10);
+    let dialled = a.ping(id(&c), PATIENCE).await;
+    let fetched = a.get(id(&b), PORTAL, bits, Buffer::zeroed(8192)).await.result;
+    set_limit(8 * MIB);
+    expect(dialled, ErrorKind::Exhausted, "cannot create a queue pair");
+    expect(fetched, ErrorKind::Exhausted, "cannot register a buffer");
+    tokio::join!(get(&a, &b, 8192), put(&a, &c, 8192));
+    assert!(a.interfaces()[0].transport.registered_limit.unwrap() > 6 * MIB);
+    tokio::join!(a.shutdown(), b.shutdown(), c.shutdown());
 }
 
 #[tokio::test]
@@ -152,6 +167,10 @@ async fn connections_stop_where_they_would_leave_no_room_for_a_transfer() {
     };
     expect(refusal, ErrorKind::Exhausted, "no room for another o2ib connection");
     put(&clients[0], &server, MIB).await;
+    clients.remove(0).shutdown().await;
+    let refused = clients.last().unwrap();
+    once_reachable(refused, &server).await;
+    put(refused, &server, 8192).await;
     for node in clients.iter().chain([&server]) {
         node.shutdown().await;
     }

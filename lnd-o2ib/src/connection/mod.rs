@@ -3,6 +3,7 @@
 //! Any thread posts its own sends, under the connection's lock. One task on the connection's shard
 //! takes the completions, and releases that lock whenever it calls the core.
 
+mod failure;
 mod task;
 
 use std::task::Waker;
@@ -124,7 +125,7 @@ impl State {
     }
 
     fn alarm(&self, timeout: Duration) -> Instant {
-        [self.stalls_at(timeout), self.drain_until]
+        [self.stalls_at(timeout), self.link.memory.alarm(), self.drain_until]
             .into_iter()
             .flatten()
             .fold(self.session.alarm(), Instant::min)

@@ -12,16 +12,18 @@ use lnet_core::{Error, ErrorKind, ProcessId};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Sleep, sleep_until};
 
+use super::failure::Blame;
 use super::{Connection, State};
 use crate::device::local_failure;
 use crate::link::{Finished, VerbsLink};
+use crate::memory::{self, Holder};
 use crate::proto::handshake::Agreement;
 use crate::proto::session::{Config, Delivery, Session};
 use crate::proto::wire::{Cookie, Message};
 use crate::rail::Rail;
 use crate::setup::{Endpoint, Resources};
 use crate::transfer::{Operation, Transfer};
-use crate::verbs::{CmEvent, Completion, WorkError};
+use crate::verbs::{CmEvent, Completion};
 
 /// Batches of completions that a task handles before it lets others run.
 const BATCHES_PER_TURN: usize = 8;
@@ -52,7 +54,7 @@ pub(crate) async fn run(
             queue_pair,
             resources.device.clone(),
             agreement.checksum,
-            waker.clone(),
+            Holder::new(waker.clone(), options.memory_patience()),
         ),
         session: Session::new(config, now),
         corked: true,
@@ -116,6 +118,9 @@ fn open<'a>(locked: &'a mut Locked<'_>) -> &'a mut State {
 impl Task<'_> {
     /// Does a bounded amount of work and arranges to be woken. An error ends the connection.
     fn turn(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Result<(), Error> {
+        if let Some(breakdown) = self.resources.completions.breakdown(&self.connection.task) {
+            return Err(self.blame().breakdown(breakdown));
+        }
         let mut batches = 0;
         while batches < BATCHES_PER_TURN && self.fill(cx)? {
             self.handle_batch()?;
@@ -196,7 +201,7 @@ impl Task<'_> {
                     let held = self.receive(&mut locked, bytes, now)?;
                     self.held.extend(held);
                 }
-                Completion::Failed(error) => return Err(self.work_failed(error)),
+                Completion::Failed(error) => return Err(self.blame().work(error)),
             }
         }
         let link = &mut open(&mut locked).link;
@@ -285,24 +290,11 @@ impl Task<'_> {
     }
 
     fn handle_event(&mut self, event: CmEvent) -> Result<(), Error> {
-        let (peer, device) = (self.peer, self.resources.device.domain.name());
-        let error = match event {
-            CmEvent::Disconnected | CmEvent::Rejected { .. } => {
-                Error::new(ErrorKind::ConnectionLost, format!("{peer} closed the connection"))
-            }
-            CmEvent::Failed(error) => Error::new(
-                ErrorKind::ConnectionLost,
-                format!("the connection to {peer} failed: {error}"),
-            ),
-            CmEvent::DeviceRemoved => {
-                return Err(Error::new(ErrorKind::Device, format!("{device} was removed")));
-            }
-            CmEvent::AddressChanged => Error::new(
-                ErrorKind::ConnectionLost,
-                format!("our address moved away from {device}"),
-            ),
-            _ => return Ok(()),
-        };
+        let removed = matches!(event, CmEvent::DeviceRemoved);
+        let Some(error) = self.blame().event(event) else { return Ok(()) };
+        if removed {
+            return Err(error);
+        }
         // What the peer sent before it left still counts. A full queue is this many batches.
         for _ in 0..self.resources.completions.capacity_in_batches() {
             if !self.resources.completions.try_fill().unwrap_or(false)
@@ -318,6 +310,12 @@ impl Task<'_> {
         let now = Instant::now();
         if state.drain_until.is_some_and(|deadline| deadline <= now) {
             return Err(Error::shut_down());
+        }
+        if state.link.memory.alarm().is_some() {
+            memory::follow_limit();
+        }
+        if state.link.memory.must_give_way(now) {
+            return Err(self.blame().hoarding());
         }
         let stalled = state.stalls_at(self.connection.timeout).is_some_and(|due| due <= now);
         if stalled || state.session.handle_timeout(&mut state.link, now).is_err() {
@@ -335,28 +333,15 @@ impl Task<'_> {
         Error::new(ErrorKind::Protocol, format!("{} sent {what}", self.peer))
     }
 
-    fn work_failed(&self, error: WorkError) -> Error {
-        let peer = self.peer;
-        if error.is_silence() {
-            return Error::new(
-                ErrorKind::ConnectionLost,
-                format!("{peer} stopped acknowledging ({error})"),
-            )
-            .with_fix("check that its host is up, and that every link on the way carries our MTU");
-        }
-        Error::new(ErrorKind::ConnectionLost, format!("the connection to {peer} failed: {error}"))
+    fn blame(&self) -> Blame<'_> {
+        Blame { ni: &self.rail.ni, peer: self.peer, device: self.resources.device.domain.name() }
     }
 }
 
 impl Drop for Task<'_> {
     fn drop(&mut self) {
         let (peer, reason) = (self.peer, &self.reason);
-        match reason.kind() {
-            ErrorKind::Protocol | ErrorKind::TimedOut => {
-                self.rail.warn(format_args!("closing a connection: {reason}"))
-            }
-            _ => tracing::debug!(%peer, %reason, "closing a connection"),
-        }
+        self.blame().closing(reason);
         // What has been sent must count as sent before the loss is reported, or it would go on
         // waiting for an answer.
         let mut locked = self.connection.state.lock();

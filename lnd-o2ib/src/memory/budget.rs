@@ -94,6 +94,14 @@ impl Budget {
         self.update(|ledger| ledger.limit = limit);
     }
 
+    pub(crate) fn raise_limit(&self, limit: usize) {
+        self.update(|ledger| ledger.limit = ledger.limit.max(limit));
+    }
+
+    pub(crate) fn is_limited(&self) -> bool {
+        self.share.load(SeqCst) < usize::MAX / 2
+    }
+
     /// Takes the kernel's word that no more fits: something else in the process pins memory too.
     /// Lowers the limit, or failing that evicts. False if trying again would be no different.
     pub(crate) fn back_off(&self) -> bool {
@@ -293,6 +301,25 @@ impl Waiter {
             }));
         }
         result
+    }
+
+    /// Whether a connection that already holds memory in this role may take `bytes` more. It must
+    /// leave room for another's largest transfer, or its peer could stall them all. If not, it
+    /// waits outside the queue, for a transfer of its own to end.
+    pub(crate) fn may_add(&mut self, role: Role, bytes: usize) -> bool {
+        let index = role as usize;
+        if !self.blocked[index] && !self.budget.has_share(role, bytes + self.budget.largest) {
+            self.blocked[index] = true;
+            self.leave(index);
+        }
+        !self.blocked[index]
+    }
+
+    /// Whether another connection waits for memory.
+    pub(crate) fn is_envied(&self) -> bool {
+        let ledger = self.budget.ledger.lock();
+        let mut queued = ledger.queues.iter().flatten();
+        ledger.wanted > 0 || queued.any(|&(ticket, _)| !self.tickets.contains(&Some(ticket)))
     }
 
     /// Ends a round of attempts, and leaves each queue that the round had no use for.

@@ -108,6 +108,12 @@ impl<R: Send + Sync> Evict for Entry<R> {
     }
 }
 
+impl<R> Lease<R> {
+    pub(crate) fn role(&self) -> Role {
+        self.role
+    }
+}
+
 impl<R> std::ops::Deref for Lease<R> {
     type Target = R;
 

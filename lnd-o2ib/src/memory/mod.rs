@@ -2,6 +2,7 @@
 
 mod budget;
 mod cache;
+mod holder;
 #[cfg(test)]
 mod tests;
 
@@ -16,8 +17,9 @@ use lnet_core::{Error, ErrorKind, MAX_PAYLOAD};
 use parking_lot::Mutex;
 
 use self::budget::{Budget, Evict};
-pub(crate) use self::budget::{Reservation, Role, Waiter};
+pub(crate) use self::budget::{Reservation, Role};
 use self::cache::Entry;
+pub(crate) use self::holder::Holder;
 use crate::verbs::{Access, Domain, MemoryRegion, locked_memory_limit, page_size};
 
 pub(crate) const RAISE_THE_LIMIT: &str =
@@ -71,6 +73,7 @@ pub(crate) fn capacity() -> Option<usize> {
 
 /// Makes room for a connection's rings, waiting for transfers to end if need be. Cancel-safe.
 pub(crate) async fn reserve_rings(bytes: usize) -> Result<Reservation, Error> {
+    follow_limit();
     let mut reservation = BUDGET.reserve(bytes).ok_or_else(|| {
         let cause = "the locked-memory limit has no room for another o2ib connection";
         Error::new(ErrorKind::Exhausted, cause).with_fix(RAISE_THE_LIMIT)
@@ -86,8 +89,13 @@ pub(crate) fn evict_one() -> bool {
     BUDGET.evict_one()
 }
 
-pub(crate) fn waiter(waker: std::task::Waker) -> Waiter {
-    Waiter::new(BUDGET.clone(), waker)
+/// Takes up a limit that `prlimit` has raised, or room that the kernel refused earlier.
+pub(crate) fn follow_limit() {
+    if BUDGET.is_limited() {
+        BUDGET.raise_limit(
+            locked_memory_limit().map_or(usize::MAX, |limit| limit.saturating_sub(HEADROOM)),
+        );
+    }
 }
 
 impl Registry {

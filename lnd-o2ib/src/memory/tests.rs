@@ -58,6 +58,22 @@ fn rings_wait_for_transfers_but_never_take_their_last_room() {
 }
 
 #[test]
+fn a_connection_that_holds_memory_leaves_room_for_another() {
+    let host = Host::new(4 * MIB, 4 * MIB);
+    let waiter = || Waiter::new(host.budget.clone(), Waker::noop().clone());
+    let (mut greedy, mut other) = (waiter(), waiter());
+    let mut held = vec![host.lease(&host.buffer(), Role::Sink)];
+    while greedy.may_add(Role::Sink, MIB) {
+        held.push(host.lease(&host.buffer(), Role::Sink));
+    }
+    assert!(!greedy.may_add(Role::Sink, 0), "a smaller transfer must not overtake");
+    let mut ask = || other.in_turn(Role::Sink, || host.lease(&host.buffer(), Role::Sink));
+    let last = ask();
+    assert!(held.len() == 2 && last.is_some() && !greedy.is_envied());
+    assert!(ask().is_none() && greedy.is_envied() && !other.is_envied());
+}
+
+#[test]
 fn the_budget_learns_of_memory_that_others_pinned() {
     let host = Host::new(8 * MIB, 3 * MIB);
     let buffers: Vec<_> = (0..10).map(|_| host.buffer()).collect();

@@ -323,6 +323,39 @@ pub const IBV_EVENT_CLIENT_REREGISTER: ibv_event_type = 17;
 pub const IBV_EVENT_GID_CHANGE: ibv_event_type = 18;
 pub const IBV_EVENT_WQ_FATAL: ibv_event_type = 19;
 pub type ibv_event_type = libc::c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_async_event {
+    pub element: ibv_async_event__bindgen_ty_1,
+    pub event_type: ibv_event_type,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union ibv_async_event__bindgen_ty_1 {
+    pub cq: *mut ibv_cq,
+    pub qp: *mut ibv_qp,
+    pub srq: *mut ibv_srq,
+    pub wq: *mut ibv_wq,
+    pub port_num: libc::c_int,
+}
+impl Default for ibv_async_event__bindgen_ty_1 {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+impl Default for ibv_async_event {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 pub const IBV_WC_SUCCESS: ibv_wc_status = 0;
 pub const IBV_WC_LOC_LEN_ERR: ibv_wc_status = 1;
 pub const IBV_WC_LOC_QP_OP_ERR: ibv_wc_status = 2;
@@ -530,6 +563,13 @@ impl Default for ibv_ah_attr {
         }
     }
 }
+pub const IBV_WQT_RQ: ibv_wq_type = 0;
+pub type ibv_wq_type = libc::c_uint;
+pub const IBV_WQS_RESET: ibv_wq_state = 0;
+pub const IBV_WQS_RDY: ibv_wq_state = 1;
+pub const IBV_WQS_ERR: ibv_wq_state = 2;
+pub const IBV_WQS_UNKNOWN: ibv_wq_state = 3;
+pub type ibv_wq_state = libc::c_uint;
 pub const IBV_QPT_RC: ibv_qp_type = 2;
 pub const IBV_QPT_UC: ibv_qp_type = 3;
 pub const IBV_QPT_UD: ibv_qp_type = 4;
@@ -1343,6 +1383,9 @@ pub struct Rdma {
         unsafe extern "C" fn(num_devices: *mut libc::c_int) -> *mut *mut ibv_device,
     pub ibv_free_device_list: unsafe extern "C" fn(list: *mut *mut ibv_device),
     pub ibv_get_device_name: unsafe extern "C" fn(device: *mut ibv_device) -> *const libc::c_char,
+    pub ibv_get_async_event:
+        unsafe extern "C" fn(context: *mut ibv_context, event: *mut ibv_async_event) -> libc::c_int,
+    pub ibv_ack_async_event: unsafe extern "C" fn(event: *mut ibv_async_event),
     pub ibv_query_device: unsafe extern "C" fn(
         context: *mut ibv_context,
         device_attr: *mut ibv_device_attr,
@@ -1385,6 +1428,7 @@ pub struct Rdma {
         attr_mask: libc::c_int,
         init_attr: *mut ibv_qp_init_attr,
     ) -> libc::c_int,
+    pub ibv_event_type_str: unsafe extern "C" fn(event: ibv_event_type) -> *const libc::c_char,
     pub rdma_create_event_channel: unsafe extern "C" fn() -> *mut rdma_event_channel,
     pub rdma_destroy_event_channel: unsafe extern "C" fn(channel: *mut rdma_event_channel),
     pub rdma_create_id: unsafe extern "C" fn(
@@ -1463,6 +1507,10 @@ impl Rdma {
             unsafe { __library.get(b"ibv_free_device_list\0") }.map(|sym| *sym)?;
         let ibv_get_device_name =
             unsafe { __library.get(b"ibv_get_device_name\0") }.map(|sym| *sym)?;
+        let ibv_get_async_event =
+            unsafe { __library.get(b"ibv_get_async_event\0") }.map(|sym| *sym)?;
+        let ibv_ack_async_event =
+            unsafe { __library.get(b"ibv_ack_async_event\0") }.map(|sym| *sym)?;
         let ibv_query_device = unsafe { __library.get(b"ibv_query_device\0") }.map(|sym| *sym)?;
         let ibv_query_port = unsafe { __library.get(b"ibv_query_port\0") }.map(|sym| *sym)?;
         let ibv_alloc_pd = unsafe { __library.get(b"ibv_alloc_pd\0") }.map(|sym| *sym)?;
@@ -1478,6 +1526,8 @@ impl Rdma {
         let ibv_get_cq_event = unsafe { __library.get(b"ibv_get_cq_event\0") }.map(|sym| *sym)?;
         let ibv_ack_cq_events = unsafe { __library.get(b"ibv_ack_cq_events\0") }.map(|sym| *sym)?;
         let ibv_query_qp = unsafe { __library.get(b"ibv_query_qp\0") }.map(|sym| *sym)?;
+        let ibv_event_type_str =
+            unsafe { __library.get(b"ibv_event_type_str\0") }.map(|sym| *sym)?;
         let rdma_create_event_channel =
             unsafe { __library.get(b"rdma_create_event_channel\0") }.map(|sym| *sym)?;
         let rdma_destroy_event_channel =
@@ -1509,6 +1559,8 @@ impl Rdma {
             ibv_get_device_list,
             ibv_free_device_list,
             ibv_get_device_name,
+            ibv_get_async_event,
+            ibv_ack_async_event,
             ibv_query_device,
             ibv_query_port,
             ibv_alloc_pd,
@@ -1522,6 +1574,7 @@ impl Rdma {
             ibv_get_cq_event,
             ibv_ack_cq_events,
             ibv_query_qp,
+            ibv_event_type_str,
             rdma_create_event_channel,
             rdma_destroy_event_channel,
             rdma_create_id,
@@ -1560,6 +1613,16 @@ impl Rdma {
     }
     pub unsafe fn ibv_get_device_name(&self, device: *mut ibv_device) -> *const libc::c_char {
         unsafe { (self.ibv_get_device_name)(device) }
+    }
+    pub unsafe fn ibv_get_async_event(
+        &self,
+        context: *mut ibv_context,
+        event: *mut ibv_async_event,
+    ) -> libc::c_int {
+        unsafe { (self.ibv_get_async_event)(context, event) }
+    }
+    pub unsafe fn ibv_ack_async_event(&self, event: *mut ibv_async_event) {
+        unsafe { (self.ibv_ack_async_event)(event) }
     }
     pub unsafe fn ibv_query_device(
         &self,
@@ -1635,6 +1698,9 @@ impl Rdma {
         init_attr: *mut ibv_qp_init_attr,
     ) -> libc::c_int {
         unsafe { (self.ibv_query_qp)(qp, attr, attr_mask, init_attr) }
+    }
+    pub unsafe fn ibv_event_type_str(&self, event: ibv_event_type) -> *const libc::c_char {
+        unsafe { (self.ibv_event_type_str)(event) }
     }
     pub unsafe fn rdma_create_event_channel(&self) -> *mut rdma_event_channel {
         unsafe { (self.rdma_create_event_channel)() }
@@ -1753,6 +1819,7 @@ impl Rdma {
     }
 }
 pub enum ibv_srq {}
+pub enum ibv_wq {}
 pub enum ibv_ah {}
 pub enum ibv_mw_bind {}
 pub enum _compat_ibv_port_attr {}

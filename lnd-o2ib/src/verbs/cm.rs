@@ -31,7 +31,8 @@ unsafe impl Sync for CmId {}
 pub(crate) enum CmEvent {
     AddressResolved,
     RouteResolved,
-    /// A new id for the incoming connection, and the initiator's private data.
+    /// A new id for the incoming connection, and the initiator's private data. [Detach](CmId::detach)
+    /// the id or drop it before the listener's next event is taken.
     ConnectRequest(CmId, Vec<u8>),
     /// Carries the acceptor's private data on the initiator's side.
     Established(Vec<u8>),
@@ -115,6 +116,15 @@ impl CmId {
         check_errno(unsafe { self.rdma.rdma_resolve_route(self.raw.as_ptr(), millis(timeout)) })
     }
 
+    /// Moves a connection request's id from the listener's channel to one of its own.
+    pub(crate) fn detach(&mut self) -> io::Result<()> {
+        let channel = Channel::new(self.rdma)?;
+        // SAFETY: both are live, and no event stays unacknowledged for this to block on.
+        check_errno(unsafe { self.rdma.rdma_migrate_id(self.raw.as_ptr(), channel.raw.as_ptr()) })?;
+        self.channel = channel;
+        Ok(())
+    }
+
     /// Refuses a connection request. If that fails the initiator has gone, or will time out.
     pub(crate) fn reject(&mut self, private_data: &[u8]) {
         let length = u8::try_from(private_data.len()).unwrap_or(0);
@@ -186,7 +196,7 @@ impl CmId {
     /// `None` is an event that needs no action.
     fn take_event(&mut self) -> io::Result<Option<CmEvent>> {
         let mut raw = ptr::null_mut();
-        // SAFETY: the channel is live, and `&mut self` covers the one id that it reports on.
+        // SAFETY: the channel is live, and librdmacm keeps an event's id so until it is acknowledged.
         check_errno(unsafe { self.rdma.rdma_get_cm_event(self.channel.raw.as_ptr(), &mut raw) })?;
         // SAFETY: the event and its private data are valid until acknowledged, which happens
         // once, after both are copied. Ids in RDMA_PS_TCP use the `conn` member.
@@ -206,7 +216,8 @@ impl CmId {
             sys::RDMA_CM_EVENT_ADDR_RESOLVED => CmEvent::AddressResolved,
             sys::RDMA_CM_EVENT_ROUTE_RESOLVED => CmEvent::RouteResolved,
             sys::RDMA_CM_EVENT_CONNECT_REQUEST => {
-                CmEvent::ConnectRequest(self.adopt(event.id)?, private_data)
+                let (raw, channel) = (check_pointer(event.id)?, self.channel.clone());
+                CmEvent::ConnectRequest(Self { rdma: self.rdma, raw, channel }, private_data)
             }
             sys::RDMA_CM_EVENT_ESTABLISHED => CmEvent::Established(private_data),
             sys::RDMA_CM_EVENT_REJECTED => CmEvent::Rejected { status: event.status, private_data },
@@ -219,18 +230,6 @@ impl CmId {
             sys::RDMA_CM_EVENT_ADDR_CHANGE => CmEvent::AddressChanged,
             _ => return Ok(None),
         }))
-    }
-
-    /// Moves a connection request's id off the listener's channel. Dropping it on failure
-    /// rejects the request.
-    fn adopt(&self, raw: *mut sys::rdma_cm_id) -> io::Result<Self> {
-        let mut id =
-            Self { rdma: self.rdma, raw: check_pointer(raw)?, channel: self.channel.clone() };
-        let channel = Channel::new(self.rdma)?;
-        // SAFETY: both are live, and the id has no unacknowledged event to block on.
-        check_errno(unsafe { self.rdma.rdma_migrate_id(raw, channel.raw.as_ptr()) })?;
-        id.channel = channel;
-        Ok(id)
     }
 
     fn failure(&self, event: &sys::rdma_cm_event) -> io::Error {

@@ -5,14 +5,16 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use super::events::Alarm;
 use super::memory::Ring;
 use super::{
-    Domain, Mark, check_code, check_errno, check_pointer, note_destroyed, set_nonblocking,
+    Breakdown, Domain, Mark, check_code, check_errno, check_pointer, note_destroyed,
+    set_nonblocking,
 };
 use crate::sys;
 
@@ -22,8 +24,16 @@ const BATCH: usize = 32;
 /// Set in the id of a receive; the rest is its slot. The id of a send is its [`Mark`].
 pub(super) const RECEIVE: u64 = 1 << 63;
 
+#[cfg(test)]
+thread_local! {
+    /// Makes the thread's next completion queue too small, since no peer can fill a real one.
+    pub(crate) static NEXT_QUEUE_SIZE: std::cell::Cell<Option<usize>> = Default::default();
+}
+
 /// The receiving half of a queue pair: its completions, and the messages that they announce.
 pub(crate) struct Completions {
+    // Declared first, since it goes by the queue's address.
+    alarm: Alarm,
     queue: AsyncFd<Arc<CompletionQueue>>,
     pub(super) ring: Arc<Ring>,
     batch: Box<[sys::ibv_wc; BATCH]>,
@@ -45,6 +55,8 @@ pub(crate) enum Completion<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct WorkError {
     status: sys::ibv_wc_status,
+    vendor_error: u32,
+    of_receive: bool,
     text: &'static CStr,
 }
 
@@ -57,6 +69,7 @@ impl Completions {
         // SAFETY: the queue keeps its channel's descriptor open for as long as it lives.
         let queue = unsafe { AsyncFd::register_with_interest(queue, Interest::READABLE) }?;
         Ok(Self {
+            alarm: Alarm::new(&queue.get_ref().domain, queue.get_ref().raw.as_ptr()),
             queue,
             ring,
             batch: Box::new([sys::ibv_wc::default(); BATCH]),
@@ -96,6 +109,11 @@ impl Completions {
         Poll::Ready(Ok(()))
     }
 
+    /// Whether the device has stopped the queue. If it does so later, the task is woken.
+    pub(crate) fn breakdown(&self, task: &Waker) -> Option<Breakdown> {
+        self.alarm.check(task)
+    }
+
     /// What the last fill took, in order.
     pub(crate) fn batch(&self) -> impl Iterator<Item = Completion<'_>> {
         self.batch[..self.polled].iter().map(|work| {
@@ -103,7 +121,10 @@ impl Completions {
                 let rdma = self.queue.get_ref().domain.rdma;
                 // SAFETY: the library returns a static string for every value.
                 let text = unsafe { CStr::from_ptr(rdma.ibv_wc_status_str(work.status)) };
-                return Completion::Failed(WorkError { status: work.status, text });
+                // Only these, the id and the queue pair's number are defined after a failure.
+                let (status, vendor_error) = (work.status, work.vendor_err);
+                let of_receive = work.wr_id & RECEIVE != 0;
+                return Completion::Failed(WorkError { status, vendor_error, of_receive, text });
             }
             if work.wr_id & RECEIVE == 0 {
                 return Completion::Sent(Mark(work.wr_id));
@@ -131,11 +152,29 @@ impl WorkError {
     pub(crate) fn is_silence(self) -> bool {
         self.status == sys::IBV_WC_RETRY_EXC_ERR
     }
+
+    /// The peer's adapter had no receive buffer, however often we resent.
+    pub(crate) fn is_unreceived(self) -> bool {
+        self.status == sys::IBV_WC_RNR_RETRY_EXC_ERR
+    }
+
+    /// The peer offered memory that it does not have, or sent more than a buffer holds.
+    pub(crate) fn is_violation(self) -> bool {
+        match self.status {
+            // Soft-RoCE has the second for a message that is too long.
+            sys::IBV_WC_LOC_LEN_ERR | sys::IBV_WC_LOC_QP_OP_ERR => self.of_receive,
+            status => status == sys::IBV_WC_REM_ACCESS_ERR,
+        }
+    }
 }
 
 impl std::fmt::Display for WorkError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.text.to_string_lossy())
+        f.write_str(&self.text.to_string_lossy())?;
+        match self.vendor_error {
+            0 => Ok(()),
+            code => write!(f, ", vendor error {code:#x}"),
+        }
     }
 }
 
@@ -156,6 +195,8 @@ impl CompletionQueue {
     /// `vector` picks an interrupt, and wraps around those that the device has.
     pub(super) fn new(domain: &Arc<Domain>, entries: usize, vector: usize) -> io::Result<Self> {
         let (rdma, context) = (domain.rdma, domain.context());
+        #[cfg(test)]
+        let entries = NEXT_QUEUE_SIZE.take().unwrap_or(entries);
         // SAFETY: the context is live, and the channel is destroyed here only if nothing uses it.
         let (raw, channel) = unsafe {
             let vector = vector % (*context).num_comp_vectors.max(1) as usize;
@@ -213,12 +254,13 @@ impl Drop for CompletionQueue {
     fn drop(&mut self) {
         let rdma = self.domain.rdma;
         // SAFETY: the queue pair held a reference and so is gone, and every event is acknowledged.
+        // A channel that the library refuses to destroy is never used or closed again.
         unsafe {
             note_destroyed("completion queue", rdma.ibv_destroy_cq(self.raw.as_ptr()));
-            note_destroyed(
-                "completion channel",
-                rdma.ibv_destroy_comp_channel(self.channel.as_ptr()),
-            );
+            // After an adapter is unplugged, the library keeps the queue and so its channel.
+            if rdma.ibv_destroy_comp_channel(self.channel.as_ptr()) != 0 {
+                libc::close(self.as_raw_fd());
+            }
         }
     }
 }

@@ -120,6 +120,11 @@ impl Domain {
         !self.is_iwarp() && self.query_port(port).is_ok_and(|port| port.link_layer == ETHERNET)
     }
 
+    /// The longest RDMA WRITE, if the device says.
+    pub(crate) fn max_message(&self, port: u8) -> Option<usize> {
+        self.query_port(port).ok().map(|port| port.max_msg_sz as usize).filter(|&bytes| bytes > 0)
+    }
+
     fn query_port(&self, port: u8) -> io::Result<sys::ibv_port_attr> {
         let mut attributes = sys::ibv_port_attr::default();
         // SAFETY: the context is live. The exported symbol fills a prefix of this structure.

@@ -176,7 +176,13 @@ impl Mapping {
         // SAFETY: a new anonymous mapping overlaps nothing.
         match unsafe { libc::mmap(ptr::null_mut(), length, protection, flags, -1, 0) } {
             libc::MAP_FAILED => Err(io::Error::last_os_error()),
-            start => Ok(Self { start: start.cast(), length }),
+            start => {
+                // A fork would copy these pinned pages, or before Linux 5.12 leave the device
+                // with the child's.
+                // SAFETY: the range is the new mapping, which only this process uses.
+                unsafe { libc::madvise(start, length, libc::MADV_DONTFORK) };
+                Ok(Self { start: start.cast(), length })
+            }
         }
     }
 }

@@ -8,6 +8,7 @@
 mod cm;
 mod completion;
 mod device;
+mod events;
 mod memory;
 mod path;
 mod queue_pair;
@@ -17,8 +18,11 @@ use std::os::fd::RawFd;
 use std::ptr::NonNull;
 
 pub(crate) use cm::{CmEvent, CmId, Retries, Watch};
+#[cfg(test)]
+pub(crate) use completion::NEXT_QUEUE_SIZE;
 pub(crate) use completion::{Completion, Completions, WorkError};
 pub(crate) use device::{Domain, device_names, forget_removed_devices};
+pub(crate) use events::{Breakdown, DeviceEvent, Events};
 pub(crate) use memory::{Access, MemoryRegion, locked_memory_limit, page_size};
 pub(crate) use queue_pair::{Mark, QueuePair, Shape, Window};
 

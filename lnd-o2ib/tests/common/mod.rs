@@ -5,7 +5,7 @@
 use std::fs;
 use std::io::Write;
 use std::sync::{Mutex, Once};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lnd_o2ib::{O2ibDriver, O2ibOptions};
 use lnet_core::driver::Interface;
@@ -75,6 +75,15 @@ pub(crate) async fn get(from: &Node, to: &Node, size: usize) {
     let reply = from.get(id(to), PORTAL, bits, Buffer::zeroed(size)).await;
     reply.result.expect("a GET");
     assert!(reply.buffer.expect("the buffer")[..] == data[..], "a GET is damaged");
+}
+
+/// Pings until it works.
+pub(crate) async fn once_reachable(from: &Node, to: &Node) {
+    let give_up = Instant::now() + PATIENCE;
+    while let Err(error) = from.ping(id(to), PATIENCE).await {
+        assert!(Instant::now() < give_up, "{error}");
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
 }
 
 /// Checks for a failure that names its cause and has a fix.

@@ -1,0 +1,149 @@
+//! One end of a connection, driven message by message.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::net::SocketAddrV4;
+
+use bytes::BufMut;
+use lnet_core::driver::Stamp;
+use lnet_core::{Nid, Node, Pid, ProcessId};
+
+use super::{PATIENCE, PORTAL, address, nid};
+use crate::O2ibOptions;
+use crate::device::Port;
+use crate::proto::handshake::{Identity, Initiator};
+use crate::proto::wire::{Body, Endpoint, LnetHeader, MESSAGE_SIZE, Message, Reason, Reject};
+use crate::verbs::{
+    Access, CmEvent, CmId, Completion, Completions, MemoryRegion, QueuePair, Retries, Shape, Watch,
+};
+
+pub(super) struct Scripted {
+    pub(super) id: ProcessId,
+    pub(super) queue_pair: QueuePair,
+    completions: Completions,
+    watch: Watch,
+    port: Port,
+    node: Pid,
+    from: Endpoint,
+    to: Endpoint,
+    inbox: VecDeque<Result<Vec<u8>, String>>,
+}
+
+impl Scripted {
+    pub(super) async fn connect(node: &Node) -> Self {
+        let mut peer = Self::new(node, nid()).await;
+        peer.establish().await;
+        // The node hears of the connection a moment after we do. It returns half of our credits
+        // unasked, which shows that it has.
+        let header = peer.put_header(u64::MAX, 0);
+        (0..4).for_each(|_| peer.send(Body::Immediate { header: &header, payload: &[] }));
+        let returned = peer.receive().await.unwrap();
+        assert_eq!(Message::decode(&returned).unwrap().credits, 4);
+        peer
+    }
+
+    /// Has a route and a queue pair, and will claim to be `claimed`.
+    pub(super) async fn new(node: &Node, claimed: Nid) -> Self {
+        let port = Port::open("ens2", address().into(), &O2ibOptions::default()).unwrap();
+        let mut id = CmId::new(port.rdma).unwrap();
+        let watch = id.watch().unwrap();
+        id.bind(SocketAddrV4::new(address(), 0)).unwrap();
+        id.resolve_address(SocketAddrV4::new(address(), node.pid().get() as u16), PATIENCE)
+            .unwrap();
+        id.next_event(&watch).await.unwrap();
+        id.resolve_route(PATIENCE).unwrap();
+        id.next_event(&watch).await.unwrap();
+        // Room to send more, and longer, than is allowed.
+        let shape = Shape { message_size: MESSAGE_SIZE + 1, send_slots: 32, ..port.shape(8) };
+        let halves = QueuePair::new(id, &port.device.domain, shape, 0);
+        let (mut queue_pair, mut completions) = halves.map_err(|(_, error)| error).unwrap();
+        queue_pair.post_receives(&mut completions).unwrap();
+
+        let pid = Pid::user(fastrand::u32(1..1 << 30));
+        let from = Endpoint { nid: claimed.to_short().unwrap(), stamp: Stamp::generate(pid).get() };
+        let (id, node, inbox) = (ProcessId::new(claimed, pid), node.pid(), VecDeque::new());
+        let to = Endpoint { nid: nid().to_short().unwrap(), stamp: 0 };
+        Self { id, queue_pair, completions, watch, port, node, from, to, inbox }
+    }
+
+    /// The handshake goes no further until an event is taken.
+    pub(super) fn request(&mut self, instead: Option<&[u8]>) {
+        let identity = Identity { endpoint: self.from, depth: 8, checksum: false };
+        let request = Initiator::new(identity, self.to.nid, self.node).request();
+        let retries = Retries { timeout: 5, receiver_not_ready: 6 };
+        self.queue_pair.connect(instead.unwrap_or(&request), retries).unwrap();
+    }
+
+    pub(super) async fn establish(&mut self) {
+        self.request(None);
+        let CmEvent::Established(ack) = self.next_event().await else { panic!("not accepted") };
+        self.to = Message::decode(&ack).unwrap().from;
+    }
+
+    pub(super) async fn rejection(&mut self) -> Reason {
+        let CmEvent::Rejected { private_data, .. } = self.next_event().await else {
+            panic!("no reject")
+        };
+        Reject::decode(&private_data).unwrap().reason
+    }
+
+    pub(super) async fn next_event(&mut self) -> CmEvent {
+        let event = poll_fn(|cx| self.queue_pair.poll_event(cx, &self.watch));
+        tokio::time::timeout(PATIENCE, event).await.expect("an event").unwrap()
+    }
+
+    pub(super) fn register(&self, bytes: &[u8], access: Access) -> MemoryRegion {
+        let domain = &self.port.device.domain;
+        MemoryRegion::register(domain, bytes.as_ptr() as usize, bytes.len(), access).unwrap()
+    }
+
+    /// Of a PUT that asks for no ACK.
+    pub(super) fn put_header(&self, bits: u64, length: usize) -> LnetHeader {
+        let mut header = [0; 72];
+        let mut out = &mut header[..];
+        out.put_u64_le(self.to.nid);
+        out.put_u64_le(self.from.nid);
+        [self.node.get(), self.id.pid.get(), 1, length as u32]
+            .into_iter()
+            .for_each(|word| out.put_u32_le(word));
+        [u64::MAX, u64::MAX, bits, 0].into_iter().for_each(|word| out.put_u64_le(word));
+        out.put_u32_le(PORTAL.get());
+        header
+    }
+
+    pub(super) fn send(&mut self, body: Body<'_>) {
+        self.send_edited(body, |_| ());
+    }
+
+    pub(super) fn send_edited(&mut self, body: Body<'_>, edit: impl FnOnce(&mut Vec<u8>)) {
+        let mut bytes = vec![0; MESSAGE_SIZE];
+        let message = Message { credits: 0, from: self.from, to: self.to, body };
+        let length = message.encode(&mut bytes, None);
+        bytes.truncate(length);
+        edit(&mut bytes);
+        self.queue_pair.send(|slot| {
+            slot[..bytes.len()].copy_from_slice(&bytes);
+            bytes.len()
+        });
+        self.queue_pair.flush().unwrap();
+    }
+
+    /// The next message, or how the queue pair failed.
+    pub(super) async fn receive(&mut self) -> Result<Vec<u8>, String> {
+        while self.inbox.is_empty() {
+            let filled = poll_fn(|cx| self.completions.poll_fill(cx));
+            tokio::time::timeout(PATIENCE, filled).await.expect("a completion").unwrap();
+            for completion in self.completions.batch() {
+                match completion {
+                    Completion::Received(bytes) => self.inbox.push_back(Ok(bytes.to_vec())),
+                    Completion::Failed(error) => self.inbox.push_back(Err(error.to_string())),
+                    Completion::Sent(mark) => self.queue_pair.handle_sent(mark),
+                }
+            }
+            if self.inbox.iter().all(Result::is_ok) {
+                self.queue_pair.post_receives(&mut self.completions).unwrap();
+            }
+        }
+        self.inbox.pop_front().unwrap()
+    }
+}

@@ -1,0 +1,114 @@
+//! The host runs short, says of what, and recovers.
+
+use std::time::Duration;
+
+use lnet_core::{ErrorKind, MAX_PAYLOAD, PeerEvent, Pid, Refusal};
+use tokio::time::timeout;
+
+use super::{PATIENCE, Scripted, builder, id, nid, node, offer_sink, put, refusals};
+use crate::O2ibOptions;
+use crate::device::Port;
+use crate::proto::wire::{Body, Cookie, Message, Reason};
+use crate::verbs::{DeviceEvent, Events, NEXT_QUEUE_SIZE};
+
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn a_completion_queue_that_overruns_closes_its_connection() {
+    let (node, bystander) = (node().await, builder().start().await.unwrap());
+    let mut lost = node.peer_events();
+    let mut peer = Scripted::new(&node, nid()).await;
+    NEXT_QUEUE_SIZE.set(Some(6));
+    peer.establish().await;
+    (0..16).for_each(|_| peer.send(Body::Noop));
+    // The node shares this thread, so it takes no completion meanwhile.
+    std::thread::sleep(Duration::from_millis(300));
+    let Ok(Ok(PeerEvent::Lost { error, .. })) = timeout(PATIENCE, lost.recv()).await else {
+        panic!("no loss")
+    };
+    assert!(error.cause().contains("completion queue overran"), "{error}");
+    assert_eq!(refusals(&node, Refusal::Resources), 1);
+    put(&bystander, &node, 8192).await;
+    tokio::join!(node.shutdown(), bystander.shutdown());
+}
+
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn a_port_that_goes_down_and_up_is_heard_of_from_the_device() {
+    let address = format!("10.11.0.{}", super::address().octets()[3]).parse().unwrap();
+    let port = Port::open("ens3", address, &O2ibOptions::default()).unwrap();
+    let events = Events::new(&port.device.domain).unwrap();
+    for state in ["down", "up"] {
+        let status = std::process::Command::new("ip").args(["link", "set", "ens3", state]).status();
+        assert!(status.unwrap().success());
+        assert!(matches!(timeout(PATIENCE, events.next()).await, Ok(DeviceEvent::PortChanged)));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn without_descriptors_nothing_connects_until_there_are_some() {
+    let (node, connected) = (node().await, builder().start().await.unwrap());
+    let other = builder().pid(Pid::new(7002)).start().await.unwrap();
+    put(&connected, &node, 8).await;
+    let mut peer = Scripted::new(&node, nid()).await;
+
+    let usual = limit_descriptors(0);
+    peer.request(None);
+    let rejection = peer.rejection().await;
+    let dialled = node.ping(id(&other), PATIENCE).await.err();
+    let probed = crate::probe(Some(("ens2", nid().ip()))).err();
+    put(&connected, &node, 8192).await;
+    limit_descriptors(usual);
+
+    assert_eq!((rejection, refusals(&node, Refusal::Resources)), (Reason::NO_RESOURCES, 1));
+    for error in [dialled, probed].map(Option::unwrap) {
+        assert_eq!(error.kind(), ErrorKind::Exhausted, "{error}");
+        assert!(error.to_string().contains("ulimit -n"), "{error}");
+    }
+    put(&node, &other, 8192).await;
+    Scripted::connect(&node).await;
+    tokio::join!(node.shutdown(), connected.shutdown(), other.shutdown());
+}
+
+/// Run it with `ulimit -l 8192` and no capabilities.
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn limited_memory_is_not_kept_by_peers_that_stall() {
+    let (node, bystander) = (node().await, builder().start().await.unwrap());
+    put(&bystander, &node, 8).await;
+    let mut peers = [Scripted::connect(&node).await, Scripted::connect(&node).await];
+
+    // One that asks for more sinks than fit, and writes none, delays nobody.
+    stall(&node, &mut peers[0], 1).await;
+    put(&bystander, &node, MAX_PAYLOAD).await;
+    assert_eq!(refusals(&node, Refusal::Stalled), 0);
+
+    // Two can take it all, until one has to give way.
+    stall(&node, &mut peers[1], 9).await;
+    put(&bystander, &node, MAX_PAYLOAD).await;
+    assert!(refusals(&node, Refusal::Stalled) > 0);
+    tokio::join!(node.shutdown(), bystander.shutdown());
+}
+
+async fn stall(node: &lnet_core::Node, peer: &mut Scripted, first_bits: u64) {
+    for bits in first_bits..first_bits + 8 {
+        offer_sink(node, bits, MAX_PAYLOAD);
+        let header = &peer.put_header(bits, MAX_PAYLOAD);
+        peer.send(Body::PutReq { header, cookie: Cookie(bits) });
+    }
+    let answer = peer.receive().await.unwrap();
+    assert!(matches!(Message::decode(&answer).unwrap().body, Body::PutAck { .. }));
+}
+
+/// Returns the soft limit that it replaces.
+#[allow(unsafe_code)]
+fn limit_descriptors(most: libc::rlim_t) -> libc::rlim_t {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls take a whole `rlimit`.
+    unsafe {
+        assert_eq!(libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit), 0);
+        let changed = libc::rlimit { rlim_cur: most, ..limit };
+        assert_eq!(libc::setrlimit(libc::RLIMIT_NOFILE, &changed), 0);
+    }
+    limit.rlim_cur
+}
