@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use lnet_core::{Error, ErrorKind, driver::Outgoing};
+use lnet_core::{Error, ErrorKind, Refusal, driver::Outgoing};
 use tokio::time::{Instant, Sleep};
 
 use crate::{
@@ -143,7 +143,8 @@ impl<'a> Connection<'a> {
         if let Closing::Abort(reason) = &closing {
             let _ = self.stream.socket.set_linger(Some(Duration::ZERO));
             if reason.kind() == ErrorKind::Protocol {
-                tracing::warn!("{reason}");
+                let peer = &self.ends.peer;
+                peer.endpoint.ni.refuse(Refusal::Protocol, peer.id, reason);
             }
         }
         closing
@@ -187,7 +188,7 @@ impl<'a> Connection<'a> {
         collected.drain(..).for_each(|message| writer.push_message(message, now));
         reader.cookies.drain(..).for_each(|cookie| writer.push_noop(cookie));
         if writer.len() > MOST_FRAMES {
-            return Err(self.lost("it does not read its acknowledgements"));
+            return Err(self.stalled("it does not read its acknowledgements"));
         }
         match closing {
             Some(Closing::Drain(reason)) => {
@@ -264,11 +265,11 @@ impl<'a> Connection<'a> {
         let (limit, keepalive) = (options.sock_timeout, options.keepalive);
         if !reader.is_between_frames() && now - self.last_read >= limit {
             return Err(
-                self.lost(format_args!("it stopped in the middle of a message for {limit:?}"))
+                self.stalled(format_args!("it stopped in the middle of a message for {limit:?}"))
             );
         }
         if self.stream.is_full && !writer.is_empty() && now - self.last_write >= limit {
-            return Err(self.lost(format_args!("it has read nothing for {limit:?}")));
+            return Err(self.stalled(format_args!("it has read nothing for {limit:?}")));
         }
         let quiet = now - self.last_read.max(self.last_write);
         let due = !keepalive.is_zero() && quiet >= keepalive && self.draining.is_none();
@@ -293,6 +294,12 @@ impl<'a> Connection<'a> {
                 context.waker().wake_by_ref();
             }
         }
+    }
+
+    fn stalled(&self, reason: impl std::fmt::Display) -> Closing {
+        let peer = &self.ends.peer;
+        peer.endpoint.ni.refuse(Refusal::Stalled, peer.id, &reason);
+        self.lost(reason)
     }
 
     fn lost(&self, reason: impl std::fmt::Display) -> Closing {

@@ -1,17 +1,17 @@
 //! The initiator's side: opening a peer's connections, one after another.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use lnet_core::{Error, ErrorKind, Pid};
+use lnet_core::{Error, ErrorKind, Pid, Refusal};
 use tokio::{
-    io::AsyncWriteExt,
-    net::{TcpSocket, TcpStream},
+    io::{AsyncReadExt, AsyncWriteExt},
     time::{Instant, sleep, timeout},
 };
 
 use crate::{
     failure,
     peer::Peer,
+    ports::{self, Source},
     proto::{
         handshake,
         hello::{Hello, Kind, Request},
@@ -19,13 +19,18 @@ use crate::{
     socket,
 };
 
-/// The source ports that a kernel trusts.
-const LOW_PORTS: std::ops::Range<u16> = 512..1024;
 /// After this many refusals in a row, the connections that exist will do.
 const REFUSALS: u32 = 3;
 
 pub(crate) async fn run(peer: Arc<Peer>) {
     let result = peer.endpoint.stopping.run_until_cancelled(open_all(&peer)).await;
+    if let Some(Err(error)) = &result {
+        match error.kind() {
+            ErrorKind::Protocol => peer.endpoint.ni.refuse(Refusal::Handshake, peer.id, error),
+            ErrorKind::Exhausted => peer.endpoint.ni.refuse(Refusal::Resources, peer.id, error),
+            _ => {}
+        }
+    }
     peer.dialled(result.unwrap_or_else(|| Err(Error::shut_down())));
 }
 
@@ -76,7 +81,7 @@ async fn open_one(peer: &Peer, kind: Kind) -> Result<Option<Opened>, Error> {
     let options = &endpoint.options;
     let [control, bulk] = options.ports(id.pid).ok_or_else(|| failure::not_connected(id))?;
     let address = SocketAddr::new(id.nid.ip(), if kind == Kind::Control { control } else { bulk });
-    let (mut stream, from_low_port) = connect(peer, address).await?;
+    let (mut stream, source) = ports::connect(peer, address).await?;
 
     let hello = handshake::greeting(endpoint.id(), endpoint.ni.stamp(), id, kind);
     let exchange = async {
@@ -86,54 +91,16 @@ async fn open_one(peer: &Peer, kind: Kind) -> Result<Option<Opened>, Error> {
     let answer = timeout(options.accept_timeout, exchange)
         .await
         .map_err(|_| failure::no_hello(id, options.accept_timeout))?
-        .map_err(|_| failure::hung_up(id, from_low_port))?
+        .map_err(|_| failure::hung_up(id, source))?
         .map_err(|error| failure::about(id, &error))?;
     if !handshake::is_accepted(&hello, &answer, id).map_err(|error| failure::about(id, &error))? {
+        if answer.stamp.pid().is_some()
+            && let Ok(Ok(code)) = timeout(options.accept_timeout, stream.read_u8()).await
+        {
+            return Err(failure::turned_away(id, endpoint.id(), handshake::decode_refusal(code)));
+        }
         return Ok(None);
     }
     let stream = stream.into_std().map_err(|error| failure::lost(id, error))?;
-    Ok(Some(Opened { stream, answer, from_low_port }))
-}
-
-/// Connects from a low port if this process may, and says whether it did.
-async fn connect(peer: &Peer, address: SocketAddr) -> Result<(TcpStream, bool), Error> {
-    let options = &peer.endpoint.options;
-    // Holding a well-known port would keep a server from starting.
-    let reserved = [address.port(), options.accept_port, options.accept_port_bulk.unwrap_or(0)];
-    let first = fastrand::usize(..LOW_PORTS.len());
-    let ports = LOW_PORTS.cycle().skip(first).take(LOW_PORTS.len());
-    for port in ports.filter(|port| !reserved.contains(port)) {
-        match connect_from(peer, port, address).await? {
-            Ok(stream) => return Ok((stream, true)),
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => break,
-            Err(_) => {}
-        }
-    }
-    if address.is_ipv6() && peer.id.pid == Pid::LUSTRE {
-        return Err(failure::ipv6_needs_low_port(peer.id));
-    }
-    match connect_from(peer, 0, address).await? {
-        Ok(stream) => Ok((stream, false)),
-        Err(error) => Err(failure::unusable(peer.endpoint.ni.interface(), &error)),
-    }
-}
-
-/// The inner error means that `port` cannot be had.
-async fn connect_from(
-    peer: &Peer,
-    port: u16,
-    address: SocketAddr,
-) -> Result<io::Result<TcpStream>, Error> {
-    let (interface, options) = (peer.endpoint.ni.interface(), &peer.endpoint.options);
-    let socket = TcpSocket::from_std_stream(socket::open(interface, options)?.into());
-    if let Err(error) = socket.bind(SocketAddr::new(interface.nid().ip(), port)) {
-        return Ok(Err(error));
-    }
-    let connected = timeout(options.accept_timeout, socket.connect(address)).await;
-    match connected.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
-        Err(error) if error.kind() != io::ErrorKind::AddrNotAvailable => {
-            Err(failure::cannot_connect(peer.id, address, interface, &error))
-        }
-        result => Ok(result),
-    }
+    Ok(Some(Opened { stream, answer, from_low_port: source == Source::Low }))
 }

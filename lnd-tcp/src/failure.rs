@@ -2,7 +2,9 @@
 
 use std::{io, net::SocketAddr, time::Duration};
 
-use lnet_core::{Error, ErrorKind, Pid, ProcessId, driver::Interface};
+use lnet_core::{Error, ErrorKind, Pid, ProcessId, Refusal, driver::Interface};
+
+use crate::ports::Source;
 
 pub(crate) fn cannot_listen(
     address: SocketAddr,
@@ -28,12 +30,43 @@ pub(crate) fn cannot_listen(
 
 pub(crate) fn unusable(interface: &Interface, error: &io::Error) -> Error {
     let (name, nid) = (interface.name(), interface.nid());
-    if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
-        return Error::new(ErrorKind::Exhausted, format!("cannot open a socket: {error}"))
-            .with_fix("raise `ulimit -n`");
+    if let Some(error) = shortage(error) {
+        return error;
     }
     Error::new(ErrorKind::Device, format!("cannot use {name} as {nid}: {error}"))
         .with_fix(format!("check that `ip address show {name}` lists that address"))
+}
+
+/// `None` unless the host has run out of something.
+pub(crate) fn shortage(error: &io::Error) -> Option<Error> {
+    let fix = match error.raw_os_error()? {
+        libc::EMFILE => "raise `ulimit -n`",
+        libc::ENFILE => "raise `sysctl fs.file-max`",
+        libc::ENOBUFS | libc::ENOMEM => "free some memory, or raise `sysctl net.ipv4.tcp_mem`",
+        _ => return None,
+    };
+    Some(Error::new(ErrorKind::Exhausted, format!("cannot open a socket: {error}")).with_fix(fix))
+}
+
+pub(crate) fn no_source_port(peer: ProcessId) -> Error {
+    Error::new(ErrorKind::Exhausted, format!("no source port is free to connect to {peer}"))
+        .with_fix("widen `sysctl net.ipv4.ip_local_port_range`, or lower `conns_per_peer`")
+}
+
+pub(crate) fn turned_away(peer: ProcessId, own: ProcessId, cause: Option<Refusal>) -> Error {
+    let nid = own.nid;
+    let (why, fix) = match cause {
+        Some(Refusal::NotAllowed) => {
+            ("is not on its allow list", format!("add {nid} to `allow` there"))
+        }
+        Some(Refusal::WrongAddress) => {
+            ("reaches it from another address, as through NAT", format!("add {nid} to `nat` there"))
+        }
+        Some(limit) => ("is one too many for it", format!("raise `{limit}` there")),
+        None => ("is not welcome", "see its log".to_owned()),
+    };
+    Error::new(ErrorKind::Rejected, format!("{peer} refuses the connection: {own} {why}"))
+        .with_fix(fix)
 }
 
 pub(crate) fn cannot_connect(
@@ -46,7 +79,7 @@ pub(crate) fn cannot_connect(
     match error.kind() {
         io::ErrorKind::ConnectionRefused => {
             Error::new(ErrorKind::Refused, format!("nobody listens at {peer} (TCP port {port})"))
-                .with_fix("start `lnet serve` there, and name the PID and NID that it prints")
+                .with_fix("check that its server (`lnet serve`, or a program that embeds LNet) runs with that PID and NID")
         }
         io::ErrorKind::TimedOut => Error::new(
             ErrorKind::TimedOut,
@@ -62,15 +95,18 @@ pub(crate) fn cannot_connect(
 }
 
 /// A kernel closes without a word, both on a high source port and on a NID that it lacks.
-pub(crate) fn hung_up(peer: ProcessId, from_low_port: bool) -> Error {
+pub(crate) fn hung_up(peer: ProcessId, source: Source) -> Error {
     let network = format!("check that it is on network {}", peer.nid.net());
-    let fix = if from_low_port {
-        network
-    } else {
-        format!(
+    let fix = match source {
+        Source::Low => network,
+        Source::Overflow => format!(
+            "this host has used up its source ports below 1024, so set accept=all there, or open \
+             fewer connections to it; otherwise {network}"
+        ),
+        Source::Unprivileged => format!(
             "if it takes only source ports below 1024, as kernel LNet does, run as root or with \
              CAP_NET_BIND_SERVICE, or set accept=all there; otherwise {network}"
-        )
+        ),
     };
     Error::new(ErrorKind::Rejected, format!("{peer} closed the connection without answering"))
         .with_fix(fix)
@@ -81,7 +117,9 @@ pub(crate) fn no_hello(peer: ProcessId, waited: Duration) -> Error {
         ErrorKind::TimedOut,
         format!("{peer} took the connection, then was silent for {waited:?}"),
     )
-    .with_fix("check that the program on that port is LNet, and is not stopped")
+    .with_fix(
+        "check that the program on that port is LNet, is not stopped, and has descriptors left",
+    )
 }
 
 pub(crate) fn ipv6_needs_low_port(peer: ProcessId) -> Error {

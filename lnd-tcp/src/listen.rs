@@ -2,34 +2,27 @@
 
 use std::{
     collections::HashMap,
-    io::{self, Write},
+    fmt::Display,
     net::SocketAddr,
     sync::{Arc, LazyLock, Weak},
     time::Duration,
 };
 
-use lnet_core::{Error, Nid, driver::Stamp};
+use lnet_core::{Error, Nid, Refusal, driver::Stamp};
+use nix::sys::resource::{Resource, getrlimit};
 use parking_lot::Mutex;
 use tokio::{
-    io::AsyncWriteExt,
     net::{TcpListener, TcpStream},
-    task::{JoinHandle, JoinSet},
-    time::{sleep, timeout},
+    task::{AbortHandle, JoinHandle, JoinSet},
+    time::{Instant, sleep, timeout},
 };
 
-use crate::{
-    Accept, TcpOptions,
-    endpoint::Endpoint,
-    failure,
-    proto::{
-        handshake,
-        hello::{Hello, Kind, Request},
-    },
-    socket,
-};
+use crate::{Accept, TcpOptions, endpoint::Endpoint, failure, greet, lobby::Lobby, socket};
 
-/// Further connections wait in the listen queue.
-const MOST_HANDSHAKES: usize = 4096;
+/// A handshake younger than this makes way for nobody. A real peer's follows its connection at once.
+const GRACE: Duration = Duration::from_millis(20);
+/// The same without descriptors, when `accept` fails whether or not anybody waits.
+const SHORTAGE_GRACE: Duration = Duration::from_millis(500);
 
 /// The process's listeners, by node and address. NIs on different networks can share an address,
 /// and then share its socket, with the first one's options.
@@ -42,7 +35,7 @@ struct Listener {
     task: Mutex<Option<JoinHandle<()>>>,
 }
 
-type Members = Arc<Mutex<Vec<Arc<Endpoint>>>>;
+pub(crate) type Members = Arc<Mutex<Vec<Arc<Endpoint>>>>;
 
 /// One NI's share of a listener.
 pub(crate) struct Membership {
@@ -99,82 +92,122 @@ impl Drop for Membership {
 
 impl Listener {
     fn start(endpoint: &Endpoint, address: SocketAddr) -> Result<Arc<Self>, Error> {
-        let (interface, options) = (endpoint.ni.interface(), endpoint.options.clone());
-        let socket = socket::open(interface, &options)?;
+        let (interface, options) = (endpoint.ni.interface(), &endpoint.options);
+        let socket = socket::open(interface, options)?;
         socket
             .bind(&address.into())
             .and_then(|()| socket.listen(options.accept_backlog.try_into().unwrap_or(i32::MAX)))
             .map_err(|error| failure::cannot_listen(address, interface, &error))?;
         let members = Members::default();
-        let task = endpoint.ni.shard(0).spawn(accept_all(socket.into(), options, members.clone()));
+        let acceptor = Acceptor::new(endpoint, members.clone());
+        let task = endpoint.ni.shard(0).spawn(accept_all(socket.into(), acceptor));
         Ok(Arc::new(Self { members, task: Mutex::new(Some(task)) }))
     }
 }
 
-async fn accept_all(listener: std::net::TcpListener, options: TcpOptions, members: Members) {
+async fn accept_all(listener: std::net::TcpListener, mut acceptor: Acceptor) {
     let listener = match TcpListener::from_std(listener) {
         Ok(listener) => listener,
         Err(error) => return tracing::error!("cannot wait for connections: {error}"),
     };
-    let mut handshakes = JoinSet::new();
+    let mut last_shortage = None::<Instant>;
     loop {
         let accepted = tokio::select! {
-            Some(_) = handshakes.join_next() => continue,
-            accepted = listener.accept(), if handshakes.len() < MOST_HANDSHAKES => accepted,
+            biased;
+            Some(ended) = acceptor.handshakes.join_next() => {
+                acceptor.handle_end(ended.ok());
+                continue;
+            }
+            accepted = listener.accept() => accepted,
         };
-        match accepted {
-            Ok((_, from)) if options.accept == Accept::Secure && from.port() > 1023 => {
-                tracing::info!("refused {from}: accept=secure takes only ports below 1024");
+        match accepted.map_err(|error| failure::shortage(&error)) {
+            Ok((stream, from)) => acceptor.take(stream, from).await,
+            Err(Some(error)) => {
+                if last_shortage.is_none_or(|at| at.elapsed() >= Duration::from_secs(1)) {
+                    last_shortage = Some(Instant::now());
+                    refuse(&acceptor.members, Refusal::Resources, &"new connections", &error);
+                }
+                acceptor.make_way(SHORTAGE_GRACE, Refusal::Resources, &error).await;
             }
-            Ok((stream, from)) => {
-                let handshake = timeout(options.accept_timeout, greet(stream, members.clone()));
-                handshakes.spawn(async move {
-                    let result = handshake.await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-                    if let Err(error) = result {
-                        tracing::info!("refused {from}: {error}");
-                    }
-                });
-            }
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}; check `ulimit -n`");
-                sleep(Duration::from_secs(1)).await;
-            }
+            // Linux reports here what has already happened to the new connection.
+            Err(None) => sleep(Duration::from_millis(1)).await,
         }
     }
 }
 
-async fn greet(mut stream: TcpStream, members: Members) -> io::Result<()> {
-    let prefix = socket::read_prefix(&mut stream).await?;
-    let decoded = Request::decode_prefix(prefix);
-    if decoded.is_err() && Request::is_correctable(prefix) {
-        stream.write_all(&Request::CORRECTION).await?;
-    }
-    let (version, len) = decoded.map_err(io::Error::other)?;
-    let target = Request::decode_rest(version, &socket::read(&mut stream, len).await?);
-    let target = target.map_err(io::Error::other)?;
-    let hello = socket::read_hello(&mut stream).await?.map_err(io::Error::other)?;
-    let mut stream = stream.into_std()?;
+struct Acceptor {
+    options: TcpOptions,
+    members: Members,
+    most: usize,
+    /// Each ends with its ticket.
+    handshakes: JoinSet<u64>,
+    lobby: Lobby<AbortHandle>,
+}
 
-    let endpoint = members.lock().iter().min_by_key(|member| member.ni.nid() != target).cloned();
-    let endpoint = endpoint.ok_or_else(|| io::Error::other(Error::shut_down()))?;
-    let (own, peer) = (endpoint.id(), handshake::sender(&hello));
-    let answer = |kind| {
-        let stamp = endpoint.ni.stamp();
-        Hello { version: hello.version, nid: own.nid, pid: own.pid, stamp, kind }.encode(peer.nid)
-    };
-    if own.nid != target {
-        // A kernel expects silence here. Our own initiator can say which network we are on.
-        if hello.stamp.pid().is_some() {
-            stream.write_all(&answer(None))?;
+impl Acceptor {
+    fn new(endpoint: &Endpoint, members: Members) -> Self {
+        // Strangers must not take the descriptors of the program that we live in.
+        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+        let share = usize::try_from(descriptors / 4).unwrap_or(usize::MAX);
+        Self {
+            options: endpoint.options.clone(),
+            members,
+            most: endpoint.ni.limits().handshakes.min(share).max(1),
+            handshakes: JoinSet::new(),
+            lobby: Lobby::new(),
         }
-        return Err(io::Error::other(format!("it wants {target}, and this is {}", own.nid)));
     }
-    if hello.kind.is_none() || peer == own || peer.nid.net() != own.nid.net() {
-        return Err(io::Error::other(format!("its hello, as {peer}, makes no sense to {own}")));
+
+    async fn take(&mut self, stream: TcpStream, from: SocketAddr) {
+        if self.options.accept == Accept::Secure && from.port() > 1023 {
+            let detail = "accept=secure takes only ports below 1024";
+            return refuse(&self.members, Refusal::NotAllowed, &from, &detail);
+        }
+        while self.lobby.len() >= self.most {
+            let detail = format!(
+                "it has waited longest of {} handshakes; see `max_handshakes` and `ulimit -n`",
+                self.most
+            );
+            self.make_way(GRACE, Refusal::Handshakes, &detail).await;
+        }
+        let (members, patience) = (self.members.clone(), self.options.accept_timeout);
+        self.lobby.enter(from, Instant::now(), |ticket| {
+            self.handshakes.spawn(async move {
+                match timeout(patience, greet::run(stream, from, &members)).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => refuse(&members, Refusal::Handshake, &from, &error),
+                    Err(_) => {
+                        let detail = format_args!("it made no handshake within {patience:?}");
+                        refuse(&members, Refusal::Silent, &from, &detail);
+                    }
+                }
+                ticket
+            })
+        });
     }
-    match endpoint.peer(peer).accept(stream, &hello, answer(hello.kind.map(Kind::mirror))) {
-        Ok(()) => Ok(()),
-        Err(mut stream) => stream.write_all(&answer(None)),
+
+    /// Closes one handshake that has had its `grace`, or waits a moment for any to end.
+    async fn make_way(&mut self, grace: Duration, cause: Refusal, detail: &(impl Display + Sync)) {
+        if let Some((from, task)) = self.lobby.evict(Instant::now(), grace)
+            && !task.is_finished()
+        {
+            task.abort();
+            refuse(&self.members, cause, &from, detail);
+        }
+        tokio::select! {
+            Some(ended) = self.handshakes.join_next() => self.handle_end(ended.ok()),
+            () = sleep(GRACE) => {}
+        }
     }
+
+    /// A handshake that was closed has no ticket, and has left already.
+    fn handle_end(&mut self, ticket: Option<u64>) {
+        ticket.and_then(|ticket| self.lobby.leave(ticket));
+    }
+}
+
+/// A stranger has named no NI, so it counts against the first.
+fn refuse(members: &Members, cause: Refusal, from: &dyn Display, detail: &dyn Display) {
+    let first = members.lock().first().cloned();
+    first.into_iter().for_each(|endpoint| endpoint.ni.refuse(cause, from, detail));
 }

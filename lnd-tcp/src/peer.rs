@@ -4,7 +4,7 @@ use std::{net::TcpStream, sync::Arc, time::Duration};
 
 use lnet_core::{
     Error, ProcessId,
-    driver::{Outgoing, Pulse, Stamp},
+    driver::{ConnectionSlot, Outgoing, Pulse, Stamp},
 };
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
@@ -53,6 +53,8 @@ struct Session {
     version: Version,
     dialled: Option<Instant>,
     links: Vec<Arc<Link>>,
+    /// One for each connection that the peer opened.
+    slots: Vec<ConnectionSlot>,
     turn: usize,
 }
 
@@ -90,6 +92,7 @@ impl Peer {
     pub(crate) fn accept(
         self: &Arc<Self>,
         stream: TcpStream,
+        slot: ConnectionSlot,
         hello: &Hello,
         answer: Vec<u8>,
     ) -> Result<(), TcpStream> {
@@ -101,7 +104,7 @@ impl Peer {
             self.release(state);
             return Err(stream);
         }
-        self.install(state, verdict == Verdict::Replace, stream, hello, answer);
+        self.install(state, verdict == Verdict::Replace, stream, Some(slot), hello, answer);
         Ok(())
     }
 
@@ -110,7 +113,16 @@ impl Peer {
         let state = self.state.lock();
         let same = |session: &Session| session.describe(&[]).is_same_run(answer);
         let replace = !state.session.as_ref().is_some_and(same);
-        self.install(state, replace, stream, answer, Vec::new());
+        self.install(state, replace, stream, None, answer, Vec::new());
+    }
+
+    /// Connects with nothing to send, unless it is connected.
+    pub(crate) fn call_back(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if state.session.is_none() && !state.forgotten && !self.endpoint.stopping.is_cancelled() {
+            self.dial(&mut state);
+        }
+        self.release(state);
     }
 
     /// Ends a round of dialling. If it opened nothing, what waited for it fails.
@@ -174,6 +186,7 @@ impl Peer {
         mut state: MutexGuard<'_, State>,
         replace: bool,
         stream: TcpStream,
+        slot: Option<ConnectionSlot>,
         hello: &Hello,
         answer: Vec<u8>,
     ) {
@@ -190,11 +203,13 @@ impl Peer {
             version: hello.version,
             dialled: answer.is_empty().then(Instant::now),
             links: Vec::new(),
+            slots: Vec::new(),
             turn: 0,
         });
         let link = Arc::new(Link::new(hello.kind.map_or(Kind::Any, Kind::mirror), hello.version));
         let siblings = session.links.iter().filter(|other| other.kind == link.kind).count();
         session.links.push(link.clone());
+        session.slots.extend(slot);
         for message in pending.drain(..) {
             session.send(message, self.endpoint.options.min_bulk);
         }
@@ -211,8 +226,13 @@ impl Peer {
     }
 
     fn dial_if_needed(self: &Arc<Self>, state: &mut State) {
-        if !state.dialling && !state.pending.is_empty() {
-            state.dialling = true;
+        if !state.pending.is_empty() {
+            self.dial(state);
+        }
+    }
+
+    fn dial(self: &Arc<Self>, state: &mut State) {
+        if !std::mem::replace(&mut state.dialling, true) {
             let task = self.endpoint.dials.track_future(dial::run(self.clone()));
             self.endpoint.ni.shard(self.home).spawn(task);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lnet_core::{Error, ErrorKind, Pid, ProcessId, driver::Stamp};
+use lnet_core::{Error, ErrorKind, Pid, ProcessId, Refusal, driver::Stamp};
 
 use super::{
     hello::{Hello, Kind, Version},
@@ -54,6 +54,19 @@ pub(crate) fn is_accepted(sent: &Hello, answer: &Hello, peer: ProcessId) -> Resu
         kind if kind == sent.kind.map(Kind::mirror) => Ok(true),
         Some(kind) => Err(violation(format!("the wrong connection type, {kind:?}"))),
     }
+}
+
+/// Between two of our processes, a hello that refuses for good is followed by one byte: the place
+/// of its cause here, from 1. Earlier releases do not read it, and try again for a while.
+const FINAL_REFUSALS: [Refusal; 4] =
+    [Refusal::NotAllowed, Refusal::WrongAddress, Refusal::Connections, Refusal::Peers];
+
+pub(crate) fn encode_refusal(cause: Refusal) -> u8 {
+    (1..).zip(FINAL_REFUSALS).find(|&(_, known)| known == cause).map_or(0, |(code, _)| code)
+}
+
+pub(crate) fn decode_refusal(code: u8) -> Option<Refusal> {
+    FINAL_REFUSALS.get(usize::from(code).checked_sub(1)?).copied()
 }
 
 /// The next connection that an initiator opens, if it lacks any.

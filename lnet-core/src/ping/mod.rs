@@ -122,7 +122,8 @@ fn more_telling(nid: Nid, first: Error, second: Error) -> Error {
             let cause = format!("nobody listens at {nid}, as PID 12345 or as PID 9880");
             let net = nid.net();
             Error::new(ErrorKind::Refused, cause).with_fix(format!(
-                "start `lnet serve` there with {net} in its networks, or name its PID as PID-{nid}"
+                "check that its server (`lnet serve`, or a program that embeds LNet) runs on {net}, \
+                 or name its PID as PID-{nid}"
             ))
         }
         (ErrorKind::Refused, _) => second,

@@ -1,0 +1,103 @@
+//! The acceptor's half of one handshake.
+
+use std::{
+    io::{self, Write},
+    net::SocketAddr,
+    sync::Arc,
+};
+
+use lnet_core::{Nid, Pid, Refusal};
+use tokio::{io::AsyncWriteExt, net::TcpStream};
+
+use crate::{
+    endpoint::Endpoint,
+    listen::Members,
+    proto::{
+        handshake,
+        hello::{Hello, Kind, Request},
+    },
+    socket,
+};
+
+/// The most dials in progress at which a kernel is still called back.
+const MOST_CALLS: usize = 256;
+
+/// An error is a bad handshake that has yet to be reported.
+pub(crate) async fn run(
+    mut stream: TcpStream,
+    from: SocketAddr,
+    members: &Members,
+) -> io::Result<()> {
+    // A check that the port is open is no handshake at all.
+    if !matches!(stream.peek(&mut [0]).await, Ok(1..)) {
+        return Ok(());
+    }
+    let (target, hello) = read(&mut stream).await.map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => io::Error::other("it hung up halfway through"),
+        _ => error,
+    })?;
+    let endpoint = members.lock().iter().min_by_key(|member| member.ni.nid() != target).cloned();
+    let Some(endpoint) = endpoint else { return Ok(()) };
+    answer(&endpoint, stream.into_std()?, from, target, &hello)
+}
+
+async fn read(stream: &mut TcpStream) -> io::Result<(Nid, Hello)> {
+    let prefix = socket::read_prefix(stream).await?;
+    let decoded = Request::decode_prefix(prefix);
+    if decoded.is_err() && Request::is_correctable(prefix) {
+        stream.write_all(&Request::CORRECTION).await?;
+    }
+    let (version, len) = decoded.map_err(io::Error::other)?;
+    let target = Request::decode_rest(version, &socket::read(stream, len).await?);
+    let target = target.map_err(io::Error::other)?;
+    Ok((target, socket::read_hello(stream).await?.map_err(io::Error::other)?))
+}
+
+fn answer(
+    endpoint: &Arc<Endpoint>,
+    mut stream: std::net::TcpStream,
+    from: SocketAddr,
+    target: Nid,
+    hello: &Hello,
+) -> io::Result<()> {
+    let (own, peer) = (endpoint.id(), handshake::sender(hello));
+    let is_kernel = hello.stamp.pid().is_none();
+    let answer = |kind| {
+        let stamp = endpoint.ni.stamp();
+        Hello { version: hello.version, nid: own.nid, pid: own.pid, stamp, kind }.encode(peer.nid)
+    };
+    // A refusal that cannot be written changes nothing: the connection closes either way.
+    if own.nid != target {
+        // A kernel expects silence here. Our own initiator can say which network we are on.
+        if !is_kernel {
+            let _ = stream.write_all(&answer(None));
+        }
+        return Err(io::Error::other(format!("it wants {target}, and this is {}", own.nid)));
+    }
+    if hello.kind.is_none() || peer == own || peer.nid.net() != own.nid.net() {
+        return Err(io::Error::other(format!("its hello, as {peer}, makes no sense to {own}")));
+    }
+    match endpoint.ni.admit(peer, from.ip()) {
+        Ok(slot) => {
+            let welcome = answer(hello.kind.map(Kind::mirror));
+            if let Err(mut stream) = endpoint.peer(peer).accept(stream, slot, hello, welcome) {
+                let _ = stream.write_all(&answer(None));
+            }
+        }
+        Err(cause) if !is_kernel => {
+            let _ =
+                stream.write_all(&[answer(None), vec![handshake::encode_refusal(cause)]].concat());
+        }
+        // A kernel dials from any address of its interface that is in our subnet, such as a floating
+        // one. It is told that it has lost a race, and then takes the connections that we open to
+        // its NID. An impostor gains nothing by that.
+        Err(Refusal::WrongAddress) if peer.pid == Pid::LUSTRE && from.port() < 1024 => {
+            let _ = stream.write_all(&answer(None));
+            if endpoint.dials.len() < MOST_CALLS {
+                endpoint.peer(peer).call_back();
+            }
+        }
+        Err(_) => {}
+    }
+    Ok(())
+}
