@@ -38,6 +38,13 @@ impl<T> Credits<T> {
         self.waiting.len()
     }
 
+    /// Gives back the room that a burst took.
+    pub(crate) fn trim(&mut self) {
+        if self.waiting.is_empty() && self.waiting.capacity() > 1024 {
+            self.waiting = VecDeque::new();
+        }
+    }
+
     /// Removes everything that waits. None of it holds a credit.
     pub(crate) fn take_waiting(&mut self) -> VecDeque<T> {
         std::mem::take(&mut self.waiting)

@@ -103,6 +103,13 @@ impl Pool {
         }
     }
 
+    /// Frees the buffers that are not in use.
+    pub(crate) fn release_idle(&self) {
+        // Each takes the lock as it goes.
+        let idle = std::mem::take(&mut self.0.stock.lock().idle);
+        drop(idle);
+    }
+
     /// The length of each buffer.
     pub fn buffer_size(&self) -> usize {
         self.0.size

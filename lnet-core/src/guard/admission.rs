@@ -3,7 +3,9 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use super::Refusal;
-use crate::{Nid, ProcessId, driver::Interface, node::NiState, rails::NidSet};
+use crate::{
+    Error, ErrorKind, Nid, Node, ProcessId, driver::Interface, node::NiState, rails::NidSet,
+};
 
 /// Which peers a node lets in: see [`NodeBuilder::admission`](crate::NodeBuilder::admission).
 ///
@@ -63,6 +65,23 @@ impl fmt::Debug for Admission {
             .field("allow", &self.allow.is_some())
             .field("nat", &self.nat.is_some())
             .finish()
+    }
+}
+
+impl Node {
+    /// Changes which peers get in, and resets the connections from NIDs that are not allowed now.
+    pub fn set_admission(&self, admission: Admission) {
+        self.core().admission.store(Arc::new(admission.clone()));
+        for ni in self.nis().iter() {
+            let peers = ni.occupancy.lock().peers();
+            for peer in peers.into_iter().filter(|peer| !admission.allows(peer.nid)) {
+                let reason =
+                    Error::new(ErrorKind::Rejected, format!("{peer} is no longer allowed"));
+                ni.refuse(Refusal::NotAllowed, &peer, &"it is no longer in `allow`");
+                let path = ni.path(peer);
+                self.core().defer(move || path.into_iter().for_each(|path| path.give_up(&reason)));
+            }
+        }
     }
 }
 

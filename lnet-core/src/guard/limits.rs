@@ -6,13 +6,14 @@
 pub struct Limits {
     /// Connections that peers have opened to one NI.
     pub connections: usize,
-    /// Connections to one listening port that have yet to finish their handshake.
+    /// Connections to one listening port that have yet to finish their handshake. On tcp it is at
+    /// most a quarter of the process's limit on descriptors.
     pub handshakes: usize,
     /// Processes that have opened connections to one NI.
     pub peers: usize,
     /// NIDs that discovery takes from one peer.
     pub nids_per_peer: usize,
-    /// NIDs that discovery takes from all peers together.
+    /// NIDs that discovery takes from all peers together, and destinations that a router has in use.
     pub known_nids: usize,
     /// Messages that wait for one peer's credits.
     pub queued_messages: usize,

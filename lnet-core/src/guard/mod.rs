@@ -5,6 +5,7 @@ mod limits;
 mod log;
 mod occupancy;
 mod refusal;
+mod sources;
 
 pub use admission::Admission;
 pub use limits::Limits;
@@ -13,3 +14,8 @@ pub use occupancy::ConnectionSlot;
 pub(crate) use occupancy::Occupancy;
 pub(crate) use refusal::RefusalCounters;
 pub use refusal::{Refusal, Refusals};
+
+/// Whether a table should give memory back. One that is shrunk only then is not rebuilt often.
+pub(crate) fn is_sparse(len: usize, capacity: usize) -> bool {
+    capacity > 256 + 4 * len
+}

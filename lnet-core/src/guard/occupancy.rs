@@ -22,6 +22,10 @@ pub struct ConnectionSlot {
 }
 
 impl Occupancy {
+    pub(super) fn peers(&self) -> Vec<ProcessId> {
+        self.peers.keys().copied().collect()
+    }
+
     fn enter(&mut self, peer: ProcessId, limits: &Limits) -> Result<(), Refusal> {
         if self.connections >= limits.connections {
             return Err(Refusal::Connections);
@@ -38,7 +42,7 @@ impl Occupancy {
         self.connections -= 1;
         if let Some(count) = self.peers.remove(&peer).filter(|&count| count > 1) {
             self.peers.insert(peer, count - 1);
-        } else if self.peers.capacity() > 64 + 4 * self.peers.len() {
+        } else if super::is_sparse(self.peers.len(), self.peers.capacity()) {
             self.peers.shrink_to_fit();
         }
     }

@@ -46,7 +46,7 @@ causes! {
     Handshakes = "max_handshakes",
     /// [`Limits::peers`](crate::Limits::peers) was reached.
     Peers = "max_peers",
-    /// A limit on the NIDs that discovery takes was reached.
+    /// A limit on the NIDs that the node keeps track of was reached.
     Nids = "max_nids",
     /// [`Limits::queued_messages`](crate::Limits::queued_messages) was reached.
     Queue = "max_queued",
@@ -58,8 +58,6 @@ causes! {
     Resources = "no_resources",
     /// A service on this node refused a request as malformed, too large or not trusted.
     Request = "bad_request",
-    /// A handler panicked, and its event was lost.
-    Panic = "handler_panic",
 }
 
 impl fmt::Display for Refusal {

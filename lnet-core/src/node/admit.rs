@@ -7,7 +7,7 @@ use std::{
 
 use super::{Arrival, NiState, Path};
 use crate::{
-    Buffer, Error, ErrorKind, ProcessId,
+    Buffer, Error, ErrorKind, ProcessId, Refusal,
     driver::{Header, Landing, Sink, Source},
     faults::{Delay, Fate},
 };
@@ -53,11 +53,22 @@ impl NiState {
         if self.core.faults.judge(header, false).is_some() {
             return Ok(self.drop_message(header, "a fault rule took it"));
         }
-        Ok(self.path(from).and_then(|path| {
+        Ok(self.path(from).filter(|path| path.may_speak_for_source(header)).and_then(|path| {
             path.vitals.mark_heard();
             let (claim, payload) = path.claim_get(header)?;
             Some(Source::new(path, payload, claim))
         }))
+    }
+
+    /// Drops an ACK or a REPLY that names no operation.
+    pub(super) fn drop_stale<T>(
+        &self,
+        from: ProcessId,
+        header: &Header,
+        reason: &str,
+    ) -> Option<T> {
+        self.refuse(Refusal::StaleHandle, &from, &reason);
+        self.drop_message(header, reason)
     }
 
     pub(super) fn drop_message<T>(&self, header: &Header, reason: &str) -> Option<T> {
@@ -97,6 +108,10 @@ impl Path {
         let arrived = header.destination.nid == ni.interface.nid() || ni.is_loopback();
         if arrived && (ni.is_loopback() || self.author(header) == self.peer) {
             return Poll::Ready(self.accept(header, whole));
+        }
+        if !self.may_speak_for_source(header) {
+            ni.router.handle_loss(self.peer);
+            return Poll::Ready(None);
         }
         let options = **ni.core.routing();
         if arrived && !options.drop_asymmetric {

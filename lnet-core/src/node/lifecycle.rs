@@ -15,7 +15,8 @@ use tokio::{
 
 use super::{Core, NiState};
 use crate::{
-    Error, Statistics, health::Watchlist, ping::Discovery, rails::WayTable, routing::RouteTable,
+    Error, Statistics, health::Watchlist, peers::SWEEP_INTERVAL, ping::Discovery, rails::WayTable,
+    routing::RouteTable,
 };
 
 const DRAIN: Duration = Duration::from_secs(1);
@@ -118,6 +119,7 @@ impl Drop for StopWorkers {
 }
 
 async fn tidy(core: &Core, nis: impl Fn() -> Vec<Arc<NiState>>) -> ! {
+    let mut next_sweep = Instant::now() + SWEEP_INTERVAL;
     loop {
         sleep(TIDY_INTERVAL).await;
         core.refusal_log.summarise();
@@ -127,6 +129,10 @@ async fn tidy(core: &Core, nis: impl Fn() -> Vec<Arc<NiState>>) -> ! {
         }
         core.node().into_iter().for_each(|node| node.way_table().prune());
         nis().iter().for_each(|ni| ni.prune());
+        if now >= next_sweep {
+            next_sweep = now + SWEEP_INTERVAL;
+            core.node().into_iter().for_each(|node| node.sweep_peers());
+        }
     }
 }
 

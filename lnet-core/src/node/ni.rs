@@ -17,7 +17,7 @@ use crate::{
     Error, NetType, PeerEvent, ProcessId, Refusal,
     credits::Credits,
     driver::{Driver, Interface, NearShards, Ni, Transport, TransportInfo},
-    guard::Occupancy,
+    guard::{Occupancy, is_sparse},
     health,
     routing::RouterBuffers,
     statistics::Counters,
@@ -204,6 +204,10 @@ impl NiState {
             path.trim();
             Arc::strong_count(path) > 1 || path.vitals.is_connected()
         });
+        if is_sparse(self.paths.len(), self.paths.capacity()) {
+            self.paths.shrink_to_fit();
+        }
+        self.router.trim();
     }
 
     pub(super) async fn stop(&self) {

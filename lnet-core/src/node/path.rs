@@ -157,7 +157,9 @@ impl Path {
     }
 
     pub(super) fn trim(&self) {
-        self.outbox.lock().spares.trim();
+        let mut outbox = self.outbox.lock();
+        outbox.spares.trim();
+        outbox.credits.trim();
     }
 
     pub(super) fn fail_waiting(&self, reason: &Error) {

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Core, Message, Origin, Path, shared::is_sending};
 use crate::{
-    Buffer, Error, ErrorKind, Portal, ProcessId, SharedBuffer,
+    Buffer, Error, ErrorKind, Portal, ProcessId, Refusal, SharedBuffer,
     driver::{Header, Landing, Sink},
     faults::Delay,
     header::{Body, Handle},
@@ -52,7 +52,7 @@ impl Path {
             Body::Ack { handle, accepted, .. } => {
                 let Core { run, ref operations, .. } = *self.ni.core;
                 if handle.run != run || !operations.acked(handle.cookie, accepted as usize) {
-                    return self.ni.drop_message(header, "no PUT awaits it");
+                    return self.ni.drop_stale(self.peer, header, "no PUT awaits its ACK");
                 }
                 self.count_received(Ok(0));
                 None
@@ -196,12 +196,15 @@ impl Path {
         (handle.run == self.ni.core.run)
             .then(|| self.clone().reply_sink(handle.cookie, header.payload_len()))
             .flatten()
-            .or_else(|| self.ni.drop_message(header, "no GET awaits it"))
+            .or_else(|| self.ni.drop_stale(self.peer, header, "no GET awaits its REPLY"))
     }
 
     fn reply_sink(self: Arc<Self>, cookie: u64, len: usize) -> Option<Sink> {
         let (buffer, deadline) = self.ni.core.operations.lend(cookie)?;
         let (room, peer) = (buffer.len(), self.peer);
+        if len > room {
+            self.ni.refuse(Refusal::Protocol, &peer, &"its REPLY is longer than the GET asked for");
+        }
         let (landing, arrival) = (Landing::Owned(buffer), Arrival::Reply { cookie });
         let sink = Sink::new(self, landing, len.min(room), Some(deadline), arrival);
         if len > room {
@@ -243,7 +246,14 @@ impl Path {
             }
             Body::Ack { .. } | Body::Reply { .. } => return None,
         };
-        let Some(portal) = Portal::new(portal) else { return self.missed(header, None) };
+        let Some(portal) = Portal::new(portal) else {
+            self.ni.refuse(
+                Refusal::Protocol,
+                &self.peer,
+                &format_args!("there is no portal {portal}"),
+            );
+            return self.missed(header, None);
+        };
         Some(Request {
             is_put,
             source: self.author(header),

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::{Advert, PING_BITS, PING_PORTAL, PingReply, REQUEST_LEN, read_advert};
 use crate::{
     Buffer, Descriptor, EntryHandle, Error, ErrorKind, Event, EventKind, Handler, MatchEntry, Nid,
-    Node, Pid, ProcessId, Put, Rails, event::Listener, node::Core, peers::Acquaintance,
+    Node, Pid, ProcessId, Put, Rails, Refusal, event::Listener, node::Core, peers::Acquaintance,
     rails::Purpose,
 };
 
@@ -199,11 +199,17 @@ impl Pushes {
 impl Handler for Pushes {
     fn handle(&self, event: Event) {
         let bytes = event.buffer.as_ref().map_or(&[][..], |buffer| &buffer[..event.accepted]);
-        if let (Ok(advert), Some(node)) =
-            (Advert::decode(bytes), self.core.upgrade().and_then(|core| core.node()))
-            && self.enabled.load(Relaxed)
-        {
-            node.learn_from_push(event.peer, &advert);
+        let arrived = event.kind == EventKind::Put && event.result.is_ok();
+        if let Some(node) = self.core.upgrade().and_then(|core| core.node()).filter(|_| arrived) {
+            match Advert::decode(bytes) {
+                Ok(advert) if self.enabled.load(Relaxed) => {
+                    node.learn_from_push(event.peer, &advert)
+                }
+                Ok(_) => {}
+                Err(what) => {
+                    node.refuse(Refusal::BadPush, event.peer, format_args!("it pushed {what}"))
+                }
+            }
         }
         let refused = event.kind == EventKind::Unlink && event.result.is_err();
         if event.unlinked && !refused {

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::SeqCst},
+    atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::SeqCst},
 };
 
 use arc_swap::ArcSwap;
@@ -12,7 +12,7 @@ use super::{
     Policy, Ways,
     ways::{Survey, Via},
 };
-use crate::{Node, ProcessId};
+use crate::{Node, ProcessId, guard::is_sparse};
 
 #[derive(Default)]
 pub(crate) struct WayTable {
@@ -20,6 +20,8 @@ pub(crate) struct WayTable {
     known: DashMap<ProcessId, Arc<Ways>, foldhash::fast::RandomState>,
     /// Counts changes, so that what was worked out during one is not kept.
     changes: AtomicU64,
+    /// It holds as many as the limits allow. Counting them for each message would take every lock.
+    full: AtomicBool,
     policies: ArcSwap<Vec<Policy>>,
     numa_range: AtomicU32,
 }
@@ -43,6 +45,19 @@ impl WayTable {
         for ways in &self.known {
             ways.lower(Ways::FRESH);
         }
+        if is_sparse(self.known.len(), self.known.capacity()) {
+            self.known.shrink_to_fit();
+        }
+        self.full.store(false, Relaxed);
+    }
+
+    pub(crate) fn contains(&self, peer: ProcessId) -> bool {
+        self.known.contains_key(&peer)
+    }
+
+    /// Whether a destination that a peer has picked may be looked up.
+    pub(crate) fn has_room_for(&self, target: ProcessId) -> bool {
+        !self.full.load(Relaxed) || self.contains(target)
     }
 
     pub(super) fn set_policies(&self, policies: Vec<Policy>) {
@@ -78,6 +93,7 @@ impl Node {
                 table.known.remove_if(name, |_, kept| Arc::ptr_eq(kept, &ways));
             }
         }
+        table.full.store(table.known.len() >= self.limits().known_nids, Relaxed);
         look(&ways)
     }
 
@@ -106,7 +122,13 @@ impl Node {
                 }
             }
         }
+        let primary = names[0];
+        if let Some(record) = &record {
+            self.verify_claim(record, target);
+            // The first use of any other name comes here too.
+            names.retain(|name| !record.is_hearsay(name.nid));
+        }
         let stranger = record.is_none_or(|record| record.awaits_push());
-        (Arc::new(survey.finish(names[0], stranger)), names)
+        (Arc::new(survey.finish(primary, stranger)), names)
     }
 }

@@ -13,7 +13,7 @@ use super::{
     shares::{Limits, Shares},
 };
 use crate::{
-    Buffer, Error, ErrorKind, Event, MAX_PAYLOAD, Node, Pool, ProcessId, Rails,
+    Buffer, Error, ErrorKind, Event, MAX_PAYLOAD, Node, Pool, ProcessId, Rails, Refusal,
     driver::{Header, Landing, Sink},
     node::{Arrival, Message, NiState, Origin, Path},
     rails::{Lane, Purpose, Way, Wish},
@@ -67,6 +67,15 @@ impl RouterBuffers {
         self.shares.iter().map(|shares| shares.lock().used()).sum()
     }
 
+    /// Frees the buffers of each kind that nobody has asked for since the last call.
+    pub(crate) fn trim(&self) {
+        for (class, pools) in [(Class::Small, &self.pools[..1]), (Class::Large, &self.pools[1..])] {
+            if !self.shares[class as usize].lock().take_demand() {
+                pools.iter().for_each(Pool::release_idle);
+            }
+        }
+    }
+
     fn buffer(&self, len: usize) -> Buffer {
         let pool = &self.pools[SIZES.partition_point(|&size| size < len)];
         let mut buffer = pool.try_take().unwrap_or_else(|| Buffer::zeroed(len));
@@ -103,7 +112,14 @@ impl Node {
             if waker.is_some() {
                 return Poll::Pending;
             }
-            ni.refuse_to_forward(&header, "its sender has used up its share of the router buffers");
+            let why = "it has used up its share of the router buffers";
+            ni.turn_down(Refusal::RouterBuffers, from.peer, &header, why);
+            return Poll::Ready(None);
+        }
+        if !self.way_table().has_room_for(header.destination) {
+            ni.give_back(class, from.peer);
+            let why = "too many destinations are in use; see `max_nids`";
+            ni.turn_down(Refusal::Nids, from.peer, &header, why);
             return Poll::Ready(None);
         }
         let lane = match self.next_hop(&from, &header) {
@@ -221,6 +237,12 @@ impl NiState {
     fn give_back(&self, class: Class, sender: ProcessId) {
         let wakers = self.router.shares[class as usize].lock().give_back(sender);
         wakers.into_iter().for_each(Waker::wake);
+    }
+
+    fn turn_down(&self, cause: Refusal, sender: ProcessId, header: &Header, why: &str) {
+        self.counters.local().dropped.count(header.payload_len());
+        let detail = format_args!("dropped a message for {}: {why}", header.destination);
+        self.refuse(cause, &sender, &detail);
     }
 
     /// The protocol has no way to tell the sender, so the router's log is the only witness.

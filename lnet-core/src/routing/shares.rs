@@ -19,6 +19,8 @@ pub(super) struct Limits {
 pub(super) struct Shares {
     limits: Limits,
     used: u32,
+    /// A buffer has been asked for since [`Self::take_demand`].
+    demand: bool,
     senders: HashMap<ProcessId, Share>,
     /// At most one for each connection.
     waiting: VecDeque<(ProcessId, Waker)>,
@@ -39,7 +41,7 @@ impl Shares {
         limits: Limits,
         waker: Option<&Waker>,
     ) -> bool {
-        self.limits = limits;
+        (self.limits, self.demand) = (limits, true);
         let place = self.place(sender, waker);
         let taken = match self.senders.get_mut(&sender).filter(|share| share.promised > 0) {
             Some(share) => {
@@ -75,6 +77,10 @@ impl Shares {
         let mut wakers = self.serve_waiting();
         wakers.extend(VecDeque::into_iter(own).map(|(_, waker)| waker));
         wakers
+    }
+
+    pub(super) fn take_demand(&mut self) -> bool {
+        std::mem::take(&mut self.demand)
     }
 
     pub(super) fn used(&self) -> u32 {

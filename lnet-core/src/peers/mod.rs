@@ -1,14 +1,17 @@
 //! Which NIDs belong to one peer.
 
-use std::{net::IpAddr, sync::Arc};
+mod learn;
+
+use std::{
+    net::IpAddr,
+    sync::{Arc, atomic::AtomicU32},
+};
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
-use crate::{Error, ErrorKind, Nid, Node, Pid, ProcessId, ping::Advert};
-
-/// Discovery adds no more NIDs once the table holds this many.
-const MOST_NIDS: usize = 1 << 18;
+pub(crate) use self::learn::SWEEP_INTERVAL;
+use crate::{Error, ErrorKind, Nid, Node, Pid, ProcessId};
 
 /// A peer whose NIDs are known.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +54,7 @@ impl Node {
         let mut seen: foldhash::HashSet<_> = nids.iter().copied().collect();
         nids.extend(others.into_iter().filter(|&nid| seen.insert(nid)));
         let info = PeerInfo { pid: primary.pid, nids, multi_rail, configured: true, kernel: false };
-        let record = Record { info, acquaintance: Acquaintance::Mutual };
+        let record = Record::new(info, Acquaintance::Mutual, Vec::new());
         self.change_peers(|change| {
             for id in record.ids() {
                 let owner = change.table.get(&id).map(|other| &other.info);
@@ -72,60 +75,6 @@ impl Node {
     /// Forgets the peer that has this NID. Returns whether there was one.
     pub fn remove_peer(&self, peer: ProcessId) -> bool {
         self.change_peers(|change| change.forget(peer))
-    }
-
-    /// Takes in what `sender` says about itself.
-    pub(crate) fn learn(&self, sender: ProcessId, advert: &Advert, acquaintance: Acquaintance) {
-        let multi_rail = advert.multi_rail && advert.discovery && advert.nids.contains(&sender.nid);
-        let claimed = if multi_rail { &advert.nids[..] } else { &[sender.nid] };
-        self.change_peers(|change| {
-            let known = change.table.get(&sender).cloned();
-            if known.as_ref().is_some_and(|known| known.info.configured) {
-                return;
-            }
-            let mut nids = Vec::new();
-            for &nid in claimed {
-                let owner = change.table.get(&ProcessId::new(nid, sender.pid));
-                // Another host's loopback address is not a way to it.
-                let local = nid.ip().is_loopback() && !sender.nid.ip().is_loopback();
-                let taken = owner.is_some_and(|owner| !owner.yields_to(sender.nid));
-                nids.extend((!local && !taken && !nids.contains(&nid)).then_some(nid));
-            }
-            let (pid, kernel) = (sender.pid, advert.kernel);
-            let info = PeerInfo { pid, nids, multi_rail, configured: false, kernel };
-            let same = known.filter(|known| known.info == info).map(|known| known.acquaintance);
-            if same.is_some_and(|before| before >= acquaintance) {
-                return;
-            }
-            let record = Record { info, acquaintance };
-            record.ids().for_each(|id| _ = change.forget(id));
-            if change.table.len() + record.info.nids.len() <= MOST_NIDS {
-                change.insert(record);
-            }
-        });
-    }
-
-    /// The peer has acknowledged our NIDs.
-    pub(crate) fn mark_acquainted(&self, peer: ProcessId) {
-        self.change_peers(|change| {
-            if let Some(known) = change.table.get(&peer).filter(|known| known.awaits_push()) {
-                let info = known.info.clone();
-                change.insert(Record { info, acquaintance: Acquaintance::Mutual });
-            }
-        });
-    }
-
-    /// A process that listens nowhere has gone for good with the last of its connections.
-    pub(crate) fn forget_if_gone(&self, peer: ProcessId) {
-        let Some(record) = self.core().peers.find(peer).filter(|_| peer.pid.is_user()) else {
-            return;
-        };
-        let nis = self.nis();
-        let mut paths =
-            record.ids().flat_map(|id| nis.iter().filter_map(move |ni| ni.known_path(id)));
-        if !paths.any(|path| path.vitals.is_connected()) {
-            self.remove_peer(peer);
-        }
     }
 
     fn change_peers<T>(&self, work: impl FnOnce(&mut Change<'_>) -> T) -> T {
@@ -153,6 +102,10 @@ type Table = HashMap<ProcessId, Arc<Record>>;
 pub(crate) struct Record {
     info: PeerInfo,
     acquaintance: Acquaintance,
+    /// The NIDs that are the peer's on its own word alone, and have not been asked.
+    hearsay: Mutex<Vec<Nid>>,
+    /// How many sweeps in a row have found it out of use.
+    idle: AtomicU32,
 }
 
 /// Whether a peer knows this node's NIDs.
@@ -194,6 +147,14 @@ impl Peers {
 }
 
 impl Record {
+    fn new(info: PeerInfo, acquaintance: Acquaintance, hearsay: Vec<Nid>) -> Self {
+        Self { info, acquaintance, hearsay: Mutex::new(hearsay), idle: AtomicU32::new(0) }
+    }
+
+    pub(crate) fn is_hearsay(&self, nid: Nid) -> bool {
+        self.hearsay.lock().contains(&nid)
+    }
+
     pub(crate) fn ids(&self) -> impl Iterator<Item = ProcessId> {
         self.info.nids.iter().map(|&nid| ProcessId::new(nid, self.info.pid))
     }
