@@ -62,12 +62,12 @@ pub use lnet_core::*;
 pub use lnet_rpc as rpc;
 pub use lnet_selftest as selftest;
 pub use reconfigure::{add_peers, configure, reconfigure};
-pub use settings::ni_driver;
 #[cfg(feature = "o2ib")]
 #[doc(hidden)]
 pub use settings::o2ib as o2ib_options;
 #[doc(hidden)]
 pub use settings::tcp as tcp_options;
+pub use settings::{agent_options, ni_driver};
 
 use crate::config::{ConfigError, Host, Plan};
 

@@ -58,6 +58,9 @@ pub async fn reconfigure(node: &Node, old: &Plan, new: &Plan) -> Result<(), Erro
     if before.transaction_timeout != after.transaction_timeout {
         node.set_timeout(after.transaction_timeout.unwrap_or(USUAL_TIMEOUT));
     }
+    if (&before.allow, &before.nat) != (&after.allow, &after.nat) {
+        node.set_admission(settings::admission(new.config()));
+    }
     if before.discovery_disabled != after.discovery_disabled {
         node.set_discovery(after.discovery_disabled != Some(true));
     }
@@ -87,6 +90,9 @@ fn refuse_fixed_settings(node: &Node, old: &Config, new: &Config) -> Result<(), 
         ("workers", before.workers != after.workers),
         ("worker_cpus", before.worker_cpus != after.worker_cpus),
         ("busy_poll", before.busy_poll.unwrap_or(false) != after.busy_poll.unwrap_or(false)),
+        ("max_*", settings::limits(old) != settings::limits(new)),
+        ("consoles", before.consoles != after.consoles),
+        ("selftest_memory", before.selftest_memory != after.selftest_memory),
     ];
     changes.iter().find(|(_, differs)| *differs).map_or(Ok(()), |(name, _)| {
         Err(Error::new(ErrorKind::Config, format!("`{name}` cannot change while the node runs"))

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use lnd_tcp::{Accept, TcpDriver, TcpOptions};
-use lnet_config::{Config, LocalNi, TcpSettings};
+use lnet_config::{Config, LocalNi, NidSet, TcpSettings};
 use lnet_core::driver::{Driver, Interface};
-use lnet_core::{Error, ErrorKind, NetType, NodeBuilder};
+use lnet_core::{Admission, Error, ErrorKind, Limits, NetType, Nid, NodeBuilder};
+use lnet_selftest::{AgentOptions, Consoles};
 
 /// Overrides each named option with the setting of the same name, where that is set.
 macro_rules! carry {
@@ -39,6 +40,8 @@ pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {
     let settings = config.lnet();
     let mut builder = builder
         .driver(TcpDriver::new(tcp(config, config.tcp())))
+        .limits(limits(config))
+        .admission(admission(config))
         .workers(settings.workers.unwrap_or(0))
         .worker_cpus(settings.worker_cpus.iter().flatten().copied())
         .discovery(settings.discovery_disabled != Some(true))
@@ -51,6 +54,44 @@ pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {
         builder = builder.timeout(timeout);
     }
     config.pid().into_iter().fold(builder, NodeBuilder::pid)
+}
+
+pub(crate) fn limits(config: &Config) -> Limits {
+    let (settings, mut limits) = (config.lnet(), Limits::default());
+    for (setting, limit) in [
+        (settings.max_connections, &mut limits.connections),
+        (settings.max_handshakes, &mut limits.handshakes),
+        (settings.max_peers, &mut limits.peers),
+        (settings.max_nids_per_peer, &mut limits.nids_per_peer),
+        (settings.max_nids, &mut limits.known_nids),
+        (settings.max_queued, &mut limits.queued_messages),
+        (settings.max_unmatched, &mut limits.unmatched_bytes),
+        (settings.max_unmatched_per_peer, &mut limits.unmatched_bytes_per_peer),
+    ] {
+        *limit = setting.unwrap_or(*limit);
+    }
+    limits
+}
+
+pub(crate) fn admission(config: &Config) -> Admission {
+    let settings = config.lnet();
+    let admission =
+        settings.allow.iter().map(|sets| any_of(sets)).fold(Admission::default(), Admission::allow);
+    settings.nat.iter().map(|sets| any_of(sets)).fold(admission, Admission::nat)
+}
+
+/// The options for a [selftest agent](lnet_selftest::Agent) that `config` sets.
+pub fn agent_options(config: &Config) -> AgentOptions {
+    let mut options = AgentOptions::default();
+    options.only_consoles =
+        config.lnet().consoles.as_deref().map(|sets| Consoles::new(any_of(sets)));
+    options.memory = config.lnet().selftest_memory;
+    options
+}
+
+fn any_of(sets: &[NidSet]) -> impl Fn(Nid) -> bool + Send + Sync + use<> {
+    let sets = sets.to_vec();
+    move |nid| sets.iter().any(|set| set.contains(nid))
 }
 
 /// The tcp driver's options under `settings`.

@@ -60,6 +60,12 @@ impl NidSet {
         &self.text
     }
 
+    /// Patterns with spaces or commas between them.
+    pub(crate) fn parse_list(text: &Text) -> Result<Vec<Self>, ConfigError> {
+        let words = brackets::split(text, text.as_str(), |c| c == ',' || c.is_whitespace())?;
+        words.into_iter().map(|word| Self::parse(&text.slice(word))).collect()
+    }
+
     pub(crate) fn parse(text: &Text) -> Result<Self, ConfigError> {
         let word = text.as_str().trim();
         let [_] = brackets::split(text, word, char::is_whitespace)?[..] else {

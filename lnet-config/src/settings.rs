@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use crate::NidSet;
+
 /// Parameters of the `lnet` module, or of the `[lnet]` table.
 ///
 /// `None` means not set.
@@ -33,6 +35,30 @@ pub struct LnetSettings {
     pub worker_cpus: Option<Vec<usize>>,
     /// How long to wait at the start for interfaces that are not ready. TOML only.
     pub wait: Option<Duration>,
+    /// The only NIDs that may connect, or send through a router. TOML only.
+    pub allow: Option<Vec<NidSet>>,
+    /// NIDs that may connect from any address. TOML only.
+    pub nat: Option<Vec<NidSet>>,
+    /// The only other hosts that may run selftests here. TOML only.
+    pub consoles: Option<Vec<NidSet>>,
+    /// Connections that peers have opened to one NI. TOML only.
+    pub max_connections: Option<usize>,
+    /// Handshakes in progress on one port. TOML only.
+    pub max_handshakes: Option<usize>,
+    /// Processes that have opened connections to one NI. TOML only.
+    pub max_peers: Option<usize>,
+    /// NIDs that discovery takes from one peer. TOML only.
+    pub max_nids_per_peer: Option<usize>,
+    /// NIDs that the node keeps track of. TOML only.
+    pub max_nids: Option<usize>,
+    /// Messages that wait for one peer's credits. TOML only.
+    pub max_queued: Option<usize>,
+    /// Bytes that wait on lazy portals. TOML only.
+    pub max_unmatched: Option<usize>,
+    /// Bytes from one peer that wait on lazy portals. TOML only.
+    pub max_unmatched_per_peer: Option<usize>,
+    /// Bytes that selftests may make the node hold. TOML only.
+    pub selftest_memory: Option<usize>,
     /// The time between checks of a gateway that is not in use. Zero makes none.
     pub alive_router_check_interval: Option<Duration>,
     /// How long a gateway has to answer a check.

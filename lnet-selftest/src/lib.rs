@@ -30,7 +30,7 @@ pub mod survey;
 pub mod text;
 mod wire;
 
-pub use agent::{Agent, AgentOptions};
+pub use agent::{Agent, AgentOptions, Consoles};
 pub use report::{
     Ceiling, CounterRise, Cpu, CpuTime, Failure, Finding, Host, Latency, Limit, LimitKind,
     RailShare, Report, Role, Run, Skipped,

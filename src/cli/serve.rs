@@ -3,9 +3,8 @@
 use std::{collections::BTreeSet, future::Future, process::ExitCode};
 
 use lnet::{
-    Error, ErrorKind, Nid, Node, Pid, Target,
-    driver::Interface,
-    selftest::{Agent, AgentOptions},
+    Config, Error, ErrorKind, Nid, Node, Pid, Target, config::NidSet, driver::Interface,
+    selftest::Agent,
 };
 
 use crate::{
@@ -33,7 +32,7 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
     } else {
         identity::start_server(&setup, &nis).await?
     };
-    let mut options = AgentOptions::default();
+    let mut options = lnet::agent_options(&setup.config);
     options.consoles = arguments.allow_console;
     let inspector = Inspector::new(&setup);
     options.inspector = Some(inspector.clone());
@@ -58,10 +57,7 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
             output::note(format_args!("note: metrics are at http://{address}/metrics"));
         }
         manager.report_forwarding().await;
-        output::note(format_args!(
-            "note: any host in {} may run selftests here",
-            consoles(&node, &agent).join(", ")
-        ));
+        report_trust(&node, &agent, &setup.config);
         if let Some(address) = control.needs_naming().filter(|_| setup.control.is_none()) {
             output::note(format_args!(
                 "note: another server runs here; reach this one with --control {address}"
@@ -81,11 +77,23 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
     Ok(ExitCode::SUCCESS)
 }
 
-/// The subnets and routed networks that may start selftests.
-fn consoles(node: &Node, agent: &Agent) -> Vec<String> {
+fn report_trust(node: &Node, agent: &Agent, config: &Config) {
+    let settings = config.lnet();
+    let names = |sets: &[NidSet]| sets.iter().map(NidSet::to_string).collect::<Vec<_>>();
+    let who = |names: Vec<String>| match names.is_empty() {
+        true => "no other host".to_owned(),
+        false => format!("any host in {}", names.join(", ")),
+    };
+    let peers = settings.allow.as_deref().map_or("any host".into(), |sets| who(names(sets)));
+    output::note(format_args!("note: {peers} may connect, and none is authenticated"));
+    if let Some(nat) = settings.nat.as_deref().filter(|nat| !nat.is_empty()) {
+        output::note(format_args!("note: any address may claim {}", names(nat).join(", ")));
+    }
     let routed: BTreeSet<_> = node.routes().iter().map(|info| info.route.net()).collect();
+    let routed = routed.iter().map(ToString::to_string).collect();
     let subnets = agent.consoles().into_iter().map(|(ip, bits)| format!("{ip}/{bits}"));
-    subnets.chain(routed.iter().map(ToString::to_string)).collect()
+    let consoles = subnets.chain(settings.consoles.as_deref().map_or(routed, names)).collect();
+    output::note(format_args!("note: {} may run selftests here", who(consoles)));
 }
 
 /// Carries out commands until `stop`.

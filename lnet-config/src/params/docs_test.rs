@@ -72,6 +72,7 @@ fn largest_value(param: &Param) -> String {
         (_, Kind::Time) => "3600".into(),
         (_, Kind::Mtu) => "4096".into(),
         (_, Kind::Word(words)) => format!("'{}'", words[0]),
+        (_, Kind::Nids) => "['10.0.0.[1-8]@tcp']".into(),
         (_, Kind::Cpus) => "[8191]".into(),
     }
 }

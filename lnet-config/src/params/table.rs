@@ -2,7 +2,7 @@
 
 use super::Effect::{self, DefaultInterface, Forwarding, Ignored, Ip2nets, Networks, Routes, Sets};
 use super::Module::{self, Lnet, O2ib, Tcp};
-use super::value::Kind::{self, Algorithm, Cpus, Mtu, Switch, Text, Time, Word};
+use super::value::Kind::{self, Algorithm, Cpus, Mtu, Nids, Switch, Text, Time, Word};
 use super::value::{Range, Unit};
 use super::{Param, Reason};
 
@@ -21,6 +21,18 @@ pub(super) static PARAMS: &[Param] = &[
     ours(Lnet, "busy_poll", Switch, Sets(|s, v| s.lnet.busy_poll = v.switch())),
     ours(Lnet, "worker_cpus", Cpus, Sets(|s, v| s.lnet.worker_cpus = v.cpus())),
     ours(Lnet, "wait", seconds(0, MAX), Sets(|s, v| s.lnet.wait = v.seconds())),
+    ours(Lnet, "allow", Nids, Sets(|s, v| s.lnet.allow = v.nids())),
+    ours(Lnet, "nat", Nids, Sets(|s, v| s.lnet.nat = v.nids())),
+    ours(Lnet, "consoles", Nids, Sets(|s, v| s.lnet.consoles = v.nids())),
+    ours(Lnet, "max_connections", count(1, MAX), Sets(|s, v| s.lnet.max_connections = v.number())),
+    ours(Lnet, "max_handshakes", count(1, MAX), Sets(|s, v| s.lnet.max_handshakes = v.number())),
+    ours(Lnet, "max_peers", count(1, MAX), Sets(|s, v| s.lnet.max_peers = v.number())),
+    ours(Lnet, "max_nids_per_peer", count(1, MAX), Sets(|s, v| s.lnet.max_nids_per_peer = v.number())),
+    ours(Lnet, "max_nids", count(1, MAX), Sets(|s, v| s.lnet.max_nids = v.number())),
+    ours(Lnet, "max_queued", count(1, MAX), Sets(|s, v| s.lnet.max_queued = v.number())),
+    ours(Lnet, "max_unmatched", MEMORY, Sets(|s, v| s.lnet.max_unmatched = v.number())),
+    ours(Lnet, "max_unmatched_per_peer", MEMORY, Sets(|s, v| s.lnet.max_unmatched_per_peer = v.number())),
+    ours(Lnet, "selftest_memory", bytes(8 << 20, TEBIBYTE), Sets(|s, v| s.lnet.selftest_memory = v.number())),
     kernel(Lnet, "routes", Text, Routes),
     kernel(Lnet, "forwarding", Word(&["enabled", "disabled", ""]), Forwarding),
     kernel(Lnet, "alive_router_check_interval", SIGNED_SECONDS, Sets(|s, v| s.lnet.alive_router_check_interval = v.seconds_or_zero())),
@@ -125,10 +137,12 @@ pub(super) static PARAMS: &[Param] = &[
 /// The kernel's parameters are C `int`s.
 pub(super) const MAX: i64 = i32::MAX as i64;
 pub(super) const MIN: i64 = i32::MIN as i64;
+pub(super) const TEBIBYTE: i64 = 1 << 40;
 
 const ANY: Kind = count(MIN, MAX);
 const SIGNED_SECONDS: Kind = seconds(MIN, MAX);
 const BUFFERS: Kind = auto(0, count(1, MAX));
+const MEMORY: Kind = bytes(1 << 20, TEBIBYTE);
 const PORT: Kind = count(1, 65535);
 const TOS: Kind = auto(-1, count(0, 255));
 

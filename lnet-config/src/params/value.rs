@@ -5,10 +5,11 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Param;
-use super::table::{MAX, MIN};
+use super::table::{MAX, MIN, TEBIBYTE};
 use crate::brackets;
 use crate::diagnostic::{ConfigError, Warning, nearest, quoted};
 use crate::format::Format;
+use crate::nid_set::NidSet;
 use crate::settings::Accept;
 use crate::source::Text;
 
@@ -22,6 +23,7 @@ pub(super) enum Kind {
     Word(&'static [&'static str]),
     Algorithm,
     Cpus,
+    Nids,
     /// Anything, or a grammar that is checked elsewhere.
     Text,
 }
@@ -48,11 +50,12 @@ pub(crate) enum Value {
     Number(i64),
     Word(String),
     Cpus(Vec<usize>),
+    Nids(Vec<NidSet>),
 }
 
 impl Param {
     pub(crate) fn takes_list(&self) -> bool {
-        matches!(self.kind, Kind::Cpus)
+        matches!(self.kind, Kind::Cpus | Kind::Nids)
     }
 
     pub(crate) fn check(
@@ -78,6 +81,7 @@ impl Param {
             Kind::Word(words) => words.contains(&&*folded).then(|| Value::Word(folded.clone())),
             Kind::Algorithm => is_algorithm(&folded).then(|| Value::Word(folded.clone())),
             Kind::Cpus => Some(cpus(text)?),
+            Kind::Nids => Some(Value::Nids(NidSet::parse_list(text)?)),
             Kind::Text => Some(Value::Word(written.to_owned())),
         };
         let value = value.ok_or_else(|| self.refuse(text))?;
@@ -103,6 +107,7 @@ impl Param {
             (Value::Automatic, _) => "0".to_owned(),
             (Value::Number(number), _) => number.to_string(),
             (Value::Word(word), _) => word.clone(),
+            (Value::Nids(sets), _) => sets.iter().map(NidSet::as_str).collect::<Vec<_>>().join(" "),
             (Value::Cpus(cpus), _) => {
                 cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",")
             }
@@ -136,6 +141,7 @@ impl fmt::Display for Kind {
             Self::Time => f.write_str("a time from 300ms to 3600s"),
             Self::Algorithm => f.write_str("an algorithm's name, such as `cubic`"),
             Self::Cpus => f.write_str("a list of CPU numbers"),
+            Self::Nids => f.write_str("a list of NID ranges"),
             Self::Text => f.write_str("text"),
             Self::Word(words) => {
                 let words: Vec<_> =
@@ -150,6 +156,7 @@ impl fmt::Display for Kind {
                 })?;
                 match (min, max) {
                     (MIN, MAX) => {}
+                    (_, TEBIBYTE) => write!(f, " from {}m to 1024g", min >> 20)?,
                     (_, MAX) => write!(f, " from {min} to 2^31-1")?,
                     _ => write!(f, " from {min} to {max}")?,
                 }
@@ -196,6 +203,13 @@ impl Value {
             "secure" => Some(Accept::Secure),
             "all" => Some(Accept::All),
             "none" => Some(Accept::None),
+            _ => None,
+        }
+    }
+
+    pub(super) fn nids(self) -> Option<Vec<NidSet>> {
+        match self {
+            Self::Nids(sets) => Some(sets),
             _ => None,
         }
     }

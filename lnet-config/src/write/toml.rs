@@ -100,7 +100,8 @@ fn rules(config: &Config, out: &mut Conversion) {
 }
 
 fn assignment(setting: &Setting) -> String {
-    let value = match setting.value {
+    let value = match &setting.value {
+        Value::Nids(sets) => list(sets),
         Value::Word(_) => string(&setting.spelling()),
         _ if setting.param.takes_list() => format!("[{}]", setting.spelling()),
         _ => setting.spelling(),

@@ -58,6 +58,8 @@ causes! {
     Resources = "no_resources",
     /// A service on this node refused a request as malformed, too large or not trusted.
     Request = "bad_request",
+    /// The handler of a request to a service on this node panicked.
+    Panic = "handler_panic",
 }
 
 impl fmt::Display for Refusal {

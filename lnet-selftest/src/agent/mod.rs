@@ -16,6 +16,7 @@ use std::{net::IpAddr, sync::Arc};
 use lnet_core::{Error, Event, Node};
 use tokio::{sync::mpsc, task::JoinHandle};
 
+pub use self::trust::Consoles;
 use self::{
     control::{Asked, Control},
     inbox::Inbox,
@@ -52,6 +53,9 @@ pub struct Agent {
 pub struct AgentOptions {
     /// Further subnets whose consoles are trusted, each as an address and a prefix length.
     pub consoles: Vec<(IpAddr, u8)>,
+    /// Trusts these in place of the node's own subnets and routed networks. Its own NIDs and
+    /// [`Self::consoles`] are trusted too.
+    pub only_consoles: Option<Consoles>,
     /// The most bytes that tests may hold at once: at least 8 MiB, and 8 GiB with `None`. A client's
     /// test that needs more is refused, and a server's writes wait.
     pub memory: Option<usize>,
@@ -62,7 +66,7 @@ pub struct AgentOptions {
 impl Agent {
     /// Starts to serve on portals 50 to 52 and 60. It must be called inside a tokio runtime.
     pub fn start(node: &Node, options: AgentOptions) -> Result<Self, Error> {
-        let trust = Trust::new(node, &options.consoles)?;
+        let trust = Trust::new(node, &options.consoles, options.only_consoles.clone())?;
         let memory = Memory::new(options.memory)?;
         let server = Server::new(node, memory);
         let (requests, received) = mpsc::channel(CONTROL_BACKLOG);
