@@ -153,7 +153,9 @@ async fn overlapping_puts_both_land() {
         put.submit(Arc::new(drop::<Event>), 0);
     }
     let ni = receiver.0.lock().unwrap().0.clone().unwrap();
-    let receive = |message: &Outgoing| ni.receive(peer(2), message.header()).unwrap().unwrap();
+    let receive = |message: &Outgoing| {
+        ni.receive(message.header().source(), message.header()).unwrap().unwrap()
+    };
     let [first, second] = sender.take().iter().map(receive).collect::<Vec<_>>().try_into().unwrap();
     second.finish_with(b"xyz");
     assert!(events.try_next().is_none() && receiver.take().is_empty());

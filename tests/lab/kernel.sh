@@ -93,6 +93,18 @@ discovery_both_ways() {
     on 2 no_kernel_errors
 }
 
+# A kernel dials from the last of its interface's addresses that is in our subnet.
+a_kernel_with_a_floating_address() {
+    on 2 kernel 'tcp(ens2)'
+    on 2 ip address add 10.10.0.102/24 dev ens2
+    trap 'on 2 ip address delete 10.10.0.102/24 dev ens2; kill -9 "${started[@]}"' EXIT
+    serve lnet serve --networks 'tcp(ens2)'
+    on 2 lnetctl ping 10.10.0.1@tcp --timeout 20 | grep 'nid: 10.10.0.1@tcp'
+    grep 'from 10.10.0.102 (wrong_address)' "$scratch/serve"
+    script_passes on 2 "$here/lst-script.sh" 10.10.0.2@tcp 10.10.0.1@tcp full
+    on 2 no_kernel_errors
+}
+
 restarts() {
     on 2 kernel "$1(ens2)"
     serve lnet serve --networks "$1(ens2)"
@@ -308,6 +320,7 @@ else
     done
     check sessions_are_respected
     check beside_a_kernel
+    check a_kernel_with_a_floating_address
     check the_doctor_at_and_beside_a_kernel
     check tunables tcp KSOCKLND=conns_per_peer=4 'options ksocklnd conns_per_peer=2'
     check tunables tcp KSOCKLND=conns_per_peer=1 'options ksocklnd conns_per_peer=3'

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use lnet_config::Format;
 use lnet_core::Pid;
 
 use crate::{assert_mentions, nids, parse, refusal, warnings};
@@ -43,6 +44,23 @@ fn values_reach_their_settings() {
     );
     assert_eq!(config.o2ib().tos, Some(106));
     assert_eq!(warnings(&config), "");
+}
+
+#[test]
+fn limits_and_lists_of_nids_survive_an_export_as_toml() {
+    let config = parse(
+        "[lnet]\nallow = ['10.0.[1,3].*@tcp *@o2ib1', '10.1.0.0/16@tcp']\nconsoles = []\n\
+         nat = 'fd00::/64@tcp'\nmax_peers = 50\nselftest_memory = '8g'",
+    );
+    let (lnet, allow) = (config.lnet(), config.lnet().allow.as_ref().unwrap());
+    assert!(allow.len() == 3 && allow[0].contains("10.0.3.7@tcp".parse().unwrap()));
+    assert_eq!(lnet.consoles, Some(Vec::new()));
+    assert_eq!((lnet.max_peers, lnet.selftest_memory), (Some(50), Some(8 << 30)));
+    assert_eq!(parse(config.convert(Format::Toml).text()).lnet(), lnet);
+    for format in [Format::Modprobe, Format::Yaml] {
+        assert!(crate::lines(config.convert(format).losses()).contains("`allow`"), "{format:?}");
+    }
+    assert_mentions(&refusal("[lnet]\nallow = '10.0.0.[9-1]@tcp'"), "backwards");
 }
 
 #[test]

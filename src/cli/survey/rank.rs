@@ -6,7 +6,7 @@ use lnet::{
     Error, Nid, Node, ProcessId,
     driver::Interface,
     selftest::{
-        Agent, AgentOptions,
+        Agent,
         survey::{Member, Report},
     },
 };
@@ -62,7 +62,7 @@ impl Rank {
             (None, None) => vec![first.clone()],
         };
         let node = identity::start_anywhere(setup, &nis).await.map_err(|e| e.to_string())?;
-        let mut options = AgentOptions::default();
+        let mut options = lnet::agent_options(&setup.config);
         options.consoles =
             consoles.iter().map(|&ip| (ip, if ip.is_ipv4() { 32 } else { 128 })).collect();
         let agent = Agent::start(&node, options).map_err(|error| error.to_string())?;

@@ -1,91 +1,18 @@
 //! The driver against a bare socket that plays a kernel, or a broken peer.
 
+mod admission;
+#[path = "../common/mod.rs"]
 mod common;
+mod hostile;
+mod raw;
 
 use std::time::Duration;
 
 use common::*;
 use lnd_tcp::{Accept, TcpOptions};
 use lnet_core::*;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-    time::timeout,
-};
-
-const PATIENCE: Duration = Duration::from_secs(20);
-
-// Sent by Lustre 2.17.0 at 10.10.0.1 to 10.10.0.2. `frame` moves both to loopback.
-const REQUEST: &str = "0071ceac0100000002000a0a00000200";
-const HELLO: &str = "636972450300000001000a0a0000020002000a0a000002003930000000000000\
-    dad9f4829571f41800000000000000000100000000000000";
-const PING: &str = "c1000000000000000000000000000000000000000000000002000a0a0000020001000a0a00000200\
-    393000003930000002000000000000002c9875829571f418091c000000000000000000000000008000000000\
-    000000001001000000000000";
-// The start of its peer's answer, up to the payload.
-const PING_REPLY: &str = "c1000000000000000000000000000000000000000000000001000a0a0000020002000a0a\
-    00000200393000003930000003000000300000002c9875829571f418091c00000000000000000000000000000000\
-    0000000000000000000000000000";
-
-fn frame(hex: &str) -> Vec<u8> {
-    let hex = hex.replace("000a0a", "00007f");
-    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
-}
-
-/// A node that is PID 12345 at 127.0.0.2, on a port of its own.
-async fn server(change: impl FnOnce(&mut TcpOptions)) -> (Node, u16) {
-    let mut options = TcpOptions::default();
-    options.accept_port = free_pid().get() as u16;
-    change(&mut options);
-    let port = options.accept_port;
-    (builder("127.0.0.2@tcp", options).pid(Pid::LUSTRE).start().await.unwrap(), port)
-}
-
-async fn send(port: u16, bytes: &[u8]) -> TcpStream {
-    let mut stream = TcpStream::connect(("127.0.0.2", port)).await.unwrap();
-    stream.set_nodelay(true).unwrap();
-    stream.write_all(bytes).await.unwrap();
-    stream
-}
-
-async fn connect_as_kernel(port: u16) -> TcpStream {
-    let mut stream = send(port, &[frame(REQUEST), frame(HELLO)].concat()).await;
-    let answer = read(&mut stream, 56).await;
-    assert_eq!(
-        answer[..32],
-        frame("636972450300000002000a0a0000020001000a0a000002003930000000000000")
-    );
-    assert_eq!(answer[48..], [1, 0, 0, 0, 0, 0, 0, 0]);
-    stream
-}
-
-async fn read(stream: &mut TcpStream, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    timeout(PATIENCE, stream.read_exact(&mut bytes)).await.unwrap().unwrap();
-    bytes
-}
-
-/// What arrives before the node closes the connection.
-async fn rest(stream: &mut TcpStream) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    let _ = timeout(PATIENCE, stream.read_to_end(&mut bytes)).await.expect("it stays open");
-    bytes
-}
-
-fn noop(cookie: u8) -> Vec<u8> {
-    let mut bytes = vec![0; 24];
-    (bytes[0], bytes[16]) = (0xc0, cookie);
-    bytes
-}
-
-/// The kernel's ping, turned into a PUT to portal 9 of `len` bytes.
-fn put_head(len: u32, cookie: u8) -> Vec<u8> {
-    let mut head = frame(PING);
-    (head[8], head[48]) = (cookie, 1);
-    head[52..56].copy_from_slice(&len.to_le_bytes());
-    head[88..92].copy_from_slice(&9_u32.to_le_bytes());
-    head
-}
+use raw::*;
+use tokio::{io::AsyncWriteExt, net::TcpListener, time::timeout};
 
 #[tokio::test]
 async fn a_kernels_ping_gets_a_kernels_answer_however_it_is_cut() {
@@ -117,7 +44,7 @@ async fn a_quiet_connection_carries_keepalives() {
 
 #[tokio::test]
 async fn a_bad_handshake_closes_only_its_own_connection() {
-    let (_node, port) = server(|options| options.accept_timeout = Duration::from_millis(500)).await;
+    let (node, port) = server(|options| options.accept_timeout = Duration::from_millis(500)).await;
     let mut good = connect_as_kernel(port).await;
     let wrong_target = [frame(&REQUEST.replace("02000a", "09000a")), frame(HELLO)].concat();
     for bytes in [&b"GET / HTTP/1.1\r\n\r\n"[..], &frame(REQUEST), &wrong_target] {
@@ -125,20 +52,24 @@ async fn a_bad_handshake_closes_only_its_own_connection() {
     }
     let correction = rest(&mut send(port, &frame("0071ceac09000000")).await).await;
     assert_eq!(correction, frame("0071ceac010000000000000000000000"));
+    drop(send(port, &frame(REQUEST)[..11]).await);
+    refused(&node, Refusal::Handshake, 4).await;
+    refused(&node, Refusal::Silent, 1).await;
     good.write_all(&frame(PING)).await.unwrap();
     assert_eq!(read(&mut good, 96).await, frame(PING_REPLY));
 }
 
 #[tokio::test]
 async fn a_bad_frame_closes_the_connection() {
-    let (_node, port) = server(|_| {}).await;
-    let mut for_another_host = frame(PING);
-    for_another_host[24] = 9;
-    for bytes in [vec![0x55; 24], put_head((1 << 20) + 1, 0), for_another_host] {
+    let (node, port) = server(|_| {}).await;
+    let [mut for_another_host, mut unknown_type] = [frame(PING), frame(PING)];
+    (for_another_host[24], unknown_type[48]) = (9, 77);
+    for bytes in [vec![0x55; 24], put_head((1 << 20) + 1, 0), for_another_host, unknown_type] {
         let mut stream = connect_as_kernel(port).await;
         stream.write_all(&bytes).await.unwrap();
         assert_eq!(rest(&mut stream).await, []);
     }
+    refused(&node, Refusal::Protocol, 4).await;
 }
 
 #[tokio::test]
@@ -152,6 +83,7 @@ async fn a_peer_that_stops_in_a_payload_gives_the_buffer_back() {
     let event = timeout(PATIENCE, events.next()).await.unwrap();
     assert!(event.result.unwrap_err().cause().contains("middle of a message"));
     assert_eq!(event.buffer.unwrap().len(), 50);
+    refused(&node, Refusal::Stalled, 1).await;
 }
 
 #[tokio::test]
@@ -166,6 +98,7 @@ async fn a_peer_that_stops_reading_is_cut_off() {
         }
     };
     assert!(error.cause().contains("has read nothing") && !error.may_have_arrived(), "{error}");
+    refused(&node, Refusal::Stalled, 1).await;
 }
 
 #[tokio::test]
