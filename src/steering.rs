@@ -51,6 +51,7 @@ fn routing_options(plan: &Plan) -> RoutingOptions {
     options.avoid_asymmetric_failure =
         settings.avoid_asym_router_failure.unwrap_or(options.avoid_asymmetric_failure);
     options.drop_asymmetric = settings.drop_asym_route.unwrap_or(options.drop_asymmetric);
+    options.clear_buffers = settings.clear_router_buffers.unwrap_or(options.clear_buffers);
     options.tiny_buffers = settings.tiny_router_buffers.unwrap_or(options.tiny_buffers);
     options.small_buffers = settings.small_router_buffers.unwrap_or(options.small_buffers);
     // The kernel's count is for the whole node, and an admin has sized it to the host's memory.
@@ -142,13 +143,15 @@ mod tests {
              lnet_health_sensitivity = 7\nlnet_retry_count = 8\nlnet_max_recovery_ping_interval = 0\n\
              alive_router_check_interval = -1\nrouter_ping_timeout = 9\nlnet_drop_asym_route = 1\n\
              avoid_asym_router_failure = 0\ntiny_router_buffers = 11\nsmall_router_buffers = 12\n\
-             large_router_buffers = 26\npeer_buffer_credits = 99\n[tcp]\npeer_buffer_credits = 14",
+             large_router_buffers = 26\nclear_router_buffers = 0\n\
+             peer_buffer_credits = 99\n[tcp]\npeer_buffer_credits = 14",
         );
         let (health, routing) = (health_options(&plan), routing_options(&plan));
         assert_eq!((health.sensitivity, health.retry_count), (7, 8));
         assert_eq!((health.silence.as_millis(), health.max_recovery_interval.as_secs()), (300, 1));
         assert_eq!((routing.check_interval, routing.check_timeout.as_secs()), (NEVER, 9));
         assert!(routing.forwarding && routing.drop_asymmetric && !routing.avoid_asymmetric_failure);
+        assert!(!routing.clear_buffers);
         let RoutingOptions { tiny_buffers, small_buffers, large_buffers, peer_buffers, .. } =
             routing;
         assert_eq!([tiny_buffers, small_buffers, large_buffers, peer_buffers], [11, 12, 13, 14]);

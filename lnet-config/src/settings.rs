@@ -77,6 +77,8 @@ pub struct LnetSettings {
     pub large_router_buffers: Option<u32>,
     /// The large buffers of a router that one sender may hold.
     pub peer_buffer_credits: Option<u32>,
+    /// Whether a router zeroes a buffer before an RDMA peer fills it. TOML only.
+    pub clear_router_buffers: Option<bool>,
     /// What a failure takes from a path's health, of 1000 (`lnet_health_sensitivity`).
     pub health_sensitivity: Option<u16>,
     /// How often one message may be resent (`lnet_retry_count`).

@@ -2,10 +2,14 @@
 
 mod cluster;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    pin::Pin,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use cluster::*;
-use lnet_core::*;
+use lnet_core::{driver::*, *};
 use tokio::time::sleep;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -166,4 +170,61 @@ async fn queues_overflow_at_their_limits() {
     sleep(SECOND).await;
     assert_eq!(refusals(&sender, Refusal::Queue), 7);
     assert_eq!(refusals(&receiver, Refusal::Unmatched), 11);
+}
+
+/// An RDMA NI on which a test plays the peers.
+#[derive(Clone, Default)]
+struct Played(Arc<OnceLock<Ni>>);
+
+impl Driver for Played {
+    fn net_type(&self) -> NetType {
+        NetType::O2IB
+    }
+
+    fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error> {
+        self.0.set(ni).unwrap();
+        Ok(Arc::new(self.clone()))
+    }
+}
+
+impl Transport for Played {
+    fn send(&self, _: Outgoing) {}
+
+    fn info(&self) -> TransportInfo {
+        let mut info = TransportInfo::default();
+        info.rdma = true;
+        info
+    }
+
+    fn shutdown(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
+        Box::pin(async {})
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_router_lends_an_rdma_peer_nothing_of_an_earlier_message() {
+    let (cluster, played) = (Cluster::new(), Played::default());
+    let near = Interface::new(nid("10.0.0.254@o2ib"), "ib0", 24);
+    let builder = Node::builder().pid(Pid::LUSTRE).driver(played.clone()).interface(near);
+    let router = cluster.start(builder, "10.0.1.254@tcp").await;
+    let _target = cluster.node("10.0.1.1@tcp").await;
+    // A PUT of 8 KiB from 10.0.0.1@o2ib.
+    let [to, from] = ["10.0.1.1@tcp", "10.0.0.1@o2ib"].map(|text| nid(text).to_short().unwrap());
+    let words = [to, from, 12345 << 32 | 12345, 8192 << 32 | 1, !0, !0, 0, 0, 9];
+    let bytes = words.map(u64::to_le_bytes);
+    let header = Header::decode_short(bytes.as_flattened().try_into().unwrap()).unwrap();
+    let sink = || played.0.get().unwrap().receive(header.source(), &header).unwrap().unwrap();
+
+    let mut options = router.routing();
+    options.forwarding = true;
+    for expected in [0, 7] {
+        router.set_routing(options);
+        sink().finish_with(&[7; 8192]);
+        sleep(SECOND).await;
+        assert_eq!(sink().as_mut_slice(), [expected; 8192]);
+        options.clear_buffers = false;
+    }
+    // An idle router has freed its buffers.
+    sleep(30 * SECOND).await;
+    assert_eq!(sink().as_mut_slice(), [0; 8192]);
 }

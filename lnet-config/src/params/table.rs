@@ -44,6 +44,7 @@ pub(super) static PARAMS: &[Param] = &[
     kernel(Lnet, "small_router_buffers", BUFFERS, Sets(|s, v| s.lnet.small_router_buffers = v.number())),
     kernel(Lnet, "large_router_buffers", BUFFERS, Sets(|s, v| s.lnet.large_router_buffers = v.number())),
     kernel(Lnet, "peer_buffer_credits", BUFFERS, Sets(|s, v| s.lnet.peer_buffer_credits = v.number())),
+    ours(Lnet, "clear_router_buffers", Switch, Sets(|s, v| s.lnet.clear_router_buffers = v.switch())),
     kernel(Lnet, "lnet_health_sensitivity", count(0, 1000), Sets(|s, v| s.lnet.health_sensitivity = v.number())),
     kernel(Lnet, "lnet_retry_count", count(0, MAX), Sets(|s, v| s.lnet.retry_count = v.number())),
     // Every export holds the kernel's default, which would keep a repaired rail idle for minutes.

@@ -135,7 +135,11 @@ impl Node {
             forward.send(None);
             return Poll::Ready(None);
         }
-        let landing = Landing::Owned(ni.router.buffer(len));
+        let mut buffer = ni.router.buffer(len);
+        if ni.is_rdma() && self.core().routing().clear_buffers {
+            buffer.fill(0);
+        }
+        let landing = Landing::Owned(buffer);
         Poll::Ready(Some(Sink::new(from, landing, len, None, Arrival::Forward(forward))))
     }
 

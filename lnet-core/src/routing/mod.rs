@@ -92,6 +92,9 @@ pub struct RoutingOptions {
     pub large_buffers: u32,
     /// The most large buffers that one sender holds.
     pub peer_buffers: u32,
+    /// Whether to zero a buffer before an RDMA peer fills it. One that reports a write which it never
+    /// made could otherwise have an earlier message of another peer's forwarded to itself.
+    pub clear_buffers: bool,
 }
 
 impl Default for RoutingOptions {
@@ -106,6 +109,7 @@ impl Default for RoutingOptions {
             small_buffers: 16_384,
             large_buffers: 256,
             peer_buffers: 32,
+            clear_buffers: true,
         }
     }
 }
