@@ -139,6 +139,19 @@ async fn peers_that_stall_hold_up_only_themselves() {
 }
 
 #[tokio::test]
+async fn a_peer_that_stalls_in_a_push_keeps_nobody_from_pushing() {
+    let (node, port) = server(|options| options.sock_timeout = 100 * PATIENCE).await;
+    let (mut stream, mut push) = (connect_as_kernel(port).await, put_head(3960, 0));
+    push[88] = 0;
+    stream.write_all(&push).await.unwrap();
+    until("its head has arrived", || !node.paths().is_empty()).await;
+    let good = client("127.0.0.3@tcp", port).start().await.unwrap();
+    for _ in 0..5 {
+        good.discover(server_id(), PATIENCE).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_handler_that_panics_loses_only_its_event() {
     for workers in [0, 1] {
         let (node, port) = server_with(|_| {}, |node| node.workers(workers)).await;

@@ -10,6 +10,7 @@ use crate::{
     driver::{Header, Landing, Sink},
     faults::Delay,
     header::{Body, Handle},
+    ping::PING_PORTAL,
     portals::{Claim, Grant, Miss, Request, Reservation, Waiting},
     routing::Forward,
 };
@@ -143,6 +144,10 @@ impl Path {
         whole: Option<&[u8]>,
     ) -> Option<Sink> {
         let request = self.request(header)?;
+        // All peers push into one entry, which a sender that stalls in it would keep from being renewed.
+        if whole.is_none() && request.portal == PING_PORTAL {
+            return self.receive_aside(header, &request, ack);
+        }
         let portals = &self.ni.core.portals;
         let (landing, len, arrival) = match self.ni.core.claim(&request) {
             Ok((ref claim, Grant::Sink(mut landing))) => {
@@ -157,15 +162,27 @@ impl Path {
                 (landing, len, Arrival::Put { claim: *claim, ack })
             }
             Err(Miss::NoEntry) if portals.is_lazy(request.portal) => {
-                let Some(reservation) = Reservation::new(&self, request.len()) else {
-                    return self.ni.drop_message(header, "too much already waits on lazy portals");
-                };
-                let landing = Landing::Owned(Buffer::zeroed(request.len()));
-                (landing, request.len(), Arrival::Unmatched { request, ack, reservation })
+                return self.receive_aside(header, &request, ack);
             }
             other => return self.missed(header, other.err()),
         };
         Some(Sink::new(self, landing, len, None, arrival))
+    }
+
+    /// The PUT is matched once it has arrived whole.
+    #[cold]
+    fn receive_aside(
+        self: Arc<Self>,
+        header: &Header,
+        request: &Request,
+        ack: Handle,
+    ) -> Option<Sink> {
+        let Some(reservation) = Reservation::new(&self, request.len()) else {
+            return self.ni.drop_message(header, "too much already waits on lazy portals");
+        };
+        let landing = Landing::Owned(Buffer::zeroed(request.len()));
+        let arrival = Arrival::Unmatched { request: *request, ack, reservation };
+        Some(Sink::new(self, landing, request.len(), None, arrival))
     }
 
     #[inline]
