@@ -87,7 +87,8 @@ fn has_descriptors(needed: u64) -> bool {
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     if most < needed {
         assert!(std::env::var_os("CI").is_none(), "`ulimit -Hn` is below {needed}");
-        writeln!(std::io::stderr(), "skipped: `ulimit -Hn` is below {needed}").unwrap();
+        // The harness would hide what `eprintln` prints.
+        let _ = writeln!(std::io::stderr(), "skipped: `ulimit -Hn` is below {needed}");
     }
     most >= needed
 }
@@ -183,7 +184,8 @@ async fn crowd(peers: usize) -> (f64, f64) {
         nodes.push(node);
     }
     let mut senders = tokio::task::JoinSet::new();
-    for node in nodes.iter().cloned() {
+    for node in &nodes {
+        let node = node.clone();
         senders.spawn(async move {
             for _ in 0..10 {
                 node.ping(id, PATIENCE).await.unwrap();
