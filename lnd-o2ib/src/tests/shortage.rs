@@ -90,6 +90,27 @@ async fn limited_memory_is_not_kept_by_peers_that_stall() {
     tokio::join!(node.shutdown(), bystander.shutdown());
 }
 
+/// Run it with `ulimit -l 8192` and no capabilities.
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn limited_memory_rejects_one_peer_too_many_until_another_leaves() {
+    let node = node().await;
+    let mut others = Vec::new();
+    while let Ok(rings) = crate::memory::reserve_rings(180 << 10).await {
+        others.push(rings);
+    }
+    assert_eq!(others.len(), 33);
+    let mut peer = Scripted::new(&node, nid()).await;
+    peer.request(None);
+    assert_eq!(
+        (peer.rejection().await, refusals(&node, Refusal::Resources)),
+        (Reason::NO_RESOURCES, 1)
+    );
+    others.pop();
+    Scripted::connect(&node).await;
+    node.shutdown().await;
+}
+
 async fn stall(node: &lnet_core::Node, peer: &mut Scripted, first_bits: u64) {
     for bits in first_bits..first_bits + 8 {
         offer_sink(node, bits, MAX_PAYLOAD);

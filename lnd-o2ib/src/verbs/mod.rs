@@ -12,6 +12,7 @@ mod events;
 mod memory;
 mod path;
 mod queue_pair;
+mod shape;
 
 use std::io;
 use std::os::fd::RawFd;
@@ -24,7 +25,8 @@ pub(crate) use completion::{Completion, Completions, WorkError};
 pub(crate) use device::{Domain, device_names, forget_removed_devices};
 pub(crate) use events::{Breakdown, DeviceEvent, Events};
 pub(crate) use memory::{Access, MemoryRegion, locked_memory_limit, page_size};
-pub(crate) use queue_pair::{Mark, QueuePair, Shape, Window};
+pub(crate) use queue_pair::{Mark, QueuePair, Window};
+pub(crate) use shape::Shape;
 
 /// For calls that return -1 and set `errno`, as librdmacm's do.
 fn check_errno(result: libc::c_int) -> io::Result<()> {
