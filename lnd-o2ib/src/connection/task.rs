@@ -76,6 +76,7 @@ pub(crate) async fn run(
         finished: Vec::new(),
         held: VecDeque::new(),
         spin_until: now,
+        flushed: false,
         reason: Error::shut_down(),
         resources,
     };
@@ -92,6 +93,12 @@ pub(crate) async fn run(
         }
         Err(error) => error,
     };
+    if task.flushed {
+        tokio::task::yield_now().await;
+        if let Err(error) = task.check_device() {
+            task.reason = error;
+        }
+    }
 }
 
 /// The part of a connection that its task owns. Dropping it closes the connection, so that also
@@ -105,6 +112,8 @@ struct Task<'a> {
     /// PUTs for which a router has no buffer yet. Each holds one of the peer's credits.
     held: VecDeque<(Header, Cookie)>,
     spin_until: Instant,
+    /// The device has stopped the queue pair, and its event will say why.
+    flushed: bool,
     reason: Error,
     resources: Resources,
 }
@@ -118,9 +127,7 @@ fn open<'a>(locked: &'a mut Locked<'_>) -> &'a mut State {
 impl Task<'_> {
     /// Does a bounded amount of work and arranges to be woken. An error ends the connection.
     fn turn(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Result<(), Error> {
-        if let Some(breakdown) = self.resources.completions.breakdown(&self.connection.task) {
-            return Err(self.blame().breakdown(breakdown));
-        }
+        self.check_device()?;
         let mut batches = 0;
         while batches < BATCHES_PER_TURN && self.fill(cx)? {
             self.handle_batch()?;
@@ -163,6 +170,11 @@ impl Task<'_> {
         state.failure.clone().map_or(Ok(()), Err)
     }
 
+    fn check_device(&self) -> Result<(), Error> {
+        let breakdown = self.resources.completions.breakdown(&self.connection.task);
+        breakdown.map_or(Ok(()), |breakdown| Err(self.blame().breakdown(breakdown)))
+    }
+
     fn fill(&mut self, cx: &mut Context<'_>) -> Result<bool, Error> {
         let (completions, busy_poll) = (&mut self.resources.completions, self.resources.busy_poll);
         let spin_from = busy_poll.then(Instant::now);
@@ -201,7 +213,10 @@ impl Task<'_> {
                     let held = self.receive(&mut locked, bytes, now)?;
                     self.held.extend(held);
                 }
-                Completion::Failed(error) => return Err(self.blame().work(error)),
+                Completion::Failed(error) => {
+                    self.flushed = error.is_flush();
+                    return Err(self.blame().work(error));
+                }
             }
         }
         let link = &mut open(&mut locked).link;

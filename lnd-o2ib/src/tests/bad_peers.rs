@@ -45,7 +45,7 @@ const MISTAKES: [(&str, Mistake); 12] = [
     ("no credit", |peer| {
         let header = &peer.put_header(1, 0);
         (0..18).for_each(|_| peer.send(Body::Immediate { header, payload: &[] }));
-        std::thread::sleep(std::time::Duration::from_millis(300));
+        peer.block_until_delivered();
     }),
 ];
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddrV4;
+use std::time::Duration;
 
 use bytes::BufMut;
 use lnet_core::driver::Stamp;
@@ -126,6 +127,23 @@ impl Scripted {
             bytes.len()
         });
         self.queue_pair.flush().unwrap();
+    }
+
+    /// Keeps the thread, and so the node, from running until the node's device has taken all that
+    /// was sent, or has plainly stopped taking it. What arrives meanwhile is lost.
+    pub(super) fn block_until_delivered(&mut self) {
+        let mut idle = 0;
+        while self.queue_pair.completed() < self.queue_pair.mark() && idle < 100 {
+            if !self.completions.try_fill().unwrap() {
+                idle += 1;
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            for completion in self.completions.batch() {
+                if let Completion::Sent(mark) = completion {
+                    self.queue_pair.handle_sent(mark);
+                }
+            }
+        }
     }
 
     /// The next message, or how the queue pair failed.

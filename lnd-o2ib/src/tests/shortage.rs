@@ -1,7 +1,5 @@
 //! The host runs short, says of what, and recovers.
 
-use std::time::Duration;
-
 use lnet_core::{ErrorKind, MAX_PAYLOAD, PeerEvent, Pid, Refusal};
 use tokio::time::timeout;
 
@@ -20,8 +18,7 @@ async fn a_completion_queue_that_overruns_closes_its_connection() {
     NEXT_QUEUE_SIZE.set(Some(6));
     peer.establish().await;
     (0..16).for_each(|_| peer.send(Body::Noop));
-    // The node shares this thread, so it takes no completion meanwhile.
-    std::thread::sleep(Duration::from_millis(300));
+    peer.block_until_delivered();
     let Ok(Ok(PeerEvent::Lost { error, .. })) = timeout(PATIENCE, lost.recv()).await else {
         panic!("no loss")
     };

@@ -153,6 +153,11 @@ impl WorkError {
         self.status == sys::IBV_WC_RETRY_EXC_ERR
     }
 
+    /// The queue pair had already stopped, for a reason that this does not tell.
+    pub(crate) fn is_flush(self) -> bool {
+        self.status == sys::IBV_WC_WR_FLUSH_ERR
+    }
+
     /// The peer's adapter had no receive buffer, however often we resent.
     pub(crate) fn is_unreceived(self) -> bool {
         self.status == sys::IBV_WC_RNR_RETRY_EXC_ERR
