@@ -114,6 +114,8 @@ fn a_flood_costs_a_selftest_no_error_and_leaves_nothing_behind() {
         return;
     }
     let server = Server::start();
+    // It has opened all that it needs by the time that it answers.
+    assert!(server.refusals().is_null());
     let idle = server.descriptors();
     let test = format!(
         "--to {}-127.0.0.1@tcp --test write --size 64K --check full --warm-up 0",
@@ -171,7 +173,7 @@ fn await_close(mut stream: &TcpStream) {
 /// The server's KiB and its milliseconds of CPU for each peer.
 async fn crowd(peers: usize) -> (f64, f64) {
     let server = Server::start();
-    let (idle, kib, cpu_ms) = (server.descriptors(), server.kib(), server.cpu_ms());
+    let (kib, cpu_ms) = (server.kib(), server.cpu_ms());
     let id: ProcessId = format!("{}-127.0.0.1@tcp", server.port).parse().unwrap();
     let config =
         Config::parse("", "[lnet]\naccept_timeout = 120\n[tcp]\nconns_per_peer = 1").unwrap();
@@ -194,7 +196,7 @@ async fn crowd(peers: usize) -> (f64, f64) {
     }
     senders.join_all().await;
     let started = Instant::now();
-    while server.descriptors() < idle + 3 * peers {
+    while server.descriptors() < 3 * peers {
         assert!(started.elapsed() < PATIENCE, "not every peer has its three connections");
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
