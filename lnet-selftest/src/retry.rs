@@ -33,6 +33,7 @@ impl Failures {
             return Err(error);
         }
         self.count += 1;
+        let is_refused = error.kind() == ErrorKind::Refused;
         let first = self.first.get_or_insert(error);
         if self.count == 1 {
             return Ok(Duration::ZERO);
@@ -40,7 +41,10 @@ impl Failures {
         let paths = node.explain(peer, rails).unwrap_or_default();
         let sound = paths.iter().any(|path| path.health == FULL_HEALTH);
         let allowed = paths.len() + if sound { SPARE_ATTEMPTS } else { 0 };
-        if self.count <= allowed { Ok(TICK) } else { Err(first.clone()) }
+        // The peer's own host has said that nobody listens, and no pause will change that.
+        let has_gone = is_refused && paths.iter().all(|path| path.gateway.is_none());
+        let pause = if has_gone { Duration::ZERO } else { TICK };
+        if self.count <= allowed { Ok(pause) } else { Err(first.clone()) }
     }
 }
 

@@ -171,11 +171,15 @@ async fn a_network_that_is_measured_alone_has_no_fallback() {
 async fn a_server_that_has_gone_fails_long_before_the_timeout() {
     let lab = Lab::new();
     let (client, server) = (lab.node(CLIENT).await, lab.server(SERVER, LATENCY).await);
-    let (mut plan, started) = (plan("10.0.1.2@tcp", Test::Write, 20), Instant::now());
+    let (mut plan, mut gone) = (plan("10.0.1.2@tcp", Test::Write, 20), Instant::now());
     plan.timeout = 600 * SECOND;
-    let report = during(&client, &plan, server.0.shutdown()).await;
+    let leave = async {
+        server.0.shutdown().await;
+        gone = Instant::now();
+    };
+    let report = during(&client, &plan, leave).await;
     assert!(report.failures[0].reason.contains(".2@tcp"), "{report:?}");
-    assert!(started.elapsed() < 8 * SECOND, "{:?}", started.elapsed());
+    assert!(gone.elapsed() < SECOND / 2, "{:?}", gone.elapsed());
 }
 
 #[tokio::test(start_paused = true)]
