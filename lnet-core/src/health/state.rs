@@ -34,6 +34,9 @@ pub(super) struct Health {
     proven: bool,
     suspect: bool,
     probing: bool,
+    /// The driver holds data that the peer's host does not acknowledge. The operations that sent it
+    /// may have timed out, but the next would follow it into a connection that is probably dead.
+    silent: bool,
     /// How long an answer has been due.
     quiet: Duration,
     outvoted: Duration,
@@ -88,6 +91,7 @@ impl Health {
             proven: false,
             suspect: false,
             probing: false,
+            silent: false,
             quiet: Duration::ZERO,
             outvoted: Duration::ZERO,
             since_heard: REMEMBERED,
@@ -121,7 +125,7 @@ impl Health {
     /// Whether further ticks would change nothing.
     pub(super) fn is_at_rest(&self, seen: &Seen) -> bool {
         let mending = self.needs_proof(seen) && self.since_wanted < REMEMBERED;
-        !(self.probing || mending || self.suspect || seen.expects_answer())
+        !(self.probing || mending || self.suspect || self.silent || seen.expects_answer())
     }
 
     /// Nobody is counting, so what was last seen must not pass for news later.
@@ -138,7 +142,7 @@ impl Health {
     pub(super) fn handle_failure(&mut self, options: &HealthOptions) {
         self.score = self.score.saturating_sub(options.sensitivity);
         (self.quiet, self.outvoted, self.suspect) = (Duration::ZERO, Duration::ZERO, false);
-        self.since_heard = REMEMBERED;
+        (self.silent, self.since_heard) = (false, REMEMBERED);
     }
 
     pub(super) fn handle_probe(&mut self, answered: bool, options: &HealthOptions) {
@@ -180,7 +184,7 @@ impl Health {
 
     fn count(&mut self, seen: &Seen) {
         let since = |reset, time: Duration| if reset { Duration::ZERO } else { time + TICK };
-        self.quiet = since(seen.heard || !seen.expects_answer(), self.quiet);
+        self.quiet = since(seen.heard || !(seen.expects_answer() || self.silent), self.quiet);
         self.since_heard = since(seen.heard, self.since_heard);
         self.since_wanted = since(seen.wanted, self.since_wanted);
         self.next_probe = self.next_probe.saturating_sub(TICK);
@@ -204,6 +208,7 @@ impl Health {
         let silence = options.silence;
         let overdue = self.quiet >= 2 * silence / 3;
         let pulse = if overdue { pulse((self.quiet - TICK).min(silence)) } else { Pulse::Moving };
+        self.silent = pulse == Pulse::Silent;
         self.suspect = pulse != Pulse::Moving && seen.has_rivals();
         let answered_elsewhere = self.suspect && seen.others == Others::Answering;
         self.outvoted = if answered_elsewhere { self.outvoted + TICK } else { Duration::ZERO };
@@ -278,6 +283,23 @@ mod tests {
             (gateway, Pulse::Moving, None),
         ] {
             assert_eq!(lifetime(seen, pulse), expected, "{pulse:?}");
+        }
+    }
+
+    #[test]
+    fn silence_is_counted_on_after_the_operations_have_timed_out() {
+        let options = HealthOptions::default();
+        for (pulse, expected) in [(Pulse::Silent, Some(96)), (Pulse::Waiting, None)] {
+            let mut health = proven();
+            let given_up = (1..600).find(|&tick| {
+                let seen = if tick < 20 { busy(Others::None) } else { Seen::default() };
+                !health.is_at_rest(&seen)
+                    && matches!(
+                        health.handle_tick(&seen, &options, |_| pulse),
+                        Some(Action::GiveUp(_))
+                    )
+            });
+            assert_eq!(given_up, expected, "{pulse:?}");
         }
     }
 
