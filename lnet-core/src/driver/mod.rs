@@ -24,6 +24,8 @@ use std::{future::Future, pin::Pin, sync::Arc, time::Duration};
 pub use ni::{Interface, Ni};
 pub use outgoing::Outgoing;
 pub(crate) use placement::Workers;
+#[doc(hidden)]
+pub use placement::worker_homes;
 pub use shard::Shard;
 pub(crate) use shard::{NearShards, Shards};
 pub(crate) use sink::Landing;

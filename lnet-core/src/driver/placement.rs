@@ -89,11 +89,9 @@ impl Topology {
         Self { sysfs, nodes }
     }
 
-    /// The nodes that the NI names, or else that of its device.
     fn homes(&self, ni: &Interface) -> Vec<usize> {
-        let exists = |named: &usize| self.nodes.iter().any(|(node, _)| node == named);
-        let named: Vec<_> = ni.numa_nodes.iter().copied().filter(exists).collect();
-        if named.is_empty() { self.of_device(ni.name()) } else { named }
+        let is_usable = |home| self.nodes.iter().any(|&(node, _)| node == home);
+        worker_homes(&ni.numa_nodes, self.of_device(ni.name()), is_usable)
     }
 
     /// A bond or a VLAN is where its ports are. Linux bounds how deeply those nest.
@@ -113,6 +111,22 @@ impl Topology {
     fn seat_on(&self, cpu: usize) -> Seat {
         let home = self.nodes.iter().find(|(_, cpus)| cpus.contains(&cpu));
         Seat { cpus: vec![cpu], numa_node: home.map(|(node, _)| *node) }
+    }
+}
+
+/// The NUMA nodes of an NI's workers: those that it names, or else those of its device. A node is
+/// usable if the process may run there. The doctor predicts placement with this.
+#[doc(hidden)]
+pub fn worker_homes(
+    named: &[usize],
+    of_device: Vec<usize>,
+    is_usable: impl Fn(usize) -> bool,
+) -> Vec<usize> {
+    let named: Vec<_> = named.iter().copied().filter(|&node| is_usable(node)).collect();
+    if named.is_empty() {
+        of_device.into_iter().filter(|&node| is_usable(node)).collect()
+    } else {
+        named
     }
 }
 

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lnet_core::driver::worker_homes;
+
 use super::{Case, or_unknown};
 use crate::Finding;
 use crate::facts::cpu::{CpuSet, Governor};
+use crate::facts::link::Netdev;
 use crate::facts::pci::Pci;
 use crate::text::list;
 
@@ -64,15 +67,7 @@ fn workers(
     homes: &BTreeMap<u32, &CpuSet>,
 ) -> Finding {
     let near = CpuSet(homes.values().flat_map(|cpus| &cpus.0).copied().collect());
-    // A node seats its workers on the nodes of a CPT list, or else beside the adapters, if it may.
-    let placed = |allowed: CpuSet| {
-        let named = case.rails.iter().flat_map(|rail| &rail.numa_nodes);
-        let named = named.filter_map(|&node| nodes.get(&node.try_into().ok()?));
-        let named: BTreeSet<_> = named.flat_map(|cpus| &cpus.0).copied().collect();
-        let seats = [&named, &near.0].into_iter().map(|cpus| cpus & &allowed.0);
-        let has_threads = case.doctor.config.lnet().workers != Some(0);
-        { seats }.find(|cpus| has_threads && !cpus.is_empty()).map_or(allowed.clone(), CpuSet)
-    };
+    let placed = |allowed| placed(case, nodes, allowed);
     let Some(workers) = pinned(case).or_else(|| case.system.allowed_cpus().map(placed)) else {
         return Finding::unknown("the CPUs that this process may use cannot be read");
     };
@@ -91,6 +86,21 @@ fn workers(
             list(some)
         ),
     )
+}
+
+/// Where a node would seat its workers.
+fn placed(case: &Case<'_>, nodes: &BTreeMap<u32, CpuSet>, allowed: CpuSet) -> CpuSet {
+    let cpus = |node: usize| nodes.get(&(node as u32)).map(|cpus| &cpus.0 & &allowed.0);
+    let homes = case.rails.iter().flat_map(|rail| {
+        let ports = rail.netdev.iter().flat_map(Netdev::ports);
+        let of_device = ports.filter_map(|port| Some(port.pci()?.numa_node()? as usize)).collect();
+        worker_homes(&rail.numa_nodes, of_device, |node| {
+            cpus(node).is_some_and(|set| !set.is_empty())
+        })
+    });
+    let seats: BTreeSet<_> = homes.filter_map(cpus).flatten().collect();
+    let has_threads = case.doctor.config.lnet().workers != Some(0);
+    if has_threads && !seats.is_empty() { CpuSet(seats) } else { allowed }
 }
 
 fn pinned(case: &Case<'_>) -> Option<CpuSet> {
