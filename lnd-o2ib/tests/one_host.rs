@@ -2,13 +2,11 @@
 
 mod common;
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use common::*;
 use lnet_core::driver::Interface;
+use lnet_core::testing::Counting;
 use lnet_core::{
     Admission, Buffer, Descriptor, ErrorKind, EventQueue, Limits, Node, Pid, ProcessId, Refusal,
 };
@@ -214,9 +212,9 @@ async fn a_steady_stream_allocates_nothing() {
         }
     };
     rounds(50).await;
-    let before = ALLOCATIONS.load(Relaxed);
+    let before = ALLOCATOR.allocations();
     rounds(100).await;
-    let allocations = ALLOCATIONS.load(Relaxed) - before;
+    let allocations = ALLOCATOR.allocations() - before;
     // A queue may still reach a new greatest length.
     assert!(allocations < 10, "{allocations} allocations for 300 operations");
     tokio::join!(a.shutdown(), b.shutdown());
@@ -263,24 +261,5 @@ fn cpu_ticks() -> u64 {
     after_name.split_whitespace().skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
 }
 
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
-
-struct Counting;
-
-// SAFETY: it leaves everything to the system's allocator.
-#[allow(unsafe_code)]
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Relaxed);
-        // SAFETY: the caller's promises are the ones that this needs.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}

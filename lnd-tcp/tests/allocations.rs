@@ -1,38 +1,13 @@
 //! A steady stream of messages allocates nothing.
-#![allow(unsafe_code)]
 
 mod common;
 
-use std::{
-    alloc::{GlobalAlloc, Layout, System},
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-};
+use std::sync::Arc;
 
 use common::*;
 use lnd_tcp::TcpOptions;
-use lnet_core::*;
+use lnet_core::{testing::Counting, *};
 use tokio::sync::Notify;
-
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Relaxed);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -63,7 +38,7 @@ async fn a_thousand_exchanges_allocate_almost_nothing() {
         for index in 0..1000 {
             exchange(MatchBits(round * 1000 + index)).await;
         }
-        counts.push(ALLOCATIONS.load(Relaxed));
+        counts.push(ALLOCATOR.allocations());
     }
     assert!(counts[1] - counts[0] < 10, "{counts:?}");
 }

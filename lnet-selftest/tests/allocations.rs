@@ -1,33 +1,14 @@
 //! A selftest's steady state allocates nothing for each operation.
-#![allow(unsafe_code)]
 
-use std::{
-    alloc::{GlobalAlloc, Layout, System},
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    time::Duration,
+use std::time::Duration;
+
+use lnet_core::{
+    driver::Interface,
+    testing::{Counting, MemoryNetwork},
+    *,
 };
-
-use lnet_core::{driver::Interface, testing::MemoryNetwork, *};
 use lnet_selftest::*;
 use tokio::sync::Notify;
-
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Relaxed);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -56,7 +37,7 @@ async fn operations_on_two_rails_allocate_almost_nothing() {
         let (enough, mut readings) = (Notify::new(), Vec::with_capacity(4096));
         let read = |progress: Progress| {
             if progress.ops > 0 {
-                readings.push((progress.ops as usize, ALLOCATIONS.load(Relaxed)));
+                readings.push((progress.ops as usize, ALLOCATOR.allocations()));
                 if progress.ops as usize > readings[0].0 + 5000 {
                     enough.notify_one();
                 }

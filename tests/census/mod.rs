@@ -1,38 +1,16 @@
 //! Counts what the process holds. A test that does so must be the only one running in its binary.
-#![allow(unsafe_code)]
 
 use std::{
-    alloc::{GlobalAlloc, Layout, System},
     fs,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
-use lnet::{Config, ErrorKind, Node, Pid};
+use lnet::{Config, ErrorKind, Node, Pid, testing::Counting};
 
 /// Generous, for an emulated host.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 /// What threads and the runtime keep for later, such as a look-ahead buffer and grown queues.
 const HEAP_SLACK: usize = 1 << 20;
-
-static HEAP: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HEAP.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HEAP.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -61,12 +39,16 @@ impl Census {
     }
 }
 
+fn held() -> usize {
+    ALLOCATOR.heap() + ALLOCATOR.buffers()
+}
+
 /// Runs `story`, and checks that it leaves nothing behind.
 pub(crate) async fn leaves_nothing(story: impl AsyncFnOnce()) {
-    let (before, heap) = (Census::take(), HEAP.load(Relaxed));
+    let (before, heap) = (Census::take(), held());
     story().await;
     eventually(|| {
-        let (after, grown) = (Census::take(), HEAP.load(Relaxed).saturating_sub(heap));
+        let (after, grown) = (Census::take(), held().saturating_sub(heap));
         (after != before || grown > HEAP_SLACK)
             .then(|| format!("{before:?} became {after:?}, and the heap grew by {grown} bytes"))
     })

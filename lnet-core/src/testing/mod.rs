@@ -1,10 +1,13 @@
 //! For tests: a [`Cluster`] of nodes in one process, the driver beneath it, and the
 //! [suite](conformance) that every driver must pass.
 
+mod allocator;
 mod cluster;
 pub mod conformance;
 mod fabric;
 mod memory;
 
+#[doc(hidden)]
+pub use allocator::Counting;
 pub use cluster::Cluster;
 pub use memory::MemoryNetwork;
