@@ -44,6 +44,20 @@ finish() {
     [ "$failed" = 0 ]
 }
 
+# within SECONDS COMMAND...: waits until it succeeds, trying every $poll seconds.
+within() {
+    local deadline=$((SECONDS + $1))
+    until "${@:2}"; do
+        [ "$SECONDS" -le "$deadline" ] || { echo "not within $1 s: ${*:2}"; return 1; }
+        sleep "${poll:-0.05}"
+    done
+}
+
+# await_link NAMESPACE INTERFACE: the kernel can take over a second to report a new carrier.
+await_link() {
+    within 30 ip netns exec "$1" grep -q up "/sys/class/net/$2/operstate"
+}
+
 # serve COMMAND...: starts a server and waits until it is ready. Sets $server, and $scratch/serve.
 serve() {
     rm -f "$scratch/serve"

@@ -16,13 +16,13 @@ scrape() {
     "${a[@]}" curl -sSf --noproxy '*' --max-time 20 http://10.77.0.2:9988/metrics >"$scratch/page"
 }
 
-# eventually LINE: a scrape holds this line.
+scrape_holds() {
+    scrape && grep -qxF "$1" "$scratch/page"
+}
+
+# eventually LINE
 eventually() {
-    local give_up=$((SECONDS + 60))
-    until scrape && grep -qxF "$1" "$scratch/page"; do
-        [ "$SECONDS" -lt "$give_up" ] || { cat "$scratch/page"; return 1; }
-        sleep 0.2
-    done
+    poll=0.2 within 60 scrape_holds "$1" || { cat "$scratch/page"; return 1; }
 }
 
 metrics_follow_the_node_and_satisfy_promtool() {

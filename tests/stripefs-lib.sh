@@ -7,15 +7,6 @@ use_stripefs() {
     PATH=$scratch:$PATH
 }
 
-# eventually COMMAND...: tries it every $poll seconds, for up to four minutes.
-eventually() {
-    local limit=$((SECONDS + 240))
-    until "$@"; do
-        [ "$SECONDS" -lt "$limit" ] || { echo "never true: $*"; return 1; }
-        sleep "${poll:-0.1}"
-    done
-}
-
 # comes_back NAME FILE [PREFIX...]: the store returns exactly FILE under that name.
 comes_back() {
     local copy=$2.$BASHPID.copy

@@ -115,7 +115,7 @@ trace() {
     strace -f -y -o trace -p "${pids[$1]}" "${@:2}" 2>attached &
     tracer=$!
     started+=("$tracer")
-    eventually grep -qs attached attached
+    within 240 grep -qs attached attached
 }
 
 untrace() {
@@ -145,7 +145,7 @@ only_durable_writes_are_acknowledged() {
 a_server_killed_during_a_put_is_named_and_damages_nothing() {
     stripefs put sample file
     truncate -s 16G endless
-    { eventually has_stripes disk2 5 || true; kill -9 "${pids[2]}"; } &
+    { within 240 has_stripes disk2 5 || true; kill -9 "${pids[2]}"; } &
     fails 1 180 "stripe [0-9]+ on 127.0.0.1:$((port + 2)): " stripefs put endless file
     wait "${pids[2]}" || true
     start_server 2
@@ -173,7 +173,7 @@ every_acknowledged_file_survives_kills() {
         writers+=($!) started+=($!)
     done
     for index in 1 2 3 0 1 2 3 0; do
-        eventually has_acknowledged $(($(wc -l <acknowledged) + 2))
+        within 240 has_acknowledged $(($(wc -l <acknowledged) + 2))
         kill_server "$index"
         start_server "$index"
     done

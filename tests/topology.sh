@@ -21,15 +21,6 @@ clean_up() {
     done
 }
 
-# within SECONDS COMMAND...: waits until it succeeds.
-within() {
-    local deadline=$((SECONDS + $1))
-    until "${@:2}"; do
-        [ "$SECONDS" -le "$deadline" ] || { echo "not within $1 s: ${*:2}"; return 1; }
-        sleep 0.02
-    done
-}
-
 # hosts NAME...: these, in place of any earlier ones. Each answers ARP only on the right interface.
 hosts() {
     local host
@@ -50,8 +41,8 @@ cable() {
     on "$1" ip link add "$2" mtu 9000 type veth peer name "$4" mtu 9000 netns "$lab-$3"
     on "$1" ip link set "$2" up
     on "$3" ip link set "$4" up
-    within 10 on "$1" grep -q up "/sys/class/net/$2/operstate"
-    within 10 on "$3" grep -q up "/sys/class/net/$4/operstate"
+    await_link "$lab-$1" "$2"
+    await_link "$lab-$3" "$4"
 }
 
 # plug HOST INTERFACE ADDRESS: into host `switch`, whose port is HOST-INTERFACE. Each subnet has a

@@ -39,12 +39,6 @@ kernel_peers() {
     lnetctl peer show | awk '$2 == "nid:" && $1 == "-" { print $3 }' | sort | xargs
 }
 
-within_10s() {
-    local limit=$((SECONDS + 10))
-    until "$@"; do [ "$SECONDS" -lt "$limit" ] || return 1; done
-    [ "$SECONDS" -le "$limit" ]
-}
-
 we_are_console_and_client() {
     on 2 kernel "$1(ens2)"
     json lnet ping "10.10.0.2@$1"
@@ -112,14 +106,14 @@ restarts() {
     kill -9 "$server"
     wait "$server" || true
     serve lnet serve --networks "$1(ens2)"
-    on 2 within_10s lnetctl ping "10.10.0.1@$1"
+    on 2 within 10 lnetctl ping "10.10.0.1@$1"
     # A killed host says nothing, so its farewells are kept from us.
     on 2 tc qdisc add dev ens2 root netem loss 100%
     on 2 lustre_unload
     on 2 tc qdisc delete dev ens2 root
     on 2 kernel "$1(ens2)"
     timeout 10 lnet discover "10.10.0.2@$1" --timeout 10
-    on 2 within_10s lnetctl ping "10.10.0.1@$1"
+    on 2 within 10 lnetctl ping "10.10.0.1@$1"
 }
 
 between_two_kernels() {
@@ -275,7 +269,7 @@ kernels_through_our_router() {
     serve_with 'networks=tcp(ens2),o2ib(ens3) forwarding=enabled'
     on 2 routed_kernel 'tcp(ens2)' 'routes="o2ib 10.10.0.1@tcp"'
     on 3 routed_kernel 'o2ib(ens3)' 'routes="tcp 10.11.0.1@o2ib"'
-    on 2 within_10s lnetctl ping 10.11.0.3@o2ib
+    on 2 within 10 lnetctl ping 10.11.0.3@o2ib
     on 2 lnetctl route show -v | grep 'state: up'
     script_passes on 2 "$here/lst-script.sh" 10.10.0.2@tcp 10.11.0.3@o2ib full
     script_passes on 2 "$here/lst-script.sh" 10.11.0.3@o2ib 10.10.0.2@tcp full

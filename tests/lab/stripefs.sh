@@ -87,7 +87,7 @@ eight_rounds_are_marked() {
 
 all_eight_finish_a_round() {
     rm -f "$LAB"/round-*
-    eventually eight_rounds_are_marked
+    within 240 eight_rounds_are_marked
 }
 
 # Node 2 kills a further client and the third object server, in the midst of the former's put.
@@ -99,7 +99,7 @@ restart_a_server_and_a_client() {
         stripes=$(find disk7003 -type f -path '*/data/*' | wc -l)
         "${user[@]}" stripefs put endless unfinished &
         victim=$!
-        check eventually has_stripes disk7003 $((stripes + 1))
+        check within 240 has_stripes disk7003 $((stripes + 1))
         kill -9 "${pids[7003]}" "$victim"
         wait "${pids[7003]}" "$victim" 2>/dev/null
         start_server 7003 serve-objects
