@@ -3,16 +3,19 @@
 use std::{sync::OnceLock, time::Duration};
 
 use lnet_core::{
-    Buffer, Descriptor, EventQueue, MAX_PAYLOAD, MatchBits, NetType, Pid, ProcessId, Refusal,
+    Buffer, Descriptor, EventQueue, MAX_PAYLOAD, MatchBits, NetType, Pid, ProcessId, Rails,
+    Refusal,
     driver::{Driver, Header, Interface, Ni, Sink, Transport},
     testing::MemoryNetwork,
 };
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::*;
 use crate::{
     call::data_entry,
     console::{BatchAction, Console, TestSpec, Work},
+    load::{Load, LoadSpec, Tally},
     pattern,
     wire::{BYTE_LENGTHS, Check, MESSAGE_LEN, RequestBody, Test},
 };
@@ -184,6 +187,25 @@ async fn a_console_that_vanishes_leaves_no_load_behind() {
     sleep(101 * SECOND).await;
     assert_eq!(lab.node.leftovers(), [""; 0]);
     assert!(Console::new(&silent, "", SECOND).debug(lab.id).await.unwrap().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_cannot_reach_its_server_does_not_spin() {
+    let spec = LoadSpec {
+        work: Work::PING,
+        features: BYTE_LENGTHS,
+        servers: vec!["10.9.0.1@tcp9".parse().unwrap()],
+        rails: Rails::Network,
+        concurrency: 1,
+        loops: Some(1000),
+        stop_on_error: false,
+        timeout: SECOND,
+    };
+    let (lab, tally) = (Lab::new(None).await, Arc::<Mutex<Tally>>::default());
+    let load = Load::new(&lab.node, spec, tally.clone());
+    load.start();
+    sleep(SECOND).await;
+    assert!((1..=11).contains(&tally.lock().ping_errors));
 }
 
 #[tokio::test(start_paused = true)]

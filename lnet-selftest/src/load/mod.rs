@@ -34,7 +34,7 @@ use self::{
 use crate::{
     call::{data_entry, fresh_id},
     pattern,
-    retry::Failures,
+    retry::{Failures, TICK},
     wire::{MESSAGE_LEN, Request, RequestBody, Test, Work},
 };
 
@@ -244,10 +244,16 @@ impl Handler for Units {
     }
 }
 
+impl Operation {
+    fn due(started: Instant) -> Self {
+        let (state, failures) = (State::Paused(started), Failures::default());
+        Self { started, state, attempts: 0, overdue: 0, failures }
+    }
+}
+
 impl Units {
     fn issue(&self, index: usize, unit: &mut Unit, now: Instant) {
-        let (state, failures) = (State::Paused(now), Failures::default());
-        unit.operation = Some(Operation { started: now, state, attempts: 0, overdue: 0, failures });
+        unit.operation = Some(Operation::due(now));
         self.attempt(index, unit, now);
     }
 
@@ -301,6 +307,7 @@ impl Units {
     fn conclude(&self, index: usize, unit: &mut Unit, result: Result<(), Error>) {
         let Some(operation) = &mut unit.operation else { return };
         let now = Instant::now();
+        let failed = result.is_err();
         let fatal = result
             .as_ref()
             .is_err_and(|error| self.spec.stop_on_error || error.kind() == ErrorKind::ShutDown);
@@ -325,6 +332,9 @@ impl Units {
         if fatal || unit.loops_left == Some(0) || self.stopping.load(Relaxed) {
             unit.operation = None;
             self.retire();
+        } else if failed {
+            // Without a route the next one fails on the spot, and the watch would never yield.
+            unit.operation = Some(Operation::due(now + TICK));
         } else {
             self.issue(index, unit, now);
         }
