@@ -64,9 +64,10 @@ impl Advert {
             (!self.kernel, USER_SPACE),
         ];
         let features = flags.iter().filter(|(set, _)| *set).map(|(_, bits)| bits).sum();
-        let total = match large.len() {
+        let len = |nid: &Nid| (8 + usize::from(nid.to_large()[0])).next_multiple_of(4);
+        let total = match large.iter().map(|nid| 4 + len(nid)).sum::<usize>() {
             0 => 0,
-            count => ENTRY_LEN * (1 + short.len()) + 24 * count,
+            bytes => ENTRY_LEN * (1 + short.len()) + bytes,
         };
         let mut out = Vec::new();
         for word in [MAGIC, features, self.pid.get(), short.len() as u32] {
@@ -80,7 +81,7 @@ impl Advert {
         }
         for nid in large {
             out.put_u32_le(status(nid));
-            out.put_slice(&nid.to_large());
+            out.put_slice(&nid.to_large()[..len(nid)]);
         }
         out
     }
@@ -183,6 +184,15 @@ mod tests {
         router.down = router.nids[1..].to_vec();
         assert_eq!(router.encode()[4] & 0x1f, 0x1a);
         assert_eq!(Advert::decode(&router.encode()), Ok(router));
+    }
+
+    #[test]
+    fn a_large_nid_takes_the_room_that_its_size_says() {
+        let mut sent = advert("10.0.0.1@o2ib fd00::1@tcp");
+        let mut odd = [0; 20];
+        odd[..9].fill(1);
+        sent.nids.insert(1, Nid::from_large(odd).unwrap());
+        assert_eq!(Advert::decode(&sent.encode()), Ok(sent));
     }
 
     #[test]
