@@ -2,6 +2,9 @@
 
 use std::{net::IpAddr, time::Duration};
 
+/// Far above any wait, and low enough that no deadline overflows.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+
 pub(crate) fn size(text: &str) -> Result<usize, String> {
     let bytes = quantity(text).and_then(|(number, unit)| {
         let shift = match unit.as_str() {
@@ -31,7 +34,10 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
         };
         Duration::try_from_secs_f64(number * seconds).ok()
     });
-    duration.ok_or_else(|| "write a time, as in 500ms, 5s or 2m".into())
+    match duration {
+        Some(duration) if duration > LONGEST => Err("it must be below 100 years".into()),
+        duration => duration.ok_or_else(|| "write a time, as in 500ms, 5s or 2m".into()),
+    }
 }
 
 pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
@@ -84,7 +90,7 @@ mod tests {
         {
             assert_eq!(duration(text), Ok(Duration::from_millis(milliseconds)));
         }
-        for text in ["", "0", "-1", "5x", "99999999999999999999999"] {
+        for text in ["", "0", "-1", "5x", "18000000000000000000", "99999999999999999999999"] {
             assert!(positive_duration(text).is_err(), "{text}");
         }
     }
