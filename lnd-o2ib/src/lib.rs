@@ -46,6 +46,9 @@ use lnet_core::driver::{Driver, Ni, Transport};
 use lnet_core::{Error, NetType};
 
 pub use options::O2ibOptions;
+#[cfg(all(fuzzing, not(test)))]
+#[doc(hidden)]
+pub use proto::fuzzing::fuzz;
 
 /// The driver for `o2ib` networks.
 #[derive(Clone, Debug, Default)]

@@ -20,6 +20,9 @@ mod connection;
 mod dial;
 mod endpoint;
 mod failure;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 mod greet;
 mod link;
 mod listen;

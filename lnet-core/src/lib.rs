@@ -14,6 +14,9 @@ pub mod driver;
 mod error;
 mod event;
 mod faults;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 mod guard;
 mod header;
 mod health;

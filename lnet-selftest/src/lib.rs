@@ -11,6 +11,9 @@ mod call;
 #[doc(hidden)]
 pub mod console;
 mod cpu;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 // For the `lnet` command, which knows the host and the drivers.
 #[doc(hidden)]
 pub mod inspect;

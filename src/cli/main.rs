@@ -1,6 +1,7 @@
 //! The `lnet` command.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(fuzzing, no_main, allow(dead_code))]
 
 mod arguments;
 mod companion;
@@ -9,6 +10,8 @@ mod config;
 mod control;
 mod destination;
 mod doctor;
+#[cfg(fuzzing)]
+mod fuzzing;
 mod host;
 mod identity;
 mod inspector;

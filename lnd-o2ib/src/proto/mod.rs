@@ -2,6 +2,8 @@
 
 mod cookies;
 pub(crate) mod credits;
+#[cfg(all(fuzzing, not(test)))]
+pub(crate) mod fuzzing;
 pub(crate) mod handshake;
 pub(crate) mod link;
 pub(crate) mod session;

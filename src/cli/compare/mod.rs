@@ -1,14 +1,19 @@
 //! `lnet compare`.
 
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod layout;
 mod results;
 mod saved;
 mod settings;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use clap::Args;
-use lnet::{Error, ErrorKind};
+use lnet::{Error, ErrorKind, selftest::Report};
 use serde::Serialize;
 
 use self::{
@@ -63,19 +68,7 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> Result<ExitCode, Er
         let input = input.canonicalize().ok().map(Destination::File);
         destination::check_distinct(csv.iter().chain(&input), common.json)?;
     }
-    let runs = results::compare(&a, &b, arguments.tolerance);
-    let (settings, mut warnings) = settings::compare(&a, &b, &runs);
-    warnings.extend(results::doubts(&a, &b, &runs));
-    let comparison = Comparison {
-        version: 1,
-        regression: runs.iter().any(|row| row.outcome.is_regression()),
-        tolerance: arguments.tolerance,
-        a: Source { file: name(&arguments.a), started: a.started.as_deref() },
-        b: Source { file: name(&arguments.b), started: b.started.as_deref() },
-        runs,
-        settings,
-        warnings,
-    };
+    let comparison = Comparison::new([(&arguments.a, &a), (&arguments.b, &b)], arguments.tolerance);
     if comparison.runs.iter().all(|row| matches!(row.outcome, Outcome::OnlyA | Outcome::OnlyB)) {
         let cause =
             format!("{} and {} have no run in common", comparison.a.file, comparison.b.file);
@@ -91,6 +84,24 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> Result<ExitCode, Er
     }
     output::warn(&comparison.warnings);
     Ok(if comparison.regression { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+impl<'a> Comparison<'a> {
+    fn new([(a_file, a), (b_file, b)]: [(&Path, &'a Report); 2], tolerance: f64) -> Self {
+        let runs = results::compare(a, b, tolerance);
+        let (settings, mut warnings) = settings::compare(a, b, &runs);
+        warnings.extend(results::doubts(a, b, &runs));
+        Self {
+            version: 1,
+            regression: runs.iter().any(|row| row.outcome.is_regression()),
+            tolerance,
+            a: Source { file: name(a_file), started: a.started.as_deref() },
+            b: Source { file: name(b_file), started: b.started.as_deref() },
+            runs,
+            settings,
+            warnings,
+        }
+    }
 }
 
 fn percentage(text: &str) -> Result<f64, String> {

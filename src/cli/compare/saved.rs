@@ -26,10 +26,7 @@ struct Heading {
 }
 
 pub(super) fn read(path: &Path) -> Result<Report, Error> {
-    let bad = |cause: String, fix| {
-        Error::new(ErrorKind::InvalidInput, format!("{} {}", name(path), plain(&cause)))
-            .with_fix(fix)
-    };
+    let bad = |cause: String, fix| refusal(path, &cause, fix);
     let text = File::open(path).and_then(|file| io::read_to_string(file.take(LONGEST + 1)));
     let text = text.map_err(|error| match error.kind() {
         io::ErrorKind::InvalidData => {
@@ -40,6 +37,11 @@ pub(super) fn read(path: &Path) -> Result<Report, Error> {
     if text.len() as u64 > LONGEST {
         return Err(bad("is longer than 256 MiB".into(), SAVE));
     }
+    decode(path, &text)
+}
+
+pub(super) fn decode(path: &Path, text: &str) -> Result<Report, Error> {
+    let bad = |cause: String, fix| refusal(path, &cause, fix);
     let text = text.trim_start_matches('\u{feff}');
     let unreadable = |error: serde_json::Error| match error.is_eof() {
         true => bad("is empty or cut short".into(), "save or copy it again"),
@@ -63,4 +65,8 @@ pub(super) fn read(path: &Path) -> Result<Report, Error> {
         }
         None => Ok(report),
     }
+}
+
+fn refusal(path: &Path, cause: &str, fix: &'static str) -> Error {
+    Error::new(ErrorKind::InvalidInput, format!("{} {}", name(path), plain(cause))).with_fix(fix)
 }

@@ -5,6 +5,8 @@
 
 mod address;
 mod client;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod server;
 
 pub(crate) use address::Address;

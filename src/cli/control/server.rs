@@ -147,7 +147,7 @@ where
     printer.send(Answer::Exit(result.err().as_ref().map_or(0, output::exit_status))).await;
 }
 
-fn decode(line: &[u8]) -> Result<Request, Error> {
+pub(super) fn decode(line: &[u8]) -> Result<Request, Error> {
     let envelope = serde_json::from_slice::<Envelope<Request>>(line).ok();
     envelope
         .filter(|envelope| envelope.version == VERSION)

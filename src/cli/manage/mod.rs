@@ -9,6 +9,8 @@ mod client;
 mod discover;
 mod explain;
 mod fault;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod layout;
 mod reload;
 mod show;

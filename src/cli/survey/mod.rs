@@ -3,6 +3,8 @@
 mod arguments;
 mod fabric;
 mod follower;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod leader;
 mod link;
 mod rank;

@@ -27,7 +27,7 @@ impl Step {
         Self::read(|name| std::env::var(name).ok())
     }
 
-    fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, Error> {
+    pub(super) fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, Error> {
         let Some(list) = variable("SLURM_STEP_NODELIST") else { return Ok(None) };
         let wrong = |name: &str| {
             let cause = format!("{name} is missing or makes no sense, in what seems a Slurm step");
