@@ -204,6 +204,12 @@ impl Operations {
         true
     }
 
+    /// Whether a GET to `target` with this cookie awaits its REPLY.
+    pub(crate) fn is_getting(&self, cookie: u64, target: ProcessId) -> bool {
+        let found = self.find_awaiting(cookie, EventKind::Reply);
+        found.is_some_and(|mut found| found.get().plan.target == target)
+    }
+
     /// Takes a GET's buffer for its data, with the operation's deadline.
     pub(crate) fn lend(&self, cookie: u64) -> Option<(Buffer, Instant)> {
         let mut found = self.find_awaiting(cookie, EventKind::Reply)?;

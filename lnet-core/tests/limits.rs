@@ -2,30 +2,18 @@
 
 mod cluster;
 
-use std::{
-    pin::Pin,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use cluster::*;
-use lnet_core::{driver::*, *};
+use cluster::{lies::*, *};
+use lnet_core::*;
 use tokio::time::sleep;
 
 const SECOND: Duration = Duration::from_secs(1);
-
-fn id(text: &str) -> ProcessId {
-    text.parse().unwrap()
-}
 
 fn limited(change: impl FnOnce(&mut Limits)) -> NodeBuilder {
     let mut limits = Limits::default();
     change(&mut limits);
     Node::builder().pid(Pid::LUSTRE).limits(limits)
-}
-
-fn refusals(node: &Node, cause: Refusal) -> u64 {
-    node.statistics().refusals.get(cause)
 }
 
 fn known(node: &Node) -> Vec<String> {
@@ -79,6 +67,44 @@ async fn a_nid_that_was_claimed_before_its_owner_was_known_goes_back_to_it() {
     }
     assert_eq!((liar.arrivals().len(), owner.arrivals().len()), (0, 10));
     assert_eq!(refusals(&node, Refusal::BadPush), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claimed_nid_is_asked_again_if_its_owner_was_down() {
+    let cluster = Cluster::new();
+    let (node, liar) = (cluster.node("10.0.0.1@tcp").await, liar(&cluster).await);
+    let lie = advert("10.0.0.9@tcp 10.0.0.2@tcp");
+    push(&liar.node, &node, &lie).await;
+    // It answers pings with the same.
+    let pings = MatchEntry::new(Portal::new(0).unwrap(), MatchBits(1 << 63)).at_head();
+    let answer = Descriptor::source(lie).unlimited().remote_offset().truncate();
+    liar.node.attach(pings, answer, Arc::new(drop::<Event>), 0).unwrap();
+    drop(node.put(id("10.0.0.2@tcp"), PORTAL, BITS, Buffer::zeroed(1)).await);
+    sleep(SECOND).await;
+    let owner = Server::new(cluster.node("10.0.0.2@tcp").await);
+    for _ in 0..70 {
+        put(&node, &owner, Rails::Best).await.unwrap();
+        sleep(SECOND).await;
+    }
+    assert_eq!(refusals(&node, Refusal::BadPush), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_routed_peer_that_is_seldom_addressed_is_not_forgotten() {
+    let cluster = Cluster::new();
+    let _router = cluster.router("10.0.0.254@tcp 10.0.1.254@o2ib").await;
+    let (node, far) = (cluster.node("10.0.0.1@tcp").await, cluster.client("10.0.1.2@o2ib").await);
+    cluster.add_route(&node, "o2ib", "10.0.0.254@tcp");
+    cluster.add_route(&far, "tcp", "10.0.1.254@o2ib");
+    far.discover(id("10.0.0.1@tcp"), SECOND).await.unwrap();
+    let far = Server::new(far);
+    // Each time just after a sweep.
+    sleep(5 * SECOND).await;
+    for _ in 0..15 {
+        put(&node, &far, Rails::Best).await.unwrap();
+        sleep(60 * SECOND).await;
+    }
+    assert!(known(&node).contains(&"10.0.1.2@o2ib".into()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -172,48 +198,13 @@ async fn queues_overflow_at_their_limits() {
     assert_eq!(refusals(&receiver, Refusal::Unmatched), 11);
 }
 
-/// An RDMA NI on which a test plays the peers.
-#[derive(Clone, Default)]
-struct Played(Arc<OnceLock<Ni>>);
-
-impl Driver for Played {
-    fn net_type(&self) -> NetType {
-        NetType::O2IB
-    }
-
-    fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error> {
-        self.0.set(ni).unwrap();
-        Ok(Arc::new(self.clone()))
-    }
-}
-
-impl Transport for Played {
-    fn send(&self, _: Outgoing) {}
-
-    fn info(&self) -> TransportInfo {
-        let mut info = TransportInfo::default();
-        info.rdma = true;
-        info
-    }
-
-    fn shutdown(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
-        Box::pin(async {})
-    }
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_router_lends_an_rdma_peer_nothing_of_an_earlier_message() {
     let (cluster, played) = (Cluster::new(), Played::default());
-    let near = Interface::new(nid("10.0.0.254@o2ib"), "ib0", 24);
-    let builder = Node::builder().pid(Pid::LUSTRE).driver(played.clone()).interface(near);
-    let router = cluster.start(builder, "10.0.1.254@tcp").await;
+    let router = played.start(&cluster, Node::builder(), "10.0.0.254@o2ib", "10.0.1.254@tcp").await;
     let _target = cluster.node("10.0.1.1@tcp").await;
-    // A PUT of 8 KiB from 10.0.0.1@o2ib.
-    let [to, from] = ["10.0.1.1@tcp", "10.0.0.1@o2ib"].map(|text| nid(text).to_short().unwrap());
-    let words = [to, from, 12345 << 32 | 12345, 8192 << 32 | 1, !0, !0, 0, 0, 9];
-    let bytes = words.map(u64::to_le_bytes);
-    let header = Header::decode_short(bytes.as_flattened().try_into().unwrap()).unwrap();
-    let sink = || played.0.get().unwrap().receive(header.source(), &header).unwrap().unwrap();
+    let header = header(PUT, id("10.0.0.1@o2ib"), id("10.0.1.1@tcp"), 8192);
+    let sink = || played.ni().receive(header.source(), &header).unwrap().unwrap();
 
     let mut options = router.routing();
     options.forwarding = true;

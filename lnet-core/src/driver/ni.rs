@@ -107,7 +107,7 @@ impl Ni {
     /// Keep the slot for as long as the connection lasts. A refusal has been counted and logged.
     pub fn admit(&self, peer: ProcessId, address: IpAddr) -> Result<ConnectionSlot, Refusal> {
         self.0.admit(peer, address)?;
-        self.0.take_slot(peer)
+        self.0.take_slot(peer, address)
     }
 
     /// Counts something that the driver has refused or closed, and logs it at a bounded rate as

@@ -18,7 +18,7 @@ pub struct Admission {
 }
 
 impl Admission {
-    /// Takes connections and routed messages only from these NIDs.
+    /// Takes connections, PUTs and GETs only from these NIDs.
     pub fn allow(self, nids: impl Fn(Nid) -> bool + Send + Sync + 'static) -> Self {
         Self { allow: Some(Arc::new(nids)), ..self }
     }
@@ -33,6 +33,11 @@ impl Admission {
     }
 
     /// `is_rail` says whether a NID is known to be another of the peer's.
+    fn vouches_for(&self, peer: ProcessId, address: IpAddr, is_rail: impl Fn(Nid) -> bool) -> bool {
+        let seen = Nid::new(address.to_canonical(), peer.nid.net());
+        seen == peer.nid || self.nat.as_ref().is_some_and(|nat| nat(peer.nid)) || is_rail(seen)
+    }
+
     fn judge(
         &self,
         own: &Interface,
@@ -43,10 +48,7 @@ impl Admission {
         let seen = Nid::new(address.to_canonical(), peer.nid.net());
         if !self.allows(peer.nid) {
             Err(Refusal::NotAllowed)
-        } else if seen == peer.nid
-            || self.nat.as_ref().is_some_and(|nat| nat(peer.nid))
-            || is_rail(seen)
-        {
+        } else if self.vouches_for(peer, address, is_rail) {
             Ok(())
         } else if !peer.pid.is_user() || own.shares_subnet(peer.nid) {
             // A host on our own subnet has no NAT to cross, and its NID carries the most trust.
@@ -69,26 +71,57 @@ impl fmt::Debug for Admission {
 }
 
 impl Node {
-    /// Changes which peers get in, and resets the connections from NIDs that are not allowed now.
+    /// Changes which peers get in, and resets the connections of those that no longer would.
     pub fn set_admission(&self, admission: Admission) {
-        self.core().admission.store(Arc::new(admission.clone()));
-        for ni in self.nis().iter() {
+        let (new, old) = (admission.clone(), self.core().admission.swap(Arc::new(admission)));
+        for ni in self.nis().iter().filter(|ni| !ni.is_loopback()) {
+            // A peer that has only shaken hands has no path yet.
             let peers = ni.occupancy.lock().peers();
-            for peer in peers.into_iter().filter(|peer| !admission.allows(peer.nid)) {
-                let reason =
-                    Error::new(ErrorKind::Rejected, format!("{peer} is no longer allowed"));
-                ni.refuse(Refusal::NotAllowed, &peer, &"it is no longer in `allow`");
-                let path = ni.path(peer);
-                self.core().defer(move || path.into_iter().for_each(|path| path.give_up(&reason)));
+            peers.into_iter().for_each(|peer| drop(ni.path(peer)));
+            for path in ni.paths() {
+                path.judge_again();
+                let (peer, address) = (path.peer, ni.occupancy.lock().address_of(path.peer));
+                let is_expelled = match address {
+                    Some(address) => ni.judge(&new, peer, address).is_err(),
+                    None => {
+                        path.vitals.is_connected() && old.allows(peer.nid) && !new.allows(peer.nid)
+                    }
+                };
+                if is_expelled {
+                    let reason =
+                        Error::new(ErrorKind::Rejected, format!("{peer} is no longer allowed"));
+                    ni.refuse(Refusal::NotAllowed, &peer, &"`allow` or `nat` no longer admits it");
+                    self.core().defer(move || path.give_up(&reason));
+                }
             }
         }
+    }
+
+    /// The address that `peer` has connected from, if it was taken to be behind NAT on its own
+    /// word. Its NID then proves nothing, so a service that trusts NIDs should judge this too.
+    pub fn translated_address(&self, peer: ProcessId) -> Option<IpAddr> {
+        let admission = self.core().admission.load();
+        self.nis().iter().find_map(|ni| {
+            let address = ni.occupancy.lock().address_of(peer)?;
+            let is_rail = |seen: Nid| self.core().peers.is_configured_with(peer, seen.ip());
+            (!admission.vouches_for(peer, address, is_rail)).then_some(address)
+        })
     }
 }
 
 impl NiState {
-    pub(crate) fn admit(&self, peer: ProcessId, address: IpAddr) -> Result<(), Refusal> {
+    fn judge(
+        &self,
+        admission: &Admission,
+        peer: ProcessId,
+        address: IpAddr,
+    ) -> Result<(), Refusal> {
         let is_rail = |seen: Nid| self.core.peers.is_configured_with(peer, seen.ip());
-        let verdict = self.core.admission.load().judge(&self.interface, peer, address, is_rail);
+        admission.judge(&self.interface, peer, address, is_rail)
+    }
+
+    pub(crate) fn admit(&self, peer: ProcessId, address: IpAddr) -> Result<(), Refusal> {
+        let verdict = self.judge(&self.core.admission.load(), peer, address);
         verdict.inspect_err(|&cause| {
             let detail = match cause {
                 Refusal::NotAllowed => "it is not in `allow`",

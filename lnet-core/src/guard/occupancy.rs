@@ -1,6 +1,6 @@
 //! Counting the connections that peers have opened to one NI.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, net::IpAddr, sync::Arc};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -11,7 +11,13 @@ use crate::{Limits, ProcessId, node::NiState};
 #[derive(Default)]
 pub(crate) struct Occupancy {
     connections: usize,
-    peers: HashMap<ProcessId, usize>,
+    peers: HashMap<ProcessId, Occupant>,
+}
+
+struct Occupant {
+    connections: usize,
+    /// Where they come from. Of several addresses, one that is not its NID's.
+    address: IpAddr,
 }
 
 /// One accepted connection's place within the [`Limits`]. Dropping it frees the place.
@@ -22,11 +28,15 @@ pub struct ConnectionSlot {
 }
 
 impl Occupancy {
+    pub(super) fn address_of(&self, peer: ProcessId) -> Option<IpAddr> {
+        self.peers.get(&peer).map(|occupant| occupant.address)
+    }
+
     pub(super) fn peers(&self) -> Vec<ProcessId> {
         self.peers.keys().copied().collect()
     }
 
-    fn enter(&mut self, peer: ProcessId, limits: &Limits) -> Result<(), Refusal> {
+    fn enter(&mut self, peer: ProcessId, address: IpAddr, limits: &Limits) -> Result<(), Refusal> {
         if self.connections >= limits.connections {
             return Err(Refusal::Connections);
         }
@@ -34,14 +44,18 @@ impl Occupancy {
             return Err(Refusal::Peers);
         }
         self.connections += 1;
-        *self.peers.entry(peer).or_default() += 1;
+        let occupant = self.peers.entry(peer).or_insert(Occupant { connections: 0, address });
+        occupant.connections += 1;
+        if address != peer.nid.ip() {
+            occupant.address = address;
+        }
         Ok(())
     }
 
     fn leave(&mut self, peer: ProcessId) {
         self.connections -= 1;
-        if let Some(count) = self.peers.remove(&peer).filter(|&count| count > 1) {
-            self.peers.insert(peer, count - 1);
+        if let Some(occupant) = self.peers.remove(&peer).filter(|left| left.connections > 1) {
+            self.peers.insert(peer, Occupant { connections: occupant.connections - 1, ..occupant });
         } else if super::is_sparse(self.peers.len(), self.peers.capacity()) {
             self.peers.shrink_to_fit();
         }
@@ -49,9 +63,13 @@ impl Occupancy {
 }
 
 impl NiState {
-    pub(crate) fn take_slot(&self, peer: ProcessId) -> Result<ConnectionSlot, Refusal> {
+    pub(crate) fn take_slot(
+        &self,
+        peer: ProcessId,
+        address: IpAddr,
+    ) -> Result<ConnectionSlot, Refusal> {
         let limits = &self.core.limits;
-        let entered = self.occupancy.lock().enter(peer, limits);
+        let entered = self.occupancy.lock().enter(peer, address.to_canonical(), limits);
         entered.inspect_err(|&cause| {
             let (count, what) = match cause {
                 Refusal::Peers => (limits.peers, "peers"),

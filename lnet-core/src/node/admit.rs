@@ -26,7 +26,9 @@ impl NiState {
             let cause = format!("{from} sent {own} a message for {destination}");
             return Poll::Ready(Err(Error::new(ErrorKind::Protocol, cause)));
         }
-        let Some(path) = self.path(from) else { return Poll::Ready(Ok(None)) };
+        let Some(path) = self.path(from).filter(|path| path.may_send(header)) else {
+            return Poll::Ready(Ok(None));
+        };
         // The fault rules saw a message that has waited for a router's buffer when it first came.
         let has_waited = destination != own && self.router.awaits(from, header, waker);
         let fate = if has_waited { None } else { self.core.faults.judge(header, true) };
@@ -53,7 +55,9 @@ impl NiState {
         if self.core.faults.judge(header, false).is_some() {
             return Ok(self.drop_message(header, "a fault rule took it"));
         }
-        Ok(self.path(from).filter(|path| path.may_speak_for_source(header)).and_then(|path| {
+        let is_welcome =
+            |path: &Arc<Path>| path.may_send(header) && path.may_speak_for_source(header);
+        Ok(self.path(from).filter(is_welcome).and_then(|path| {
             path.vitals.mark_heard();
             let (claim, payload) = path.claim_get(header)?;
             Some(Source::new(path, payload, claim))
@@ -138,8 +142,8 @@ impl Path {
     fn is_asymmetric(&self, node: &crate::Node, header: &Header) -> bool {
         let source = self.author(header);
         let ours = node.route_table().leading_to(source.nid.net()).into_iter().any(|state| {
-            let gateway = state.route.gateway();
-            gateway == self.peer.nid || self.ni.core.peers.is_rail_of(gateway, self.peer)
+            let mut ids = state.gateway.ids().filter(|id| id.pid == self.peer.pid);
+            ids.any(|id| id == self.peer || self.ni.core.peers.is_rail_of(id.nid, self.peer))
         });
         source != self.peer && !ours && !node.is_self(source)
     }

@@ -166,7 +166,10 @@ impl NiState {
         }
         let transport = self.transport.lock().clone()?;
         let path = Arc::new(Path::new(self.clone(), peer, transport));
-        Some(self.paths.entry(peer).or_insert(path).clone())
+        let path = self.paths.entry(peer).or_insert(path).clone();
+        // A change of the admission may have missed it.
+        path.judge_again();
+        Some(path)
     }
 
     pub(crate) fn known_path(&self, peer: ProcessId) -> Option<Arc<Path>> {

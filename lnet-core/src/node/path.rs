@@ -1,7 +1,10 @@
 //! The way from one local NI to one directly connected process: credits in, outcomes out.
 
 use std::{
-    sync::{Arc, atomic::AtomicUsize},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize},
+    },
     time::Duration,
 };
 
@@ -23,6 +26,8 @@ pub(crate) struct Path {
     pub(crate) ni: Arc<NiState>,
     pub(crate) peer: ProcessId,
     pub(crate) unmatched_bytes: AtomicUsize,
+    /// Whether the peer is in `allow`, which would be slow to ask for each message.
+    pub(crate) is_allowed: AtomicBool,
     pub(crate) vitals: Vitals,
     transport: Arc<dyn Transport>,
     outbox: Mutex<Outbox>,
@@ -36,10 +41,12 @@ struct Outbox {
 impl Path {
     pub(super) fn new(ni: Arc<NiState>, peer: ProcessId, transport: Arc<dyn Transport>) -> Self {
         let credits = Credits::new(transport.info().peer_credits);
+        let is_allowed = ni.is_loopback() || ni.core.admission.load().allows(peer.nid);
         Self {
             ni,
             peer,
             unmatched_bytes: AtomicUsize::new(0),
+            is_allowed: AtomicBool::new(is_allowed),
             vitals: Vitals::new(),
             transport,
             outbox: Mutex::new(Outbox { credits, spares: Spares::default() }),

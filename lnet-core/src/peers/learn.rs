@@ -93,7 +93,8 @@ impl Node {
         }
         let (claim, asker, node) = (record.clone(), self.downgrade(), self.downgrade());
         let judge = move |event: Event| {
-            let (Ok(advert), Some(node)) = (read_advert(event), node.upgrade()) else { return };
+            let Some(node) = node.upgrade().filter(|_| event.unlinked) else { return };
+            let Ok(advert) = read_advert(event) else { return node.doubt_later(target, &claim) };
             let stands = node.core().peers.find(target).is_some_and(|now| now.info == claim.info);
             if stands && let Some(liar) = claim.ids().find(|id| !advert.nids.contains(&id.nid)) {
                 let detail = format_args!("{} says that they are not one peer", target.nid);
@@ -105,6 +106,20 @@ impl Node {
         self.core().defer(move || {
             if let Some(node) = asker.upgrade() {
                 node.advert_request(target).submit(Arc::new(judge), 0);
+            }
+        });
+    }
+
+    /// A NID that did not answer may have an owner that is only down, and so is asked again.
+    fn doubt_later(&self, target: ProcessId, claim: &Record) {
+        let (node, claimed) = (self.downgrade(), claim.info.clone());
+        self.core().spawn(async move {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            let Some(node) = node.upgrade() else { return };
+            let record = node.core().peers.find(target).filter(|now| now.info == claimed);
+            if let Some(record) = record.filter(|record| !record.is_hearsay(target.nid)) {
+                record.hearsay.lock().push(target.nid);
+                node.way_table().forget(&[target]);
             }
         });
     }
@@ -128,7 +143,7 @@ impl Node {
         let is_due = |(id, record): &(ProcessId, Arc<Record>)| {
             let used = record.ids().any(|id| self.way_table().contains(id));
             if record.info.configured || used || self.is_connected_to(record) {
-                record.idle.store(0, Relaxed);
+                record.mark_used();
                 return false;
             }
             let patience = if id.pid.is_user() { CLIENT_SWEEPS } else { SERVER_SWEEPS };

@@ -4,7 +4,10 @@ mod learn;
 
 use std::{
     net::IpAddr,
-    sync::{Arc, atomic::AtomicU32},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
 };
 
 use foldhash::HashMap;
@@ -149,6 +152,10 @@ impl Peers {
 impl Record {
     fn new(info: PeerInfo, acquaintance: Acquaintance, hearsay: Vec<Nid>) -> Self {
         Self { info, acquaintance, hearsay: Mutex::new(hearsay), idle: AtomicU32::new(0) }
+    }
+
+    pub(crate) fn mark_used(&self) {
+        self.idle.store(0, Relaxed);
     }
 
     pub(crate) fn is_hearsay(&self, nid: Nid) -> bool {

@@ -124,6 +124,7 @@ impl Node {
         }
         let primary = names[0];
         if let Some(record) = &record {
+            record.mark_used();
             self.verify_claim(record, target);
             // The first use of any other name comes here too.
             names.retain(|name| !record.is_hearsay(name.nid));

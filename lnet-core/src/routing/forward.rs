@@ -15,6 +15,7 @@ use super::{
 use crate::{
     Buffer, Error, ErrorKind, Event, MAX_PAYLOAD, Node, Pool, ProcessId, Rails, Refusal,
     driver::{Header, Landing, Sink},
+    header::Body,
     node::{Arrival, Message, NiState, Origin, Path},
     rails::{Lane, Purpose, Way, Wish},
 };
@@ -146,7 +147,11 @@ impl Node {
     fn next_hop(&self, from: &Path, header: &Header) -> Result<Lane, Error> {
         let target = header.destination;
         if self.is_self(header.source) {
-            return Err(self.found_loop(target));
+            // Anyone can write our name in a header, so only a GET that is in flight is proof.
+            let core = self.core();
+            let is_proof = matches!(header.body, Body::Get { handle, .. }
+                if handle.run == core.run && core.operations.is_getting(handle.cookie, target));
+            return Err(if is_proof { self.found_loop(target) } else { in_a_loop(target) });
         }
         let backwards = |way: &Way| leads_back(way, from.peer);
         let wish = Wish {

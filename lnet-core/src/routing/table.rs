@@ -112,6 +112,11 @@ impl RouteTable {
         self.gateways.contains_key(&nid)
     }
 
+    /// Whether `id` is the process that answers as the gateway at its NID.
+    pub(crate) fn is_gateway_process(&self, id: ProcessId) -> bool {
+        self.gateways.get(&id.nid).is_some_and(|served| served.gateway.ids().any(|own| own == id))
+    }
+
     /// Whether `nid` is a gateway, and each of its networks has another that is up.
     pub(crate) fn has_stand_in(&self, nid: Nid) -> bool {
         let covered = |own: &Arc<RouteState>| {

@@ -2,6 +2,8 @@
 
 #![allow(dead_code)]
 
+pub(crate) mod lies;
+
 use std::sync::{Arc, Mutex};
 
 pub(crate) use lnet_core::testing::Cluster;
