@@ -14,7 +14,6 @@ use super::{
     queries::{Queries, Standing},
     server::{Caller, Server},
     session::{SESSION_TIMEOUT, Session},
-    trust::Trust,
 };
 use crate::{
     call::next_loss,
@@ -42,21 +41,14 @@ pub(super) enum Asked {
 pub(super) struct Control {
     node: Node,
     server: Arc<Server>,
-    trust: Trust,
     queries: Queries,
     memory: Memory,
     session: Option<Session>,
 }
 
 impl Control {
-    pub(super) fn new(
-        node: &Node,
-        server: Arc<Server>,
-        trust: Trust,
-        queries: Queries,
-        memory: Memory,
-    ) -> Self {
-        Self { node: node.clone(), server, trust, queries, memory, session: None }
+    pub(super) fn new(node: &Node, server: Arc<Server>, queries: Queries, memory: Memory) -> Self {
+        Self { node: node.clone(), server, queries, memory, session: None }
     }
 
     pub(super) async fn run(mut self, mut requests: mpsc::Receiver<(Caller, Asked)>) {
@@ -81,7 +73,7 @@ impl Control {
                         self.sample(caller, reply_id, question);
                     }
                     Some((caller, Asked::Query { id, query })) => {
-                        self.queries.answer(caller, id, query, self.standing(caller.peer));
+                        self.queries.answer(caller, id, query, self.standing(caller));
                     }
                     None => return,
                 },
@@ -91,13 +83,15 @@ impl Control {
 
     async fn answer(&mut self, caller: Caller, request: Request) {
         let service = request.body.service();
-        let trusted = self.trust.covers(caller.peer.nid);
-        let result =
-            if trusted { self.obey(caller, request).await } else { Err(Status::NOT_PERMITTED) };
+        let result = if caller.is_trusted {
+            self.obey(caller, request).await
+        } else {
+            Err(Status::NOT_PERMITTED)
+        };
         if let Err(status) = result {
             self.server.note(caller.peer, service, status);
         }
-        let session = self.session.as_ref().filter(|_| trusted);
+        let session = self.session.as_ref().filter(|_| caller.is_trusted);
         let body = match (service, session) {
             (Service::MakeSession | Service::Debug, Some(session)) => ReplyBody::Session {
                 timeout_s: SESSION_TIMEOUT.as_secs() as u32,
@@ -221,16 +215,16 @@ impl Control {
         self.session = session;
     }
 
-    fn standing(&self, peer: ProcessId) -> Standing {
+    fn standing(&self, Caller { peer, is_trusted, .. }: Caller) -> Standing {
         match &self.session {
-            _ if !self.trust.covers(peer.nid) => Standing::Stranger,
+            _ if !is_trusted => Standing::Stranger,
             Some(session) if session.console.contains(&peer) => Standing::Console,
             _ => Standing::Trusted,
         }
     }
 
     fn sample(&mut self, caller: Caller, reply_id: u64, question: Question) {
-        if !self.trust.covers(caller.peer.nid) {
+        if !caller.is_trusted {
             return self.server.note(caller.peer, Service::Stat, Status::NOT_PERMITTED);
         }
         let Some(session) = &mut self.session else { return };

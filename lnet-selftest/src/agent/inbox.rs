@@ -49,6 +49,30 @@ impl Inbox {
         (0..BUFFERS as u64).try_for_each(|token| inbox.0.attach(token))?;
         Ok(inbox)
     }
+
+    pub(super) fn renewal(&self) -> Renewal {
+        Renewal { buffers: Arc::downgrade(&self.0), oldest: None }
+    }
+}
+
+/// Replaces an inbox's older buffer if none has filled since the last run. Both may end in requests
+/// whose senders have stalled, and no event would say so.
+pub(super) struct Renewal {
+    buffers: Weak<Buffers>,
+    oldest: Option<u64>,
+}
+
+impl Renewal {
+    pub(super) fn run(&mut self) {
+        let Some(buffers) = self.buffers.upgrade() else { return };
+        let attached = *buffers.attached.lock();
+        let oldest = attached.into_iter().flatten().flatten().min_by_key(|&(token, _)| token);
+        let Some((token, entry)) = oldest else { return };
+        if self.oldest.replace(token) == Some(token) {
+            let _ = buffers.attach(token + BUFFERS as u64);
+            buffers.node.unlink(entry);
+        }
+    }
 }
 
 impl Drop for Inbox {

@@ -11,7 +11,7 @@ mod tests;
 mod transfers;
 mod trust;
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use lnet_core::{Error, Event, Node};
 use tokio::{sync::mpsc, task::JoinHandle};
@@ -19,10 +19,10 @@ use tokio::{sync::mpsc, task::JoinHandle};
 pub use self::trust::Consoles;
 use self::{
     control::{Asked, Control},
-    inbox::Inbox,
+    inbox::{Inbox, Renewal},
     memory::Memory,
     queries::Queries,
-    server::Server,
+    server::{Caller, Server},
     trust::Trust,
 };
 pub(crate) use self::{memory::MOST_BYTES, session::TEST_TIMEOUT, transfers::sink_size};
@@ -35,6 +35,8 @@ use crate::{
 
 /// Control requests that may wait. More are dropped.
 const CONTROL_BACKLOG: usize = 256;
+/// How often the agent looks for what stalled peers hold up.
+const UPKEEP: Duration = Duration::from_secs(2);
 const BACKLOG_FULL: &str = "too many selftest control requests wait";
 
 /// Lets consoles run selftests on a node, until it is dropped.
@@ -43,7 +45,7 @@ const BACKLOG_FULL: &str = "too many selftest control requests wait";
 /// subnets of the node's own NIs may, and those on networks to which it has a route.
 pub struct Agent {
     _inboxes: Vec<Inbox>,
-    control: JoinHandle<()>,
+    tasks: [JoinHandle<()>; 2],
     trust: Trust,
 }
 
@@ -74,8 +76,18 @@ impl Agent {
         for portal in [TEST_PORTAL, CONTROL_PORTAL, SAMPLE_PORTAL] {
             node.set_lazy(portal, true);
         }
+        let (owner, judge) = (server.clone(), trust.clone());
+        // Trust is judged on arrival, while the connection is there to say where it comes from.
+        let ask = move |event: &Event, asked| {
+            let caller = Caller { is_trusted: judge.covers(event.peer), ..event.into() };
+            let is_taken = requests.try_send((caller, asked)).is_ok();
+            if !is_taken {
+                owner.refuse(event.peer, BACKLOG_FULL);
+            }
+            is_taken
+        };
         for service in Service::ALL {
-            let (server, requests) = (Arc::clone(&server), requests.clone());
+            let (server, ask) = (Arc::clone(&server), ask.clone());
             let serve = move |event: &Event, bytes: &[u8]| {
                 let Some(request) = Request::decode(service, bytes) else {
                     server.refuse(event.peer, "a selftest request is malformed");
@@ -84,19 +96,12 @@ impl Agent {
                 server.count_received();
                 if service.portal() == TEST_PORTAL {
                     server.serve(event.into(), request);
-                } else if requests.try_send((event.into(), Asked::Control(request))).is_err() {
-                    server.refuse(event.peer, BACKLOG_FULL);
+                } else if !ask(event, Asked::Control(request)) {
                     server.count_dropped();
                 }
             };
             inboxes.push(Inbox::open(node, service.portal(), service.bits(), serve)?);
         }
-        let owner = server.clone();
-        let ask = move |event: &Event, asked| {
-            if requests.try_send((event.into(), asked)).is_err() {
-                owner.refuse(event.peer, BACKLOG_FULL);
-            }
-        };
         let sample = ask.clone();
         let query = move |event: &Event, bytes: &[u8]| {
             let query = serde_json::from_slice(bytes).ok();
@@ -109,9 +114,10 @@ impl Agent {
         };
         inboxes.push(Inbox::open(node, SAMPLE_PORTAL, SAMPLE_BITS, sample)?);
         let queries = Queries::new(node, server.clone(), options.inspector);
-        let control =
-            tokio::spawn(Control::new(node, server, trust.clone(), queries, memory).run(received));
-        Ok(Self { _inboxes: inboxes, control, trust })
+        let upkeep =
+            tokio::spawn(keep_up(server.clone(), inboxes.iter().map(Inbox::renewal).collect()));
+        let control = tokio::spawn(Control::new(node, server, queries, memory).run(received));
+        Ok(Self { _inboxes: inboxes, tasks: [control, upkeep], trust })
     }
 
     /// The subnets whose consoles are trusted, each as an address and a prefix length.
@@ -122,6 +128,14 @@ impl Agent {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        self.control.abort();
+        self.tasks.iter().for_each(JoinHandle::abort);
+    }
+}
+
+async fn keep_up(server: Arc<Server>, mut renewals: Vec<Renewal>) {
+    loop {
+        tokio::time::sleep(UPKEEP).await;
+        renewals.iter_mut().for_each(Renewal::run);
+        server.look_at_queues();
     }
 }

@@ -34,11 +34,13 @@ const UNTRACKED: u64 = u64::MAX;
 pub(super) struct Caller {
     pub(super) peer: ProcessId,
     pub(super) local: Nid,
+    /// Whether it may be a console. Only control requests ask.
+    pub(super) is_trusted: bool,
 }
 
 impl From<&Event> for Caller {
     fn from(event: &Event) -> Self {
-        Self { peer: event.peer, local: event.local }
+        Self { peer: event.peer, local: event.local, is_trusted: false }
     }
 }
 
@@ -162,6 +164,12 @@ impl Server {
             self.fetch_waiting(transfer.caller.local);
         }
         Ok(())
+    }
+
+    /// No event says that fetches have stalled, so the writes behind them need this now and then.
+    pub(super) fn look_at_queues(&self) {
+        let queues = self.transfers.lock().queues();
+        queues.into_iter().for_each(|local| self.fetch_waiting(local));
     }
 
     /// Starts as many of an NI's waiting writes as its budget allows.

@@ -67,9 +67,13 @@ impl Lab {
     }
 
     async fn request(&self, bulk_id: u64, work: Work) {
+        self.request_from(&self.peer, bulk_id, work).await;
+    }
+
+    async fn request_from(&self, client: &Node, bulk_id: u64, work: Work) {
         let body = RequestBody::Bulk { bulk_id, work };
         let request = Request { features: BYTE_LENGTHS, reply_id: 0, body }.encode();
-        let put = self.peer.put(self.id, TEST_PORTAL, Service::Bulk.bits(), request.to_vec());
+        let put = client.put(self.id, TEST_PORTAL, Service::Bulk.bits(), request.to_vec());
         put.await.result.unwrap();
     }
 
@@ -231,5 +235,36 @@ async fn peers_that_stall_in_a_request_hold_up_no_other() {
         for _ in 0..255 {
             lab.console.stat(lab.id).await.unwrap();
         }
+    }
+    // Now they have both buffers to themselves.
+    stalled.extend((0..512).map(|_| lab.stall()));
+    lab.console.stat(lab.id).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_never_gives_its_data_holds_up_no_other() {
+    let (lab, write) = (Lab::new(Some(64 << 20)).await, work(Test::Write, MAX_PAYLOAD));
+    for bulk_id in 0..40 {
+        lab.request(bulk_id, write).await;
+        sleep(SECOND / 10).await;
+    }
+    let (other, mut events) = (start(&lab.tap, "10.0.0.3@tcp").await, EventQueue::new());
+    let data = Descriptor::source(pattern::source(MAX_PAYLOAD));
+    other.attach(data_entry(lab.id, 1), data, events.handler(), 0).unwrap();
+    lab.request_from(&other, 1, write).await;
+    let fetched = tokio::time::timeout(3 * SECOND, events.next()).await.unwrap();
+    assert_eq!(fetched.accepted, MAX_PAYLOAD);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listed_console_is_not_believed_from_an_address_that_is_not_listed() {
+    let tap = Tap(MemoryNetwork::new(NetType::TCP), Arc::default());
+    let node = start(&tap, "10.0.0.1@tcp").await;
+    let listed = Consoles::new(|nid| nid.to_string().starts_with("10.7."));
+    let trust = Trust::new(&node, &[], Some(listed)).unwrap();
+    let console = "U1-10.7.0.5@tcp".parse().unwrap();
+    for (address, is_trusted) in [("10.7.0.5", true), ("10.7.0.1", true), ("10.0.0.9", false)] {
+        let _slot = tap.1.get().unwrap().admit(console, address.parse().unwrap()).unwrap();
+        assert_eq!(trust.covers(console), is_trusted, "from {address}");
     }
 }

@@ -2,7 +2,8 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use lnet_core::{MAX_PAYLOAD, Nid, Node, Pool, SharedBuffer};
+use foldhash::HashMap;
+use lnet_core::{MAX_PAYLOAD, Nid, Node, Pool, ProcessId, SharedBuffer};
 use slab::Slab;
 use tokio::time::Instant;
 
@@ -45,6 +46,9 @@ struct Budget {
     /// beyond a gateway ends only by its timeout, and has no memory registered meanwhile.
     stalled: usize,
     stalls: u64,
+    /// What each of this session's callers has of `used` and `stalled`. At most `share`, so that
+    /// all of one caller's fetches can stall and leave room for the others.
+    held: HashMap<ProcessId, usize>,
     moved: Instant,
     waiting: VecDeque<usize>,
 }
@@ -67,7 +71,7 @@ pub(super) enum Next {
         pool: Pool,
         left: Duration,
     },
-    /// Its client has given up on it.
+    /// Its client has given up on it, or has stalled and keeps another waiting.
     Expired,
 }
 
@@ -106,6 +110,7 @@ impl Transfers {
         self.drop_pools();
         for budget in &mut self.budgets {
             budget.stall();
+            budget.held = HashMap::default();
             for index in std::mem::take(&mut budget.waiting) {
                 self.all.remove(index);
             }
@@ -130,6 +135,12 @@ impl Transfers {
         Some(index)
     }
 
+    /// The NIs on which writes wait.
+    pub(super) fn queues(&self) -> Vec<Nid> {
+        let busy = self.budgets.iter().filter(|budget| !budget.waiting.is_empty());
+        busy.map(|budget| budget.local).collect()
+    }
+
     pub(super) fn get(&self, index: usize) -> Transfer {
         self.all[index]
     }
@@ -141,17 +152,22 @@ impl Transfers {
     pub(super) fn next_write(&mut self, local: Nid, now: Instant) -> Option<(Transfer, Next)> {
         let budget = find(&mut self.budgets, local)?;
         let index = *budget.waiting.front()?;
+        let last = self.all[*budget.waiting.back()?].caller.peer;
         let transfer = &mut self.all[index];
+        let (peer, class) = (transfer.caller.peer, size_class(transfer.work.size));
         let left = self.patience.saturating_sub(now - transfer.arrived);
-        if left.is_zero() {
+        let has_its_share =
+            budget.held.get(&peer).is_some_and(|held| held + SINK_SIZES[class] > budget.share);
+        let is_in_the_way = has_its_share && last != peer && budget.has_stalled(now);
+        if left.is_zero() || is_in_the_way {
             budget.waiting.pop_front();
             self.errors += 1;
             return Some((self.all.remove(index), Next::Expired));
         }
-        let class = size_class(transfer.work.size);
-        if !budget.reserve(SINK_SIZES[class], now) {
+        if has_its_share || !budget.reserve(SINK_SIZES[class], now) {
             return None;
         }
+        *budget.held.entry(peer).or_default() += SINK_SIZES[class];
         budget.waiting.pop_front();
         transfer.stalls = budget.stalls;
         let transfer = *transfer;
@@ -181,6 +197,11 @@ impl Transfers {
             *if stalls == budget.stalls { &mut budget.used } else { &mut budget.stalled } -=
                 sink_size(work.size);
             budget.moved = Instant::now();
+            if let Some(held) =
+                budget.held.remove(&caller.peer).filter(|&held| held > sink_size(work.size))
+            {
+                budget.held.insert(caller.peer, held - sink_size(work.size));
+            }
             self.lent[size_class(work.size)].0 -= 1;
         }
         if self.all.is_empty() && self.source.is_none() && self.sinks.is_none() {
@@ -202,7 +223,12 @@ impl Budget {
         let ni = nis.into_iter().find(|ni| ni.interface.nid() == local);
         let limit = ni.and_then(|ni| ni.transport.registered_limit).unwrap_or(usize::MAX);
         let (limit, moved, waiting) = (limit.min(share), Instant::now(), VecDeque::new());
-        Self { local, limit, share, used: 0, stalled: 0, stalls: 0, moved, waiting }
+        let held = HashMap::default();
+        Self { local, limit, share, used: 0, stalled: 0, stalls: 0, held, moved, waiting }
+    }
+
+    fn has_stalled(&self, now: Instant) -> bool {
+        self.stalled > 0 || now - self.moved >= STALL
     }
 
     fn reserve(&mut self, bytes: usize, now: Instant) -> bool {
@@ -241,7 +267,7 @@ fn find(budgets: &mut [Budget], local: Nid) -> Option<&mut Budget> {
 
 #[cfg(test)]
 mod tests {
-    use lnet_core::{Pid, ProcessId};
+    use lnet_core::Pid;
 
     use super::*;
     use crate::wire::{Check, RequestBody};
@@ -253,7 +279,7 @@ mod tests {
         let work = Work { test: Test::Write, size: MAX_PAYLOAD, check: Check::None };
         let request =
             Request { features: 1, reply_id: 0, body: RequestBody::Bulk { bulk_id: 0, work } };
-        let caller = Caller { peer: ProcessId::new(local, Pid::LUSTRE), local };
+        let caller = Caller { peer: ProcessId::new(local, Pid::LUSTRE), local, is_trusted: false };
         for _ in 0..count {
             transfers.insert(&node, Transfer::new(caller, request, 0, work)).unwrap();
         }
@@ -271,7 +297,7 @@ mod tests {
         assert_eq!(start(&mut transfers, local, now), 2);
         assert_eq!(start(&mut transfers, local, now + STALL / 2), 0);
         let later: usize = (1..100).map(|n| start(&mut transfers, local, now + STALL * n)).sum();
-        assert_eq!(later * MAX_PAYLOAD, 128 << 20);
+        assert_eq!((2 + later) * MAX_PAYLOAD, 128 << 20);
         (0..2 + later).for_each(|index| transfers.finish(index, Status::IO));
         assert_eq!((transfers.budgets[0].used, transfers.budgets[0].stalled), (0, 0));
     }

@@ -3,7 +3,7 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
-use lnet_core::{Error, ErrorKind, Net, Nid, Node};
+use lnet_core::{Error, ErrorKind, Net, Nid, Node, ProcessId};
 
 /// A set of consoles, for [`AgentOptions::only_consoles`](super::AgentOptions::only_consoles).
 #[derive(Clone)]
@@ -50,7 +50,14 @@ impl Trust {
         })
     }
 
-    pub(super) fn covers(&self, console: Nid) -> bool {
+    pub(super) fn covers(&self, console: ProcessId) -> bool {
+        // Behind NAT a peer can claim any NID, so a list of consoles must hold its address too.
+        let address = self.only.as_ref().and_then(|_| self.node.translated_address(console));
+        self.covers_nid(console.nid)
+            && address.is_none_or(|address| self.covers_nid(Nid::new(address, console.nid.net())))
+    }
+
+    fn covers_nid(&self, console: Nid) -> bool {
         console == Nid::LOOPBACK
             || self.subnets().iter().any(|subnet| subnet.contains(&console.ip()))
             || match &self.only {
