@@ -8,7 +8,7 @@ use crate::{
     bulk::{self, Chunk},
     endpoint::Options,
     roster::Ping,
-    server::{Method, Run, for_one_caller},
+    server::{Allowance, Method, Run},
     wire::{self, LONGEST_TIMEOUT},
 };
 
@@ -21,11 +21,11 @@ const UNLIMITED: usize = 1 << 20;
 #[must_use]
 pub struct Builder {
     options: Options,
-    concurrency: usize,
-    queue: usize,
+    concurrency: Allowance,
+    queue: Allowance,
     per_caller: Option<usize>,
     handlers: Vec<(&'static str, Run)>,
-    limits: HashMap<&'static str, usize>,
+    limits: HashMap<&'static str, Allowance>,
 }
 
 impl Builder {
@@ -34,7 +34,7 @@ impl Builder {
             timeout: None,
             window: 1024,
             max_message: 64 << 20,
-            reply_cache: 64 << 20,
+            reply_cache: Allowance::with_reserve(64 << 20),
             spill_memory: 1 << 30,
             callers: 1 << 17,
             remembered_calls: 1 << 21,
@@ -43,15 +43,17 @@ impl Builder {
         };
         let builder = Self {
             options,
-            concurrency: 256,
-            queue: 4096,
+            concurrency: Allowance::with_reserve(256),
+            queue: Allowance::with_reserve(4096),
             per_caller: None,
             handlers: Vec::new(),
-            limits: HashMap::new(),
+            limits: HashMap::from([
+                (Ping::NAME, Allowance::with_reserve(1024)),
+                // A chunk that queued behind later ones of its stream would wait for ever.
+                (Chunk::NAME, Allowance::whole(UNLIMITED).shared()),
+            ]),
         };
-        let builder = builder.handle(async |Ping, _| Ok(())).limit::<Ping>(1024);
-        // A chunk that queued behind later ones of its stream would wait for ever.
-        builder.handle(bulk::take_chunk).limit::<Chunk>(UNLIMITED)
+        builder.handle(async |Ping, _| Ok(())).handle(bulk::take_chunk)
     }
 
     /// Serves the requests of one type.
@@ -89,30 +91,32 @@ impl Builder {
         self.handle(move |request, context| handler(state.clone(), request, context))
     }
 
-    /// Sets how many requests of each type run at once: 256 unless set.
+    /// Sets how many requests of each type run at once. One caller may have them all, unless
+    /// [`Self::per_caller`] is set. By default it has 256, and there are 32 more for the others.
     ///
     /// Types do not share the limit, so a request that releases a lock never queues behind those
     /// that wait for it.
     pub fn concurrency(mut self, requests: usize) -> Self {
-        self.concurrency = requests;
+        self.concurrency = Allowance::whole(requests.min(UNLIMITED));
         self
     }
 
     /// Sets that limit for one type.
     pub fn limit<R: Request>(mut self, requests: usize) -> Self {
-        self.limits.insert(R::NAME, requests);
+        self.limits.insert(R::NAME, Allowance::whole(requests.min(UNLIMITED)));
         self
     }
 
-    /// Sets how many more of each type wait their turn: 4,096 unless set. The callers of further
-    /// ones are told to back off, and try again until their deadlines.
+    /// Sets how many more of each type wait their turn: unless set, 4,096 of one caller's and 512
+    /// more. The callers of further ones are told to back off, and try again until their deadlines.
     pub fn queue(mut self, requests: usize) -> Self {
-        self.queue = requests;
+        self.queue = Allowance::whole(requests.min(UNLIMITED));
         self
     }
 
     /// Sets how many requests of each type run at once for one calling process, so that one which
-    /// stalls leaves turns for the others. Unless set, it is seven eighths of the type's limit.
+    /// stalls leaves turns for the others. It then also has at most seven eighths of the queue
+    /// and of the reply cache.
     pub fn per_caller(mut self, requests: usize) -> Self {
         self.per_caller = Some(requests);
         self
@@ -159,10 +163,10 @@ impl Builder {
         self
     }
 
-    /// Sets how many bytes of replies are kept for callers that did not get them: 64 MiB unless
-    /// set. Beyond that a lost reply gives [`ErrorKind::Forgotten`].
+    /// Sets how many bytes of replies are kept for callers that did not get them: unless set,
+    /// 64 MiB for one caller and 8 more. Beyond that a lost reply gives [`ErrorKind::Forgotten`].
     pub fn reply_cache(mut self, bytes: usize) -> Self {
-        self.options.reply_cache = bytes;
+        self.options.reply_cache = Allowance::whole(bytes);
         self
     }
 
@@ -181,7 +185,7 @@ impl Builder {
     /// Starts the endpoint on the caller's runtime. A node has at most one at a time.
     ///
     /// Cancel-safe: whatever had started is stopped.
-    pub async fn start(self, node: &Node) -> Result<Endpoint, Error> {
+    pub async fn start(mut self, node: &Node) -> Result<Endpoint, Error> {
         let invalid = |message: String| Err(Error::of(ErrorKind::InvalidInput, message));
         let window = self.options.window;
         if !(1..=WIDEST_WINDOW).contains(&window) {
@@ -192,15 +196,18 @@ impl Builder {
         }
         let mut methods = foldhash::HashMap::default();
         let mut limits = self.limits;
+        if self.per_caller.is_some() {
+            (self.queue, self.options.reply_cache) =
+                (self.queue.shared(), self.options.reply_cache.shared());
+        }
         for (index, (name, run)) in self.handlers.into_iter().enumerate() {
-            let concurrency = limits.remove(name).unwrap_or(self.concurrency).min(UNLIMITED);
+            let mut running = limits.remove(name).unwrap_or(self.concurrency);
             let per_caller = self.per_caller.filter(|_| ![Chunk::NAME, Ping::NAME].contains(&name));
-            let per_caller = per_caller.unwrap_or(for_one_caller(concurrency)).min(concurrency);
-            if per_caller == 0 {
+            running.each = per_caller.unwrap_or(running.each).min(running.total);
+            if running.each == 0 {
                 return invalid(format!("`{name}` could never run; allow at least 1 at once"));
             }
-            let method =
-                Method::new((index, name, run), concurrency, self.queue.min(UNLIMITED), per_caller);
+            let method = Method::new((index, name, run), running, self.queue);
             if let Some(other) = methods.insert(wire::method(name), Arc::new(method)) {
                 let other = other.name;
                 return invalid(format!(

@@ -48,7 +48,7 @@ pub(crate) struct Options {
     pub(crate) timeout: Option<Duration>,
     pub(crate) window: usize,
     pub(crate) max_message: usize,
-    pub(crate) reply_cache: usize,
+    pub(crate) reply_cache: crate::server::Allowance,
     pub(crate) spill_memory: usize,
     pub(crate) callers: usize,
     pub(crate) remembered_calls: usize,

@@ -10,4 +10,4 @@ pub use context::Context;
 pub(crate) use context::Incoming;
 pub(crate) use run::{Method, Methods, Run};
 pub(crate) use session::Sessions;
-pub(crate) use share::for_one_caller;
+pub(crate) use share::Allowance;

@@ -15,7 +15,7 @@ use tokio::sync::SemaphorePermit;
 use super::{
     Context, Incoming,
     session::Session,
-    share::{Quota, Share, for_one_caller},
+    share::{Allowance, Quota, Share},
 };
 use crate::{
     Endpoint, Error, ErrorKind, Request,
@@ -44,11 +44,10 @@ pub(crate) struct Method {
 impl Method {
     pub(crate) fn new(
         (index, name, run): (usize, &'static str, Run),
-        concurrency: usize,
-        queue: usize,
-        per_caller: usize,
+        running: Allowance,
+        queue: Allowance,
     ) -> Self {
-        let (quota, each) = (Quota::new(concurrency, queue), (per_caller, for_one_caller(queue)));
+        let (quota, each) = (Quota::new(running.total, queue.total), (running.each, queue.each));
         Self { name, index, run, quota, each }
     }
 

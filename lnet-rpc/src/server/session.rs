@@ -177,7 +177,7 @@ impl Shared {
         };
         self.post.answer(slot.origin, &header, &body);
         if kind == Kind::LargeReply {
-            accounts.keep(slot, kind, body, usize::MAX);
+            accounts.keep(slot, kind, body, super::Allowance::whole(usize::MAX));
         } else {
             slot.running = None;
             accounts.keep(slot, kind, body, self.options.reply_cache);

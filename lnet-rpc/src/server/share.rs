@@ -12,9 +12,28 @@ use tokio::sync::Semaphore;
 
 use crate::endpoint::Shared;
 
-/// The part of `total` that one caller may have, unless the builder says otherwise.
-pub(crate) fn for_one_caller(total: usize) -> usize {
-    total - total / 8
+/// A limit, and the part of it that one caller may have.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    pub(crate) total: usize,
+    pub(crate) each: usize,
+}
+
+impl Allowance {
+    /// As a program has set it: a lone caller may count on all of it.
+    pub(crate) fn whole(total: usize) -> Self {
+        Self { total, each: total }
+    }
+
+    /// With an eighth more, for the others while one caller has its part.
+    pub(crate) fn with_reserve(each: usize) -> Self {
+        Self { total: each + each / 8, each }
+    }
+
+    /// With an eighth kept back for them.
+    pub(crate) fn shared(self) -> Self {
+        Self { each: self.each.min(self.total - self.total / 8), ..self }
+    }
 }
 
 /// The requests of one type that may run, and wait.

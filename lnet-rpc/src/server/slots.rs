@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     Incoming,
-    share::{Usage, for_one_caller},
+    share::{Allowance, Usage},
 };
 use crate::{
     post::Origin,
@@ -96,10 +96,10 @@ impl<'a> Accounts<'a> {
         }
     }
 
-    pub(super) fn keep(self, slot: &mut Slot, kind: Kind, body: Vec<u8>, budget: usize) {
+    pub(super) fn keep(self, slot: &mut Slot, kind: Kind, body: Vec<u8>, budget: Allowance) {
         let add = |usage: &Usage| usage.reply_bytes.fetch_add(body.capacity(), Relaxed);
         let [all, own] = [self.all, self.own].map(|usage| add(usage) + body.capacity());
-        if all <= budget && own <= for_one_caller(budget) {
+        if all <= budget.total && own <= budget.each {
             slot.reply = Some((kind, body));
         } else {
             self.each().for_each(|usage| _ = usage.reply_bytes.fetch_sub(body.capacity(), Relaxed));

@@ -37,16 +37,24 @@ async fn newcomer(pair: &Pair, nid: &str) -> Result<Vec<u8>, Error> {
 
 #[tokio::test(start_paused = true)]
 async fn a_caller_that_stalls_leaves_turns_for_the_others() {
-    let default = Endpoint::builder().concurrency(16);
-    for (server, share) in [(default, 14), (Endpoint::builder().per_caller(3), 3)] {
+    let narrow = Endpoint::builder().concurrency(4).per_caller(3);
+    for (server, share) in [(Endpoint::builder(), 256), (narrow, 3)] {
         let pair = Pair::new(server).await;
-        let _stalled: Vec<_> = (0..20).map(|id| spawn(pair.work(id, 30_000))).collect();
+        let _stalled: Vec<_> = (0..300).map(|id| spawn(pair.work(id, 30_000))).collect();
         sleep(ms(10)).await;
         assert_eq!(pair.log.ids().len(), share);
         let other = Endpoint::builder().start(&pair.cluster.client("10.0.0.3@tcp").await).await;
-        let call = other.unwrap().call(pair.address(), &Work { id: 99, lasts: ms(0) });
+        let call = other.unwrap().call(pair.address(), &Work { id: 999, lasts: ms(0) });
         call.timeout(ms(100)).await.unwrap();
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_caller_has_all_of_a_limit_that_was_set() {
+    let pair = Pair::new(Endpoint::builder().concurrency(16)).await;
+    let _stalled: Vec<_> = (0..20).map(|id| spawn(pair.work(id, 30_000))).collect();
+    sleep(ms(10)).await;
+    assert_eq!(pair.log.ids().len(), 16);
 }
 
 #[tokio::test(start_paused = true)]
@@ -93,7 +101,7 @@ async fn slots_are_shared_out_and_come_back_and_no_call_runs_twice() {
 
 #[tokio::test(start_paused = true)]
 async fn one_process_cannot_fill_the_cache_of_replies() {
-    let pair = Pair::new(Endpoint::builder().reply_cache(800)).await;
+    let pair = Pair::new(Endpoint::builder().reply_cache(800).per_caller(200)).await;
     let mut raw = Raw::new(&pair.cluster).await;
     let session = raw.open_session(pair.address()).await;
     for slot in 0..200 {
