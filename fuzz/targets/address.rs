@@ -11,7 +11,8 @@ use lnet::{
 };
 use lnet_fuzz::heap;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| heap::audit(256 << 20, || {
+// A list may expand to a million entries of 300 bytes.
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| heap::audit(400 << 20, || {
     binary(bytes);
     str::from_utf8(bytes).map(text).unwrap_or_default();
 }));

@@ -26,6 +26,11 @@ impl Stride {
         u64::from((self.high - self.low) / self.step) + 1
     }
 
+    /// The length of its longest value.
+    pub(crate) fn digits(self) -> usize {
+        self.width.max(self.high.checked_ilog10().unwrap_or(0) as usize + 1)
+    }
+
     /// Whether the last step lands on the upper bound.
     pub(crate) fn is_even(self) -> bool {
         self.contains(self.high)

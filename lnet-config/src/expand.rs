@@ -115,7 +115,8 @@ impl<'a> Template<'a> {
                 return Err(refuse("has brackets that hold no range", fix));
             }
             let strides = brackets::ranges(text, list, u32::MAX)?;
-            longest += before.len() + strides.iter().fold(1, |most, stride| stride.width.max(most));
+            longest +=
+                before.len() + strides.iter().fold(1, |most, stride| stride.digits().max(most));
             parts.push((before, strides));
             tail = after;
         }
@@ -139,15 +140,17 @@ impl<'a> Template<'a> {
         let mut entries = vec![String::new()];
         for (before, strides) in &self.parts {
             let mut longer = Vec::new();
-            for entry in &entries {
+            for entry in entries {
                 for stride in strides {
                     let width = stride.width;
-                    longer.extend(stride.values().map(|n| format!("{entry}{before}{n:0width$}")));
+                    let joined = |n| [&entry, *before, &format!("{n:0width$}")].concat();
+                    longer.extend(stride.values().map(joined));
                 }
             }
             entries = longer;
         }
         for entry in &mut entries {
+            entry.reserve_exact(self.tail.len());
             entry.push_str(self.tail);
         }
         entries

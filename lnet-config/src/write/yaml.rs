@@ -55,7 +55,8 @@ fn self_contained_nis(config: &Config, out: &mut Conversion) -> Vec<NiSpec> {
 
 fn nets(nis: &[NiSpec], out: &mut Conversion) {
     out.line("net:");
-    for group in nis.chunk_by(|a, b| a.net == b.net) {
+    // Among others, an NI that names no interface would be taken for a misplaced `-`.
+    for group in nis.chunk_by(|a, b| a.net == b.net && !a.is_unplaced() && !b.is_unplaced()) {
         out.line(format_args!("-     net type: {}\n      local NI(s):", group[0].net));
         for ni in group {
             let mut lines = Vec::from_iter(ni.nid().map(|nid| format!("nid: {}", scalar(nid))));

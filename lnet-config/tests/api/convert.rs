@@ -45,6 +45,12 @@ fn an_export_imports_to_the_same_text() {
 }
 
 #[test]
+fn an_ni_without_an_interface_converts_beside_one_that_has_one() {
+    let config = parse("options lnet networks=tcp1(ib0),tcp1");
+    assert_eq!(meaning(&parse(config.convert(Format::Yaml).text())), meaning(&config));
+}
+
+#[test]
 fn a_loss_names_what_is_lost_and_where_it_stood() {
     let config = parse("networks = 'tcp(eth0)'\n[tcp]\nnagle = true\n[[peer]]\nnids = '10.0.0.1'");
     assert_mentions(

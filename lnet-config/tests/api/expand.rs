@@ -30,6 +30,7 @@ fn mistakes_are_named() {
         ("10.0.0.*@tcp", "write a range"),
         ("[fd00::1]@tcp", "without brackets"),
         ("n[1-1000000],one-more", "`one-more` takes the list past a million"),
+        (&"[4000000000]".repeat(31), "too long for a NID"),
         ("[0-4294967295][0-4294967295][0-4294967295]", "million"),
     ] {
         assert_mentions(&expand_nids(list).unwrap_err().to_string(), words);
