@@ -261,3 +261,8 @@ fn local(error: io::Error) -> Error {
 fn broken(reason: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::ConnectionLost, format!("the bare RDMA connection failed: {reason}"))
 }
+
+#[cfg(all(fuzzing, not(test)))]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    assert_eq!(Greeting::decode(bytes).is_some(), bytes.len() >= 20);
+}

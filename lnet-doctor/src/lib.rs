@@ -17,6 +17,9 @@
 
 mod checks;
 mod facts;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 mod report;
 mod text;
 

@@ -1,8 +1,8 @@
-//! The `command` fuzz target: what the command reads from people, files, Slurm and other ranks.
+//! The `command` fuzz target: what the command reads from people, files, the kernel, Slurm and other ranks.
 
 use lnet_fuzz::{Input, heap, scramble};
 
-use crate::{compare, control, survey, units};
+use crate::{compare, control, lst, metrics, survey, targets, units};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| heap::audit(1 << 30, || check(bytes)));
 
@@ -19,8 +19,14 @@ fn check(bytes: &[u8]) {
 fn read(bytes: &[u8]) {
     control::fuzzing::request(bytes);
     survey::fuzzing::line(bytes);
+    lnet_doctor::fuzzing::facts(bytes);
+    if let Some(("200 OK", _)) = metrics::http::judge(bytes) {
+        assert!(bytes.windows(8).any(|path| path == b"/metrics"));
+    }
     if let Ok(text) = str::from_utf8(bytes) {
         quantities(text);
+        targets::fuzz(text);
+        lst::fuzz(text);
         survey::fuzzing::step(text);
         compare::fuzzing::saved(text);
     }

@@ -137,6 +137,19 @@ fn can_reach(setup: &Setup, nid: Nid, named: IpAddr) -> Result<(), String> {
 }
 
 async fn parse_one(item: &str) -> Result<Named, Error> {
+    let (pid, host, net) = split(item)?;
+    let nid = match net {
+        None => return Ok(Named::Host { ip: look_up(host).await?, pid }),
+        Some(net) if [NetType::TCP, NetType::O2IB].contains(&net.net_type()) => {
+            Nid::new(look_up(host).await?, net)
+        }
+        Some(net) => format!("{host}@{net}").parse()?,
+    };
+    Ok(Named::Nid(Target { nid, pid }))
+}
+
+/// `[PID-]HOST[@NET]`
+fn split(item: &str) -> Result<(Option<Pid>, &str, Option<Net>), Error> {
     let is_pid = |text: &str| {
         let digits = text.strip_prefix('U').unwrap_or(text);
         !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
@@ -145,22 +158,17 @@ async fn parse_one(item: &str) -> Result<Named, Error> {
         Some((pid, rest)) => (Some(pid.parse()?), rest),
         None => (None, item),
     };
-    let Some((address, net)) = rest.rsplit_once('@') else {
-        return Ok(Named::Host { ip: look_up(rest).await?, pid });
-    };
-    let net: Net = net.parse()?;
-    let nid = match net.net_type() {
-        NetType::TCP | NetType::O2IB => Nid::new(look_up(address).await?, net),
-        _ => rest.parse()?,
-    };
-    Ok(Named::Nid(Target { nid, pid }))
+    match rest.rsplit_once('@') {
+        Some((host, net)) => Ok((pid, host, Some(net.parse()?))),
+        None => Ok((pid, rest, None)),
+    }
 }
 
-async fn look_up(name: &str) -> Result<IpAddr, Error> {
-    let invalid = |cause: String, fix| Error::new(ErrorKind::InvalidInput, cause).with_fix(fix);
+/// `None` for a name that has to be looked up.
+fn literal(name: &str) -> Result<Option<IpAddr>, Error> {
     if let Ok(ip) = name.parse::<IpAddr>() {
         let single = !ip.is_unspecified() && !ip.is_multicast();
-        return single.then_some(ip).ok_or_else(|| {
+        return single.then_some(Some(ip)).ok_or_else(|| {
             invalid(format!("{ip} is not one host's address"), "name the peer's own")
         });
     }
@@ -173,6 +181,13 @@ async fn look_up(name: &str) -> Result<IpAddr, Error> {
             "write a peer as 10.0.0.5@o2ib, 7001-10.0.0.5@tcp or node02",
         ));
     }
+    Ok(None)
+}
+
+async fn look_up(name: &str) -> Result<IpAddr, Error> {
+    if let Some(ip) = literal(name)? {
+        return Ok(ip);
+    }
     let found = tokio::time::timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host((name, 0))).await;
     let addresses =
         found.ok().and_then(Result::ok).into_iter().flatten().map(|address| address.ip());
@@ -182,4 +197,17 @@ async fn look_up(name: &str) -> Result<IpAddr, Error> {
             "check its spelling, or give the address",
         )
     })
+}
+
+fn invalid(cause: String, fix: &'static str) -> Error {
+    Error::new(ErrorKind::InvalidInput, cause).with_fix(fix)
+}
+
+/// What the library reads as a target, this must read the same.
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(item: &str) {
+    let Ok((pid, host, net)) = split(item) else { return };
+    if let (Ok(Some(ip)), Some(net), Ok(target)) = (literal(host), net, item.parse::<Target>()) {
+        assert_eq!((target.pid, target.nid), (pid, Nid::new(ip, net)));
+    }
 }

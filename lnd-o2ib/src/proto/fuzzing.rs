@@ -18,6 +18,7 @@ use super::wire::{Body, Checksum, Cookie, Descriptor, Endpoint, Message, Reject}
 pub fn fuzz(bytes: &[u8]) {
     message(bytes);
     handshake(bytes);
+    crate::bare::fuzz(bytes);
     let mut story = Story::new(bytes);
     story.be_honest();
     if story.input.is_empty() { story.check_deliveries() } else { story.be_hostile() }

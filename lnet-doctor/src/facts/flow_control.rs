@@ -46,7 +46,7 @@ pub(crate) struct Dcb {
 }
 
 impl Dcb {
-    fn parse(reply: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(reply: &[u8]) -> Option<Self> {
         let ieee = find(reply, DCB_ATTR_IEEE)?;
         let pfc = find(ieee, DCB_ATTR_IEEE_PFC)?;
         let frames = |start: usize| {

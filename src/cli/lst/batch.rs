@@ -209,6 +209,16 @@ fn invalid(cause: String, fix: &str) -> Error {
     Error::new(ErrorKind::InvalidInput, cause).with_fix(fix)
 }
 
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(text: &str) {
+    if let Ok((work, _)) = parse_work(&text.split(' ').map(Into::into).collect::<Vec<_>>()) {
+        assert!(work.size <= lnet::MAX_PAYLOAD);
+    }
+    if let Ok(lists) = distribute(text, 5, &[1, 2, 3]) {
+        assert!(lists.len() == 5 && lists.iter().all(|servers| (1..=3).contains(&servers.len())));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

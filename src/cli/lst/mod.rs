@@ -8,6 +8,8 @@ mod status;
 use std::{sync::Arc, time::Duration};
 
 pub(crate) use arguments::Command;
+#[cfg(fuzzing)]
+pub(crate) use batch::fuzz;
 use lnet::{Error, ErrorKind, Node, selftest::console::KEEPALIVE};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};

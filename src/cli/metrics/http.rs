@@ -47,19 +47,9 @@ async fn answer(mut stream: TcpStream, page: impl Fn() -> String) -> io::Result<
             0 => return Ok(()),
             count => len += count,
         }
-        let mut headers = [httparse::EMPTY_HEADER; 64];
-        let mut request = httparse::Request::new(&mut headers);
-        let parsed = request.parse(&buffer[..len]);
-        let path = request.path.and_then(|path| path.split('?').next());
-        let status = match (parsed, request.method, path) {
-            (Err(_), ..) => "400 Bad Request",
-            (Ok(httparse::Status::Partial), ..) if len < LONGEST_REQUEST => continue,
-            (Ok(httparse::Status::Partial), ..) => "431 Request Header Fields Too Large",
-            (_, Some("GET" | "HEAD"), Some("/metrics")) => "200 OK",
-            (_, Some("GET" | "HEAD"), _) => "404 Not Found",
-            _ => "405 Method Not Allowed",
-        };
-        break (status, request.method == Some("HEAD"));
+        if let Some(verdict) = judge(&buffer[..len]) {
+            break verdict;
+        }
     };
     let body = if status == "200 OK" { page() } else { format!("{status}: try GET /metrics\n") };
     let response = format!(
@@ -72,6 +62,23 @@ async fn answer(mut stream: TcpStream, page: impl Fn() -> String) -> io::Result<
     stream.shutdown().await?;
     // Closing with unread bytes would reset the connection, and could lose the answer.
     tokio::io::copy(&mut stream.take(1 << 16), &mut tokio::io::sink()).await.map(drop)
+}
+
+/// The status, and whether only the head is wanted. `None` if more has to be read.
+pub(crate) fn judge(bytes: &[u8]) -> Option<(&'static str, bool)> {
+    let mut headers = [httparse::EMPTY_HEADER; 64];
+    let mut request = httparse::Request::new(&mut headers);
+    let parsed = request.parse(bytes);
+    let path = request.path.and_then(|path| path.split('?').next());
+    let status = match (parsed, request.method, path) {
+        (Err(_), ..) => "400 Bad Request",
+        (Ok(httparse::Status::Partial), ..) if bytes.len() < LONGEST_REQUEST => return None,
+        (Ok(httparse::Status::Partial), ..) => "431 Request Header Fields Too Large",
+        (_, Some("GET" | "HEAD"), Some("/metrics")) => "200 OK",
+        (_, Some("GET" | "HEAD"), _) => "404 Not Found",
+        _ => "405 Method Not Allowed",
+    };
+    Some((status, request.method == Some("HEAD")))
 }
 
 #[cfg(test)]

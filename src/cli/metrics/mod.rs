@@ -1,7 +1,7 @@
 //! `lnet serve --metrics`: the node's state, for Prometheus.
 
 mod families;
-mod http;
+pub(crate) mod http;
 
 use std::{convert::Infallible, net::SocketAddr};
 
