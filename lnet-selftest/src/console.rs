@@ -133,7 +133,10 @@ impl Console {
     pub async fn make_session(&self, found: &PingReply, force: bool) -> Result<(), Error> {
         let peer = found.peer;
         let body = RequestBody::MakeSession { session: self.session, force, name: self.name };
-        let reply = self.call(peer, body).await.map_err(|error| explain_silence(error, found))?;
+        let reply = self
+            .call(peer, body)
+            .await
+            .map_err(|error| explain_silence(error, found, &self.node))?;
         let rejected = |cause: String, fix| Error::new(ErrorKind::Rejected, cause).with_fix(fix);
         match (reply.status, reply.body) {
             (Status::BUSY, ReplyBody::Session { name, .. }) => {
@@ -144,8 +147,8 @@ impl Console {
                 ))
             }
             (Status::NOT_PERMITTED, _) => Err(rejected(
-                format!("{peer} takes selftests only from consoles on its own subnets"),
-                "start it with `lnet serve --allow-console SUBNET`",
+                format!("{peer} does not trust this host as a console"),
+                "start it with `lnet serve --allow-console SUBNET`, or add this host to its `consoles`",
             )),
             _ => succeeded(peer, "start a session", reply).map(drop),
         }
@@ -333,8 +336,9 @@ pub(crate) fn known_peer(node: &Node, id: ProcessId) -> Option<PeerInfo> {
     node.peers().into_iter().find(|known| known.pid == id.pid && known.nids.contains(&id.nid))
 }
 
-/// A node that answers pings and not a request for a session has no selftest running.
-fn explain_silence(error: Error, found: &PingReply) -> Error {
+/// A node that answers pings and not a request for a session has no selftest running, or no route
+/// back: a ping's answer needs none.
+fn explain_silence(error: Error, found: &PingReply, node: &Node) -> Error {
     if error.kind() != ErrorKind::TimedOut {
         return error;
     }
@@ -344,6 +348,15 @@ fn explain_silence(error: Error, found: &PingReply) -> Error {
         "run `lnet serve` there, or start a selftest agent in the program that embeds it"
     };
     let cause = format!("{} answers pings, but not selftest requests", found.peer);
+    let net = found.peer.nid.net();
+    let is_near = node.nids().iter().any(|own| own.net() == net);
+    let fix = match node.routes().iter().find(|info| !is_near && info.route.net() == net) {
+        Some(info) => {
+            let back = info.route.gateway().net();
+            format!("check that it has a route back to {back}; if it has, {fix}")
+        }
+        None => fix.into(),
+    };
     Error::new(ErrorKind::TimedOut, cause).with_fix(fix)
 }
 

@@ -273,3 +273,18 @@ async fn a_console_that_lost_one_rail_keeps_its_session() {
     clean(&client, &plan, intrude).await;
     drop(server);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_route_back_is_named_at_both_ends_and_leaves_no_session() {
+    let (client, _routers, (server, _agent)) = Lab::new().routed().await;
+    let routes = server.routes().iter().map(|info| info.route).collect();
+    server.set_routes(Vec::new());
+    let join = async || {
+        let console = console::Console::new(&client, "", Duration::from_secs(5));
+        console.make_session(&console.find("10.0.2.2@tcp1".parse().unwrap()).await?, false).await
+    };
+    assert!(join().await.unwrap_err().to_string().contains("a route back to tcp;"));
+    assert!(server.statistics().refusals.total() > 0);
+    server.set_routes(routes);
+    join().await.unwrap();
+}

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use lnet_core::{Buffer, MatchBits, Node, Pid, ProcessId};
+use lnet_core::{Buffer, MatchBits, Net, Nid, Node, Pid, ProcessId};
 use tokio::{
     sync::mpsc,
     task::JoinSet,
@@ -82,7 +82,12 @@ impl Control {
     }
 
     async fn answer(&mut self, caller: Caller, request: Request) {
-        let service = request.body.service();
+        let (service, net) = (request.body.service(), caller.peer.nid.net());
+        // A session that its console never hears of would only stand in the way of the next.
+        if !self.reaches(net) {
+            let why = format_args!("its selftest request cannot be answered; add a route to {net}");
+            return self.server.refuse(caller.peer, why);
+        }
         let result = if caller.is_trusted {
             self.obey(caller, request).await
         } else {
@@ -106,6 +111,12 @@ impl Control {
             body,
         };
         self.server.reply(caller, request.reply_id, service, &reply);
+    }
+
+    fn reaches(&self, net: Net) -> bool {
+        net == Nid::LOOPBACK.net()
+            || self.node.nids().iter().any(|own| own.net() == net)
+            || self.node.routes().iter().any(|info| info.route.net() == net)
     }
 
     async fn obey(&mut self, caller: Caller, request: Request) -> Result<ReplyBody, Status> {

@@ -74,7 +74,7 @@ impl Queries {
     ) -> Result<(), String> {
         if who == Standing::Stranger {
             return Err(
-                "this console is outside its subnets; see `lnet serve --allow-console`".into()
+                "this console is not trusted there; see `lnet serve --allow-console`".into()
             );
         }
         let Query { all, ask, .. } = query
