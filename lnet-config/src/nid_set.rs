@@ -63,7 +63,20 @@ impl NidSet {
     /// Patterns with spaces or commas between them.
     pub(crate) fn parse_list(text: &Text) -> Result<Vec<Self>, ConfigError> {
         let words = brackets::split(text, text.as_str(), |c| c == ',' || c.is_whitespace())?;
-        words.into_iter().map(|word| Self::parse(&text.slice(word))).collect()
+        // The parts of a pattern have fixes that are meant for `networks=` and `ip2nets=`.
+        let explain = |error: ConfigError, word: &str| {
+            match word.split_once('@') {
+            None if word.starts_with(|c: char| c == '*' || c.is_ascii_digit()) || word.contains(':') => {
+                error.with_fix(format!("name the network too, as in {}", quoted(&format!("{word}@tcp"))))
+            }
+            Some((host, _)) if host.starts_with(char::is_alphabetic) && !host.contains(':') => {
+                error.with_fix("write an address or a range, as in `10.0.0.[1-8]@tcp`; names are not looked up")
+            }
+            _ => error,
+        }
+        };
+        let parse = |word| Self::parse(&text.slice(word)).map_err(|error| explain(error, word));
+        words.into_iter().map(parse).collect()
     }
 
     pub(crate) fn parse(text: &Text) -> Result<Self, ConfigError> {

@@ -126,6 +126,9 @@ impl Param {
         };
         let fix = match meant {
             Some(word) => format!("did you mean `{word}`?"),
+            None if matches!(self.kind, Kind::Number(Range { unit: Unit::Bytes, .. })) => {
+                format!("write {}, as a whole number that may end in k, m or g", self.kind)
+            }
             None => format!("write {}", self.kind),
         };
         ConfigError::new(text.span(), cause, fix)

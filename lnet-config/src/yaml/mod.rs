@@ -52,10 +52,15 @@ fn without_tabs(text: &Text, draft: &mut Draft) -> Result<Text, ConfigError> {
     });
     let Some((chosen, documents)) = valid.next() else {
         // The width at which it is at least YAML gives the most telling error.
-        let parses = candidates.iter().find(|text| tree::parse(text).is_ok());
-        return parses.cloned().ok_or_else(|| {
-            let cause = "this is not valid YAML, whether a tab is 2, 4 or 8 columns wide";
-            ConfigError::new(tab, cause, "indent with spaces")
+        let failure = candidates.iter().find_map(|text| {
+            sections::read(text, &tree::parse(text).ok()?.documents, &mut Draft::default()).err()
+        });
+        return Err(match failure {
+            Some(error) => error.with_note("a line is indented with a tab, which may be the cause"),
+            None => {
+                let cause = "this is not valid YAML, whether a tab is 2, 4 or 8 columns wide";
+                ConfigError::new(tab, cause, "indent with spaces")
+            }
         });
     };
     if valid.any(|(_, other)| other != documents) {

@@ -61,6 +61,11 @@ fn limits_and_lists_of_nids_survive_an_export_as_toml() {
         assert!(crate::lines(config.convert(format).losses()).contains("`allow`"), "{format:?}");
     }
     assert_mentions(&refusal("[lnet]\nallow = '10.0.0.[9-1]@tcp'"), "backwards");
+    for (wrong, fix) in
+        [("10.0.0.0/24", "`10.0.0.0/24@tcp`"), ("*", "`*@tcp`"), ("node01@tcp", "not looked up")]
+    {
+        assert_mentions(&refusal(&format!("[lnet]\nallow = '{wrong}'")), fix);
+    }
 }
 
 #[test]
