@@ -3,12 +3,14 @@
 mod counters;
 mod cpu;
 mod interface;
-mod limits;
 mod link;
 mod lossless;
+mod memlock;
 mod pcie;
+mod port;
 mod rails;
 mod rdma;
+mod socket_buffers;
 
 use lnet_config::{Config, ConfigError, Host};
 use lnet_core::driver::Interface;
@@ -93,9 +95,9 @@ impl<'a> Doctor<'a> {
         report.add("pcie", pcie::check(&case));
         report.add("numa", cpu::numa(&case));
         report.add("cpu-power", cpu::power(&case));
-        report.add("memlock", limits::memlock(&case));
-        report.add("port", limits::port(&case));
-        report.add("socket-buffers", limits::socket_buffers(&case));
+        report.add("memlock", memlock::check(&case));
+        report.add("port", port::check(&case));
+        report.add("socket-buffers", socket_buffers::check(&case));
         report.add("counters", counters::check(&case));
         report
     }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use lnet_core::{ErrorKind, NetType};
 
-use super::{Case, Rail, limits, or_unknown};
+use super::{Case, Rail, memlock, or_unknown};
 use crate::facts::Node;
 use crate::facts::rdma::RdmaPort;
 use crate::text::list;
@@ -179,7 +179,7 @@ fn probe(case: &Case<'_>, rail: &Rail<'_>) -> Option<Finding> {
     let is_served = rail.rdma.iter().any(|port| served.contains(&port.name()));
     let error =
         rdma.probe(rail.ni.as_ref().filter(|_| is_served && rail.interface.is_usable())?).err()?;
-    let is_told = error.kind() == ErrorKind::Exhausted && limits::starves_o2ib(case);
+    let is_told = error.kind() == ErrorKind::Exhausted && memlock::starves_o2ib(case);
     let fix = error.fix().unwrap_or_default();
     (!is_told).then(|| Finding::new(rail.gravity(), error.cause()).with_fix(fix))
 }
