@@ -30,6 +30,7 @@ mod spreadsheet;
 mod survey;
 mod systemd;
 mod targets;
+mod trust;
 mod units;
 
 use std::process::ExitCode;

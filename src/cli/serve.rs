@@ -1,11 +1,8 @@
 //! `lnet serve`.
 
-use std::{collections::BTreeSet, future::Future, process::ExitCode};
+use std::{future::Future, process::ExitCode};
 
-use lnet::{
-    Config, Error, ErrorKind, Nid, Node, Pid, Target, config::NidSet, driver::Interface,
-    selftest::Agent,
-};
+use lnet::{Error, ErrorKind, Nid, Node, Pid, Target, driver::Interface, selftest::Agent};
 
 use crate::{
     arguments::{Common, Serve},
@@ -17,7 +14,7 @@ use crate::{
     manage::{Hangups, Manager, Origin},
     metrics, output,
     setup::Setup,
-    signals, systemd,
+    signals, systemd, trust,
 };
 
 pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Error> {
@@ -57,7 +54,8 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
             output::note(format_args!("note: metrics are at http://{address}/metrics"));
         }
         manager.report_forwarding().await;
-        report_trust(&node, &agent, &setup.config);
+        trust::report_admission(&setup.config);
+        trust::report_consoles(&node, &agent, &setup.config);
         if let Some(address) = control.needs_naming().filter(|_| setup.control.is_none()) {
             output::note(format_args!(
                 "note: another server runs here; reach this one with --control {address}"
@@ -75,25 +73,6 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
     drop(agent);
     node.shutdown().await;
     Ok(ExitCode::SUCCESS)
-}
-
-fn report_trust(node: &Node, agent: &Agent, config: &Config) {
-    let settings = config.lnet();
-    let names = |sets: &[NidSet]| sets.iter().map(NidSet::to_string).collect::<Vec<_>>();
-    let who = |names: Vec<String>| match names.is_empty() {
-        true => "no other host".to_owned(),
-        false => format!("any host in {}", names.join(", ")),
-    };
-    let peers = settings.allow.as_deref().map_or("any host".into(), |sets| who(names(sets)));
-    output::note(format_args!("note: {peers} may connect, and none is authenticated"));
-    if let Some(nat) = settings.nat.as_deref().filter(|nat| !nat.is_empty()) {
-        output::note(format_args!("note: any address may claim {}", names(nat).join(", ")));
-    }
-    let routed: BTreeSet<_> = node.routes().iter().map(|info| info.route.net()).collect();
-    let routed = routed.iter().map(ToString::to_string).collect();
-    let subnets = agent.consoles().into_iter().map(|(ip, bits)| format!("{ip}/{bits}"));
-    let consoles = subnets.chain(settings.consoles.as_deref().map_or(routed, names)).collect();
-    output::note(format_args!("note: {} may run selftests here", who(consoles)));
 }
 
 /// Carries out commands until `stop`.
@@ -154,5 +133,7 @@ fn announcement(node: &Node, json: bool) -> String {
         let document = serde_json::json!({ "ready": true, "pid": pid.get(), "nids": nids, "command": command });
         return format!("{document}\n");
     }
-    format!("ready as PID {pid} on {}\nOn the other host, run: {command}\n", nids.join(" "))
+    let is_local = node.nids().iter().all(|nid| nid.ip().is_loopback());
+    let place = if is_local { "In another shell" } else { "On the other host" };
+    format!("ready as PID {pid} on {}\n{place}, run: {command}\n", nids.join(" "))
 }

@@ -70,6 +70,13 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> Result<ExitCode, Er
     }
     let comparison = Comparison::new([(&arguments.a, &a), (&arguments.b, &b)], arguments.tolerance);
     if comparison.runs.iter().all(|row| matches!(row.outcome, Outcome::OnlyA | Outcome::OnlyB)) {
+        for (file, report) in [(&comparison.a.file, &a), (&comparison.b.file, &b)] {
+            if let ([], [failure, ..]) = (&report.runs[..], &report.failures[..]) {
+                let reason = lnet_doctor::printable(&failure.reason);
+                let cause = format!("{file} holds no run, since its selftest failed: {reason}");
+                return Err(Error::new(ErrorKind::InvalidInput, cause).with_fix("save another"));
+            }
+        }
         let cause =
             format!("{} and {} have no run in common", comparison.a.file, comparison.b.file);
         return Err(Error::new(ErrorKind::InvalidInput, cause)

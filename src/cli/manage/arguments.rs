@@ -132,7 +132,7 @@ pub(crate) struct Tunables {
     /// The large buffers of a router that one sender may hold
     #[arg(long, value_name = "N")]
     pub(super) peer_buffer_credits: Option<String>,
-    /// Kept and exported, with no effect
+    /// The NUMA nodes whose workers serve the NI
     #[arg(long, value_name = "LIST")]
     pub(super) cpt: Option<String>,
     /// Accepted for lnetctl's sake: no IP route is ever added

@@ -149,6 +149,10 @@ impl Manager {
         if plan.forwarding() != current.forwarding() {
             output::note(forwarding_note(&plan));
         }
+        let (old, new) = (current.config().lnet(), plan.config().lnet());
+        if (&old.allow, &old.nat) != (&new.allow, &new.nat) {
+            crate::trust::report_admission(plan.config());
+        }
         *current = Arc::new(plan);
         Ok(())
     }
