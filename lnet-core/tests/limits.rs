@@ -72,21 +72,23 @@ async fn a_nid_that_was_claimed_before_its_owner_was_known_goes_back_to_it() {
 #[tokio::test(start_paused = true)]
 async fn a_claimed_nid_is_asked_again_if_its_owner_was_down() {
     let cluster = Cluster::new();
-    let (node, liar) = (cluster.node("10.0.0.1@tcp").await, liar(&cluster).await);
-    let lie = advert("10.0.0.9@tcp 10.0.0.2@tcp");
-    push(&liar.node, &node, &lie).await;
-    // It answers pings with the same.
-    let pings = MatchEntry::new(Portal::new(0).unwrap(), MatchBits(1 << 63)).at_head();
-    let answer = Descriptor::source(lie).unlimited().remote_offset().truncate();
-    liar.node.attach(pings, answer, Arc::new(drop::<Event>), 0).unwrap();
-    drop(node.put(id("10.0.0.2@tcp"), PORTAL, BITS, Buffer::zeroed(1)).await);
+    let node = cluster.node("10.0.0.1@tcp 10.0.1.1@o2ib").await;
+    let liar =
+        Played::default().start(&cluster, Node::builder(), "10.0.1.2@o2ib", "10.0.0.9@tcp").await;
+    let _liar = Server::new(liar);
+    // A probe that found the NID alive again would start a discovery too.
+    let mut health = node.health();
+    health.sensitivity = 0;
+    node.set_health(health);
+    node.discover(id("10.0.0.9@tcp"), SECOND).await.unwrap();
+    drop(node.put(id("10.0.1.2@o2ib"), PORTAL, BITS, Buffer::zeroed(1)).await);
     sleep(SECOND).await;
-    let owner = Server::new(cluster.node("10.0.0.2@tcp").await);
+    let owner = Server::new(cluster.node("10.0.1.2@o2ib").await);
     for _ in 0..70 {
         put(&node, &owner, Rails::Best).await.unwrap();
         sleep(SECOND).await;
     }
-    assert_eq!(refusals(&node, Refusal::BadPush), 1);
+    assert!(known(&node).contains(&"10.0.1.2@o2ib".into()), "{:?}", known(&node));
 }
 
 #[tokio::test(start_paused = true)]
