@@ -264,9 +264,12 @@ impl CloseOnDrop {
         let shared = &self.0;
         let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut sweep = 0;
         loop {
             tokio::select! {
                 _ = sweeps.tick() => {
+                    sweep += 1;
+                    shared.look_for_routed_clients(sweep);
                     shared.sweep_sessions(Instant::now());
                     shared.post.renew();
                 }

@@ -22,6 +22,8 @@ const RECONNECT: Duration = Duration::from_secs(2);
 const MOST_ADDRESSES_EACH: usize = 32;
 /// Above this, peers that have no channel or session are forgotten.
 const MOST_PEERS: usize = 1 << 18;
+/// The sweeps over which [`Shared::look_for_routed_clients`] spreads its pings.
+const ROUND: u64 = 120;
 
 /// A change in a peer's state, from [`Endpoint::peer_events`](crate::Endpoint::peer_events).
 ///
@@ -73,6 +75,11 @@ pub(crate) struct Presence {
 impl Presence {
     pub(crate) fn is_down(&self) -> bool {
         self.down.load(Relaxed)
+    }
+
+    /// Whether anything but the roster refers to it.
+    fn is_in_use(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > self.addresses.lock().len()
     }
 
     /// Whether it is down, and is not expected back.
@@ -170,10 +177,8 @@ impl Table {
     fn enrol(&mut self, incarnation: u64, name: ProcessId) -> Arc<Presence> {
         if self.by_incarnation.len() >= self.tidy_at {
             if self.by_incarnation.len() >= MOST_PEERS {
-                let in_use =
-                    |known: &Arc<Presence>| Arc::strong_count(known) > known.addresses.lock().len();
                 let known: Vec<_> =
-                    self.by_address.values().filter(|known| !in_use(known)).collect();
+                    self.by_address.values().filter(|known| !known.is_in_use()).collect();
                 let unused: Vec<_> = known.into_iter().cloned().collect();
                 unused.iter().for_each(|known| self.strike(known));
             }
@@ -213,6 +218,21 @@ impl Shared {
     pub(crate) fn suspect_all(self: &Arc<Self>) {
         let all: Vec<_> = self.roster.table.lock().by_address.values().cloned().collect();
         all.iter().for_each(|presence| self.suspect(presence));
+    }
+
+    /// No connection closes when a client beyond a gateway ends, and each run has a new address. So
+    /// those that have no session or channel left are asked, or they would pile up.
+    pub(crate) fn look_for_routed_clients(self: &Arc<Self>, sweep: u64) {
+        let nids = self.node.nids();
+        let is_due = |known: &&Arc<Presence>| {
+            known.incarnation % ROUND == sweep % ROUND
+                && known.name.pid.is_user()
+                && nids.iter().all(|own| own.net() != known.name.nid.net())
+                && !known.is_in_use()
+        };
+        let due: Vec<_> =
+            self.roster.table.lock().by_address.values().filter(is_due).cloned().collect();
+        due.iter().for_each(|presence| self.suspect(presence));
     }
 
     /// Finds out whether a peer is down. For a node that listens nowhere, that also opens the
