@@ -1,5 +1,6 @@
 //! Patterns that NIDs are matched against: `o2ib1`, `tcp*`, `10.0.0.[1-8]@tcp`, `10.1.0.0/16@o2ib`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -89,18 +90,39 @@ impl NidSet {
         let (address, net) = word.split_once('@').map_or((None, word), |(a, net)| (Some(a), net));
         // lnetctl shows `o2ib*` as a range of every 32-bit number.
         let net_type = routes::net_type(text, net.strip_suffix('*').unwrap_or(net), u32::MAX)?;
-        let net_numbers = match net.strip_suffix(']').and_then(|net| net.split_once('[')) {
-            Some((_, list)) => brackets::ranges(text, list, u32::MAX)?,
-            None if net.ends_with('*') => vec![Stride::between(0, u32::MAX)],
-            None => {
-                let number = networks::net(text, net)?.number().into();
-                vec![Stride::between(number, number)]
-            }
-        };
+        let net_numbers = net_numbers(text, net)?;
         let addresses = address.map(|word| Addresses::parse(text, word, net_type)).transpose()?;
         let text = word.to_ascii_lowercase().split_whitespace().collect();
         Ok(Self { text, net_type, net_numbers, addresses })
     }
+}
+
+/// Digits before a range or a `*` begin each number, as they do where a range is expanded.
+fn net_numbers(text: &Text, net: &str) -> Result<Vec<Stride>, ConfigError> {
+    let (name, strides) = match net.strip_suffix(']').and_then(|net| net.split_once('[')) {
+        Some((name, list)) => (name, Some(brackets::ranges(text, list, u32::MAX)?)),
+        None => (net.strip_suffix('*').unwrap_or(net), None),
+    };
+    let first = u32::from(networks::net(text, name)?.number());
+    let followed_by = |digits: u32, low: u32, high: u32| {
+        let base = first.saturating_mul(10_u32.saturating_pow(digits));
+        Stride::between(base.saturating_add(low), base.saturating_add(high))
+    };
+    Ok(match strides {
+        None if name == net => vec![Stride::between(first, first)],
+        None if first == 0 => vec![Stride::between(0, u32::MAX)],
+        None => (0..5).map(|digits| followed_by(digits, 0, 10_u32.pow(digits) - 1)).collect(),
+        Some(strides) if first == 0 => strides,
+        Some(strides) => {
+            // A network's number has five digits at most.
+            let endings = strides.into_iter().flat_map(|stride| {
+                let values = stride.values().take_while(|&value| value < 10_000);
+                values.map(move |value| (stride.width.max(value.to_string().len()) as u32, value))
+            });
+            let endings: BTreeSet<_> = endings.filter(|&(digits, _)| digits < 5).collect();
+            endings.into_iter().map(|(digits, value)| followed_by(digits, value, value)).collect()
+        }
+    })
 }
 
 impl FromStr for NidSet {
