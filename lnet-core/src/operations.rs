@@ -16,6 +16,7 @@ use crate::{
     Buffer, Error, ErrorKind, Event, EventKind, MatchBits, Nid, Node, Portal, ProcessId, Rails,
     SharedBuffer,
     event::Listener,
+    guard::is_sparse,
     node::Path,
     rails::{Lane, Purpose, Wish},
     routing::RouteState,
@@ -258,6 +259,16 @@ impl Operations {
     pub(crate) fn has_callers(&self) -> bool {
         let waited_for = |(_, operation): (_, &Operation)| !operation.plan.background;
         self.stripes.iter().any(|stripe| stripe.0.lock().operations.iter().any(waited_for))
+    }
+
+    /// Gives back the room of a past peak.
+    pub(crate) fn trim(&self) {
+        for stripe in &self.stripes {
+            let operations = &mut stripe.0.lock().operations;
+            if is_sparse(operations.len(), operations.capacity()) {
+                operations.shrink_to_fit();
+            }
+        }
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -129,6 +129,8 @@ async fn tidy(core: &Core, nis: impl Fn() -> Vec<Arc<NiState>>) -> ! {
         }
         core.node().into_iter().for_each(|node| node.way_table().prune());
         nis().iter().for_each(|ni| ni.prune());
+        core.operations.trim();
+        core.portals.trim();
         if now >= next_sweep {
             next_sweep = now + SWEEP_INTERVAL;
             core.node().into_iter().for_each(|node| node.sweep_peers());

@@ -9,7 +9,7 @@ use super::{
     entry::{Descriptor, Key, MatchEntry},
     posted::{Posted, Request},
 };
-use crate::{Nid, event::Listener, peers::Peers};
+use crate::{Nid, event::Listener, guard::is_sparse, peers::Peers, statistics::STRIPES};
 
 /// Entries that ask the same of a message form a chain, linked through the slab so that attaching
 /// allocates nothing. A message is looked up once for each shape of entry that the list holds.
@@ -128,6 +128,14 @@ impl List {
                 (Some(previous), None) => ends.get_mut().last = previous,
                 (Some(_), Some(_)) => {}
             }
+        }
+    }
+
+    pub(super) fn trim(&mut self) {
+        // The other stripes of its portal are much the same.
+        if is_sparse(STRIPES * self.links.len(), STRIPES * self.links.capacity()) {
+            self.links.shrink_to_fit();
+            self.chains.shrink_to_fit();
         }
     }
 

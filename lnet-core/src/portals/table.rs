@@ -18,6 +18,7 @@ use crate::{
     Buffer, Error, ErrorKind, Event, EventKind, MatchBits,
     driver::Landing,
     event::Listener,
+    guard::is_sparse,
     node::{Ack, Path},
     peers::Peers,
     statistics::STRIPES,
@@ -252,6 +253,17 @@ impl Portals {
     /// is attached meanwhile cannot be missed.
     pub(crate) fn waiting(&self, portal: Portal) -> &Mutex<VecDeque<Waiting>> {
         &self.state(portal).waiting
+    }
+
+    /// Gives back the room of a past peak.
+    pub(crate) fn trim(&self) {
+        for (_, state) in self.in_use() {
+            state.lists.iter().for_each(|list| list.lock().trim());
+            let mut waiting = state.waiting.lock();
+            if is_sparse(waiting.len(), waiting.capacity()) {
+                waiting.shrink_to_fit();
+            }
+        }
     }
 
     pub(crate) fn portals(&self) -> impl Iterator<Item = Portal> {
