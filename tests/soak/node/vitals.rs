@@ -17,7 +17,7 @@ pub(crate) async fn report(node: &Node, mut more: impl FnMut() -> Value) -> Resu
         let own = json!({
             "heap": ALLOCATOR.heap(),
             // Pools grow by whole buffers. Counted apart, they hide no slow leak.
-        "buffers": ALLOCATOR.buffers(),
+            "buffers": ALLOCATOR.buffers(),
             "held": node.leftovers(),
         });
         say([of_process(std::process::id())?, own, more()]);
