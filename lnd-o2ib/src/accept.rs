@@ -10,16 +10,20 @@ use lnet_core::{Error, Nid, ProcessId, Refusal};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
-use crate::connection;
 use crate::device::local_failure;
 use crate::proto::handshake::{Agreement, PrivateData, Request, pid_of};
 use crate::proto::wire::Reason;
 use crate::rail::{Rail, Shift};
 use crate::setup::{Endpoint, retries};
 use crate::verbs::{CmEvent, CmId, Completion};
+use crate::{connection, memory};
 
 /// Each handshake pins a connection's rings, so fewer are let in than on tcp.
 const MOST_HANDSHAKES: usize = 256;
+/// The connections that one peer may open, as on tcp.
+const MOST_CONNECTIONS: usize = 257;
+/// The same once locked memory is getting short, so that some is left for other peers.
+const FEW_CONNECTIONS: usize = 2;
 /// How long an initiator may keep us waiting while another wants its place.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -155,6 +159,15 @@ fn judge(
         Refusal::Connections | Refusal::Peers => Reason::NO_RESOURCES,
         _ => Reason::FATAL,
     })?;
+    let most = if memory::is_crowded() { FEW_CONNECTIONS } else { MOST_CONNECTIONS };
+    // A restarted peer's first connection replaces all of its old ones.
+    if slot.of_its_peer() > most && !rail.knows_another_run(peer, request.from.stamp) {
+        let detail = format_args!(
+            "it has {most} connections or more; lower its `conns_per_peer`, or raise `ulimit -l` here"
+        );
+        rail.ni.refuse(Refusal::Resources, peer, detail);
+        return Err(Reason::NO_RESOURCES);
+    }
     id.detach().map_err(|error| {
         rail.ni.refuse(Refusal::Resources, peer, local_failure("take a connection", &error));
         Reason::NO_RESOURCES

@@ -25,6 +25,8 @@ const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Deeper queues gain nothing, and take locked memory.
 const DEEPEST: usize = 128;
+/// How long it waits for locked memory.
+const PATIENCE: Duration = Duration::from_secs(8);
 
 pub struct Listener {
     id: CmId,
@@ -176,7 +178,7 @@ impl Connection {
         let shape =
             Shape { message_size: 64, receive_slots: 1, send_slots: 1, send_queue: deepest };
         let pinned = size.next_multiple_of(page_size()) + page_size();
-        let _locked = memory::reserve_rings(shape.locked_bytes() + pinned).await?;
+        let _locked = memory::reserve_rings(shape.locked_bytes() + pinned, PATIENCE).await?;
         let mut buffer = Buffer::zeroed(size);
         let address = buffer.as_mut_ptr() as usize;
         let region =

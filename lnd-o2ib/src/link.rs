@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Instant;
 
+use lnet_core::driver::Region;
+
 use crate::device::Device;
-use crate::memory::{Holder, Role};
+use crate::memory::{Holder, Lease, Role};
 use crate::proto::link::{Link, Outcome, Transfer as _};
 use crate::proto::wire::{Body, Checksum, Descriptor, Message};
 use crate::transfer::Transfer;
@@ -86,6 +88,18 @@ impl VerbsLink {
         self.finished
     }
 
+    fn lease(
+        &mut self,
+        region: &Region,
+        address: usize,
+        length: usize,
+        role: Role,
+    ) -> Poll<io::Result<Lease>> {
+        let registry = &self.device.registry;
+        let cost = || registry.cost(region, length, role);
+        self.memory.lease(role, cost, || registry.lease(region, address, length, role))
+    }
+
     fn retire(&mut self, transfer: Transfer, outcome: Outcome<io::Error>) {
         if let Some(lease) = &transfer.lease {
             self.memory.release(lease);
@@ -116,12 +130,7 @@ impl Link for VerbsLink {
     fn expose(&mut self, transfer: &mut Transfer) -> Poll<io::Result<Descriptor>> {
         let sink = transfer.sink().ok_or(io::ErrorKind::InvalidInput)?;
         let (address, length) = (sink.as_mut_slice().as_mut_ptr() as usize, sink.len());
-        let lease = ready!(self.memory.lease(Role::Sink, length, || self.device.registry.lease(
-            sink.region(),
-            address,
-            length,
-            Role::Sink
-        )))?;
+        let lease = ready!(self.lease(sink.region(), address, length, Role::Sink))?;
         let key = if self.device.registry.has_windows() {
             // SAFETY: the transfer keeps the lease and the sink. It leaves the session only by
             // `finish`, which holds it until the window is invalid or the queue pair is gone.
@@ -146,13 +155,7 @@ impl Link for VerbsLink {
             return Poll::Ready(Ok(()));
         };
         let data = &transfer.payload()[..length];
-        let lease =
-            ready!(self.memory.lease(Role::Source, length, || self.device.registry.lease(
-                region,
-                data.as_ptr() as usize,
-                length,
-                Role::Source
-            )))?;
+        let lease = ready!(self.lease(region, data.as_ptr() as usize, length, Role::Source))?;
         for (address, piece) in sink.scatter(data) {
             self.queue_pair.write(&lease, piece, address, sink.key);
         }

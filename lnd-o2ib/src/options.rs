@@ -27,9 +27,10 @@ pub struct O2ibOptions {
     pub credits: Option<u32>,
     /// Connections that are opened to each peer and used in turn, from 1 to 127. Default: 1.
     pub conns_per_peer: u32,
-    /// How often the adapter resends what is not acknowledged, at most 7. Default: 5.
+    /// How often an adapter resends what is not acknowledged, at most 7. The side that connects
+    /// chooses for both. Default: 5.
     pub retry_count: u8,
-    /// How often it resends to a peer with no receive buffer. 7 is for ever. Default: 6.
+    /// How often a peer resends while we have no receive buffer. 7 is for ever. Default: 6.
     pub rnr_retry_count: u8,
     /// The type of service of connections that we open. Default: the system's.
     pub tos: Option<u8>,

@@ -126,6 +126,11 @@ impl Rail {
         }
     }
 
+    /// Whether a run of the peer other than `stamp` has a connection.
+    pub(crate) fn knows_another_run(&self, peer: ProcessId, stamp: u64) -> bool {
+        self.peers.connections_to(peer).iter().any(|connection| connection.stamp != stamp)
+    }
+
     pub(crate) fn shift(&self) -> Shift {
         Shift(self.stopping.subscribe())
     }

@@ -42,7 +42,9 @@ impl Endpoint {
         depth: u8,
     ) -> Result<Self, (Option<CmId>, Error)> {
         let (shape, device) = (port.shape(depth), port.device.clone());
-        let rings = match memory::reserve_rings(shape.locked_bytes()).await {
+        // Less than the handshake's time, whose end would blame the peer.
+        let patience = rail.options.handshake_timeout() * 4 / 5;
+        let rings = match memory::reserve_rings(shape.locked_bytes(), patience).await {
             Ok(rings) => rings,
             Err(error) => return Err((Some(id), error)),
         };

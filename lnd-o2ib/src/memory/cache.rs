@@ -44,6 +44,11 @@ impl<R: Send + Sync + 'static> Entry<R> {
         })
     }
 
+    /// What a lease would add to the role's busy bytes.
+    pub(crate) fn cost(&self, role: Role) -> usize {
+        if self.state.lock().users[role as usize] == 0 { self.bytes } else { 0 }
+    }
+
     /// Calls `register` if need be. `None` means that memory is short until some transfer ends.
     /// `on_shortage` hears of that, and of every eviction.
     pub(crate) fn lease(

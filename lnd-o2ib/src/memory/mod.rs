@@ -9,7 +9,7 @@ mod tests;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Once, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, io};
 
 use lnet_core::driver::{Attachment, Region};
@@ -71,14 +71,25 @@ pub(crate) fn capacity() -> Option<usize> {
     BUDGET.capacity()
 }
 
-/// Makes room for a connection's rings, waiting for transfers to end if need be. Cancel-safe.
-pub(crate) async fn reserve_rings(bytes: usize) -> Result<Reservation, Error> {
+/// Whether connections have taken half of the room that a limit has for them.
+pub(crate) fn is_crowded() -> bool {
     follow_limit();
-    let mut reservation = BUDGET.reserve(bytes).ok_or_else(|| {
+    BUDGET.is_crowded()
+}
+
+/// Makes room for a connection's rings, waiting up to `patience` for transfers to end. Cancel-safe.
+pub(crate) async fn reserve_rings(bytes: usize, patience: Duration) -> Result<Reservation, Error> {
+    let no_room = || {
         let cause = "the locked-memory limit has no room for another o2ib connection";
         Error::new(ErrorKind::Exhausted, cause).with_fix(RAISE_THE_LIMIT)
-    })?;
+    };
+    follow_limit();
+    let mut reservation = BUDGET.reserve(bytes).ok_or_else(no_room)?;
+    let started = Instant::now();
     while !reservation.try_grant() {
+        if started.elapsed() >= patience {
+            return Err(no_room());
+        }
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
     Ok(reservation)
@@ -123,12 +134,7 @@ impl Registry {
         length: usize,
         role: Role,
     ) -> io::Result<Option<Lease>> {
-        // Without windows a sink has a registration of its own, so no peer can write a source.
-        let (key, access) = match (self.has_windows, role) {
-            (true, _) => (self.key, Access::Windows),
-            (false, Role::Source) => (self.key, Access::Local),
-            (false, Role::Sink) => (self.key + 1, Access::RemoteWrite),
-        };
+        let (key, access) = self.key_and_access(role);
         let lease = |entry: &Arc<Entry<_>>, address: usize, length| {
             entry.lease(
                 role,
@@ -138,13 +144,27 @@ impl Registry {
         };
         let start = region.as_ptr() as usize;
         let pinned = pinned_bytes(start, region.len());
-        let whole =
-            lease(&region.attachment(key, || self.cache(pinned)).entry, start, region.len());
-        if pinned <= BUDGET.largest() || matches!(whole, Ok(Some(_))) {
-            return whole;
+        let whole = &region.attachment(key, || self.cache(pinned)).entry;
+        if pinned <= BUDGET.largest() {
+            return lease(whole, start, region.len());
         }
-        // A larger region may never fit, so this transfer registers only its own part.
+        // A larger region may never fit, or leave nothing for others. Then this transfer registers
+        // only its own part.
+        let cost = whole.cost(role);
+        if (cost == 0 || BUDGET.has_share(role, cost + BUDGET.largest()))
+            && let Ok(Some(whole)) = lease(whole, start, region.len())
+        {
+            return Ok(Some(whole));
+        }
         lease(&Entry::new(BUDGET.clone(), pinned_bytes(address, length)), address, length)
+    }
+
+    /// The least that a lease of `length` bytes in `region` would add to the role's busy bytes.
+    pub(crate) fn cost(&self, region: &Region, length: usize, role: Role) -> usize {
+        let pinned = pinned_bytes(region.as_ptr() as usize, region.len());
+        let key = self.key_and_access(role).0;
+        let whole = region.attachment(key, || self.cache(pinned)).entry.cost(role);
+        if whole <= BUDGET.largest() { whole } else { length + page_size() }
     }
 
     /// Registers `region` ahead of use. Without windows that covers only sending from it.
@@ -163,6 +183,15 @@ impl Registry {
                 Err(Error::new(ErrorKind::Device, cause)
                     .with_fix("use writable memory that no file on disk backs"))
             }
+        }
+    }
+
+    /// Without windows a sink has a registration of its own, so no peer can write a source.
+    fn key_and_access(&self, role: Role) -> (u64, Access) {
+        match (self.has_windows, role) {
+            (true, _) => (self.key, Access::Windows),
+            (false, Role::Source) => (self.key, Access::Local),
+            (false, Role::Sink) => (self.key + 1, Access::RemoteWrite),
         }
     }
 

@@ -67,6 +67,15 @@ impl Scripted {
         Self { id, queue_pair, completions, watch, port, node, from, to, inbox }
     }
 
+    /// Another connection of the same process.
+    pub(super) async fn sibling(&self, node: &Node) -> Self {
+        Self { id: self.id, from: self.from, ..Self::new(node, self.id.nid).await }
+    }
+
+    pub(super) fn restart(&mut self) {
+        self.from.stamp = Stamp::generate(self.id.pid).get();
+    }
+
     /// The handshake goes no further until an event is taken.
     pub(super) fn request(&mut self, instead: Option<&[u8]>) {
         let identity = Identity { endpoint: self.from, depth: 8, checksum: false };

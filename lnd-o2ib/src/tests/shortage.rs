@@ -75,13 +75,14 @@ async fn limited_memory_is_not_kept_by_peers_that_stall() {
     put(&bystander, &node, 8).await;
     let mut peers = [Scripted::connect(&node).await, Scripted::connect(&node).await];
 
-    // One that asks for more sinks than fit, and writes none, delays nobody.
-    stall(&node, &mut peers[0], 1).await;
+    // One that asks for more sinks than fit, and writes none, delays nobody. A short message pins
+    // its whole buffer too.
+    stall(&node, &mut peers[0], 1, 8192).await;
     put(&bystander, &node, MAX_PAYLOAD).await;
     assert_eq!(refusals(&node, Refusal::Stalled), 0);
 
     // Two can take it all, until one has to give way.
-    stall(&node, &mut peers[1], 9).await;
+    stall(&node, &mut peers[1], 9, MAX_PAYLOAD).await;
     put(&bystander, &node, MAX_PAYLOAD).await;
     assert!(refusals(&node, Refusal::Stalled) > 0);
     tokio::join!(node.shutdown(), bystander.shutdown());
@@ -93,7 +94,7 @@ async fn limited_memory_is_not_kept_by_peers_that_stall() {
 async fn limited_memory_rejects_one_peer_too_many_until_another_leaves() {
     let node = node().await;
     let mut others = Vec::new();
-    while let Ok(rings) = crate::memory::reserve_rings(180 << 10).await {
+    while let Ok(rings) = crate::memory::reserve_rings(180 << 10, PATIENCE).await {
         others.push(rings);
     }
     assert_eq!(others.len(), 33);
@@ -108,10 +109,34 @@ async fn limited_memory_rejects_one_peer_too_many_until_another_leaves() {
     node.shutdown().await;
 }
 
-async fn stall(node: &lnet_core::Node, peer: &mut Scripted, first_bits: u64) {
+/// Run it with `ulimit -l 8192` and no capabilities.
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn limited_memory_is_not_taken_by_the_connections_of_one_peer() {
+    let node = node().await;
+    let mut others = Vec::new();
+    while !crate::memory::is_crowded() {
+        others.push(crate::memory::reserve_rings(180 << 10, PATIENCE).await.unwrap());
+    }
+    let mut first = Scripted::connect(&node).await;
+    let mut second = first.sibling(&node).await;
+    second.establish().await;
+    let mut third = first.sibling(&node).await;
+    third.request(None);
+    assert_eq!(
+        (third.rejection().await, refusals(&node, Refusal::Resources)),
+        (Reason::NO_RESOURCES, 1)
+    );
+    Scripted::connect(&node).await;
+    first.restart();
+    first.sibling(&node).await.establish().await;
+    node.shutdown().await;
+}
+
+async fn stall(node: &lnet_core::Node, peer: &mut Scripted, first_bits: u64, length: usize) {
     for bits in first_bits..first_bits + 8 {
         offer_sink(node, bits, MAX_PAYLOAD);
-        let header = &peer.put_header(bits, MAX_PAYLOAD);
+        let header = &peer.put_header(bits, length);
         peer.send(Body::PutReq { header, cookie: Cookie(bits) });
     }
     let answer = peer.receive().await.unwrap();

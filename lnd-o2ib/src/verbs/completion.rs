@@ -129,6 +129,10 @@ impl Completions {
             if work.wr_id & RECEIVE == 0 {
                 return Completion::Sent(Mark(work.wr_id));
             }
+            // A WRITE with immediate data uses a slot up, and leaves an old message in it.
+            if work.opcode != sys::IBV_WC_RECV {
+                return Completion::Received(&[]);
+            }
             // SAFETY: the device has finished with this slot, and posting it again takes
             // `&mut self` and forgets the batch.
             let slot = unsafe { &*self.ring.slot((work.wr_id & !RECEIVE) as usize) };

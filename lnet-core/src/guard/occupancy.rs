@@ -82,6 +82,13 @@ impl NiState {
     }
 }
 
+impl ConnectionSlot {
+    /// How many places its peer holds on this NI, with this one.
+    pub fn of_its_peer(&self) -> usize {
+        self.occupancy.lock().peers.get(&self.peer).map_or(0, |occupant| occupant.connections)
+    }
+}
+
 impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         self.occupancy.lock().leave(self.peer);

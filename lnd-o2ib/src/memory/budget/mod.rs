@@ -95,6 +95,12 @@ impl Budget {
         self.share.load(SeqCst) < usize::MAX / 2
     }
 
+    /// Whether rings have half of what they may have.
+    pub(crate) fn is_crowded(&self) -> bool {
+        let ledger = self.ledger.lock();
+        ledger.rings + ledger.wanted >= ledger.limit.saturating_sub(2 * self.largest) / 2
+    }
+
     /// Takes the kernel's word that no more fits: something else in the process pins memory too.
     /// Lowers the limit, or failing that evicts. False if trying again would be no different.
     pub(crate) fn back_off(&self) -> bool {
