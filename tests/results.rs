@@ -214,6 +214,13 @@ fn a_sweep_is_saved_in_every_layout() {
 }
 
 #[test]
+fn csv_on_standard_output_still_says_what_was_skipped() {
+    let command = "selftest --networks tcp(lo) --test ping --duration 20ms --csv";
+    let (csv, notes) = Folder::new().lnet(command, 0);
+    assert!(csv.lines().count() == 2 && notes.contains("skipped o2ib: "), "{csv}{notes}");
+}
+
+#[test]
 fn an_output_that_cannot_be_written_is_refused_before_the_runs() {
     for (options, fault) in [
         ("--save absent/file", "cannot write absent/file"),

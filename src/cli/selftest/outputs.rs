@@ -45,6 +45,10 @@ impl Outputs {
         if self.json || self.files.iter().any(|(to, _)| to.is_standard_output()) {
             if self.json {
                 output::print(json(report))?;
+            } else {
+                for skip in &report.skipped {
+                    output::note(plain(&format!("skipped {}: {}.", skip.driver, skip.reason)));
+                }
             }
             output::warn(&report.warnings.iter().map(|text| plain(text)).collect::<Vec<_>>());
             advice.into_iter().for_each(output::note);
