@@ -87,7 +87,7 @@ recover() {
 
 # One to three faults that overlap. Most are brief, and some outlast the operations' timeout.
 episode() {
-    local fault left count=$((1 + RANDOM % 3)) longest=$((RANDOM % 4 ? 30 : timeout * 25))
+    local fault repairs left count=$((1 + RANDOM % 3)) longest=$((RANDOM % 4 ? 30 : timeout * 25))
     local -A active=()
     for ((; count > 0; count--)); do
         fault=${faults[RANDOM % ${#faults[@]}]}
@@ -101,7 +101,9 @@ episode() {
     done
     left=$((end > SECONDS ? (end - SECONDS) * 10 : 0))
     pause 0 $((longest < left ? longest : left))
-    for fault in "${active[@]}"; do
+    # A server does not start on an interface that is down, and a frozen one keeps its device.
+    mapfile -t repairs < <(printf '%s\n' "${active[@]}" | sed -E 's/^freeze/1 &/; t; s/^link_down/2 &/; t; s/^/3 /' | sort | cut -c3-)
+    for fault in "${repairs[@]}"; do
         # shellcheck disable=SC2086
         mend $fault
         note repair "\"$fault\""

@@ -17,7 +17,7 @@ direct() {
     echo 'options lnet networks=o2ib(ens2,ens3)' >"$scratch/b.conf"
     echo 'options lnet networks=tcp(ens2) routes="o2ib 10.10.0.2@tcp"' >"$scratch/c.conf"
     echo 'options lnet networks=o2ib(ens2,ens3),tcp(ens2) forwarding=enabled' >"$scratch/r1.conf"
-    [ "$NODE" = 1 ] || { obey; exit; }
+    [ "$NODE" = 1 ] || { obey; exec 2>/dev/null; exit; }
     clean_up() { dismiss; }
     "$@"
 }
@@ -31,8 +31,9 @@ beside() {
     at "${host_of[$1]}" "${@:2}"
 }
 
+# With no prefix, a name would be that of a shell function.
 enter() {
-    prefix=()
+    prefix=(env)
 }
 
 make_hosts() {
@@ -51,10 +52,16 @@ break_network() {
 
 mend_network() {
     case $1 in
-    link_down) at "$2" ip link set "$3" up ;;
+    link_down) at "$2" bring_up "$3" ;;
     partition) at "$2" nft delete table ip cut ;;
     *) at "$2" tc qdisc delete dev "$3" root ;;
     esac
+}
+
+# Soft-RoCE in Linux 6.1 never connects again if its link went down under traffic.
+bring_up() {
+    local device=rxe$((${1#ens} - 2))
+    ip link set "$1" up && rdma link delete $device && rdma link add $device type rxe netdev "$1"
 }
 
 connections_to() {
