@@ -172,7 +172,8 @@ impl<'a> Connection<'a> {
                 }
                 return Ok(());
             }
-            if self.moved >= turn::bytes() {
+            // The tasks that a batch has woken answer it before the next is read.
+            if self.ends.reader.batch.take_full() || self.moved >= turn::bytes() {
                 break;
             }
         }

@@ -15,6 +15,7 @@
 
 #[doc(hidden)]
 pub mod bare;
+mod batch;
 mod congestion;
 mod connection;
 mod dial;

@@ -15,6 +15,7 @@ use lnet_core::{
 use tokio::time::Instant;
 
 use crate::{
+    batch::Batch,
     proto::{
         frame::{Announced, HeadDecoder},
         hello::Version,
@@ -24,8 +25,6 @@ use crate::{
 
 /// The largest payload that is cheaper to copy than to fetch with a call of its own.
 pub(crate) const SMALL: usize = 8192;
-/// Small messages in one read. Their answers leave before the next, so both ends work at once.
-const BATCH: usize = 96;
 
 pub(crate) struct Reader {
     ni: Ni,
@@ -34,8 +33,7 @@ pub(crate) struct Reader {
     payload: Option<Payload>,
     /// A message for which a router has no buffer yet, and the bytes that were read after its head.
     paused: Option<(Announced, Vec<u8>)>,
-    /// How far the next read may look ahead. 0 after a large message.
-    reach: usize,
+    pub(crate) batch: Batch,
     /// Cookies of payloads that have been read, which the peer wants back.
     pub(crate) cookies: Vec<u64>,
 }
@@ -51,7 +49,15 @@ struct Payload {
 impl Reader {
     pub(crate) fn new(ni: Ni, peer: ProcessId, version: Version) -> Self {
         let heads = HeadDecoder::new(version);
-        Self { ni, peer, heads, payload: None, paused: None, reach: 0, cookies: Vec::new() }
+        Self {
+            ni,
+            peer,
+            heads,
+            payload: None,
+            paused: None,
+            batch: Batch::new(),
+            cookies: Vec::new(),
+        }
     }
 
     /// Where the next bytes belong.
@@ -64,7 +70,7 @@ impl Reader {
             None => (Default::default(), 0),
         };
         let to_next_payload = unread - direct.len() + self.heads.missing();
-        let len = to_next_payload.max(self.reach).min(ahead.len());
+        let len = to_next_payload.max(self.batch.reach()).min(ahead.len());
         [IoSliceMut::new(direct), IoSliceMut::new(&mut ahead[..len])]
     }
 
@@ -80,6 +86,7 @@ impl Reader {
             payload.read += direct;
             count -= direct;
         }
+        self.batch.handle_read(count, ahead.len());
         self.consume(context, None, &ahead[..count])
     }
 
@@ -119,10 +126,10 @@ impl Reader {
             };
             let len = announced.header.payload_len();
             if len <= SMALL {
-                self.reach = BATCH * len.max(256);
+                self.batch.handle_small(len);
                 turn::count_small();
             } else {
-                self.reach = 0;
+                self.batch.handle_large();
                 turn::count_large();
             }
             let Announced { ref header, cookie } = announced;

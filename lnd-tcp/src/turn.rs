@@ -12,8 +12,11 @@ const SHORT: usize = 512 << 10;
 const SMALL_PER_LARGE: i32 = 3;
 /// Bounds the surplus either way, and so how long a change of traffic takes to show.
 const MEMORY: i32 = 96;
+/// Small messages in a row after which bulk traffic counts as over.
+const LULL: u32 = 1024;
 
 thread_local! {
+    static SINCE_LARGE: Cell<u32> = const { Cell::new(LULL) };
     static SURPLUS: Cell<i32> = const { Cell::new(-MEMORY) };
 }
 
@@ -21,13 +24,19 @@ pub(crate) fn bytes() -> usize {
     if SURPLUS.get() > 0 { SHORT } else { LONG }
 }
 
+pub(crate) fn is_beside_bulk() -> bool {
+    SINCE_LARGE.get() < LULL
+}
+
 /// A small message has arrived.
 pub(crate) fn count_small() {
+    SINCE_LARGE.set((SINCE_LARGE.get() + 1).min(LULL));
     SURPLUS.set((SURPLUS.get() + 1).min(MEMORY));
 }
 
 /// A large message has arrived or left.
 pub(crate) fn count_large() {
+    SINCE_LARGE.set(0);
     SURPLUS.set((SURPLUS.get() - SMALL_PER_LARGE).max(-MEMORY));
 }
 
