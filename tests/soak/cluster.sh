@@ -68,7 +68,13 @@ signal() {
 
 send() {
     kill -s "$2" "${pids[$1]}" || { echo "$1 has ended:"; tail "$LAB/$1.log"; return 1; }
+    [ "$2" != STOP ] || within 30 has_stopped "${pids[$1]}" || return
     [ "$2" != KILL ] || { wait "${pids[$1]}" || true; unset "pids[$1]"; started=("${pids[@]}"); } 2>/dev/null
+}
+
+# A process's threads run on until one of them has taken the signal.
+has_stopped() {
+    ! grep -h '^State:' "/proc/$1"/task/*/status | grep -qv stopped
 }
 
 # inflict KIND SUBJECT...
