@@ -86,11 +86,11 @@ if [ "${2:-tcp}" = o2ib ]; then
     check costs read 64K 8 20000 10 1
     check costs read 1M 8 20000 10 1
 else
-    # A quarter above what CI's build takes, which has no link-time optimisation. How many reads a
-    # large payload takes does depend on timing.
-    check costs ping 1 1 20000 3.5 0.2
-    check costs ping 1 256 13000 0.5 0.2
-    check costs write 4K 256 20000 0.5 0.2
+    # About two fifths above the instructions of CI's build, which has no link-time optimisation. The
+    # size of a batch, and how many reads a large payload takes, do depend on timing.
+    check costs ping 1 1 15000 3.5 0.2
+    check costs ping 1 256 8500 1 0.2
+    check costs write 4K 256 14000 1 0.2
     check costs read 1M 8 60000 24 0.5
 fi
 finish
