@@ -97,7 +97,8 @@ a_peer_cut_off() {
     stall_a_crowd
     crowd_fails '.ended - .began' 0 $((short + slack))
     inflict kill $victim
-    within 30 is_disconnected
+    # The o2ib listing cannot tell a dial from a connection, and takes over a minute to empty.
+    within 120 is_disconnected
     mend partition b
     mend kill $victim
     succeeds rpc put get
