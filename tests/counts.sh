@@ -89,8 +89,8 @@ else
     # About two fifths above the instructions of CI's build, which has no link-time optimisation. The
     # size of a batch, and how many reads a large payload takes, do depend on timing.
     check costs ping 1 1 15000 3.5 0.2
-    check costs ping 1 256 8500 1 0.2
-    check costs write 4K 256 14000 1 0.2
+    check costs ping 1 256 8500 0.5 0.2
+    check costs write 4K 256 14000 0.5 0.2
     check costs read 1M 8 60000 24 0.5
 fi
 finish

@@ -12,9 +12,10 @@
 build=$1 plant=() victim=near_victim
 # A crowd is more operations than there are credits and room in the sockets.
 if [ -n "${NODE:-}" ]; then
-    driver=o2ib crowd=90 peer_credits=8 VERBOSE=1
+    # Its listing of connections includes dials, and takes over a minute to empty after a cut.
+    driver=o2ib crowd=90 peer_credits=8 lingering=120 VERBOSE=1
 else
-    driver=tcp crowd=1500 peer_credits=128 LAB=$scratch
+    driver=tcp crowd=1500 peer_credits=128 lingering=30 LAB=$scratch
 fi
 # shellcheck source=tests/soak/cluster.sh
 . "$(dirname "$0")/soak/cluster.sh"
@@ -97,8 +98,7 @@ a_peer_cut_off() {
     stall_a_crowd
     crowd_fails '.ended - .began' 0 $((short + slack))
     inflict kill $victim
-    # The o2ib listing cannot tell a dial from a connection, and takes over a minute to empty.
-    within 120 is_disconnected
+    within "$lingering" is_disconnected
     mend partition b
     mend kill $victim
     succeeds rpc put get
