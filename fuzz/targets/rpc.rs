@@ -95,7 +95,7 @@ struct Story {
 
 impl Story {
     async fn start() -> Self {
-        let (wire, pool) = (Wire::start().await, Pool::new(256, 4));
+        let (wire, pool) = (Wire::start().await, Pool::new(256, 4).holding_nothing_private());
         drop([(); 4].map(|()| pool.try_take().map(|mut buffer| (buffer.fill(STALE), buffer))));
         let server = Arc::new(Server { ran: Mutex::default(), pool });
         let builder = Endpoint::builder().concurrency(3).queue(3).window(3).reply_cache(64);

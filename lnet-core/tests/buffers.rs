@@ -123,3 +123,51 @@ fn bytes_are_copied_only_when_shared() {
     drop(bytes);
     assert!(pool.try_take().is_some());
 }
+
+#[test]
+fn a_pool_never_shows_earlier_bytes() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for pool in [Pool::new(300, 1), Pool::from_memory(vec![0xee; 300], 300).unwrap()] {
+        for _ in 0..500 {
+            let mut back = pool.try_take().unwrap();
+            assert_eq!(back[..], [0; 300]);
+            back.truncate(random.usize(..=300));
+            let mut front = back.split_to(random.usize(..=back.len()));
+            match random.u8(..4) {
+                0 => front.fill(1),
+                1 => back.fill(2),
+                2 => {
+                    front.unsplit(back);
+                    front.fill(3);
+                }
+                _ => {
+                    drop(front);
+                    back.freeze().try_into_mut().unwrap().fill(4);
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_peer_wrote_is_cleared_too() {
+    let [a, b] = nodes().await;
+    let source = Descriptor::source(Buffer::copy_of(b"secret")).truncate();
+    b.attach(MatchEntry::new(PORTAL, MatchBits(1)), source, Arc::new(|_| {}), 0).unwrap();
+    let pool = Pool::new(64, 1);
+    let reply = a.get(id(&b), PORTAL, MatchBits(1), pool.take().await).await;
+    assert_eq!(&reply.buffer.unwrap()[..6], b"secret");
+    assert_eq!(pool.take().await[..], [0; 64]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_memory_a_buffer_is_refused_or_awaited() {
+    for len in [1 << 60, usize::MAX] {
+        assert_eq!(Buffer::try_zeroed(len).unwrap_err().kind(), ErrorKind::Exhausted);
+        let pool = Pool::new(len, 1);
+        assert!(pool.try_take().is_none());
+        assert!(tokio::time::timeout(Duration::from_secs(1), pool.take()).await.is_err());
+        let [node] = nodes().await;
+        assert_eq!(node.register(&pool).unwrap_err().kind(), ErrorKind::Exhausted);
+    }
+}

@@ -46,7 +46,7 @@ impl Buffer {
         let part = |start: usize| {
             let range = start..arena.len().min(start.saturating_add(size));
             // SAFETY: the ranges are disjoint, and nothing else has the arena.
-            Self(View::whole(Arc::new(unsafe { Region::within(&arena, range, None) })))
+            Self(View::whole(Arc::new(unsafe { Region::within(&arena, range) })))
         };
         (0..arena.len()).step_by(size).map(part).collect()
     }

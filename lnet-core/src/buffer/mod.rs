@@ -10,7 +10,7 @@ mod pool;
 mod region;
 
 use std::{
-    fmt,
+    alloc, fmt,
     mem::ManuallyDrop,
     ops::{Deref, DerefMut, Range},
     slice,
@@ -19,6 +19,8 @@ use std::{
 
 pub use pool::Pool;
 pub use region::{Attachment, Region};
+
+use crate::Error;
 
 /// Bytes that one owner may write.
 ///
@@ -30,8 +32,22 @@ pub struct Buffer(View);
 impl Buffer {
     /// A new buffer of `len` zeros. From 4 KiB up it starts on a multiple of 4 KiB, as `O_DIRECT`
     /// needs.
+    ///
+    /// Like a `Vec`, it aborts the process if there is no memory. Where a peer chooses `len`, use
+    /// [`Self::try_zeroed`].
     pub fn zeroed(len: usize) -> Self {
-        Self(View::whole(Arc::new(Region::zeroed(len, None))))
+        Self::try_zeroed(len).unwrap_or_else(|_| {
+            alloc::handle_alloc_error(region::layout(len).expect("a buffer's length fits in isize"))
+        })
+    }
+
+    /// Like [`Self::zeroed`], but fails if there is no memory.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Exhausted`](crate::ErrorKind::Exhausted), if the allocator refuses `len` bytes.
+    pub fn try_zeroed(len: usize) -> Result<Self, Error> {
+        Ok(Self(View::whole(Arc::new(Region::zeroed(len)?))))
     }
 
     /// A new buffer that holds a copy of `bytes`.
@@ -77,6 +93,15 @@ impl Buffer {
         SharedBuffer(self.0)
     }
 
+    /// The first `len` bytes. Every write starts here, so a pool knows how much to clear.
+    #[inline]
+    pub(crate) fn front_mut(&mut self, len: usize) -> &mut [u8] {
+        assert!(len <= self.0.len);
+        self.0.region.note_written(self.0.start + len);
+        // SAFETY: the range is initialised and in bounds, and no other handle covers it.
+        unsafe { slice::from_raw_parts_mut(self.0.pointer(), len) }
+    }
+
     pub(crate) fn region(&self) -> &Region {
         &self.0.region
     }
@@ -92,8 +117,7 @@ impl Deref for Buffer {
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the range is initialised and in bounds, and no other handle covers it.
-        unsafe { slice::from_raw_parts_mut(self.0.pointer(), self.0.len) }
+        self.front_mut(self.0.len)
     }
 }
 

@@ -5,6 +5,7 @@ use std::{
         Arc, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -13,10 +14,15 @@ use tokio::sync::Notify;
 use super::{Buffer, Region, View, arena::Arena, region::PAGE};
 use crate::{Error, ErrorKind, Node};
 
+/// How long a taker waits before it asks the allocator again.
+const ALLOCATION_RETRY: Duration = Duration::from_millis(20);
+
 /// A bounded stock of equal buffers, which keep their RDMA registrations between uses.
 ///
-/// A buffer returns to the pool when its last part is dropped. It is not cleared: the next taker
-/// sees the previous contents. From 4 KiB up each starts on a multiple of 4 KiB, as `O_DIRECT`
+/// A buffer returns to the pool when its last part is dropped. The next taker gets zeros, unless
+/// the pool [holds nothing private](Self::holding_nothing_private). Only as much is cleared as
+/// could have been written, so [truncate](Buffer::truncate) a buffer before you fill a part of it.
+/// From 4 KiB up each starts on a multiple of 4 KiB, as `O_DIRECT`
 /// needs. Clones share the stock.
 #[derive(Clone)]
 pub struct Pool(Arc<Shelf>);
@@ -60,47 +66,93 @@ impl Pool {
         Ok(Self::with(size, spare / stride + 1, Some(Carving { arena, first, stride })))
     }
 
+    /// Gives up two protections for speed, in this pool and its clones. Call it before the first
+    /// buffer is taken.
+    ///
+    /// - Buffers are not cleared, so a taker sees what the last one left. So does a peer that is
+    ///   sent those bytes.
+    /// - On an RDMA device without memory windows a sink stays registered. A peer that has once
+    ///   written the buffer can then write all of it at any later time.
+    ///
+    /// ```
+    /// # use lnet_core::Pool;
+    /// let pool = Pool::new(4096, 1).holding_nothing_private();
+    /// pool.try_take().unwrap().fill(7);
+    /// assert_eq!(pool.try_take().unwrap()[0], 7);
+    /// ```
+    #[must_use]
+    pub fn holding_nothing_private(self) -> Self {
+        self.0.stock.lock().holds_nothing_private = true;
+        self.release_idle();
+        self
+    }
+
     fn with(size: usize, count: usize, carving: Option<Carving>) -> Self {
         let (stock, takers, returned) = Default::default();
         Self(Arc::new(Shelf { size, count, carving, stock, takers, returned }))
     }
 
-    /// A buffer, or `None` while all are in use.
+    /// A buffer, or `None` while all are in use or there is no memory for another.
     pub fn try_take(&self) -> Option<Buffer> {
-        let Shelf { size, count, ref carving, .. } = *self.0;
-        let mut stock = self.0.stock.lock();
-        // The one used last is the likeliest to be in the cache, and registered.
-        if let Some(region) = stock.idle.pop() {
-            return Some(Buffer(View::whole(region)));
-        }
-        let index = stock.empty_slot(count)?;
-        drop(stock);
-        let slot = Some(Slot { shelf: Arc::downgrade(&self.0), index });
-        let region = match carving {
-            None => Region::zeroed(size, slot),
-            Some(Carving { arena, first, stride }) => {
-                let start = first + index * stride;
-                // SAFETY: slots are disjoint, and one is empty only while it has no region.
-                unsafe { Region::within(arena, start..start + size, slot) }
-            }
-        };
-        Some(Buffer(View::whole(Arc::new(region))))
+        self.take_or_allocate().ok().flatten()
     }
 
-    /// Waits for a buffer. Cancel-safe.
+    /// Waits for a buffer, and for memory if a new one cannot be allocated. Cancel-safe.
     pub async fn take(&self) -> Buffer {
         if let Some(buffer) = self.try_take() {
             return buffer;
         }
         let _waiting = Taker::new(&self.0.takers);
         loop {
-            let mut returned = std::pin::pin!(self.0.returned.notified());
-            returned.as_mut().enable();
-            match self.try_take() {
-                Some(buffer) => return buffer,
-                None => returned.await,
+            {
+                let mut returned = std::pin::pin!(self.0.returned.notified());
+                returned.as_mut().enable();
+                match self.take_or_allocate() {
+                    Ok(Some(buffer)) => return buffer,
+                    Ok(None) => {
+                        returned.await;
+                        continue;
+                    }
+                    Err(_) => {}
+                }
             }
+            // Nothing announces free memory.
+            tokio::time::sleep(ALLOCATION_RETRY).await;
         }
+    }
+
+    /// `None` while all are in use.
+    fn take_or_allocate(&self) -> Result<Option<Buffer>, Error> {
+        let mut stock = self.0.stock.lock();
+        // The one used last is the likeliest to be in the cache, and registered.
+        let region = if let Some(region) = stock.idle.pop() {
+            drop(stock);
+            region
+        } else {
+            let Some(index) = stock.empty_slot(self.0.count) else { return Ok(None) };
+            let is_private = !stock.holds_nothing_private;
+            drop(stock);
+            Arc::new(self.fill(Slot { shelf: Arc::downgrade(&self.0), index, is_private })?)
+        };
+        if region.is_private() {
+            // SAFETY: the region is new, or was shelved when its last buffer went.
+            unsafe { region.clear() };
+        }
+        Ok(Some(Buffer(View::whole(region))))
+    }
+
+    fn fill(&self, slot: Slot) -> Result<Region, Error> {
+        let size = self.0.size;
+        let mut region = match &self.0.carving {
+            None => Region::zeroed(size)?,
+            Some(Carving { arena, first, stride }) => {
+                let start = first + slot.index * stride;
+                // SAFETY: slots are disjoint, and one is empty only while it has no region.
+                unsafe { Region::within(arena, start..start + size) }
+            }
+        };
+        region.slot = Some(slot);
+        Ok(region)
     }
 
     /// Frees the buffers that are not in use.
@@ -129,8 +181,8 @@ impl Node {
     ///
     /// # Errors
     ///
-    /// If the pool exceeds the locked-memory limit, or a device refuses its memory. After the
-    /// first the pool still works, and registers its buffers in turns.
+    /// If the pool exceeds the locked-memory limit, cannot be allocated, or a device refuses its
+    /// memory. After the first the pool still works, and registers its buffers in turns.
     pub fn register(&self, pool: &Pool) -> Result<(), Error> {
         let infos: Vec<_> = self.interfaces().into_iter().map(|ni| ni.transport).collect();
         let limited = || infos.iter().filter(|info| info.registered_limit.is_some());
@@ -144,7 +196,8 @@ impl Node {
             return Err(Error::new(ErrorKind::Exhausted, cause)
                 .with_fix("use a smaller pool, or raise the limit with `ulimit -l unlimited`"));
         }
-        let buffers: Vec<_> = std::iter::from_fn(|| pool.try_take()).collect();
+        let buffers = std::iter::from_fn(|| pool.take_or_allocate().transpose());
+        let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
         for transport in self.nis().iter().filter_map(|ni| ni.transport()) {
             buffers.iter().try_for_each(|buffer| transport.register(buffer.region()))?;
         }
@@ -205,6 +258,7 @@ struct Stock {
     /// Slots from this one up have never had a region.
     untouched: usize,
     vacated: Vec<usize>,
+    holds_nothing_private: bool,
 }
 
 impl Stock {
@@ -221,11 +275,12 @@ impl Stock {
 pub(super) struct Slot {
     shelf: Weak<Shelf>,
     index: usize,
+    pub(super) is_private: bool,
 }
 
-impl Slot {
-    /// Makes room for a new region in place of one that was freed.
-    pub(super) fn vacate(self) {
+impl Drop for Slot {
+    /// Makes room for a new region in place of one that was freed, or never allocated.
+    fn drop(&mut self) {
         if let Some(shelf) = self.shelf.upgrade() {
             shelf.restock(|stock| stock.vacated.push(self.index));
         }

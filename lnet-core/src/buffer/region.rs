@@ -3,13 +3,17 @@ use std::{
     any::Any,
     ops::Range,
     ptr::NonNull,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use nix::libc;
 use parking_lot::Mutex;
 
 use super::{arena::Arena, pool::Slot};
+use crate::{Error, ErrorKind};
 
 pub(super) const PAGE: usize = 4096;
 
@@ -22,6 +26,9 @@ pub struct Region {
     backing: Backing,
     attachments: Mutex<Vec<(u64, Arc<dyn Attachment>)>>,
     numa_node: OnceLock<Option<u16>>,
+    /// The bytes from here on are zeros. Whoever reads this has the only reference to the region,
+    /// and getting that ordered it after every writer.
+    written: AtomicUsize,
     pub(super) slot: Option<Slot>,
 }
 
@@ -56,6 +63,13 @@ impl Region {
     /// Whether the length is 0.
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// False only for a buffer of a pool that
+    /// [holds nothing private](super::Pool::holding_nothing_private). A peer may keep access to
+    /// such a region after its transfer, and to no other.
+    pub fn is_private(&self) -> bool {
+        self.slot.as_ref().is_none_or(|slot| slot.is_private)
     }
 
     /// The attachment of type `T` under `key`, made by `create` if there is none yet.
@@ -98,34 +112,54 @@ impl Region {
         (self.len >= PAGE).then(|| *self.numa_node.get_or_init(ask)).flatten().map(usize::from)
     }
 
-    pub(super) fn zeroed(len: usize, slot: Option<Slot>) -> Self {
-        // Whole pages, so that registering a large region pins no neighbour.
-        let align = if len >= PAGE { PAGE } else { align_of::<u64>() };
-        let layout = Layout::from_size_align(len.max(1), align)
-            .expect("a buffer's length fits in isize")
-            .pad_to_align();
+    pub(super) fn zeroed(len: usize) -> Result<Self, Error> {
+        let no_memory = || {
+            Error::new(ErrorKind::Exhausted, format!("there is no memory for {len} bytes"))
+                .with_fix("use smaller or fewer buffers, or raise the process's memory limit")
+        };
+        let layout = layout(len).ok_or_else(no_memory)?;
         // SAFETY: the layout's size is not 0.
-        let pointer = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })
-            .unwrap_or_else(|| alloc::handle_alloc_error(layout));
-        Self::new(pointer, len, Backing::Heap(layout), slot)
+        let pointer = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(no_memory)?;
+        Ok(Self::new(pointer, len, Backing::Heap(layout), 0))
     }
 
     /// # Safety
     ///
     /// No other live region may overlap `range` of `arena`.
-    pub(super) unsafe fn within(
-        arena: &Arc<Arena>,
-        range: Range<usize>,
-        slot: Option<Slot>,
-    ) -> Self {
+    pub(super) unsafe fn within(arena: &Arc<Arena>, range: Range<usize>) -> Self {
         let backing = Backing::Arena { _alive: arena.clone() };
-        Self::new(arena.pointer(&range), range.len(), backing, slot)
+        Self::new(arena.pointer(&range), range.len(), backing, range.len())
     }
 
-    fn new(pointer: NonNull<u8>, len: usize, backing: Backing, slot: Option<Slot>) -> Self {
-        let (attachments, numa_node) = Default::default();
-        Self { pointer, len, backing, attachments, numa_node, slot }
+    #[inline]
+    pub(super) fn note_written(&self, end: usize) {
+        if self.written.load(Relaxed) < end {
+            self.written.fetch_max(end, Relaxed);
+        }
     }
+
+    /// Zeroes what may have been written.
+    ///
+    /// # Safety
+    ///
+    /// No buffer may refer to the region.
+    pub(super) unsafe fn clear(&self) {
+        // SAFETY: `written` is in bounds, and nobody else reads or writes the bytes.
+        unsafe { self.pointer.write_bytes(0, self.written.load(Relaxed)) };
+        self.written.store(0, Relaxed);
+    }
+
+    fn new(pointer: NonNull<u8>, len: usize, backing: Backing, written: usize) -> Self {
+        let (attachments, numa_node, slot) = Default::default();
+        Self { pointer, len, backing, attachments, numa_node, written: written.into(), slot }
+    }
+}
+
+/// `None` if no allocation can be that long.
+pub(super) fn layout(len: usize) -> Option<Layout> {
+    // Whole pages, so that registering a large region pins no neighbour.
+    let align = if len >= PAGE { PAGE } else { align_of::<u64>() };
+    Some(Layout::from_size_align(len.max(1), align).ok()?.pad_to_align())
 }
 
 impl Drop for Region {
@@ -137,9 +171,6 @@ impl Drop for Region {
             // SAFETY: it was allocated with this layout, and no buffer or device refers to it now.
             unsafe { alloc::dealloc(self.pointer.as_ptr(), layout) };
         }
-        if let Some(slot) = self.slot.take() {
-            slot.vacate();
-        }
     }
 }
 
@@ -147,3 +178,20 @@ impl Drop for Region {
 unsafe impl Send for Region {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Region {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Pool;
+
+    #[test]
+    fn only_what_could_be_written_is_due_for_clearing() {
+        let pool = Pool::new(1 << 20, 1);
+        let mut buffer = pool.try_take().unwrap();
+        buffer.truncate(100);
+        buffer.fill(1);
+        assert_eq!(buffer.region().written.load(Relaxed), 100);
+        drop(buffer);
+        assert_eq!(pool.try_take().unwrap().region().written.load(Relaxed), 0);
+    }
+}

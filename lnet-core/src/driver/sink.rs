@@ -54,8 +54,10 @@ impl Sink {
 
     /// The memory to fill. It does not move when the sink does.
     pub fn as_mut_slice(&mut self) -> &mut [u8] {
-        let (_, landing, _) = self.parts.as_mut().expect("only finishing empties a sink");
-        &mut landing.bytes()[..self.len]
+        match &mut self.parts.as_mut().expect("only finishing empties a sink").1 {
+            Landing::Owned(buffer) => buffer.front_mut(self.len),
+            Landing::Lent(loan) => &mut loan.bytes()[..self.len],
+        }
     }
 
     /// The allocation that holds that memory.

@@ -29,7 +29,9 @@ const UNREACHABLE_LOAD: usize = 4 << 20;
 /// both full cannot wait for each other.
 pub(crate) struct RouterBuffers {
     shares: [Mutex<Shares>; 3],
-    pools: [Pool; SIZES.len()],
+    /// For RDMA, where a sender can claim a write that it has not made.
+    cleared: [Pool; SIZES.len()],
+    uncleared: [Pool; SIZES.len()],
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +52,9 @@ pub(crate) struct Forward {
 
 impl RouterBuffers {
     pub(crate) fn new() -> Self {
-        Self { shares: Default::default(), pools: SIZES.map(|size| Pool::new(size, usize::MAX)) }
+        let pools = || SIZES.map(|size| Pool::new(size, usize::MAX));
+        let uncleared = pools().map(Pool::holding_nothing_private);
+        Self { shares: Default::default(), cleared: pools(), uncleared }
     }
 
     pub(crate) fn handle_loss(&self, sender: ProcessId) {
@@ -70,18 +74,20 @@ impl RouterBuffers {
 
     /// Frees the buffers of each kind that nobody has asked for since the last call.
     pub(crate) fn trim(&self) {
-        for (class, pools) in [(Class::Small, &self.pools[..1]), (Class::Large, &self.pools[1..])] {
+        for (class, sizes) in [(Class::Small, 0..1), (Class::Large, 1..SIZES.len())] {
             if !self.shares[class as usize].lock().take_demand() {
-                pools.iter().for_each(Pool::release_idle);
+                self.cleared[sizes.clone()].iter().for_each(Pool::release_idle);
+                self.uncleared[sizes].iter().for_each(Pool::release_idle);
             }
         }
     }
 
-    fn buffer(&self, len: usize) -> Buffer {
-        let pool = &self.pools[SIZES.partition_point(|&size| size < len)];
-        let mut buffer = pool.try_take().unwrap_or_else(|| Buffer::zeroed(len));
+    /// `None` if there is no memory.
+    fn buffer(&self, len: usize, cleared: bool) -> Option<Buffer> {
+        let pools = if cleared { &self.cleared } else { &self.uncleared };
+        let mut buffer = pools[SIZES.partition_point(|&size| size < len)].try_take()?;
         buffer.truncate(len);
-        buffer
+        Some(buffer)
     }
 }
 
@@ -136,10 +142,12 @@ impl Node {
             forward.send(None);
             return Poll::Ready(None);
         }
-        let mut buffer = ni.router.buffer(len);
-        if ni.is_rdma() && self.core().routing().clear_buffers {
-            buffer.fill(0);
-        }
+        // Any other driver fills the whole buffer itself, or the message goes no further.
+        let cleared = ni.is_rdma() && self.core().routing().clear_buffers;
+        let Some(buffer) = ni.router.buffer(len, cleared) else {
+            ni.turn_down(Refusal::RouterBuffers, from.peer, &header, "there is no memory for it");
+            return Poll::Ready(None);
+        };
         let landing = Landing::Owned(buffer);
         Poll::Ready(Some(Sink::new(from, landing, len, None, Arrival::Forward(forward))))
     }

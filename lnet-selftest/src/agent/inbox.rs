@@ -42,7 +42,7 @@ impl Inbox {
             this: this.clone(),
             node: node.clone(),
             entry: MatchEntry::new(portal, bits),
-            pool: Pool::new(BUFFER_LEN, BUFFERS + 1),
+            pool: Pool::new(BUFFER_LEN, BUFFERS + 1).holding_nothing_private(),
             serve: Box::new(serve),
             attached: Mutex::new(Some([None; BUFFERS])),
         }));

@@ -60,7 +60,7 @@ impl Server {
             this: this.clone(),
             node: node.clone(),
             in_session: AtomicBool::new(false),
-            messages: Pool::new(MESSAGE_LEN, 1024),
+            messages: Pool::new(MESSAGE_LEN, 1024).holding_nothing_private(),
             transfers: Mutex::new(Transfers::new(memory)),
             received: AtomicU64::new(0),
             dropped: AtomicU64::new(0),

@@ -180,8 +180,9 @@ impl Transfers {
                 self.drop_pools();
             }
         }
-        let pools =
-            self.sinks.get_or_insert_with(|| SINK_SIZES.map(|size| Pool::new(size, usize::MAX)));
+        let pools = self.sinks.get_or_insert_with(|| {
+            SINK_SIZES.map(|size| Pool::new(size, usize::MAX).holding_nothing_private())
+        });
         Some((transfer, Next::Fetch { index, pool: pools[class].clone(), left }))
     }
 

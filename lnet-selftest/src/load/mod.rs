@@ -131,7 +131,9 @@ impl Load {
         // Buffers are taken one for each operation, so the units bound both pools.
         let bulk = match spec.work.test {
             Test::Write => Bulk::Source(pattern::source(spec.work.size)),
-            Test::Read => Bulk::Sinks(Pool::new(spec.work.size, usize::MAX)),
+            Test::Read => {
+                Bulk::Sinks(Pool::new(spec.work.size, usize::MAX).holding_nothing_private())
+            }
             Test::Ping => Bulk::None,
         };
         Self(Arc::new_cyclic(|this| Units {
@@ -143,7 +145,7 @@ impl Load {
             units,
             active: Sender::new(0),
             stopping: AtomicBool::new(false),
-            messages: Pool::new(MESSAGE_LEN, usize::MAX),
+            messages: Pool::new(MESSAGE_LEN, usize::MAX).holding_nothing_private(),
             bulk,
             troubled: Notify::new(),
             suspicion: Mutex::default(),
