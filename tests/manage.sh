@@ -349,6 +349,47 @@ two_rails_in_one_subnet_need_sysctls() {
     holds '[.paths[].local] | sort == ["10.82.0.10@tcp", "10.82.0.11@tcp"]'
 }
 
+# on_a_full_disk FILE COMMAND...: in a directory with no room, it fails and leaves FILE as it was.
+on_a_full_disk() {
+    mkdir -p "$scratch/disk"
+    # shellcheck disable=SC2016
+    fails 1 60 'No space left' "${b[@]}" sh -c 'mount -t tmpfs -o size=16k none "$0" && cd "$0" || exit 9
+        file=$1; shift; echo old >"$file"; head -c 1M /dev/zero >fill 2>/dev/null
+        "$@"; status=$?
+        [ "$(cat "$file")" = old ] && [ "$(ls -A | wc -l)" = 2 ] || exit 9; exit $status' "$scratch/disk" "$@"
+}
+
+files_are_replaced_whole_or_not_at_all() {
+    local kept=$scratch/kept.yaml
+    serve "${b[@]}" lnet serve --networks 'tcp(ens2)'
+    "${ctl[@]}" route add --net o2ib --gateway '10.77.0.[10-250]@tcp'
+    "${ctl[@]}" export >"$scratch/whole"
+    on_a_full_disk saved.yaml lnet export saved.yaml
+    on_a_full_disk lnet.1 lnet man --directory .
+    echo old >"$kept"
+    fails 1 10 'too large' "${b[@]}" prlimit --fsize=1000 lnet export "$kept"
+    [ "$(cat "$kept")" = old ]
+
+    chown 65534:65533 "$kept"
+    chmod 640 "$kept"
+    ln -s kept.yaml "$scratch/link"
+    ln -s absent.yaml "$scratch/dangling"
+    "${ctl[@]}" export "$scratch/link"
+    "${ctl[@]}" export "$scratch/dangling"
+    [ "$(stat -c %u:%g:%a "$kept")" = 65534:65533:640 ]
+    cmp "$scratch/whole" "$kept"
+    cmp "$scratch/whole" "$scratch/absent.yaml"
+    "${ctl[@]}" export /dev/stdout | cmp "$scratch/whole" -
+    "${ctl[@]}" export /dev/fd/3 3>&1 | cmp "$scratch/whole" -
+    "${ctl[@]}" export /dev/fd/3 3>>"$kept"
+    cat "$scratch/whole" "$scratch/whole" | cmp - "$kept"
+    for words in export 'net show' 'config convert --networks tcp --to toml' man 'completions bash' --help --version; do
+        fails 1 10 'No space left' "${b[@]}" sh -c "lnet $words >/dev/full"
+    done
+    stop_server
+}
+
+check files_are_replaced_whole_or_not_at_all
 check ping_and_selftest_take_a_route
 check routes_are_shown_and_explained_as_they_are
 check a_lost_rail_is_shown_and_logged

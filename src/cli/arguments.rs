@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::{
+    io::ErrorKind,
     net::{IpAddr, SocketAddr},
     path::{Path, PathBuf},
     time::Duration,
@@ -10,7 +11,7 @@ use clap::{ArgAction, Args, Parser, Subcommand};
 use lnet::Pid;
 
 use crate::{
-    compare, config, control::Address, doctor, lst, manage, manuals, metrics, selftest,
+    compare, config, control::Address, doctor, lst, manage, manuals, metrics, output, selftest,
     survey::Survey, units,
 };
 
@@ -37,7 +38,16 @@ impl Arguments {
         {
             words.splice(1..2, ["discover".into(), "--only-ping".into()]);
         }
-        Self::parse_from(words)
+        Self::try_parse_from(words).unwrap_or_else(|message| {
+            // clap itself exits 0 when it cannot print the help or the version.
+            match message.print() {
+                Err(error) if !message.use_stderr() && error.kind() != ErrorKind::BrokenPipe => {
+                    output::error(format_args!("cannot write the result: {error}"));
+                    std::process::exit(1)
+                }
+                _ => std::process::exit(message.exit_code()),
+            }
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, Permissions},
     io::{self, Write},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
@@ -12,10 +12,13 @@ use tempfile::NamedTempFile;
 
 use crate::output;
 
+/// Linux follows no more.
+const MOST_LINKS: usize = 40;
+
 #[derive(PartialEq)]
 pub(crate) enum Destination {
     StandardOutput,
-    /// A pipe or a device, which a rename would destroy.
+    /// A pipe, a device or an open descriptor, which a rename would destroy or miss.
     Stream(PathBuf),
     File(PathBuf),
 }
@@ -26,25 +29,40 @@ impl Destination {
         if path == "-" || path == "/dev/stdout" {
             return Ok(Self::StandardOutput);
         }
-        let resolve = || match fs::metadata(path) {
-            Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-            Ok(found) if !found.is_file() => Ok(Self::Stream(path.into())),
-            found => {
-                // A link stays a link, and a file that may not be written is not replaced.
-                let path = match found {
-                    Ok(_) => fs::File::options().write(true).open(path).and(path.canonicalize())?,
-                    Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-                        return Err(io::ErrorKind::NotFound.into());
-                    }
-                    Err(_) => std::path::absolute(path)?,
-                };
-                beside(&path).map(|_| Self::File(path))
+        Self::resolve(path).map_err(|error| {
+            use io::ErrorKind::{QuotaExceeded, StorageFull};
+            if matches!(error.kind(), StorageFull | QuotaExceeded) {
+                return cannot_write(ErrorKind::Exhausted, path, &error);
             }
-        };
-        resolve().map_err(|error| {
             cannot_write(ErrorKind::InvalidInput, path, &error)
                 .with_fix("name a file that you may write, in a directory that you may write")
         })
+    }
+
+    fn resolve(path: &Path) -> io::Result<Self> {
+        match fs::metadata(path) {
+            Ok(found) if found.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
+            Ok(found) if !found.is_file() => return Ok(Self::Stream(path.into())),
+            // A file that may not be written is not replaced.
+            Ok(_) => drop(fs::File::options().write(true).open(path)?),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            Err(error) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => return Err(error),
+            Err(_) => {}
+        }
+        // A link stays a link, even one whose target does not exist yet.
+        let mut target = std::path::absolute(path)?;
+        for _ in 0..MOST_LINKS {
+            let directory = target.parent().unwrap_or(&target).canonicalize()?;
+            match fs::read_link(&target) {
+                Ok(_) if directory.starts_with("/proc") => return Ok(Self::Stream(path.into())),
+                Ok(next) => target = directory.join(next),
+                Err(_) => {
+                    target = directory.join(target.file_name().ok_or(io::ErrorKind::NotFound)?);
+                    break;
+                }
+            }
+        }
+        beside(&target).map(|_| Self::File(target))
     }
 
     pub(crate) fn is_standard_output(&self) -> bool {
@@ -54,7 +72,7 @@ impl Destination {
     pub(crate) fn write(&self, text: &str) -> Result<(), Error> {
         let (path, result) = match self {
             Self::StandardOutput => return output::print(text),
-            Self::Stream(path) => (path, fs::write(path, text)),
+            Self::Stream(path) => (path, append(path, text)),
             Self::File(path) => (path, replace(path, text)),
         };
         result.map_err(|error| cannot_write(ErrorKind::Exhausted, path, &error))
@@ -88,9 +106,16 @@ pub(crate) fn name(path: &Path) -> String {
     plain(&path.to_string_lossy())
 }
 
+fn append(path: &Path, text: &str) -> io::Result<()> {
+    fs::File::options().append(true).open(path)?.write_all(text.as_bytes())
+}
+
 fn replace(path: &Path, text: &str) -> io::Result<()> {
     let mut file = beside(path)?;
     if let Ok(old) = fs::metadata(path) {
+        // Only root may give a file away, and only a member may give it to a group.
+        let _ = fchown(&file, Some(old.uid()), Some(old.gid()))
+            .or_else(|_| fchown(&file, None, Some(old.gid())));
         file.as_file().set_permissions(old.permissions())?;
     }
     file.as_file_mut().write_all(text.as_bytes())?;

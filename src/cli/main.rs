@@ -51,6 +51,7 @@ fn main() -> ExitCode {
     }
     host::raise_limits();
     let run = async {
+        signals::survive_file_size_limit();
         match command {
             Command::Selftest(arguments) => {
                 selftest::run(Setup::new(common, false).await?, *arguments).await

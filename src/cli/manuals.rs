@@ -10,7 +10,7 @@ use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 use lnet::{Error, ErrorKind};
 
-use crate::{arguments::Arguments, output};
+use crate::{arguments::Arguments, destination::Destination, output};
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  source <(lnet completions bash)")]
@@ -34,16 +34,27 @@ pub(crate) fn completions(Completions { shell }: Completions) -> Result<ExitCode
 }
 
 pub(crate) fn man(Man { directory }: Man) -> Result<ExitCode, Error> {
-    let command = Arguments::command().disable_help_subcommand(true);
+    let mut command = Arguments::command().disable_help_subcommand(true);
     let Some(directory) = directory else {
-        let mut page = Vec::new();
-        clap_mangen::Man::new(command).render(&mut page).expect("a Vec takes every write");
-        return print(&page);
+        return print(&render(&clap_mangen::Man::new(command)));
     };
-    fs::create_dir_all(&directory)
-        .and_then(|()| clap_mangen::generate_to(command, &directory))
-        .map_err(|error| cannot_write(&directory, &error))?;
-    Ok(ExitCode::SUCCESS)
+    fs::create_dir_all(&directory).map_err(|error| cannot_write(&directory, &error))?;
+    command.build();
+    write_pages(&command, &directory).map(|()| ExitCode::SUCCESS)
+}
+
+fn write_pages(command: &clap::Command, directory: &Path) -> Result<(), Error> {
+    let page = clap_mangen::Man::new(command.clone());
+    Destination::new(&directory.join(page.get_filename()))?
+        .write(&String::from_utf8_lossy(&render(&page)))?;
+    let mut shown = command.get_subcommands().filter(|command| !command.is_hide_set());
+    shown.try_for_each(|command| write_pages(command, directory))
+}
+
+fn render(page: &clap_mangen::Man) -> Vec<u8> {
+    let mut text = Vec::new();
+    page.render(&mut text).expect("a Vec takes every write");
+    text
 }
 
 fn print(text: &[u8]) -> Result<ExitCode, Error> {
@@ -52,5 +63,8 @@ fn print(text: &[u8]) -> Result<ExitCode, Error> {
 
 fn cannot_write(directory: &Path, error: &io::Error) -> Error {
     let cause = format!("cannot write the pages in {}: {error}", directory.display());
+    if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+        return Error::new(ErrorKind::Exhausted, cause);
+    }
     Error::new(ErrorKind::InvalidInput, cause).with_fix("name a directory that you may write")
 }

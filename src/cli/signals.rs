@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM.
+//! Ctrl-C, SIGTERM, and the signal of a file that is too large.
 
 use std::future::Future;
 
@@ -35,4 +35,10 @@ pub(crate) fn stop_requested() -> Result<impl Future<Output = ()>, Error> {
         }
     });
     Ok(async move { drop(caught.await) })
+}
+
+/// Makes a write past `ulimit -f` fail as on a full disk, where it would end the process.
+pub(crate) fn survive_file_size_limit() {
+    // The handler stays once its stream is dropped.
+    let _ = signal(SignalKind::from_raw(nix::libc::SIGXFSZ));
 }

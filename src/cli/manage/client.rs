@@ -1,7 +1,7 @@
 //! The caller's side, which alone touches the caller's files.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
     path::Path,
     process::ExitCode,
@@ -10,7 +10,7 @@ use std::{
 use lnet::{Error, ErrorKind};
 
 use super::{Command, Request, arguments::Route, explain};
-use crate::{arguments::Common, control, output};
+use crate::{arguments::Common, control, destination::Destination, output};
 
 /// One byte more than a config may have, so that the node refuses it by name.
 const LONGEST_READ: u64 = (16 << 20) + 1;
@@ -19,7 +19,9 @@ pub(crate) async fn run(common: Common, mut command: Command) -> Result<ExitCode
     let mut destination = None;
     match &mut command {
         Command::Import(import) => import.content = read(named(import.file.as_deref()))?,
-        Command::Export { file, .. } => destination = named(file.as_deref()).map(Path::to_owned),
+        Command::Export { file, .. } => {
+            destination = file.as_deref().map(Destination::new).transpose()?;
+        }
         Command::Route(Route::Explain(question))
             if !common.config.is_empty() || common.networks.is_some() =>
         {
@@ -32,7 +34,7 @@ pub(crate) async fn run(common: Common, mut command: Command) -> Result<ExitCode
     }
     let request = Request { command, verbose: common.verbose > 0, json: common.json };
     let request = control::Request::Manage(request);
-    let Some(path) = destination else {
+    let Some(destination) = destination else {
         return control::call(&common, request).await;
     };
     let mut text = String::new();
@@ -43,7 +45,7 @@ pub(crate) async fn run(common: Common, mut command: Command) -> Result<ExitCode
     let status = control::call_into(&common, request, keep).await?;
     // A failed export must not empty the last good one.
     if status == ExitCode::SUCCESS {
-        fs::write(&path, text).map_err(|error| cannot("write", &path.display(), &error))?;
+        destination.write(&text)?;
     }
     Ok(status)
 }
@@ -61,11 +63,9 @@ fn read(file: Option<&Path>) -> Result<(String, Vec<u8>), Error> {
         }
         None => io::stdin().take(LONGEST_READ).read_to_end(&mut bytes),
     }
-    .map_err(|error| cannot("read", &name, &error))?;
+    .map_err(|error| {
+        Error::new(ErrorKind::InvalidInput, format!("cannot read {name}: {error}"))
+            .with_fix("check the path")
+    })?;
     Ok((name, bytes))
-}
-
-fn cannot(verb: &str, name: &dyn std::fmt::Display, error: &io::Error) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("cannot {verb} {name}: {error}"))
-        .with_fix("check the path")
 }
