@@ -132,6 +132,16 @@ fn a_network_that_has_stopped_working_is_a_regression() {
 }
 
 #[test]
+fn a_result_that_lacks_runs_of_the_baseline_does_not_pass() {
+    let whole: Value = serde_json::from_str(VERSION_1).unwrap();
+    let part = with(whole.clone(), "/runs", json!([whole["runs"][0]]));
+    let (text, _) = pair(&whole, &part).lnet("compare a b", 1);
+    assert!(text.ends_with("Regression: 3 within noise, 3 missing from B.\n"), "{text}");
+    pair(&part, &whole).lnet("compare a b", 0);
+    pair(&whole, &with(whole.clone(), "/raw", json!([]))).lnet("compare a b", 0);
+}
+
+#[test]
 fn another_concurrency_is_a_setting_unless_it_is_part_of_a_sweep() {
     let one = with(saved(100.0, 0.0), "/runs/0/concurrency", json!(8));
     let other = with(one.clone(), "/runs/0/concurrency", json!(6));

@@ -221,6 +221,25 @@ an_interrupt_prints_what_was_measured() {
     holds -s 'length == 1 and (.[0] | .interrupted and (.flows | length > 0) and all(.nodes[]; .status == "ok"))'
 }
 
+rank_port() {
+    ip netns exec "$pair-2" ss -Htln 'src 10.81.0.2' | grep -oP ':\K[0-9]+'
+}
+
+ranks_obey_only_their_own_job() {
+    repair
+    "${srun[@]}" -w 'node[1-2]' --job-name own lnet survey --size 64K --duration 1m &
+    started+=($!)
+    within 60 rank_port
+    local host rank
+    rank=$(rank_port)-10.81.0.2@tcp
+    # Another host of the subnet, and other processes on the job's own hosts.
+    for host in 9 1 2; do
+        fails 1 30 'does not trust' ip netns exec "$pair-$host" lnet selftest --to "$rank" --test ping --duration 100ms --force
+    done
+    "${hub[@]}" scancel --name own --signal INT
+    wait "${started[0]}"
+}
+
 make_cluster || exit 1
 check refuses_bad_input
 check names_the_slow_and_the_dead_host
@@ -231,5 +250,6 @@ check only_rank_0_prints
 check two_jobs_share_nodes
 check a_rank_that_never_arrives_is_named
 check rank_0_can_be_the_dead_one
+check ranks_obey_only_their_own_job
 check an_interrupt_prints_what_was_measured
 finish

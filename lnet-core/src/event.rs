@@ -22,6 +22,8 @@ pub struct Event {
     pub unlinked: bool,
     /// The other process. For the [`EventKind::Unlink`] of an entry, this node's loopback.
     pub peer: ProcessId,
+    /// How a PUT or GET from `peer` got here, which says whether its NID can be believed.
+    pub via: crate::Via,
     /// This node's NID in the exchange. Answer [from it](crate::Put::source).
     pub local: Nid,
     /// The portal addressed.
@@ -58,6 +60,7 @@ impl Event {
             result: Ok(()),
             unlinked: false,
             peer,
+            via: crate::Via::Direct,
             local,
             portal,
             match_bits,

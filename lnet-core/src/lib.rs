@@ -37,7 +37,7 @@ pub use buffer::{Buffer, Pool, SharedBuffer};
 pub use error::{Error, ErrorKind, Fault};
 pub use event::{Event, EventKind, EventQueue, Handler, PeerEvent};
 pub use faults::{FaultHandle, FaultRule};
-pub use guard::{Admission, Limits, Refusal, Refusals};
+pub use guard::{Admission, Limits, Refusal, Refusals, Via};
 pub use health::{HealthOptions, PathInfo};
 pub use node::{Completion, Get, NiInfo, Node, NodeBuilder, Put, WeakNode};
 pub use peers::PeerInfo;

@@ -39,6 +39,8 @@ pub struct Console {
     name: Name,
     timeout: Duration,
     pub(crate) rails: Rails,
+    /// How long it runs each batch, which a sample tells the node.
+    pub(crate) run_time: Option<Duration>,
     /// The requests that were reissued and then answered.
     retries: Arc<AtomicU64>,
 }
@@ -68,7 +70,8 @@ impl Console {
         let stamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let session = SessionId { console: console.unwrap_or_default(), stamp };
         let (name, rails) = (Name::new(name), Rails::Network);
-        Self { node: node.clone(), session, name, timeout, rails, retries: Arc::default() }
+        let (run_time, retries) = Default::default();
+        Self { node: node.clone(), session, name, timeout, rails, run_time, retries }
     }
 
     pub fn with_timeout(&self, timeout: Duration) -> Self {
@@ -248,6 +251,7 @@ impl Console {
             all_rails: self.rails != Rails::Network,
             fallback: self.rails == Rails::Best,
             patience_ms: Some(patience.as_millis() as u64),
+            run_ms: self.run_time.map(|time| time.as_millis().try_into().unwrap_or(u32::MAX)),
         };
         let answer = self.extension(peer, SAMPLE_BITS, &question).await?;
         serde_json::from_slice(&self.count(answer)).map_err(|_| unreadable(peer))
@@ -366,7 +370,7 @@ fn succeeded(peer: ProcessId, what: &str, reply: Reply) -> Result<ReplyBody, Err
         Status::NO_MEMORY => {
             let cause = format!("{peer} would not {what}: it exceeds the memory for its tests");
             Err(Error::new(ErrorKind::Rejected, cause)
-                .with_fix("lower the concurrency or the size, or raise its selftest_memory"))
+                .with_fix("lower the concurrency or the size, or raise its selftest_memory or its `ulimit -v`"))
         }
         status => {
             Err(Error::new(ErrorKind::Rejected, format!("{peer} would not {what}: {status}")))

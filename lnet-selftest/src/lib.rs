@@ -14,6 +14,7 @@ mod cpu;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
+mod headroom;
 // For the `lnet` command, which knows the host and the drivers.
 #[doc(hidden)]
 pub mod inspect;

@@ -29,6 +29,8 @@ pub(crate) struct Question {
     pub(crate) fallback: bool,
     /// How long the clients wait for an operation.
     pub(crate) patience_ms: Option<u64>,
+    /// How long each batch is to run. A node whose console has gone stops it then.
+    pub(crate) run_ms: Option<u32>,
 }
 
 pub(crate) fn rails(all_rails: bool, fallback: bool) -> Rails {

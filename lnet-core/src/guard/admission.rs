@@ -107,9 +107,24 @@ impl Node {
             (!admission.vouches_for(peer, address, is_rail)).then_some(address)
         })
     }
+
+    /// The real address of a peer whose message came [`Via::Nat`](crate::Via::Nat), also if `nat`
+    /// lists it. It is `None` once the peer's connections have closed.
+    pub fn connected_from(&self, peer: ProcessId) -> Option<IpAddr> {
+        let nis = self.nis();
+        let foreign = nis.iter().find_map(|ni| ni.foreign_address(peer));
+        foreign.or_else(|| nis.iter().find_map(|ni| ni.occupancy.lock().address_of(peer)))
+    }
 }
 
 impl NiState {
+    /// Where `peer` is connected from, if that is neither its NID nor a declared rail of it.
+    pub(super) fn foreign_address(&self, peer: ProcessId) -> Option<IpAddr> {
+        let address = self.occupancy.lock().address_of(peer)?;
+        let is_own = address == peer.nid.ip() || self.core.peers.is_configured_with(peer, address);
+        (!is_own).then_some(address)
+    }
+
     fn judge(
         &self,
         admission: &Admission,

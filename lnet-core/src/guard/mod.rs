@@ -14,6 +14,7 @@ pub use occupancy::ConnectionSlot;
 pub(crate) use occupancy::Occupancy;
 pub(crate) use refusal::RefusalCounters;
 pub use refusal::{Refusal, Refusals};
+pub use sources::Via;
 
 /// Whether a table should give memory back. One that is shrunk only then is not rebuilt often.
 pub(crate) fn is_sparse(len: usize, capacity: usize) -> bool {

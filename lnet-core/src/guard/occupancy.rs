@@ -64,7 +64,7 @@ impl Occupancy {
 
 impl NiState {
     pub(crate) fn take_slot(
-        &self,
+        self: &Arc<Self>,
         peer: ProcessId,
         address: IpAddr,
     ) -> Result<ConnectionSlot, Refusal> {
@@ -78,6 +78,12 @@ impl NiState {
             let nid = self.interface.nid();
             self.refuse(cause, &peer, &format_args!("{nid} has {count} {what}; raise `{cause}`"));
         })?;
+        // Its messages may be judged after this connection has gone, so they carry the fact along.
+        if self.foreign_address(peer).is_some()
+            && let Some(path) = self.path(peer)
+        {
+            path.judge_again();
+        }
         Ok(ConnectionSlot { occupancy: self.occupancy.clone(), peer })
     }
 }

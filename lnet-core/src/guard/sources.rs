@@ -9,7 +9,45 @@ use crate::{
     NetType, Node, ProcessId, Refusal, driver::Header, header::Body, node::Path, ping::PING_PORTAL,
 };
 
+/// How a PUT or a GET reached this node. A service that trusts NIDs must look at this too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Via {
+    /// Straight from its source, at an address of that peer.
+    Direct,
+    /// Straight from its source, but from another address than its NID's. The NID is only a claim,
+    /// and [`Node::connected_from`] gives the address.
+    Nat,
+    /// Through one of this node's gateways, which names the source.
+    Gateway,
+    /// Through a peer that is none of this node's gateways. Routes may be asymmetric, but that
+    /// peer can name any source.
+    OtherPeer,
+}
+
 impl Path {
+    #[inline(always)]
+    pub(crate) fn via(&self, header: &Header) -> Via {
+        if self.author(header) != self.peer {
+            self.via_relay()
+        } else if self.is_behind_nat.load(Relaxed) {
+            Via::Nat
+        } else {
+            Via::Direct
+        }
+    }
+
+    #[inline(never)]
+    fn via_relay(&self) -> Via {
+        if self.ni.is_loopback() {
+            Via::Direct
+        } else if self.ni.core.node().is_some_and(|node| node.has_gateway(self.peer)) {
+            Via::Gateway
+        } else {
+            Via::OtherPeer
+        }
+    }
+
     /// A message that is turned down has been counted and logged.
     ///
     /// Routes may be asymmetric, so any listening peer can be a gateway for a network that we are
@@ -69,6 +107,9 @@ impl Path {
 
     /// Takes over what the node's admission says of the peer now.
     pub(crate) fn judge_again(&self) {
+        if self.ni.foreign_address(self.peer).is_some() {
+            self.is_behind_nat.store(true, SeqCst);
+        }
         loop {
             let admission = self.ni.core.admission.load_full();
             self.is_allowed.store(self.ni.is_loopback() || admission.allows(self.peer.nid), SeqCst);

@@ -28,6 +28,8 @@ pub(crate) struct Path {
     pub(crate) unmatched_bytes: AtomicUsize,
     /// Whether the peer is in `allow`, which would be slow to ask for each message.
     pub(crate) is_allowed: AtomicBool,
+    /// Whether the peer has ever connected from another address than its NID's.
+    pub(crate) is_behind_nat: AtomicBool,
     pub(crate) vitals: Vitals,
     transport: Arc<dyn Transport>,
     outbox: Mutex<Outbox>,
@@ -47,6 +49,7 @@ impl Path {
             peer,
             unmatched_bytes: AtomicUsize::new(0),
             is_allowed: AtomicBool::new(is_allowed),
+            is_behind_nat: AtomicBool::new(false),
             vitals: Vitals::new(),
             transport,
             outbox: Mutex::new(Outbox { credits, spares: Spares::default() }),

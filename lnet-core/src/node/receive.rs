@@ -274,6 +274,7 @@ impl Path {
         Some(Request {
             is_put,
             source: self.author(header),
+            via: self.via(header),
             local: header.destination.nid,
             portal,
             bits,

@@ -13,6 +13,7 @@ use crate::{
 pub(crate) struct Request {
     pub(crate) is_put: bool,
     pub(crate) source: ProcessId,
+    pub(crate) via: crate::Via,
     pub(crate) local: Nid,
     pub(crate) portal: Portal,
     pub(crate) bits: u64,

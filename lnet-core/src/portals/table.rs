@@ -314,6 +314,7 @@ impl Claim {
         let kind = if is_put { EventKind::Put } else { EventKind::Get };
         Event {
             header_data,
+            via: self.request.via,
             requested: len as usize,
             accepted: if result.is_ok() { self.accepted() } else { 0 },
             offset: self.start,

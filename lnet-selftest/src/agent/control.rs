@@ -55,6 +55,7 @@ impl Control {
         let mut peers = self.node.peer_events();
         loop {
             let expiry = self.session.as_ref().map(|session| session.last_heard + SESSION_TIMEOUT);
+            let load_ends = self.session.as_ref().and_then(Session::load_ends);
             tokio::select! {
                 // A loss comes before the requests of whoever takes the lost console's place.
                 biased;
@@ -66,6 +67,14 @@ impl Control {
                 () = sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() => {
                     tracing::info!("the selftest session has expired");
                     self.set_session(None);
+                }
+                // A request that waits may show that the console is still there.
+                () = sleep_until(load_ends.unwrap_or_else(Instant::now)),
+                    if load_ends.is_some() && requests.is_empty() =>
+                {
+                    if let Some(session) = &mut self.session {
+                        session.end_load();
+                    }
                 }
                 request = requests.recv() => match request {
                     Some((caller, Asked::Control(request))) => self.answer(caller, request).await,
@@ -88,7 +97,7 @@ impl Control {
             let why = format_args!("its selftest request cannot be answered; add a route to {net}");
             return self.server.refuse(caller.peer, why);
         }
-        let result = if caller.is_trusted {
+        let result = if caller.trusted.is_some() {
             self.obey(caller, request).await
         } else {
             Err(Status::NOT_PERMITTED)
@@ -96,7 +105,7 @@ impl Control {
         if let Err(status) = result {
             self.server.note(caller.peer, service, status);
         }
-        let session = self.session.as_ref().filter(|_| caller.is_trusted);
+        let session = self.session.as_ref().filter(|_| caller.trusted.is_some());
         let body = match (service, session) {
             (Service::MakeSession | Service::Debug, Some(session)) => ReplyBody::Session {
                 timeout_s: SESSION_TIMEOUT.as_secs() as u32,
@@ -226,16 +235,16 @@ impl Control {
         self.session = session;
     }
 
-    fn standing(&self, Caller { peer, is_trusted, .. }: Caller) -> Standing {
+    fn standing(&self, Caller { peer, trusted, .. }: Caller) -> Standing {
         match &self.session {
-            _ if !is_trusted => Standing::Stranger,
+            _ if trusted.is_none() => Standing::Stranger,
             Some(session) if session.console.contains(&peer) => Standing::Console,
             _ => Standing::Trusted,
         }
     }
 
     fn sample(&mut self, caller: Caller, reply_id: u64, question: Question) {
-        if !caller.is_trusted {
+        if caller.trusted.is_none() {
             return self.server.note(caller.peer, Service::Stat, Status::NOT_PERMITTED);
         }
         let Some(session) = &mut self.session else { return };

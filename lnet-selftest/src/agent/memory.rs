@@ -2,15 +2,13 @@
 
 use lnet_core::{Error, ErrorKind, MAX_PAYLOAD};
 
-use crate::{load::LoadSpec, wire::Test};
+use crate::{headroom::OPERATION, load::LoadSpec};
 
 /// Above all that the other limits allow together, on up to 8 NIs.
 const DEFAULT: usize = 8 << 30;
 /// Each role can then move one message of any size.
 const LEAST: usize = 8 << 20;
 
-/// What one operation in flight holds besides its data: entries, messages and their records.
-const OPERATION: usize = 4096;
 /// What a test holds for each of its servers, even while it does not run.
 const SERVER: usize = 32;
 
@@ -41,9 +39,8 @@ impl Memory {
     pub(super) fn fits<'a>(self, specs: impl Iterator<Item = &'a LoadSpec>) -> bool {
         let (mut operations, mut bytes) = (0, 0);
         for spec in specs {
-            let own = spec.servers.len() * spec.concurrency;
-            operations += own;
-            bytes += spec.work.size * if spec.work.test == Test::Read { own } else { 1 };
+            operations += spec.operations();
+            bytes += spec.data_bytes();
         }
         operations <= MOST_OPERATIONS
             && bytes <= MOST_BYTES

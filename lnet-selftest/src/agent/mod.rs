@@ -13,7 +13,7 @@ mod trust;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use lnet_core::{Error, Event, Node};
+use lnet_core::{Error, Event, Node, Pid, Via};
 use tokio::{sync::mpsc, task::JoinHandle};
 
 pub use self::trust::Consoles;
@@ -37,12 +37,15 @@ use crate::{
 const CONTROL_BACKLOG: usize = 256;
 /// How often the agent looks for what stalled peers hold up.
 const UPKEEP: Duration = Duration::from_secs(2);
+const NOT_OUR_GATEWAY: &str =
+    "its selftest request came through a peer that is not one of this node's gateways; add a route";
 const BACKLOG_FULL: &str = "too many selftest control requests wait";
 
 /// Lets consoles run selftests on a node, until it is dropped.
 ///
 /// A console can make the node send test traffic to any peer. By default only consoles in the
-/// subnets of the node's own NIs may, and those on networks to which it has a route.
+/// subnets of the node's own NIs may, and those behind its own gateways. A console is judged by the
+/// address that it really connects from.
 pub struct Agent {
     _inboxes: Vec<Inbox>,
     tasks: [JoinHandle<()>; 2],
@@ -61,6 +64,9 @@ pub struct AgentOptions {
     /// The most bytes that tests may hold at once: at least 8 MiB, and 8 GiB with `None`. A client's
     /// test that needs more is refused, and a server's writes wait.
     pub memory: Option<usize>,
+    /// Trusts these processes and nobody else, whatever the other settings say.
+    #[doc(hidden)]
+    pub only_processes: Option<Vec<(IpAddr, Pid)>>,
     #[doc(hidden)]
     pub inspector: Option<Arc<dyn Inspector>>,
 }
@@ -68,7 +74,7 @@ pub struct AgentOptions {
 impl Agent {
     /// Starts to serve on portals 50 to 52 and 60. It must be called inside a tokio runtime.
     pub fn start(node: &Node, options: AgentOptions) -> Result<Self, Error> {
-        let trust = Trust::new(node, &options.consoles, options.only_consoles.clone())?;
+        let trust = Trust::new(node, &options)?;
         let memory = Memory::new(options.memory)?;
         let server = Server::new(node, memory);
         let (requests, received) = mpsc::channel(CONTROL_BACKLOG);
@@ -79,7 +85,7 @@ impl Agent {
         let (owner, judge) = (server.clone(), trust.clone());
         // Trust is judged on arrival, while the connection is there to say where it comes from.
         let ask = move |event: &Event, asked| {
-            let caller = Caller { is_trusted: judge.covers(event.peer), ..event.into() };
+            let caller = Caller { trusted: judge.judge(event.peer, event.via), ..event.into() };
             let is_taken = requests.try_send((caller, asked)).is_ok();
             if !is_taken {
                 owner.refuse(event.peer, BACKLOG_FULL);
@@ -94,7 +100,11 @@ impl Agent {
                     return server.count_dropped();
                 };
                 server.count_received();
-                if service.portal() == TEST_PORTAL {
+                if service.portal() == TEST_PORTAL && event.via == Via::OtherPeer {
+                    // The data would go to whichever host that peer has named.
+                    server.refuse(event.peer, NOT_OUR_GATEWAY);
+                    server.count_dropped();
+                } else if service.portal() == TEST_PORTAL {
                     server.serve(event.into(), request);
                 } else if !ask(event, Asked::Control(request)) {
                     server.count_dropped();

@@ -2,6 +2,7 @@
 
 use std::{
     fmt::Display,
+    net::IpAddr,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -34,13 +35,13 @@ const UNTRACKED: u64 = u64::MAX;
 pub(super) struct Caller {
     pub(super) peer: ProcessId,
     pub(super) local: Nid,
-    /// Whether it may be a console. Only control requests ask.
-    pub(super) is_trusted: bool,
+    /// Its real address, if it may be a console. Only control requests ask.
+    pub(super) trusted: Option<IpAddr>,
 }
 
 impl From<&Event> for Caller {
     fn from(event: &Event) -> Self {
-        Self { peer: event.peer, local: event.local, is_trusted: false }
+        Self { peer: event.peer, local: event.local, trusted: None }
     }
 }
 
@@ -117,7 +118,7 @@ impl Server {
         let why = match status {
             Status::NOT_PERMITTED => "comes from a console that is not trusted",
             Status::INVALID => "has a size, count or server that cannot be",
-            Status::NO_MEMORY => "exceeds the limits on tests or on selftest memory",
+            Status::NO_MEMORY => "exceeds the limits on tests, or the memory that is left",
             Status::PROTOCOL => "has an unknown version or features",
             _ => return,
         };
@@ -154,13 +155,14 @@ impl Server {
 
     fn admit(&self, transfer: Transfer) -> Result<(), Status> {
         let mut transfers = self.transfers.lock();
+        let is_read = transfer.work.test == Test::Read;
+        let source = is_read.then(|| transfers.source().ok_or(Status::NO_MEMORY)).transpose()?;
+        let data = source.map(|source| source.slice(0..transfer.work.size));
         let index = transfers.insert(&self.node, transfer).ok_or(Status::NO_MEMORY)?;
-        if transfer.work.test == Test::Read {
-            let data = transfers.source().slice(0..transfer.work.size);
-            drop(transfers);
+        drop(transfers);
+        if let Some(data) = data {
             self.send(transfer.caller, transfer.bulk_id, data, index as u64);
         } else {
-            drop(transfers);
             self.fetch_waiting(transfer.caller.local);
         }
         Ok(())
@@ -182,11 +184,19 @@ impl Server {
                 Some((Transfer { caller, request, .. }, Next::Expired)) => {
                     self.answer(caller, &request, Status::IO, ReplyBody::Empty);
                 }
+                Some((Transfer { caller, request, .. }, Next::NoMemory)) => {
+                    self.note(caller.peer, Service::Bulk, Status::NO_MEMORY);
+                    self.answer(caller, &request, Status::NO_MEMORY, ReplyBody::Empty);
+                }
                 Some((
-                    Transfer { caller, bulk_id, work, .. },
+                    Transfer { caller, request, bulk_id, work, .. },
                     Next::Fetch { index, pool, left },
                 )) => {
-                    let mut sink = take(&pool);
+                    let Some(mut sink) = pool.try_take() else {
+                        self.transfers.lock().finish(index, Status::NO_MEMORY);
+                        self.answer(caller, &request, Status::NO_MEMORY, ReplyBody::Empty);
+                        continue;
+                    };
                     sink.truncate(work.size);
                     pattern::poison(&mut sink, work.check);
                     let get = self.node.get(caller.peer, DATA_PORTAL, MatchBits(bulk_id), sink);

@@ -19,6 +19,11 @@ pub(super) const SESSION_TIMEOUT: Duration = Duration::from_secs(100);
 /// How long a client waits for an operation, as a kernel does.
 pub(crate) const TEST_TIMEOUT: Duration = Duration::from_secs(64);
 
+/// Once a run's time is up, its load outlives the console's last request by this long. The second
+/// applies when the console's connection has broken.
+const SILENCE: Duration = Duration::from_secs(5);
+const ORPHANED_SILENCE: Duration = Duration::from_secs(1);
+
 const MOST_TESTS: usize = 4096;
 
 pub(super) struct Session {
@@ -37,6 +42,10 @@ pub(super) struct Session {
     /// The last sample, and the serial of the request for it.
     sampled: Option<(u64, SharedBuffer)>,
     started: Instant,
+    /// How long the console means to run each batch. Lustre's protocol does not say.
+    run_time: Option<Duration>,
+    /// When that time is up for the batch that was run last.
+    run_ends: Option<Instant>,
     tests: Vec<Added>,
     memory: Memory,
 }
@@ -74,6 +83,8 @@ impl Session {
             rails: Rails::Network,
             sampled: None,
             started: now,
+            run_time: None,
+            run_ends: None,
             tests: Vec::new(),
             memory,
         }
@@ -147,6 +158,19 @@ impl Session {
         Ok(0)
     }
 
+    /// When to take the console for gone, and stop the load that it started.
+    pub(super) fn load_ends(&self) -> Option<Instant> {
+        let silence = if self.orphaned { ORPHANED_SILENCE } else { SILENCE };
+        Some(self.run_ends?.max(self.last_heard + silence))
+    }
+
+    pub(super) fn end_load(&mut self) {
+        self.run_ends = None;
+        for added in &mut self.tests {
+            added.load = None;
+        }
+    }
+
     /// Adds the session's counters to the node's.
     pub(super) fn counters(&self, node: Counters) -> Counters {
         let running = self.tests.iter().filter(|added| added.is_running());
@@ -180,6 +204,7 @@ impl Session {
             return Some(reply.clone());
         }
         self.rails = rails(question.all_rails, question.fallback);
+        self.run_time = question.run_ms.map(|ms| Duration::from_millis(ms.into()));
         let mut sample = Sample::take(node, Some(net).filter(|_| !question.all_rails));
         let running = self.tests.iter().any(Added::is_running);
         let mut tally = self.tally.lock();
@@ -208,6 +233,9 @@ impl Session {
         if !self.memory.fits(together.filter_map(|added| added.spec.as_ref())) {
             return Err(Status::NO_MEMORY);
         }
+        let specs = self.batch(batch).filter_map(|added| added.spec.as_ref());
+        LoadSpec::check_memory(specs).map_err(|_| Status::NO_MEMORY)?;
+        self.run_ends = self.run_time.map(|time| Instant::now() + time);
         for added in self.tests.iter_mut().filter(|added| added.batch == batch) {
             added.load = added.spec.clone().map(|spec| Load::new(node, spec, self.tally.clone()));
             added.load.iter().for_each(Load::start);

@@ -257,14 +257,85 @@ async fn a_client_that_never_gives_its_data_holds_up_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_listed_console_is_not_believed_from_an_address_that_is_not_listed() {
+async fn load_stops_when_its_time_is_up_and_its_console_has_gone() {
+    for (is_console_there, last_busy) in [(false, 10), (true, 30)] {
+        let mut lab = Lab::new(None).await;
+        lab.console.run_time = Some(Duration::from_millis(10_500));
+        lab.console.sample(lab.id, TEST_TIMEOUT).await.unwrap();
+        lab.add(1, Work::PING, 1, 1).await.unwrap();
+        lab.console.batch(lab.id, 1, BatchAction::Run).await.unwrap();
+        let (idle, mut busy) = (Lab::new(None).await.node.leftovers(), 0);
+        for second in 1..=30 {
+            sleep(SECOND).await;
+            if is_console_there {
+                lab.console.stat(lab.id).await.unwrap();
+            }
+            if lab.node.leftovers() != idle {
+                busy = second;
+            }
+        }
+        assert_eq!(busy, last_busy);
+    }
+}
+
+/// Whether an agent at 10.0.0.1@tcp and 10.1.0.1@tcp1 makes a session for `source`, when `sender`
+/// has connected from `address` and passes the request on. Its gateway to tcp9 is 10.0.0.254.
+async fn gets_a_session(options: AgentOptions, source: &str, sender: &str, address: &str) -> bool {
     let tap = Tap(MemoryNetwork::new(NetType::TCP), Arc::default());
-    let node = start(&tap, "10.0.0.1@tcp").await;
-    let listed = Consoles::new(|nid| nid.to_string().starts_with("10.7."));
-    let trust = Trust::new(&node, &[], Some(listed)).unwrap();
-    let console = "U1-10.7.0.5@tcp".parse().unwrap();
+    let ni = |nid: &str| Interface::new(nid.parse().unwrap(), "eth0", 24);
+    let builder = Node::builder().driver(tap.clone()).pid(Pid::LUSTRE);
+    let builder = builder.interface(ni("10.0.0.1@tcp")).interface(ni("10.1.0.1@tcp1"));
+    let node = builder.start().await.unwrap();
+    let gateway = "10.0.0.254@tcp".parse().unwrap();
+    node.set_routes(vec![lnet_core::Route::new("tcp9".parse().unwrap(), gateway)]);
+    node.set_admission(
+        lnet_core::Admission::default().nat(|nid| nid.to_string() == "10.0.0.7@tcp"),
+    );
+    let _agent = Agent::start(&node, options).unwrap();
+
+    let [source, sender]: [ProcessId; 2] = [source, sender].map(|id| id.parse().unwrap());
+    let session = crate::wire::SessionId { console: 1, stamp: 1 };
+    let body = RequestBody::MakeSession { session, force: true, name: crate::wire::Name::new("") };
+    let nids = [id(&node), source].map(|end| end.nid.to_short().unwrap().to_le_bytes());
+    let words = [12345, source.pid.get(), 1, MESSAGE_LEN as u32, !0, !0, !0, !0, 1, 0, 0, 0, 51, 0];
+    let bytes = [nids.concat(), words.map(u32::to_le_bytes).concat()].concat();
+    let header = Header::decode_short(&bytes.try_into().unwrap()).unwrap();
+    let ni = tap.1.get().unwrap();
+    let _slot = ni.admit(sender, address.parse().unwrap()).unwrap();
+    let sink = ni.receive(sender, &header).unwrap().unwrap();
+    sink.finish_with(&Request { features: BYTE_LENGTHS, reply_id: 0, body }.encode());
+    Console::new(&node, "", SECOND).debug(id(&node)).await.unwrap().is_some()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_console_is_judged_by_where_it_really_is() {
+    let (stranger, gateway) = ("12345-10.9.0.9@tcp", "12345-10.0.0.254@tcp");
+    for (source, sender, address, is_trusted) in [
+        ("U1-10.0.0.5@tcp", None, "10.0.0.5", true),
+        ("U1-172.17.0.2@tcp", None, "10.0.0.5", true),
+        ("U1-10.1.0.5@tcp", None, "10.9.0.9", false),
+        ("12345-10.0.0.7@tcp", None, "10.9.0.9", false),
+        ("12345-10.8.0.5@tcp9", Some(gateway), "10.0.0.254", true),
+        ("12345-10.8.0.5@tcp9", Some(stranger), "10.9.0.9", false),
+        ("12345-10.1.0.5@tcp1", Some(stranger), "10.9.0.9", false),
+        ("12345-10.0.0.5@tcp", Some(gateway), "10.0.0.254", false),
+    ] {
+        let made =
+            gets_a_session(AgentOptions::default(), source, sender.unwrap_or(source), address);
+        assert_eq!(made.await, is_trusted, "{source} by {sender:?} from {address}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listed_console_is_not_believed_from_an_address_that_is_not_listed() {
+    let console = "U1-10.7.0.5@tcp";
     for (address, is_trusted) in [("10.7.0.5", true), ("10.7.0.1", true), ("10.0.0.9", false)] {
-        let _slot = tap.1.get().unwrap().admit(console, address.parse().unwrap()).unwrap();
-        assert_eq!(trust.covers(console), is_trusted, "from {address}");
+        let only_consoles = Some(Consoles::new(|nid| nid.to_string().starts_with("10.7.")));
+        let options = AgentOptions { only_consoles, ..AgentOptions::default() };
+        assert_eq!(
+            gets_a_session(options, console, console, address).await,
+            is_trusted,
+            "{address}"
+        );
     }
 }

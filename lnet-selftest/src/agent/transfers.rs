@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{memory::Memory, server::Caller, session::TEST_TIMEOUT};
 use crate::{
-    pattern,
+    headroom, pattern,
     wire::{Request, Status, Test, Work},
 };
 
@@ -73,6 +73,8 @@ pub(super) enum Next {
     },
     /// Its client has given up on it, or has stalled and keeps another waiting.
     Expired,
+    /// The process has no memory for another sink.
+    NoMemory,
 }
 
 impl Transfer {
@@ -121,7 +123,11 @@ impl Transfers {
 
     /// Records a request, and queues it if it is a write. `None` if there are too many.
     pub(super) fn insert(&mut self, node: &Node, transfer: Transfer) -> Option<usize> {
-        if self.all.len() >= self.memory.transfers() {
+        let count = self.all.len();
+        let must_grow = count == self.all.capacity();
+        if count >= self.memory.transfers()
+            || (must_grow && !headroom::exists(count * headroom::OPERATION))
+        {
             return None;
         }
         let index = self.all.insert(transfer);
@@ -145,8 +151,12 @@ impl Transfers {
         self.all[index]
     }
 
-    pub(super) fn source(&mut self) -> &SharedBuffer {
-        self.source.get_or_insert_with(|| pattern::source(MAX_PAYLOAD))
+    /// `None` if there is no memory for it.
+    pub(super) fn source(&mut self) -> Option<&SharedBuffer> {
+        if self.source.is_none() && headroom::exists(MAX_PAYLOAD) {
+            self.source = Some(pattern::source(MAX_PAYLOAD));
+        }
+        self.source.as_ref()
     }
 
     pub(super) fn next_write(&mut self, local: Nid, now: Instant) -> Option<(Transfer, Next)> {
@@ -175,6 +185,11 @@ impl Transfers {
         *now_lent += 1;
         if *now_lent > *most_lent {
             *most_lent = *now_lent;
+            if !headroom::exists(SINK_SIZES[class]) {
+                self.finish(index, Status::NO_MEMORY);
+                self.drop_pools();
+                return Some((transfer, Next::NoMemory));
+            }
             let kept = self.lent.iter().zip(SINK_SIZES).map(|(&(_, most), size)| most * size);
             if kept.sum::<usize>() > self.memory.sinks() {
                 self.drop_pools();
@@ -188,7 +203,8 @@ impl Transfers {
 
     pub(super) fn finish(&mut self, index: usize, status: Status) {
         let Transfer { caller, work, stalls, .. } = self.all.remove(index);
-        let moved = if status == Status::IO { 0 } else { work.size as u64 };
+        let moved =
+            if matches!(status, Status::OK | Status::BAD_DATA) { work.size as u64 } else { 0 };
         self.errors += u64::from(status != Status::OK);
         *if work.test == Test::Write { &mut self.fetched_bytes } else { &mut self.sent_bytes } +=
             moved;
@@ -280,7 +296,7 @@ mod tests {
         let work = Work { test: Test::Write, size: MAX_PAYLOAD, check: Check::None };
         let request =
             Request { features: 1, reply_id: 0, body: RequestBody::Bulk { bulk_id: 0, work } };
-        let caller = Caller { peer: ProcessId::new(local, Pid::LUSTRE), local, is_trusted: false };
+        let caller = Caller { peer: ProcessId::new(local, Pid::LUSTRE), local, trusted: None };
         for _ in 0..count {
             transfers.insert(&node, Transfer::new(caller, request, 0, work)).unwrap();
         }

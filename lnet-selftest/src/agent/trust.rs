@@ -3,7 +3,9 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
-use lnet_core::{Error, ErrorKind, Net, Nid, Node, ProcessId};
+use lnet_core::{Error, ErrorKind, Net, Nid, Node, Pid, ProcessId, Via};
+
+use super::AgentOptions;
 
 /// A set of consoles, for [`AgentOptions::only_consoles`](super::AgentOptions::only_consoles).
 #[derive(Clone)]
@@ -27,14 +29,11 @@ pub(super) struct Trust {
     node: Node,
     further: Vec<IpNet>,
     only: Option<Consoles>,
+    processes: Option<Vec<(IpAddr, Pid)>>,
 }
 
 impl Trust {
-    pub(super) fn new(
-        node: &Node,
-        further: &[(IpAddr, u8)],
-        only: Option<Consoles>,
-    ) -> Result<Self, Error> {
+    pub(super) fn new(node: &Node, options: &AgentOptions) -> Result<Self, Error> {
         let subnet = |&(address, prefix_len)| {
             IpNet::new(address, prefix_len).map_err(|_| {
                 Error::new(
@@ -45,31 +44,40 @@ impl Trust {
         };
         Ok(Self {
             node: node.clone(),
-            only,
-            further: further.iter().map(subnet).collect::<Result<_, _>>()?,
+            only: options.only_consoles.clone(),
+            processes: options.only_processes.clone(),
+            further: options.consoles.iter().map(subnet).collect::<Result<_, _>>()?,
         })
     }
 
-    pub(super) fn covers(&self, console: ProcessId) -> bool {
-        // Behind NAT a peer can claim any NID, so a list of consoles must hold its address too.
-        let address = self.only.as_ref().and_then(|_| self.node.translated_address(console));
-        self.covers_nid(console.nid)
-            && address.is_none_or(|address| self.covers_nid(Nid::new(address, console.nid.net())))
+    /// The real address of `console`, if it is trusted.
+    pub(super) fn judge(&self, console: ProcessId, via: Via) -> Option<IpAddr> {
+        let net = console.nid.net();
+        let nid = match via {
+            Via::Direct => console.nid,
+            Via::Nat => Nid::new(self.node.connected_from(console)?, net),
+            // A host on one of our own networks needs no gateway, so someone else has used its NID.
+            Via::Gateway if self.node.nids().iter().all(|own| own.net() != net) => console.nid,
+            _ => return None,
+        };
+        self.covers(ProcessId::new(nid, console.pid)).then(|| nid.ip())
     }
 
-    fn covers_nid(&self, console: Nid) -> bool {
-        console == Nid::LOOPBACK
-            || self.subnets().iter().any(|subnet| subnet.contains(&console.ip()))
+    fn covers(&self, ProcessId { nid, pid, .. }: ProcessId) -> bool {
+        if nid == Nid::LOOPBACK {
+            return true;
+        }
+        if let Some(processes) = &self.processes {
+            return processes.contains(&(nid.ip(), pid));
+        }
+        let has_route = || self.node.routes().iter().any(|info| info.route.net() == nid.net());
+        // A route to a network that the node is on is never used, and so says nothing.
+        let is_remote = || self.node.nids().iter().all(|own| own.net() != nid.net());
+        self.subnets().iter().any(|subnet| subnet.contains(&nid.ip()))
             || match &self.only {
-                Some(Consoles(only)) => only(console) || self.node.nids().contains(&console),
-                None => self.is_routed(console.net()),
+                Some(Consoles(only)) => only(nid) || self.node.nids().contains(&nid),
+                None => has_route() && is_remote(),
             }
-    }
-
-    /// A route to a network that the node is on is never used, and so says nothing.
-    fn is_routed(&self, net: Net) -> bool {
-        self.node.routes().iter().any(|info| info.route.net() == net)
-            && self.node.nids().iter().all(|nid| nid.net() != net)
     }
 
     /// They follow the node's NIs as those come and go.

@@ -33,7 +33,7 @@ use self::{
 };
 use crate::{
     call::{data_entry, fresh_id},
-    pattern,
+    headroom, pattern,
     retry::{Failures, TICK},
     wire::{MESSAGE_LEN, Request, RequestBody, Test, Work},
 };
@@ -51,6 +51,34 @@ pub(crate) struct LoadSpec {
     pub(crate) stop_on_error: bool,
     /// For an operation, with all its attempts.
     pub(crate) timeout: Duration,
+}
+
+impl LoadSpec {
+    /// The operations in flight.
+    pub(crate) fn operations(&self) -> usize {
+        self.servers.len() * self.concurrency
+    }
+
+    /// The memory for their data. Writes share one source.
+    pub(crate) fn data_bytes(&self) -> usize {
+        self.work.size * if self.work.test == Test::Read { self.operations() } else { 1 }
+    }
+
+    /// Fails unless the process has the memory to run all of `specs` at once.
+    pub(crate) fn check_memory<'a>(specs: impl IntoIterator<Item = &'a Self>) -> Result<(), Error> {
+        // A buffer is aligned to a page, which can cost another.
+        let need = |spec: &Self| spec.data_bytes() + spec.operations() * 2 * headroom::OPERATION;
+        let bytes: usize = specs.into_iter().map(need).sum();
+        if headroom::exists(bytes) {
+            return Ok(());
+        }
+        let cause = format!(
+            "this process cannot get {} MiB of memory for the test",
+            bytes.div_ceil(1 << 20)
+        );
+        Err(Error::new(ErrorKind::Exhausted, cause)
+            .with_fix("lower the concurrency or the size, or raise `ulimit -v`"))
+    }
 }
 
 /// A test that can be run more than once with the same buffers. Dropping it aborts it.
@@ -284,7 +312,12 @@ impl Units {
             Bulk::None => None,
             Bulk::Source(data) => Some(Descriptor::source(data.clone())),
             Bulk::Sinks(pool) => {
-                let mut sink = take(pool);
+                let Some(mut sink) = pool.try_take() else {
+                    let error = Error::new(ErrorKind::Exhausted, "there is no memory for a read")
+                        .with_fix("lower the concurrency or the size");
+                    operation.state = State::Failed(error, None);
+                    return self.troubled.notify_one();
+                };
                 pattern::poison(&mut sink, work.check);
                 Some(Descriptor::sink(sink))
             }

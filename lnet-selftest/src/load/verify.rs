@@ -19,6 +19,8 @@ pub(super) fn reply(event: &Event, work: Work, sequence: u32) -> Result<(), Erro
         // The server's transfer of the data died.
         Status::IO => Err(failed(ErrorKind::Rejected).with_unknown_outcome()),
         Status::BAD_DATA => Err(failed(ErrorKind::Protocol)),
+        Status::NO_MEMORY => Err(failed(ErrorKind::Rejected)
+            .with_fix("lower the concurrency or the size, or give that process more memory")),
         _ => Err(failed(ErrorKind::Rejected)),
     }
 }

@@ -37,6 +37,7 @@ pub(super) async fn measure(
         stop_on_error: true,
         timeout: plan.timeout,
     };
+    LoadSpec::check_memory([&spec])?;
     let load = Load::new(&network.console.node, spec, tally.clone());
     if !plan.warm_up_time().is_zero() {
         apply(network, &load, plan.warm_up_time(), &mut |_| {}).await;

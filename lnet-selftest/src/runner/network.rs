@@ -64,6 +64,7 @@ impl<'a> Network<'a> {
     ) -> Self {
         let mut console = Console::new(node, "lnet-selftest", plan.timeout);
         console.rails = plan.rails();
+        console.run_time = Some(plan.warm_up_time() + plan.duration);
         Self { net, plan, stopped, console, servers, clients }
     }
 

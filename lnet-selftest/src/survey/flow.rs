@@ -23,12 +23,16 @@ pub(super) struct Flow {
     pub(super) moved: Arc<Mutex<Instant>>,
 }
 
+pub(super) fn warm_up(duration: Duration) -> Duration {
+    (duration / 5).min(Duration::from_secs(1))
+}
+
 impl Flow {
     /// Operations a second. The test must have been added at both ends.
     pub(super) async fn measure(&self, console: &Console) -> Result<f64, Error> {
         let start = console.stat(self.from).await?;
         self.tell(console, BatchAction::Run).await?;
-        sleep((self.duration / 5).min(Duration::from_secs(1))).await;
+        sleep(warm_up(self.duration)).await;
         let warm = console.stat(self.from).await?;
         sleep(self.duration).await;
         let end = console.stat(self.from).await?;

@@ -13,10 +13,13 @@ use tokio::time::{Instant, sleep};
 use super::{
     Member, Pattern, Plan, Report,
     findings::{Findings, Outcomes},
-    flow::Flow,
+    flow::{self, Flow},
     schedule::{self, Pair},
 };
-use crate::console::{BatchAction, Console, KEEPALIVE, TestSpec, check_kernels};
+use crate::{
+    agent::TEST_TIMEOUT,
+    console::{BatchAction, Console, KEEPALIVE, TestSpec, check_kernels},
+};
 
 /// The most rounds that are spent on measuring doubtful flows again.
 const SECOND_LOOKS: usize = 4;
@@ -56,8 +59,10 @@ impl<'a> Survey<'a> {
             has_worked: false,
             failed_with: BTreeSet::new(),
         };
+        let mut console = Console::new(node, "lnet-survey", plan.timeout);
+        console.run_time = Some(flow::warm_up(plan.duration) + plan.duration);
         Self {
-            console: Console::new(node, "lnet-survey", plan.timeout),
+            console,
             plan,
             seats: members.iter().map(seat).collect(),
             outcomes: BTreeMap::new(),
@@ -142,7 +147,13 @@ impl<'a> Survey<'a> {
         let present: Vec<_> = (0..self.seats.len()).filter(|&index| self.plays(index)).collect();
         self.joined.lock().extend(present.iter().map(|&index| self.id(index)));
         let (force, found) = (self.plan.force, |&index: &usize| self.seats[index].found.clone());
-        let join = |console: Console, node| async move { console.make_session(&node, force).await };
+        let join = |console: Console, node: PingReply| async move {
+            console.make_session(&node, force).await?;
+            if !node.kernel {
+                console.sample(node.peer, TEST_TIMEOUT).await?;
+            }
+            Ok::<_, Error>(())
+        };
         let answers = self.console.each(present.iter().filter_map(found), join).await;
         for (index, answer) in present.into_iter().zip(answers) {
             if let Err(error) = answer {

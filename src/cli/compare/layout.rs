@@ -68,7 +68,8 @@ impl Comparison<'_> {
             (count(&[Outcome::Worse]), "worse"),
             (count(&[Outcome::Better]), "better"),
             (count(&[Outcome::Same]), "within noise"),
-            (count(&[Outcome::OnlyA, Outcome::OnlyB]), "in only one file"),
+            (count(&[Outcome::OnlyA]), "missing from B"),
+            (count(&[Outcome::OnlyB]), "only in B"),
         ];
         let parts = parts
             .iter()

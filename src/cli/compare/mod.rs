@@ -100,7 +100,7 @@ impl<'a> Comparison<'a> {
         warnings.extend(results::doubts(a, b, &runs));
         Self {
             version: 1,
-            regression: runs.iter().any(|row| row.outcome.is_regression()),
+            regression: runs.iter().any(Row::is_regression),
             tolerance,
             a: Source { file: name(a_file), started: a.started.as_deref() },
             b: Source { file: name(b_file), started: b.started.as_deref() },

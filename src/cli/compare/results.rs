@@ -60,13 +60,16 @@ pub(super) enum Outcome {
     Worse,
     /// B has errors where A had none, or its network failed or was skipped.
     Failed,
+    /// B lacks a run of the baseline, and so cannot show that it is no worse.
     OnlyA,
     OnlyB,
 }
 
-impl Outcome {
-    pub(super) fn is_regression(self) -> bool {
-        matches!(self, Self::Worse | Self::Failed)
+impl Row<'_> {
+    /// A raw run is only there to explain LNet's, so B may lack it.
+    pub(super) fn is_regression(&self) -> bool {
+        matches!(self.outcome, Outcome::Worse | Outcome::Failed)
+            || (self.outcome == Outcome::OnlyA && !self.raw)
     }
 }
 

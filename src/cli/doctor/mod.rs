@@ -53,7 +53,7 @@ impl RdmaAccess for Libraries {
 }
 
 pub(crate) async fn run(common: Common, arguments: Arguments) -> Result<ExitCode, Error> {
-    let stop = signals::stop_requested()?;
+    let stop = signals::stop_or_hangup()?;
     let config = setup::load(&common.config, common.networks.as_deref())?;
     output::warn(config.warnings());
     let (system, links) = (System::current(), host::links()?);

@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub(crate) async fn run(mut setup: Setup, arguments: Arguments) -> Result<ExitCode, Error> {
-    let mut stop = std::pin::pin!(signals::stop_requested()?);
+    let mut stop = std::pin::pin!(signals::stop_or_hangup()?);
     let outputs = Outputs::new(&arguments, setup.json)?;
     setup.busy_poll = arguments.busy_poll;
     let mut plan = arguments.plan();

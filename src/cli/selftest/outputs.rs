@@ -10,7 +10,7 @@ use lnet::{
 use super::{Arguments, html};
 use crate::{
     destination::{self, Destination},
-    output,
+    output, signals,
     spreadsheet::{self, Cell},
 };
 
@@ -39,8 +39,17 @@ impl Outputs {
         report: &Report,
         advice: Option<String>,
     ) -> Result<ExitCode, Error> {
+        let is_empty = report.runs.iter().all(|run| run.ops == 0);
+        let write = |(to, layout): &(Destination, Layout)| match to {
+            Destination::File(path) if is_empty && path.exists() => {
+                let name = destination::name(path);
+                output::note(format_args!("note: nothing was measured, so {name} stays as it was"));
+                Ok(())
+            }
+            _ => to.write(&layout(report)),
+        };
         // One that fails must not lose the others.
-        let written = self.files.iter().map(|(to, layout)| to.write(&layout(report)));
+        let written = self.files.iter().map(write);
         let problems: Vec<_> = written.filter_map(Result::err).collect();
         if self.json || self.files.iter().any(|(to, _)| to.is_standard_output()) {
             if self.json {
@@ -58,7 +67,12 @@ impl Outputs {
         }
         report.failures.iter().for_each(|failure| output::error(plain(&failure.reason)));
         problems.iter().for_each(output::error);
-        let sound = report.failures.is_empty() && problems.is_empty();
+        let is_cut_short = report.interrupted && (is_empty || signals::was_terminated());
+        if is_cut_short {
+            let when = if is_empty { "anything was measured" } else { "the last run had ended" };
+            output::error(format_args!("interrupted before {when}"));
+        }
+        let sound = report.failures.is_empty() && problems.is_empty() && !is_cut_short;
         Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

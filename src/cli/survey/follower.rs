@@ -53,7 +53,7 @@ pub(super) async fn run(
 }
 
 async fn find_leader(step: &Step, patience: Duration) -> Result<Link, Error> {
-    let (name, addresses) = (&step.nodes[0], step.leader_addresses().await);
+    let (name, addresses) = (&step.nodes[0], step.addresses(0).await);
     if addresses.is_empty() {
         return Err(Error::new(
             ErrorKind::Unreachable,
@@ -98,9 +98,8 @@ async fn obey(link: &mut Link, rank: &mut Rank, step: &Step, arguments: &Survey)
     link.send(&Hello { index: step.index, offers }).await?;
     loop {
         match link.receive(LONG).await? {
-            Order::Start { fabric, consoles } => {
-                link.send(&rank.start(&fabric, &consoles).await).await?;
-            }
+            Order::Start(fabric) => link.send(&rank.start(&fabric).await).await?,
+            Order::Obey(consoles) => link.send(&rank.obey(&consoles)).await?,
             Order::Conduct(entries) => {
                 let interrupted = async { drop(link.receive::<Order>(SHORT).await) };
                 let report = rank.conduct(step, arguments, &entries, interrupted).await;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use lnet::{
-    Error, ErrorKind,
+    Error, ErrorKind, ProcessId,
     selftest::survey::{Report, Status},
 };
 use socket2::{Domain, Socket, Type};
@@ -112,11 +112,16 @@ impl Leader<'_> {
             let offers = offers.iter().flatten().filter(|offer| offer.fabric == fabric);
             offers.map(|offer| offer.address).collect()
         };
-        let consoles = self.offers.iter().map(|(&index, offers)| (index, on_fabric(offers)));
-        let consoles: BTreeMap<_, _> =
-            consoles.filter(|(_, addresses)| !addresses.is_empty()).take(CONSOLES).collect();
+        let able = self.offers.iter().map(|(&index, offers)| (index, on_fabric(offers)));
+        let able = able.filter(|(_, addresses)| !addresses.is_empty()).take(CONSOLES);
+        let mut consoles = BTreeMap::new();
+        for (index, addresses) in able.collect::<Vec<_>>() {
+            if self.is_at_its_node(index).await {
+                consoles.insert(index, addresses);
+            }
+        }
         output::note(format_args!("surveying {} nodes on {fabric}", self.step.nodes.len()));
-        let entries = self.start(&fabric, consoles.values().flatten().copied().collect()).await;
+        let entries = self.start(&fabric, &consoles).await;
 
         let mut outcome = None;
         for &index in consoles.keys().filter(|&&index| entries[index].is_ok()) {
@@ -165,14 +170,45 @@ impl Leader<'_> {
         }
     }
 
-    /// Has every rank start its test node, all at once.
-    async fn start(&mut self, fabric: &Fabric, consoles: Vec<IpAddr>) -> Vec<Entry> {
-        let mut entries: Vec<_> = (0..self.step.nodes.len())
-            .map(|index| Err(self.excuse(index).unwrap_or_default()))
-            .collect();
-        let order = Arc::new(Order::Start { fabric: fabric.clone(), consoles: consoles.clone() });
+    /// Whether a rank has connected from the node that Slurm gave it. Any host can say hello, and
+    /// only the job's own may become a console.
+    async fn is_at_its_node(&self, index: usize) -> bool {
+        let Some(link) = self.links.get(&index) else { return true };
+        self.step.addresses(index).await.into_iter().any(|address| Some(address) == link.peer())
+    }
+
+    /// Has every rank start its test node, and then obey the `consoles`, whose PIDs are new.
+    async fn start(
+        &mut self,
+        fabric: &Fabric,
+        consoles: &BTreeMap<usize, Vec<IpAddr>>,
+    ) -> Vec<Entry> {
+        let excuse = |index| self.excuse(index).map_or(Ok(String::new()), Err);
+        let mut entries: Vec<_> = (0..self.step.nodes.len()).map(excuse).collect();
+        entries[0] = self.rank.start(fabric).await;
+        self.order_all(Order::Start(fabric.clone()), &mut entries).await;
+        let mut processes = Vec::new();
+        for (&index, addresses) in consoles {
+            if let Some(id) = entries[index].iter().find_map(|id| id.parse::<ProcessId>().ok()) {
+                processes.extend(addresses.iter().map(|&address| (address, id.pid.get())));
+            }
+        }
+        if entries[0].is_ok() {
+            entries[0] = self.rank.obey(&processes);
+        }
+        self.order_all(Order::Obey(processes), &mut entries).await;
+        entries
+    }
+
+    /// Gives the order, all at once, to the other ranks that have not failed yet.
+    async fn order_all(&mut self, order: Order, entries: &mut [Entry]) {
+        let order = Arc::new(order);
         let mut starting = JoinSet::new();
         for (index, mut link) in std::mem::take(&mut self.links) {
+            if entries[index].is_err() {
+                self.links.insert(index, link);
+                continue;
+            }
             let (order, patience) = (order.clone(), self.arguments.arrival);
             starting.spawn(async move {
                 let ask = async {
@@ -187,12 +223,10 @@ impl Leader<'_> {
                 )
             });
         }
-        entries[0] = self.rank.start(fabric, &consoles).await;
         for (index, link, entry) in starting.join_all().await {
             self.links.insert(index, link);
             entries[index] = entry;
         }
-        entries
     }
 
     async fn conduct_on(

@@ -32,11 +32,10 @@ pub(super) struct Hello {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
-    /// Start a test node that obeys these consoles. The answer is an [`Entry`].
-    Start {
-        fabric: Fabric,
-        consoles: Vec<IpAddr>,
-    },
+    /// Start a node, which obeys nobody yet. The answer is an [`Entry`].
+    Start(Fabric),
+    /// Let it obey these processes, each an address and a PID. The answer is an [`Entry`] again.
+    Obey(Vec<(IpAddr, u32)>),
     /// Be the console for these nodes. The answer is an [`Outcome`].
     Conduct(Vec<Entry>),
     /// End the survey that is under way.
@@ -59,7 +58,7 @@ pub(super) struct Link {
 
 impl Greeting {
     pub(super) fn new(step: &Step) -> Self {
-        Self { lnet_survey: 1, job: step.job, step: step.step }
+        Self { lnet_survey: 2, job: step.job, step: step.step }
     }
 }
 

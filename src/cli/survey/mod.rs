@@ -34,7 +34,7 @@ pub(crate) fn is_silent() -> bool {
 }
 
 pub(crate) async fn run(common: Common, arguments: Survey) -> Result<ExitCode, Error> {
-    let (json, stop) = (common.json, signals::stop_requested()?);
+    let (json, stop) = (common.json, signals::stop_or_hangup()?);
     let report = match Step::current()? {
         Some(step) if !step.leads() => return follower::run(&step, common, &arguments, stop).await,
         Some(step) if arguments.nodes.is_empty() => {
@@ -50,7 +50,8 @@ pub(crate) async fn run(common: Common, arguments: Survey) -> Result<ExitCode, E
     } else {
         output::print(&report)?;
     }
-    Ok(if report.is_sound() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let sound = report.is_sound() && !(report.interrupted && signals::was_terminated());
+    Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 async fn of_running_nodes(

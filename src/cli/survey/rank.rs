@@ -3,7 +3,7 @@
 use std::{future::Future, net::IpAddr};
 
 use lnet::{
-    Error, Nid, Node, ProcessId,
+    Error, Nid, Node, Pid, ProcessId,
     driver::Interface,
     selftest::{
         Agent,
@@ -22,7 +22,8 @@ use crate::{arguments::Common, identity, setup::Setup};
 pub(super) struct Rank {
     setup: Result<Setup, Error>,
     nis: Vec<(Interface, Offer)>,
-    running: Option<(Node, Agent)>,
+    running: Option<(Node, ProcessId)>,
+    agent: Option<Agent>,
 }
 
 impl Rank {
@@ -41,7 +42,7 @@ impl Rank {
                 nis.push((ni, offer));
             }
         }
-        Self { setup, nis, running: None }
+        Self { setup, nis, running: None, agent: None }
     }
 
     pub(super) fn offers(&self) -> Result<Vec<Offer>, Error> {
@@ -50,7 +51,7 @@ impl Rank {
     }
 
     /// Listens on `fabric`, under any free PID, so that jobs can share a host.
-    pub(super) async fn start(&mut self, fabric: &Fabric, consoles: &[IpAddr]) -> Entry {
+    pub(super) async fn start(&mut self, fabric: &Fabric) -> Entry {
         let setup = self.setup.as_ref().map_err(Error::to_string)?;
         let first = self.nis.iter().find(|(_, offer)| offer.fabric == *fabric);
         let (first, _) = first.ok_or_else(|| format!("it has no interface up for {fabric}"))?;
@@ -62,12 +63,19 @@ impl Rank {
             (None, None) => vec![first.clone()],
         };
         let node = identity::start_anywhere(setup, &nis).await.map_err(|e| e.to_string())?;
-        let mut options = lnet::agent_options(&setup.config);
-        options.consoles =
-            consoles.iter().map(|&ip| (ip, if ip.is_ipv4() { 32 } else { 128 })).collect();
-        let agent = Agent::start(&node, options).map_err(|error| error.to_string())?;
         let id = ProcessId::new(first.nid(), node.pid());
-        self.running = Some((node, agent));
+        self.running = Some((node, id));
+        Ok(id.to_string())
+    }
+
+    /// Other jobs share the subnet, and may share the hosts, so only these processes are trusted.
+    pub(super) fn obey(&mut self, consoles: &[(IpAddr, u32)]) -> Entry {
+        let setup = self.setup.as_ref().map_err(Error::to_string)?;
+        let (node, id) = self.running.as_ref().ok_or("its node has not started")?;
+        let mut options = lnet::agent_options(&setup.config);
+        options.only_processes =
+            Some(consoles.iter().map(|&(address, pid)| (address, Pid::new(pid))).collect());
+        self.agent = Some(Agent::start(node, options).map_err(|error| error.to_string())?);
         Ok(id.to_string())
     }
 
@@ -90,8 +98,8 @@ impl Rank {
     }
 
     pub(super) async fn stop(self) {
-        if let Some((node, agent)) = self.running {
-            drop(agent);
+        drop(self.agent);
+        if let Some((node, _)) = self.running {
             node.shutdown().await;
         }
     }

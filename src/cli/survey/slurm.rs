@@ -63,9 +63,9 @@ impl Step {
         (0..CHOICES).map(move |choice| (PORTS.start + (first + choice * 2999) % span) as u16)
     }
 
-    /// The addresses of rank 0's node. A node's name need not be a host name.
-    pub(super) async fn leader_addresses(&self) -> Vec<IpAddr> {
-        let name = &self.nodes[0];
+    /// The addresses of the node at `index`. A node's name need not be a host name.
+    pub(super) async fn addresses(&self, index: usize) -> Vec<IpAddr> {
+        let name = &self.nodes[index];
         let mut addresses = resolve(name).await;
         if addresses.is_empty() {
             let mut scontrol = Command::new("scontrol");

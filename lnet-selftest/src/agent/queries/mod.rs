@@ -136,7 +136,7 @@ impl Queries {
         let shared = meter.clone();
         let confirm = Arc::new(move |bytes| shared.lock().add(bytes));
         let (port, transfer) = inspector
-            .listen(&ni, caller.peer.nid.ip(), flow, confirm)
+            .listen(&ni, caller.trusted.unwrap_or(caller.peer.nid.ip()), flow, confirm)
             .map_err(|error| error.to_string())?;
         let (report, outcome) = watch::channel(None);
         let task = tokio::spawn(async move {
