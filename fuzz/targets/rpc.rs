@@ -75,6 +75,9 @@ impl Server {
             }
             _ => return context.endpoint().call(context.peer(), &job).await,
         }
+        if job.task.is_multiple_of(2) {
+            context.decline_rest();
+        }
         Ok(String::new())
     }
 }
@@ -144,23 +147,23 @@ impl Story {
         let id = [&[1, slot, sequence][..], &session.to_le_bytes()].concat();
         let (name, body) = match input.below(6) {
             _ if kind == 2 => (Job::NAME, segments(input)),
-            0..3 => (Job::NAME, [id, vec![input.byte()]].concat()),
-            3 | 4 => ("lnet.chunk", [varint(input.number()), varint(input.number())].concat()),
-            _ => (input.pick(&["lnet.ping", "unknown"]), Vec::new()),
+            0..3 => (Job::NAME, map([("id", [&[0xc4, 11][..], &id].concat()), ("task", number(input.byte().into()))])),
+            3 | 4 => ("lnet.chunk", map(["stream", "index"].map(|name| (name, number(input.number()))))),
+            _ => (input.pick(&["lnet.ping", "unknown"]), vec![0xc7, 0, 0]),
         };
         let layout = if input.flag() { layout(input) } else { Vec::new() };
         let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         let method = name.bytes().fold(0xcbf2_9ce4_8422_2325, fnv);
         let (incarnation, micros) = (input.number(), input.pick(&[5_000_000, u64::MAX, 1500, 0]));
         let words = [channel as u64, sequence.into(), session, incarnation, method, micros];
-        let head = [1, kind, slot, 0, layout.len() as u8, 0, 0, 0];
+        let head = [2, kind, slot, 0, layout.len() as u8, 0, 0, 0];
         let message = [&head[..], &words.map(u64::to_le_bytes).concat(), &body, &layout].concat();
         self.wire.put(peer, MESSAGES, 0, &message);
     }
 
     fn answer(&self, input: &mut Input<'_>) {
         let Some((peer, request)) = self.requests.iter().rev().nth(input.below(4)) else { return };
-        let (mut answer, kind) = (request[..56].to_vec(), input.below(12) as u8);
+        let (mut answer, kind) = (request[..56].to_vec(), input.below(13) as u8);
         (answer[1], answer[32], answer[40]) = (kind, input.byte() % 4, input.byte());
         answer[33..40].fill(0);
         answer.extend(if kind == 5 { segments(input) } else { input.bytes().to_vec() });
@@ -224,24 +227,26 @@ impl Story {
     }
 }
 
-fn varint(mut number: u64) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    while number >= 128 {
-        bytes.push(number as u8 | 128);
-        number >>= 7;
-    }
-    [bytes, vec![number as u8]].concat()
+fn number(value: u64) -> Vec<u8> {
+    [&[0xcf][..], &value.to_be_bytes()].concat()
+}
+
+fn map<const N: usize>(fields: [(&str, Vec<u8>); N]) -> Vec<u8> {
+    let field = |(name, value): (&str, Vec<u8>)| {
+        [&[0xa0 + name.len() as u8], name.as_bytes(), &value].concat()
+    };
+    [vec![0x80 + N as u8], fields.map(field).concat()].concat()
 }
 
 fn segments(input: &mut Input<'_>) -> Vec<u8> {
-    let (mut bytes, count) = (varint(input.number()), input.below(4));
-    bytes.push(count as u8);
-    bytes.extend((0..count).flat_map(|_| varint(input.word().into())));
-    bytes
+    let (key, count) = (number(input.number()), input.below(4));
+    let mut lens = vec![0x90 + count as u8];
+    lens.extend((0..count).flat_map(|_| number(input.word().into())));
+    map([("key", key), ("lens", lens)])
 }
 
 fn layout(input: &mut Input<'_>) -> Vec<u8> {
-    let offers = [segments(input), segments(input)];
-    let stream = |_| if input.flag() { vec![1, input.byte() % 4] } else { vec![0] };
-    [offers, [0, 1].map(stream)].concat().concat()
+    let (sources, sinks) = (segments(input), segments(input));
+    let [upload, download] = [0, 1].map(|_| vec![if input.flag() { input.byte() % 4 } else { 0xc0 }]);
+    map([("sources", sources), ("sinks", sinks), ("upload", upload), ("download", download)])
 }

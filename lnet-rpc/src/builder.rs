@@ -6,6 +6,7 @@ use tokio::sync::Semaphore;
 use crate::{
     Context, Endpoint, Error, ErrorKind, Request,
     bulk::{self, Chunk},
+    encoding,
     endpoint::Options,
     roster::Ping,
     server::{Allowance, Method, Run},
@@ -66,10 +67,11 @@ impl Builder {
         F: Future<Output = Result<R::Reply, Error>> + Send + 'static,
     {
         let run: Run = Box::new(move |body, context| {
-            let reply = handler(wire::decode(body, R::NAME)?, context);
+            let request = context.endpoint().shared.decode(body, R::NAME)?;
+            let reply = handler(request, context);
             Ok(Box::pin(async move {
                 let reply = reply.await.map_err(|error| error.into_kind(ErrorKind::Handler))?;
-                wire::encode(&reply, R::NAME)
+                encoding::encode(&reply, R::NAME)
             }))
         });
         self.handlers.push((R::NAME, run));

@@ -11,6 +11,7 @@ use std::{
 };
 
 use lnet_core::{Buffer, Descriptor, MatchBits, MatchEntry, Nid, Node, ProcessId, Rails, Refusal};
+use serde::de::DeserializeOwned;
 use tokio::{
     runtime,
     sync::{
@@ -25,7 +26,9 @@ use crate::{
     Builder, Call, Error, ErrorKind, PeerEvent, Request,
     bulk::{Offer, Streams},
     client::Channels,
+    encoding,
     post::{Origin, Post},
+    refuser::Refuser,
     roster::Roster,
     server::{Methods, Sessions},
     wire::{BULK_PORTAL, Foreign, HEADER_LEN, Header, Kind},
@@ -36,7 +39,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// A node's RPC: it makes calls, and serves those that it has handlers for.
 ///
 /// Clones share it, and it keeps its node running. When the last is dropped it stops at once;
-/// [`Self::shutdown`] drains first.
+/// [`Self::shutdown`] drains first. If the node goes on, it then refuses calls with
+/// [`ErrorKind::ShutDown`] until it has another endpoint.
 #[derive(Clone)]
 pub struct Endpoint {
     pub(crate) shared: Arc<Shared>,
@@ -181,6 +185,7 @@ impl Endpoint {
         let owner = Arc::new(CloseOnDrop(shared.clone()));
         shared.claim_node().await?;
         shared.spawn(CloseOnDrop(shared.clone()).watch(node.peer_events()));
+        Refuser::stop(node);
         shared.post.open()?;
         Ok(Self { shared, _owner: Some(owner) })
     }
@@ -204,12 +209,21 @@ impl Shared {
         self.background.spawn_on(task, &self.runtime);
     }
 
+    pub(crate) fn decode<T: DeserializeOwned>(&self, body: &[u8], name: &str) -> Result<T, Error> {
+        encoding::decode(body, name, self.options.max_message)
+    }
+
     pub(crate) fn close(&self) {
         self.stop.cancel();
         self.work.close();
         self.background.close();
-        self.post.close();
-        self.claim.lock().take();
+        // The next endpoint can start once the claim has gone, and must find the refuser there.
+        let mut claim = self.claim.lock();
+        if self.post.close() {
+            Refuser::start(&self.node);
+        }
+        *claim = None;
+        drop(claim);
         self.sessions.clear();
     }
 

@@ -51,9 +51,11 @@
 mod builder;
 mod bulk;
 mod client;
+mod encoding;
 mod endpoint;
 mod error;
 mod post;
+mod refuser;
 mod roster;
 mod server;
 mod wire;
@@ -69,9 +71,10 @@ pub use server::Context;
 
 /// A type of request.
 ///
-/// It and its reply travel in [postcard](https://docs.rs/postcard)'s format, which has no field
-/// names. A peer passes over fields that were added at the very end of a message; any other change
-/// needs a new name. Serde's `flatten`, `untagged` and `skip_serializing_if` do not work.
+/// It and its reply travel as MessagePack, with fields and variants by name, so two builds need not
+/// agree on their order. A field that the receiver does not know is passed over, and one that the
+/// sender does not know needs `#[serde(default)]`. Any other difference that would change a value is
+/// an [`ErrorKind::Encoding`] error that names the field.
 pub trait Request: Serialize + DeserializeOwned + 'static {
     /// Picks the handler. Names that start with `lnet.` are reserved.
     const NAME: &'static str;

@@ -51,7 +51,9 @@ impl Post {
     pub(crate) fn new(node: Node, shared: Weak<Shared>) -> Self {
         Self {
             node,
-            envelopes: [Pool::new(512, 2048), Pool::new(4096, 256), Pool::new(MOST_MESSAGE, 64)],
+            // Every byte of an envelope that leaves was written for it, and none is ever a sink.
+            envelopes: [Pool::new(512, 2048), Pool::new(4096, 256), Pool::new(MOST_MESSAGE, 64)]
+                .map(Pool::holding_nothing_private),
             inboxes: Pool::new(INBOX_LEN, 4 * INBOXES),
             attached: Mutex::new(None),
             receiver: Arc::new(Receiver(shared)),
@@ -65,10 +67,12 @@ impl Post {
         self.replace(None)
     }
 
-    pub(crate) fn close(&self) {
-        let Some(attached) = self.attached.lock().take() else { return };
+    /// Returns whether it was open.
+    pub(crate) fn close(&self) -> bool {
+        let Some(attached) = self.attached.lock().take() else { return false };
         self.node.set_lazy(MESSAGE_PORTAL, false);
         attached.entries.into_iter().for_each(|(_, entry)| self.node.unlink(entry));
+        true
     }
 
     pub(crate) fn put(&self, to: ProcessId, header: &Header, body: &[u8]) -> Put<'_> {
@@ -104,9 +108,7 @@ impl Post {
         let Some(attached) = &mut *self.attached.lock() else { return Ok(()) };
         attached.entries.retain(|&(token, _)| Some(token) != full);
         while attached.entries.len() < INBOXES {
-            let mut buffer = self.inboxes.try_take().unwrap_or_else(|| Buffer::zeroed(INBOX_LEN));
-            // By RDMA a peer can claim a write that it has not made, and so send what lies here.
-            buffer.fill(0);
+            let buffer = self.inboxes.try_take().unwrap_or_else(|| Buffer::zeroed(INBOX_LEN));
             let sink = Descriptor::sink(buffer).unlimited().max_size(MOST_MESSAGE);
             let (entry, token) =
                 (MatchEntry::new(MESSAGE_PORTAL, MatchBits(0)), attached.next_token);

@@ -251,7 +251,11 @@ impl Shared {
                 result => result,
             };
             if let Err(error) = result
-                && matches!(error.kind(), ErrorKind::Network | ErrorKind::TimedOut)
+                && matches!(
+                    error.kind(),
+                    ErrorKind::Network | ErrorKind::TimedOut | ErrorKind::ShutDown
+                )
+                && !shared.stop.is_cancelled()
             {
                 shared.roster.mark_down(&presence, error);
             }

@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 use lnet_core::Portal;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind};
+use crate::{
+    Error, ErrorKind,
+    encoding::{decode, encode},
+};
 
-pub(crate) const VERSION: u8 = 1;
+pub(crate) const VERSION: u8 = 2;
 pub(crate) const MESSAGE_PORTAL: Portal = Portal::new(56).unwrap();
 pub(crate) const BULK_PORTAL: Portal = Portal::new(57).unwrap();
 
@@ -17,7 +20,7 @@ pub(crate) const MOST_MESSAGE: usize = 16 << 10;
 /// A longer body spills into bulk.
 pub(crate) const MOST_INLINE: usize = MOST_MESSAGE - HEADER_LEN;
 /// Room for a million buffers, which a server holds in eight times as many bytes at worst.
-pub(crate) const MOST_LAYOUT: usize = 4 << 20;
+pub(crate) const MOST_LAYOUT: usize = 5 << 20;
 const MOST_ERROR_TEXT: usize = 4096;
 /// Longer timeouts are cut to this, so that no deadline overflows.
 pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
@@ -42,10 +45,12 @@ pub(crate) enum Kind {
     Accepted,
     /// The handler runs, and takes the chunks of its stream.
     Started,
+    /// This copy was not taken, because the node's endpoint has stopped.
+    Stopped,
 }
 
 impl Kind {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::WrongVersion,
         Self::Request,
         Self::LargeRequest,
@@ -57,6 +62,7 @@ impl Kind {
         Self::NewSession,
         Self::Accepted,
         Self::Started,
+        Self::Stopped,
     ];
 }
 
@@ -138,14 +144,25 @@ pub(crate) struct Segments {
     pub(crate) lens: Vec<u32>,
 }
 
+impl Segments {
+    fn is_empty(&self) -> bool {
+        self.lens.is_empty()
+    }
+}
+
 /// The bulk that comes with a request.
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Layout {
+    #[serde(skip_serializing_if = "Segments::is_empty")]
     pub(crate) sources: Segments,
+    #[serde(skip_serializing_if = "Segments::is_empty")]
     pub(crate) sinks: Segments,
     /// The key of a stream to the server.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) upload: Option<u64>,
     /// The key of a stream from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) download: Option<u64>,
 }
 
@@ -180,7 +197,7 @@ pub(crate) fn encode_failure(error: &Error) -> Vec<u8> {
 }
 
 pub(crate) fn decode_failure(bytes: &[u8], name: &str) -> Error {
-    match decode::<Failure>(bytes, name) {
+    match decode::<Failure>(bytes, name, MOST_MESSAGE) {
         Ok(Failure { kind, ran, code, mut message }) => {
             let kind = FAILURES.get(usize::from(kind)).copied().unwrap_or(ErrorKind::Handler);
             // The server knows only the hash of the name.
@@ -191,23 +208,6 @@ pub(crate) fn decode_failure(bytes: &[u8], name: &str) -> Error {
         }
         Err(error) => error.unknown_outcome(),
     }
-}
-
-pub(crate) fn encode(value: &impl Serialize, name: &str) -> Result<Vec<u8>, Error> {
-    postcard::to_extend(value, Vec::new()).map_err(|error| {
-        Error::of(ErrorKind::Encoding, format!("cannot encode a message of `{name}`: {error}"))
-    })
-}
-
-/// Bytes after the value are passed over, so that a newer peer may add fields at the end.
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T, Error> {
-    postcard::from_bytes(bytes).map_err(|error| {
-        let message = format!(
-            "cannot decode a message of `{name}`: {error}; check that both ends define its types \
-             alike"
-        );
-        Error::of(ErrorKind::Encoding, message)
-    })
 }
 
 /// The 64-bit FNV-1a hash of a request's name.
@@ -231,7 +231,7 @@ mod tests {
         let header = Header { layout_len: 9, argument: 7, timeout, ..base };
         let mut bytes = [0; HEADER_LEN];
         header.write(&mut bytes);
-        assert_eq!(bytes[..8], [1, 1, 2, 1, 9, 0, 0, 0]);
+        assert_eq!(bytes[..8], [2, 1, 2, 1, 9, 0, 0, 0]);
         assert_eq!(bytes[8..], [3, 4, 5, 6, 7, 8].map(u64::to_le_bytes).concat());
         assert_eq!(Header::read(&bytes), Some(Ok(header)));
         assert!((0..HEADER_LEN).all(|len| Header::read(&bytes[..len]).is_none()));
@@ -250,9 +250,13 @@ mod tests {
     #[test]
     fn bodies_have_their_documented_bytes() {
         let failure = Error::of(ErrorKind::Panicked, "no").with_code(2).ran(true);
-        assert_eq!(encode_failure(&failure), [1, 1, 1, 4, 2, b'n', b'o']);
+        assert_eq!(
+            encode_failure(&failure),
+            b"\x84\xa4kind\x01\xa3ran\xc3\xa4code\x02\xa7message\xa2no"
+        );
         let sources = Segments { key: 5, lens: vec![300] };
         let layout = Layout { sources, download: Some(7), ..Layout::default() };
-        assert_eq!(encode(&layout, "").unwrap(), [5, 1, 0xac, 2, 0, 0, 0, 1, 7]);
+        let bytes = b"\x82\xa7sources\x82\xa3key\x05\xa4lens\x91\xcd\x01\x2c\xa8download\x07";
+        assert_eq!(encode(&layout, "").unwrap(), bytes);
     }
 }

@@ -58,6 +58,11 @@ impl WeakNode {
     pub fn upgrade(&self) -> Option<Node> {
         self.0.upgrade().map(Node)
     }
+
+    /// Whether it is a handle of `node`.
+    pub fn is(&self, node: &Node) -> bool {
+        self.0.as_ptr() == Arc::as_ptr(&node.0)
+    }
 }
 
 /// One of a node's local NIs.

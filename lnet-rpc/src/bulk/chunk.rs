@@ -16,6 +16,7 @@ use super::{DEPTH, Link, Loans, Remote};
 use crate::{
     Context, Error, ErrorKind, Request,
     client::{Order, Ticket},
+    encoding,
     endpoint::Shared,
     wire::{self, Kind, Layout},
 };
@@ -42,6 +43,17 @@ pub(super) struct Offered {
     pub(super) receipt: Option<oneshot::Sender<()>>,
 }
 
+impl Offered {
+    /// Returns whether it ends its stream.
+    pub(super) fn confirm_if_end(&mut self) -> bool {
+        let is_end = self.remote.len() == 0;
+        if let Some(receipt) = self.receipt.take_if(|_| is_end) {
+            let _ = receipt.send(());
+        }
+        is_end
+    }
+}
+
 pub(super) fn send(
     link: &Link,
     stream: u64,
@@ -54,7 +66,7 @@ pub(super) fn send(
         name: Chunk::NAME,
         method: wire::method(Chunk::NAME),
         kind: Kind::Request,
-        body: wire::encode(&Chunk { stream, index }, Chunk::NAME)?,
+        body: encoding::encode(&Chunk { stream, index }, Chunk::NAME)?,
         layout_len: 0,
         offers: vec![offer],
         deadline: link.deadline,
@@ -66,6 +78,8 @@ pub(super) fn send(
 pub(crate) async fn take_chunk(chunk: Chunk, context: Context) -> Result<(), Error> {
     let closed = || Error::new("the reader of the stream has stopped");
     let (receipt, pulled) = oneshot::channel();
+    // The stream's reader pulls it, and its own call answers for that.
+    context.decline_rest();
     let offered = Offered { remote: context.sources(), receipt: Some(receipt) };
     let inlet = context.endpoint().shared.streams.0.lock().get(&chunk.stream).cloned();
     inlet.ok_or_else(closed)?.try_send((chunk.index, offered)).map_err(|_| closed())?;

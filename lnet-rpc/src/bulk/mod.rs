@@ -1,6 +1,7 @@
 //! Bulk: one side offers memory, and the other moves it when it is ready.
 
 mod chunk;
+mod intake;
 mod offer;
 mod reader;
 mod transfer;
@@ -9,6 +10,7 @@ mod writer;
 use std::sync::Arc;
 
 pub(crate) use chunk::{Chunk, Inlet, Streams, take_chunk};
+pub(crate) use intake::Intake;
 use lnet_core::{Buffer, ProcessId};
 pub(crate) use offer::{Loans, Offer};
 pub use reader::Reader;
@@ -17,10 +19,10 @@ pub(crate) use transfer::{Remote, Transfer};
 pub use writer::Writer;
 
 use crate::{
-    Error, ErrorKind,
+    Error, ErrorKind, encoding,
     endpoint::Shared,
     server::Incoming,
-    wire::{self, Segments},
+    wire::{MOST_MESSAGE, Segments},
 };
 
 /// The messages of one transfer, or the buffers of one stream, that are in flight at once.
@@ -89,7 +91,7 @@ impl Link {
         name: &str,
         budgets: &[&Semaphore],
     ) -> Result<Buffer, Error> {
-        let remote = Remote::from(wire::decode::<Segments>(&notice, name)?);
+        let remote = Remote::from(encoding::decode::<Segments>(&notice, name, MOST_MESSAGE)?);
         drop(notice);
         self.shared.check_len(remote.len(), name)?;
         let mut held = Vec::new();
@@ -98,7 +100,7 @@ impl Link {
             held.push(self.bound(room).await?);
         }
         self.check()?;
-        let buffer = Buffer::zeroed(remote.len() as usize);
+        let buffer = room_for(remote.len() as usize, name)?;
         self.pull(remote, 0, buffer).await
     }
 
@@ -111,9 +113,10 @@ impl Shared {
     /// Offers a body that is too long for a message, and gives the notice to send in its place.
     pub(crate) fn spill(&self, body: &[u8], name: &str) -> Result<(Vec<u8>, Offer), Error> {
         self.check_len(body.len() as u64, name)?;
-        let (segments, offer) =
-            Loans::new().offer_sources(self, [Buffer::copy_of(body).freeze()])?;
-        Ok((wire::encode(&segments, name)?, offer))
+        let mut copy = room_for(body.len(), name)?;
+        copy.copy_from_slice(body);
+        let (segments, offer) = Loans::new().offer_sources(self, [copy.freeze()])?;
+        Ok((encoding::encode(&segments, name)?, offer))
     }
 
     fn check_len(&self, len: u64, name: &str) -> Result<(), Error> {
@@ -128,4 +131,13 @@ impl Shared {
         );
         Err(Error::of(ErrorKind::TooLarge, message))
     }
+}
+
+fn room_for(len: usize, name: &str) -> Result<Buffer, Error> {
+    Buffer::try_zeroed(len).map_err(|_| {
+        let message = format!(
+            "there is no memory for a message of `{name}` that has {len} bytes; send the data as bulk"
+        );
+        Error::of(ErrorKind::TooLarge, message)
+    })
 }

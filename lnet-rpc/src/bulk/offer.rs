@@ -7,6 +7,7 @@ use lnet_core::{
     SharedBuffer, WeakNode,
 };
 use parking_lot::Mutex;
+use rangemap::RangeSet;
 use tokio::sync::Notify;
 
 use crate::{
@@ -19,6 +20,8 @@ use crate::{
 const LONGEST_SOURCE: usize = 1 << 30;
 /// The token of every source. A sink's is its index.
 const SOURCE: u64 = u64::MAX;
+/// The most separate stretches that a peer may write, since each takes memory to remember.
+const MOST_STRETCHES: usize = 1 << 20;
 
 /// Attached entries. Dropping it withdraws them.
 pub(crate) struct Offer {
@@ -51,8 +54,9 @@ pub(crate) struct Loans {
 struct State {
     out: usize,
     sinks: Vec<Sink>,
-    /// Where the data in the sinks ends.
-    filled: usize,
+    /// What the peer has written, counted through all the sinks.
+    written: RangeSet<usize>,
+    is_too_scattered: bool,
 }
 
 struct Sink {
@@ -94,15 +98,28 @@ impl Loans {
         self.offer(shared, sinks.map(|(sink, index)| (sink.len(), Descriptor::sink(sink), index)))
     }
 
-    /// Waits until every entry has ended. Gives the sinks, and where their data ends.
+    /// Waits until every entry has ended. Gives the sinks, and where their data ends. Before that,
+    /// what the peer did not write is zeroed.
     pub(crate) async fn returned(&self) -> Result<(Vec<Buffer>, usize), Error> {
         while self.state.lock().out > 0 {
             self.all_back.notified().await;
         }
-        let mut state = self.state.lock();
-        let buffers: Option<_> = state.sinks.drain(..).map(|sink| sink.buffer).collect();
-        let lost = || Error::of(ErrorKind::Network, "a driver did not give a buffer back");
-        Ok((buffers.ok_or_else(lost)?, state.filled))
+        let State { sinks, written, is_too_scattered, .. } =
+            std::mem::take(&mut *self.state.lock());
+        if is_too_scattered {
+            let message = "the handler pushed over a million separate parts; push larger ones";
+            return Err(Error::of(ErrorKind::TooLarge, message));
+        }
+        let (len, mut buffers) = (written.last().map_or(0, |last| last.end), Vec::new());
+        for Sink { start, buffer } in sinks {
+            let lost = || Error::of(ErrorKind::Network, "a driver did not give a buffer back");
+            let mut buffer = buffer.ok_or_else(lost)?;
+            for gap in written.gaps(&(start..len.clamp(start, start + buffer.len()))) {
+                buffer[gap.start - start..gap.end - start].fill(0);
+            }
+            buffers.push(buffer);
+        }
+        Ok((buffers, len))
     }
 
     fn offer(
@@ -134,8 +151,10 @@ impl Handler for Loans {
         drop(event.payload.take());
         let state = &mut *self.state.lock();
         if let Some(sink) = state.sinks.get_mut(event.token as usize) {
-            if event.kind == EventKind::Put && event.accepted > 0 {
-                state.filled = state.filled.max(sink.start + event.offset + event.accepted);
+            if event.kind == EventKind::Put && event.accepted > 0 && !state.is_too_scattered {
+                let start = sink.start + event.offset;
+                state.written.insert(start..start + event.accepted);
+                state.is_too_scattered = state.written.len() > MOST_STRETCHES;
             }
             sink.buffer = event.buffer;
         }

@@ -1,9 +1,9 @@
-use std::{collections::VecDeque, fmt, future::pending};
+use std::{collections::VecDeque, fmt, future::pending, sync::Arc};
 
 use lnet_core::{Buffer, Pool};
 use tokio::sync::oneshot;
 
-use super::{DEPTH, DEPTH_BYTES, Inlet, Link, Remote, Transfer, chunk::Offered};
+use super::{DEPTH, DEPTH_BYTES, Inlet, Intake, Link, Remote, Transfer, chunk::Offered};
 use crate::{Error, ErrorKind};
 
 /// Takes a call's bulk in order, from [`Context::reader`](crate::Context::reader).
@@ -14,6 +14,15 @@ pub struct Reader {
     link: Link,
     ahead: Ahead,
     failure: Option<Error>,
+    account: Account,
+}
+
+/// Where a handler's reader says what it has handed out.
+enum Account {
+    None,
+    /// With the offset of the next part.
+    Vector(Arc<Intake>, u64),
+    Stream(Arc<Intake>),
 }
 
 struct Ahead {
@@ -26,21 +35,35 @@ struct Ahead {
 }
 
 impl Reader {
-    pub(crate) fn of_vector(link: Link, remote: Remote, pool: &Pool) -> Self {
-        let current = (remote.len() > 0).then_some((Offered { remote, receipt: None }, 0));
-        Self::new(link, None, current, pool)
+    pub(crate) fn of_vector(
+        link: Link,
+        remote: Remote,
+        intake: Option<Arc<Intake>>,
+        pool: &Pool,
+    ) -> Self {
+        let mut reader = Self::new(link, None, pool);
+        reader.ahead.current = (remote.len() > 0).then_some((Offered { remote, receipt: None }, 0));
+        reader.account = intake.map_or(Account::None, |intake| Account::Vector(intake, 0));
+        reader
     }
 
-    pub(crate) fn of_stream(link: Link, inlet: Option<Inlet>, pool: &Pool) -> Self {
-        let taken = inlet.is_none().then(|| invalid("the call's stream already has a reader"));
-        let reader = Self::new(link, inlet, None, pool);
-        Self { failure: taken.or(reader.failure), ..reader }
+    pub(crate) fn of_upload(link: Link, intake: Arc<Intake>, pool: &Pool) -> Self {
+        let mut reader = Self::new(link, intake.lend_stream(), pool);
+        match reader.ahead.inlet {
+            Some(_) => reader.account = Account::Stream(intake),
+            None => reader.failure = Some(invalid("the call's stream already has a reader")),
+        }
+        reader
     }
 
-    fn new(link: Link, inlet: Option<Inlet>, current: Option<(Offered, u64)>, pool: &Pool) -> Self {
+    pub(crate) fn of_download(link: Link, inlet: Inlet, pool: &Pool) -> Self {
+        Self::new(link, Some(inlet), pool)
+    }
+
+    fn new(link: Link, inlet: Option<Inlet>, pool: &Pool) -> Self {
         let failure = (pool.buffer_size() == 0).then(|| invalid("the pool's buffers are empty"));
-        let ahead = Ahead { pool: pool.clone(), inlet, current, flying: VecDeque::new() };
-        Self { link, ahead, failure }
+        let ahead = Ahead { pool: pool.clone(), inlet, current: None, flying: VecDeque::new() };
+        Self { link, ahead, failure, account: Account::None }
     }
 
     /// The next part, or `None` at the end. It waits while the pool is empty, so drop earlier parts.
@@ -54,7 +77,29 @@ impl Reader {
             return Err(failure.clone());
         }
         let part = self.link.bound(self.ahead.next(&self.link)).await;
-        part.inspect_err(|error| self.failure = Some(error.clone()))
+        let part = part.inspect_err(|error| self.failure = Some(error.clone()))?;
+        match (&mut self.account, &part) {
+            (Account::Vector(intake, next), Some(part)) => {
+                intake.note_taken(*next..*next + part.len() as u64);
+                *next += part.len() as u64;
+            }
+            (Account::Stream(intake), None) => {
+                intake.return_stream(None);
+                self.account = Account::None;
+            }
+            _ => {}
+        }
+        Ok(part)
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let Ahead { inlet, current, flying, .. } = &mut self.ahead;
+        let has_lost_nothing = self.failure.is_none() && current.is_none() && flying.is_empty();
+        if let (Account::Stream(intake), true) = (&self.account, has_lost_nothing) {
+            intake.return_stream(inlet.take());
+        }
     }
 }
 
@@ -85,11 +130,10 @@ impl Ahead {
             };
             let step = tokio::select! { biased; step = start => step, step = finish => step };
             match step? {
-                Step::Offered(end) if end.remote.len() == 0 => {
-                    *inlet = None;
-                    confirm(end.receipt);
-                }
-                Step::Offered(offered) => *current = Some((offered, 0)),
+                Step::Offered(mut offered) => match offered.confirm_if_end() {
+                    true => *inlet = None,
+                    false => *current = Some((offered, 0)),
+                },
                 Step::Room(buffer) => self.pull(link, buffer)?,
                 Step::Pulled(part) => {
                     confirm(flying.pop_front().and_then(|(_, receipt)| receipt));

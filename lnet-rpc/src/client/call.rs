@@ -9,6 +9,7 @@ use super::{Order, Ticket};
 use crate::{
     Endpoint, Error, ErrorKind, Request,
     bulk::{Link, Loans},
+    encoding,
     wire::{self, Kind, LONGEST_TIMEOUT, Layout, MOST_INLINE},
 };
 
@@ -46,14 +47,14 @@ pub struct Received<T> {
     pub reply: T,
     /// The buffers, whole and in their order.
     pub buffers: Vec<Buffer>,
-    /// Where the server's data ends, counted through all the buffers. Bytes that it did not push
-    /// are as they were.
+    /// Where the server's data ends, counted through all the buffers. Before that, bytes that it
+    /// did not push are zeros. After it, they are as they were.
     pub len: usize,
 }
 
 impl<R: Request> Call<R> {
     pub(crate) fn new(endpoint: Endpoint, peer: ProcessId, request: &R) -> Self {
-        let (body, sources, sinks) = (wire::encode(request, R::NAME), Vec::new(), Vec::new());
+        let (body, sources, sinks) = (encoding::encode(request, R::NAME), Vec::new(), Vec::new());
         Self { endpoint, peer, body, timeout: None, sources, sinks, request: PhantomData }
     }
 
@@ -67,7 +68,8 @@ impl<R: Request> Call<R> {
     /// Offers these buffers, end to end, for the handler to [pull](crate::Context::pull) or
     /// [read](crate::Context::reader). They are not copied.
     ///
-    /// By the time that the call succeeds, it has dropped them.
+    /// The call succeeds only if the handler has taken all of them, or has
+    /// [declined](crate::Context::decline_rest) the rest. By then it has dropped them.
     pub fn send(mut self, buffers: impl IntoIterator<Item = impl Into<SharedBuffer>>) -> Self {
         self.sources.extend(buffers.into_iter().map(Into::into));
         self
@@ -135,7 +137,7 @@ impl<R: Request> Call<R> {
 
 impl Order {
     pub(crate) fn append(&mut self, layout: &Layout) -> Result<(), Error> {
-        let layout = wire::encode(layout, self.name)?;
+        let layout = encoding::encode(layout, self.name)?;
         self.layout_len = layout.len() as u32;
         self.body.extend(layout);
         Ok(())
@@ -175,7 +177,8 @@ impl Started {
             Some(loans) => Box::pin(self.link().bound(loans.returned())).await.map_err(ran)?,
             None => (Vec::new(), 0),
         };
-        Ok(Received { reply: wire::decode(&body, R::NAME).map_err(ran)?, buffers, len })
+        let reply = self.endpoint.shared.decode(&body, R::NAME).map_err(ran)?;
+        Ok(Received { reply, buffers, len })
     }
 }
 

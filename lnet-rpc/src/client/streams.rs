@@ -79,7 +79,7 @@ impl<R: Request> Call<R> {
         let stream = shared.key();
         let inlet = Inlet::open(shared, stream);
         let call = self.start(Some(Layout { download: Some(stream), ..Layout::default() })).await?;
-        let reader = Reader::of_stream(call.link(), Some(inlet), pool);
+        let reader = Reader::of_download(call.link(), inlet, pool);
         Ok(Download { reader, call, request: PhantomData })
     }
 }

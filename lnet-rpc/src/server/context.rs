@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::Incoming;
 use crate::{
     Endpoint, Error, ErrorKind, Reader, Writer,
-    bulk::{Inlet, Link, Remote, Transfer},
+    bulk::{Inlet, Intake, Link, Remote, Transfer},
     endpoint::Shared,
     wire::Layout,
 };
@@ -27,20 +27,22 @@ pub struct Context {
 struct Bulk {
     sources: Remote,
     sinks: Remote,
-    /// Each is taken by the one reader or writer of its stream.
-    upload: Option<Mutex<Option<Inlet>>>,
+    intake: Arc<Intake>,
+    /// It is taken by the one writer of the stream.
     download: Option<Mutex<Option<u64>>>,
 }
 
 impl Context {
     pub(super) fn new(shared: Arc<Shared>, call: Arc<Incoming>, layout: Option<Layout>) -> Self {
         let bulk = layout.map(|Layout { sources, sinks, upload, download }| {
-            let upload = upload.map(|stream| Mutex::new(Some(Inlet::open(&shared, stream))));
+            let upload = upload.map(|stream| Inlet::open(&shared, stream));
             if upload.is_some() {
                 call.expect_chunks();
             }
             let download = download.map(|stream| Mutex::new(Some(stream)));
-            Box::new(Bulk { sources: sources.into(), sinks: sinks.into(), upload, download })
+            let sources = Remote::from(sources);
+            let intake = Arc::new(Intake::new(sources.len(), upload));
+            Box::new(Bulk { sources, sinks: sinks.into(), intake, download })
         });
         Self { endpoint: Endpoint::unowned(shared), call, bulk }
     }
@@ -128,15 +130,49 @@ impl Context {
     }
 
     /// Fills `buffer` from `offset` of what the caller [offers](crate::Call::send), without a copy.
-    /// The buffer is cut short where that ends. Several may run at once.
+    /// The buffer is cut short where that ends. Several may run at once. A handler must take all
+    /// [of it](Self::bulk_len), or [decline the rest](Self::decline_rest).
     ///
     /// Cancel-safe. If it fails or is dropped, the buffer is freed once no transfer can write it.
     pub async fn pull(&self, offset: u64, buffer: Buffer) -> Result<Buffer, Error> {
-        if self.bulk.as_ref().is_some_and(|bulk| bulk.upload.is_some() && bulk.sources.len() == 0) {
+        if self.call.takes_chunks() && self.bulk_len() == 0 {
             let message = "the caller sends a stream, which only a reader can take";
             return Err(Error::of(ErrorKind::InvalidInput, message));
         }
-        self.link().pull(self.sources(), offset, buffer).await
+        let buffer = self.link().pull(self.sources(), offset, buffer).await?;
+        if let Some(bulk) = &self.bulk {
+            bulk.intake.note_taken(offset..offset + buffer.len() as u64);
+        }
+        Ok(buffer)
+    }
+
+    /// Lets the handler reply with success although it has not taken all of the caller's bulk or
+    /// stream. Without this such a call fails, since its caller would believe that all had arrived.
+    ///
+    /// A handler that fails, or whose reply is a `Result::Err`, need not call it.
+    ///
+    /// ```
+    /// # use lnet_core::{Buffer, Node};
+    /// # use lnet_rpc::{Context, Endpoint, Error, Request};
+    /// # #[derive(serde::Serialize, serde::Deserialize)] struct IsZip;
+    /// # impl Request for IsZip { const NAME: &'static str = "IsZip"; type Reply = bool; }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
+    /// async fn is_zip(_: IsZip, context: Context) -> Result<bool, Error> {
+    ///     let start = context.pull(0, Buffer::zeroed(2)).await?;
+    ///     context.decline_rest();
+    ///     Ok(start[..] == *b"PK")
+    /// }
+    ///
+    /// # let node = Node::builder().start().await?;
+    /// # let client = Endpoint::builder().handle(is_zip).start(&node).await?;
+    /// # let server = client.address();
+    /// assert!(client.call(server, &IsZip).send([Buffer::copy_of(b"PK and more")]).await?);
+    /// # Ok(()) }
+    /// ```
+    pub fn decline_rest(&self) {
+        if let Some(bulk) = &self.bulk {
+            bulk.intake.decline_rest();
+        }
     }
 
     /// Stores `data` at `offset` of the caller's [buffers](crate::Call::receive), without a copy,
@@ -152,9 +188,11 @@ impl Context {
     /// Reads in order what the caller [offers](crate::Call::send) or
     /// [streams](crate::Call::upload), into buffers of `pool`. A stream can be read once.
     pub fn reader(&self, pool: &Pool) -> Reader {
-        match self.bulk.as_ref().and_then(|bulk| bulk.upload.as_ref()) {
-            Some(inlet) => Reader::of_stream(self.link(), inlet.lock().take(), pool),
-            None => Reader::of_vector(self.link(), self.sources(), pool),
+        match self.intake() {
+            Some(intake) if self.call.takes_chunks() => {
+                Reader::of_upload(self.link(), intake, pool)
+            }
+            intake => Reader::of_vector(self.link(), self.sources(), intake, pool),
         }
     }
 
@@ -168,6 +206,10 @@ impl Context {
             },
             None => Writer::to_vector(self.link(), self.sinks()),
         }
+    }
+
+    pub(super) fn intake(&self) -> Option<Arc<Intake>> {
+        self.bulk.as_ref().map(|bulk| bulk.intake.clone())
     }
 
     pub(crate) fn sources(&self) -> Remote {

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     Endpoint, Error, ErrorKind, Request,
     bulk::{Chunk, Link},
+    encoding,
     endpoint::Shared,
     roster::Ping,
     wire::{self, Header, Kind, Layout, MOST_INLINE, MOST_LAYOUT},
@@ -174,18 +175,24 @@ impl Job {
             return Err(Error::of(ErrorKind::TooLarge, message));
         }
         let (request, layout) = body.split_at(body.len() - layout_len);
-        let layout = (layout_len > 0).then(|| wire::decode::<Layout>(layout, name)).transpose()?;
+        let layout =
+            (layout_len > 0).then(|| encoding::decode::<Layout>(layout, name, MOST_LAYOUT));
+        let layout = layout.transpose()?;
         let context = Context::new(self.shared.clone(), self.call.clone(), layout);
         if self.call.takes_chunks() {
             let started = self.shared.echo(Kind::Started, &self.header);
             self.shared.post.answer(self.call.origin, &started, &[]);
         }
+        let intake = context.intake();
         let running = run(request, context)?;
         drop(body);
         let reply = running.await.map_err(|error| error.ran(true))?;
         if self.call.has_unfinished_writer() {
             let message = format!("the handler of `{name}` replied before its writer had finished");
             return Err(Error::new(message).ran(true));
+        }
+        if let Some(intake) = intake.filter(|_| !encoding::is_err(&reply)) {
+            Box::pin(intake.check(&self.link(), name)).await.map_err(|error| error.ran(true))?;
         }
         Ok(reply)
     }

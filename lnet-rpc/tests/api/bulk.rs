@@ -64,13 +64,14 @@ async fn a_handler_moves_what_it_wants_when_it_is_ready() {
         assert!(context.pull(u64::MAX, Buffer::zeroed(1)).await?.is_empty());
         let refusal = context.push(7, Buffer::zeroed(2)).await.unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
+        context.decline_rest();
         Ok((context.bulk_len(), context.bulk_room()))
     };
     let pair = Pair::new(Endpoint::builder().handle(swap)).await;
     let call = pair.call(&Swap()).send([Buffer::copy_of(b"abcdef")]);
     let received = call.receive([Buffer::copy_of(b"........")]).await.unwrap();
     assert_eq!((received.reply, received.len), ((6, 8), 5));
-    assert_eq!(&received.buffers[0][..], b"ef.ab...");
+    assert_eq!(&received.buffers[0][..], b"ef\0ab...");
 }
 
 #[tokio::test(start_paused = true)]
@@ -113,4 +114,76 @@ async fn a_dropped_call_withdraws_its_memory() {
     let _both = (pool.take().await, pool.take().await);
     assert!(start.elapsed() <= ms(1001));
     assert_eq!(reports.recv().await, Some(ErrorKind::Cancelled));
+}
+
+#[tokio::test(start_paused = true)]
+async fn bytes_within_the_length_were_pushed_or_are_zeros() {
+    request!(Scatter(Vec<(usize, usize)>) -> ());
+    let scatter = async |Scatter(parts), context: Context| {
+        for (start, len) in parts {
+            context.push(start as u64, vec![1; len]).await?;
+        }
+        Ok(())
+    };
+    let pair = Pair::new(Endpoint::builder().handle(scatter)).await;
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..300 {
+        let parts: Vec<_> =
+            (0..random.u8(..5)).map(|_| (random.usize(..50), random.usize(1..10))).collect();
+        let mut expected = [9; 60];
+        let len = parts.iter().map(|(start, len)| start + len).max().unwrap_or(0);
+        expected[..len].fill(0);
+        for &(start, len) in &parts {
+            expected[start..start + len].fill(1);
+        }
+        let sinks = [20, 0, 7, 33].map(|len| Buffer::from(vec![9; len]));
+        let received = pair.call(&Scatter(parts)).receive(sinks).await.unwrap();
+        let bytes: Vec<_> = received.buffers.iter().flat_map(|buffer| buffer.to_vec()).collect();
+        assert_eq!((received.len, &bytes[..]), (len, &expected[..]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_takes_only_a_part_does_not_succeed() {
+    request!(Pull(Vec<(u64, usize)>, Result<(), ()>) -> Result<(), ()>);
+    let pull = async |Pull(parts, reply), context: Context| {
+        for (offset, len) in parts {
+            context.pull(offset, Buffer::zeroed(len)).await?;
+        }
+        Ok(reply)
+    };
+    let pair = Pair::new(Endpoint::builder().handle(pull)).await;
+    let call = |parts: &[_], reply| pair.call(&Pull(parts.into(), reply)).send([noise(8)]);
+    for (parts, taken) in [(&[][..], 0), (&[(0, 4)], 4), (&[(0, 4), (0, 4)], 4), (&[(1, 99)], 7)] {
+        let error = call(parts, Ok(())).await.unwrap_err();
+        assert!(error.to_string().contains(&format!("{taken} of the 8 bytes")), "{error}");
+        assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Handler, true));
+        assert_eq!(call(parts, Err(())).await.unwrap(), Err(()));
+    }
+    assert_eq!(call(&[(3, 99), (0, 5)], Ok(())).await.unwrap(), Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_reader_has_only_read_ahead_is_not_taken() {
+    request!(Read(usize, bool) -> ());
+    let read = async |Read(parts, declines), context: Context| {
+        let mut reader = context.reader(&Pool::new(4, 8));
+        for _ in 0..parts {
+            reader.next().await?;
+        }
+        if declines {
+            context.decline_rest();
+        }
+        Ok(())
+    };
+    let pair = Pair::new(Endpoint::builder().handle(read)).await;
+    for (parts, declines) in (0..5).flat_map(|parts| [(parts, false), (parts, true)]) {
+        let vector = pair.call(&Read(parts, declines)).send([noise(12)]).await;
+        let mut upload = pair.call(&Read(parts, declines)).upload().await.unwrap();
+        for _ in 0..3 {
+            let _ = upload.write(noise(4)).await;
+        }
+        let succeeds = [vector.is_ok(), upload.finish().await.is_ok()];
+        assert_eq!(succeeds, [parts >= 3 || declines; 2], "{parts} parts");
+    }
 }

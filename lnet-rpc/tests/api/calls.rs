@@ -54,23 +54,6 @@ async fn a_nested_calls_error_is_the_handlers_own() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn types_may_grow_only_at_their_end() {
-    let pair = Pair::new(Endpoint::builder()).await;
-    {
-        request!(Echo(Vec<u8>, u64) -> Vec<u8>);
-        assert_eq!(pair.call(&Echo(vec![7], 9)).await.unwrap(), [7]);
-    }
-    {
-        request!(Echo(u8) -> ());
-        let error = pair.call(&Echo(100)).await.unwrap_err();
-        assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Encoding, false));
-    }
-    request!(Echo(Vec<u8>) -> (Vec<u8>, u64));
-    let error = pair.call(&Echo(vec![7])).await.unwrap_err();
-    assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Encoding, true));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_handler_sees_the_deadline_and_the_caller_leaving() {
     request!(Wait() -> ());
     let (report, mut reports) = mpsc::unbounded_channel();

@@ -11,7 +11,7 @@ use lnet_rpc::ErrorKind;
 use tokio::time::sleep;
 
 use super::{
-    foreign::{Raw, message},
+    foreign::{self, EMPTY, Raw, message},
     *,
 };
 
@@ -62,7 +62,7 @@ async fn one_process_cannot_take_every_session() {
     let pair = Pair::new(Endpoint::builder().callers(259)).await;
     let mut raw = Raw::new(&pair.cluster).await;
     for channel in 0..300_u64 {
-        let mut request = message(1, 1, 0, "Echo", &[0]);
+        let mut request = message(1, 1, 0, "Echo", EMPTY);
         request[8..16].copy_from_slice(&channel.to_le_bytes());
         assert_eq!(ask(&mut raw, &pair, &request).await, if channel < 256 { 8 } else { 7 });
     }
@@ -80,7 +80,8 @@ async fn slots_are_shared_out_and_come_back_and_no_call_runs_twice() {
     let pair = Pair::new(Endpoint::builder().remembered_calls(32)).await;
     let mut raw = Raw::new(&pair.cluster).await;
     let session = raw.open_session(pair.address()).await;
-    let work = |slot, sequence| in_slot(slot, message(1, sequence, session, "Work", &[7, 0, 0]));
+    let work =
+        |slot, sequence| in_slot(slot, message(1, sequence, session, "Work", &foreign::work(7)));
     for (slot, answer) in [(0, 4), (1, 4), (2, 7)] {
         assert_eq!(ask(&mut raw, &pair, &work(slot, 5 + u64::from(slot))).await, answer);
     }
@@ -105,7 +106,7 @@ async fn one_process_cannot_fill_the_cache_of_replies() {
     let mut raw = Raw::new(&pair.cluster).await;
     let session = raw.open_session(pair.address()).await;
     for slot in 0..200 {
-        ask(&mut raw, &pair, &in_slot(slot, message(1, 1, session, "Echo", &[0]))).await;
+        ask(&mut raw, &pair, &in_slot(slot, message(1, 1, session, "Echo", EMPTY))).await;
     }
     // Its reply is larger than the one that this client's slot holds.
     let (loss, call) = (pair.lose_replies(), spawn(pair.call(&Echo(vec![1; 20]))));
@@ -119,7 +120,8 @@ async fn notices_of_large_requests_that_never_come_hold_a_bounded_memory() {
     let pair = Pair::new(Endpoint::builder().spill_memory(8 * MIB).max_message(MIB)).await;
     let mut raw = Raw::new(&pair.cluster).await;
     let session = raw.open_session(pair.address()).await;
-    let notice = |slot, name| in_slot(slot, message(2, 1, session, name, &[1, 1, 128, 128, 64]));
+    let segments = b"\x82\xa3key\x01\xa4lens\x91\xce\x00\x10\x00\x00";
+    let notice = |slot, name| in_slot(slot, message(2, 1, session, name, segments));
     for (slot, name) in [(100, "lnet.ping"), (101, "lnet.chunk")] {
         assert_eq!(ask(&mut raw, &pair, &notice(slot, name)).await, 6);
     }
@@ -139,7 +141,7 @@ async fn bad_requests_and_panics_are_counted() {
     let session = raw.open_session(pair.address()).await;
     raw.send(pair.address(), &[1; 9]).await;
     let undecodable = message(1, 2, session, "Echo", &[9]);
-    for request in [vec![2; 24], message(1, 1, session, "Unknown", &[]), undecodable] {
+    for request in [vec![1; 24], message(1, 1, session, "Unknown", &[]), undecodable] {
         ask(&mut raw, &pair, &request).await;
     }
     pair.call(&Crash()).await.unwrap_err();

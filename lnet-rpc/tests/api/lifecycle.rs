@@ -65,3 +65,29 @@ async fn a_node_has_one_endpoint_at_a_time() {
     pair.server = pair.log.serve(Endpoint::builder()).start(&node).await.unwrap();
     pair.work(2, 0).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_endpoint_has_stopped_refuses_at_once() {
+    let Pair { server, client, log, cluster: _cluster } = Pair::new(Endpoint::builder()).await;
+    let (node, address) = (server.node().clone(), server.address());
+    let mut server = Some(server);
+    for drains in [false, true, false] {
+        let mut events = client.peer_events();
+        if drains {
+            server.as_ref().unwrap().shutdown().await;
+        }
+        drop(server.take());
+        let start = Instant::now();
+        for len in [0, 10_000, 20_000].repeat(20) {
+            let error = client.call(address, &Echo(vec![1; len])).await.unwrap_err();
+            assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::ShutDown, false));
+        }
+        assert!(matches!(events.recv().await, Ok(lnet_rpc::PeerEvent::Down { .. })));
+        assert!(start.elapsed() < ms(100));
+
+        server = Some(log.serve(Endpoint::builder()).start(&node).await.unwrap());
+        for _ in 0..40 {
+            client.call(address, &Echo(Vec::new())).await.unwrap();
+        }
+    }
+}

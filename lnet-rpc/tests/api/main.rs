@@ -2,11 +2,13 @@
 
 mod bulk;
 mod calls;
+mod changed_types;
 mod faults;
 mod foreign;
 mod hostile;
 mod lifecycle;
 mod limits;
+mod random_types;
 mod streams;
 
 use std::{

@@ -19,6 +19,7 @@ use super::attempts::Attempts;
 use crate::{
     Error, ErrorKind, Request,
     bulk::Offer,
+    encoding,
     endpoint::Shared,
     roster::{Contact, Ping},
     wire::{self, CallId, Foreign, Header, Kind},
@@ -99,7 +100,8 @@ impl Channel {
     }
 
     pub(crate) fn ping(self: Arc<Self>, timeout: Duration) -> Ticket {
-        let (now, body, offers) = (Instant::now(), Vec::new(), Vec::new());
+        let body = encoding::encode(&Ping, Ping::NAME).unwrap_or_default();
+        let (now, offers) = (Instant::now(), Vec::new());
         let (name, method) = (Ping::NAME, wire::method(Ping::NAME));
         let (kind, deadline) = (Kind::Request, now + timeout);
         let order = Order { name, method, kind, body, layout_len: 0, offers, deadline };
@@ -134,8 +136,10 @@ impl Channel {
 
     pub(super) fn receive(self: &Arc<Self>, from: ProcessId, header: &Header, body: Buffer) {
         let state = &mut *self.state.lock();
-        for address in [self.target, from] {
-            state.contact.heard(&self.shared.roster, header.incarnation, address);
+        if header.kind != Kind::Stopped {
+            for address in [self.target, from] {
+                state.contact.heard(&self.shared.roster, header.incarnation, address);
+            }
         }
         let slot = usize::from(header.id.slot);
         let Some(entry) = pending(&mut state.calls, header.id) else {
@@ -171,6 +175,12 @@ impl Channel {
                 }
                 entry.session = header.argument;
                 self.send(state, slot, Instant::now());
+            }
+            Kind::Stopped => {
+                entry.attempts.handle_declined();
+                state.contact.presence.iter().for_each(|peer| self.shared.suspect(peer));
+                let message = format!("the RPC endpoint of {} has stopped", self.target);
+                self.fail(state, slot, Error::of(ErrorKind::ShutDown, message));
             }
             Kind::WrongVersion | Kind::Request | Kind::LargeRequest | Kind::Cancel => {}
         }
