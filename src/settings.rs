@@ -65,6 +65,7 @@ pub(crate) fn limits(config: &Config) -> Limits {
         (settings.max_nids_per_peer, &mut limits.nids_per_peer),
         (settings.max_nids, &mut limits.known_nids),
         (settings.max_queued, &mut limits.queued_messages),
+        (settings.max_unanswered, &mut limits.unanswered_operations),
         (settings.max_unmatched, &mut limits.unmatched_bytes),
         (settings.max_unmatched_per_peer, &mut limits.unmatched_bytes_per_peer),
     ] {

@@ -112,6 +112,23 @@ two_hops() {
     no_retries
 }
 
+# restarts SIGNAL PAUSE: under load each of two routers is stopped in turn, and started again at once.
+restarts() {
+    local router
+    routed 2 100mbit
+    start_load write
+    carries r1 eth1
+    for router in r1 r2 r1; do
+        kill "-$1" "${routers[$router]}"
+        wait "${routers[$router]}" || true
+        start_router $router
+        sleep "$2"
+    done
+    carries r1 eth1
+    stop_load
+    [ "$1" = KILL ] || no_retries
+}
+
 try() {
     [[ ! $* =~ $only ]] || check "$@"
 }
@@ -128,6 +145,8 @@ try a_stopped_server_costs_no_retries
 try a_very_slow_rail_costs_no_retries
 try a_router_into_a_slow_network_loses_nothing
 try two_hops
+try restarts TERM 0
+try restarts KILL 0.5
 try survives routed router_killed write 0.5
 try survives routed router_cut read 3
 finish

@@ -151,7 +151,7 @@ start_load() {
 # Ends it. It must have had no error, and no operation may be stuck: those it would abandon after 2 s.
 stop_load() {
     local asked=${EPOCHREALTIME/./}
-    kill "$load" || true
+    kill -INT "$load" || true
     wait "$load" || { cat "$scratch/load" "$scratch/json"; return 1; }
     [ $((${EPOCHREALTIME/./} - asked)) -lt 2000000 ] || { echo "an operation was stuck"; return 1; }
     all_clean

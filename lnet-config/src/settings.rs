@@ -53,6 +53,8 @@ pub struct LnetSettings {
     pub max_nids: Option<usize>,
     /// Messages that wait for one peer's credits. TOML only.
     pub max_queued: Option<usize>,
+    /// Operations that wait for one peer's answer. TOML only.
+    pub max_unanswered: Option<usize>,
     /// Bytes that wait on lazy portals. TOML only.
     pub max_unmatched: Option<usize>,
     /// Bytes from one peer that wait on lazy portals. TOML only.

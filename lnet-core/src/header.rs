@@ -36,13 +36,14 @@ pub(crate) enum Body {
 /// Names an operation to the node that started it. Others only echo it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Handle {
-    pub(crate) run: u64,
+    /// Random for each operation, so that only those who have seen the request can answer it.
+    pub(crate) secret: u64,
     pub(crate) cookie: u64,
 }
 
 impl Handle {
     /// In a PUT: no ACK is wanted.
-    pub(crate) const NONE: Self = Self { run: u64::MAX, cookie: u64::MAX };
+    pub(crate) const NONE: Self = Self { secret: u64::MAX, cookie: u64::MAX };
 }
 
 impl Header {
@@ -124,11 +125,11 @@ impl Header {
             }
             Body::Reply { handle } => (3, handle, 0, [0; 4]),
         };
-        let Handle { run, cookie } = handle;
+        let Handle { secret, cookie } = handle;
         let (to, from) = (self.destination.pid.get(), self.source.pid.get());
         let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
         let (pids, kind) = (pair(to, from), pair(type_number, self.payload_len));
-        let pairs = [pids, kind, run, cookie, match_bits, pair(a, b), pair(c, d)];
+        let pairs = [pids, kind, secret, cookie, match_bits, pair(a, b), pair(c, d)];
         let mut bytes = [0; LEN];
         let (front, rest) = bytes.split_at_mut(2 * NID);
         front.copy_from_slice(nids.as_flattened());
@@ -152,7 +153,7 @@ impl Header {
         let destination = ProcessId::new(destination, Pid::new(word(0)));
         let source = ProcessId::new(source, Pid::new(word(1)));
         let (type_number, payload_len) = (word(2), word(3));
-        let (handle, match_bits) = (Handle { run: pair(4), cookie: pair(6) }, pair(8));
+        let (handle, match_bits) = (Handle { secret: pair(4), cookie: pair(6) }, pair(8));
         let (body, limit) = match type_number {
             0 => (Body::Ack { handle, match_bits, accepted: word(10) }, 0),
             1 => {
@@ -197,7 +198,7 @@ mod tests {
         }
     }
 
-    const HANDLE: Handle = Handle { run: 1, cookie: 2 };
+    const HANDLE: Handle = Handle { secret: 1, cookie: 2 };
 
     #[test]
     fn both_forms_keep_every_field() {

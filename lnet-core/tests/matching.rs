@@ -2,6 +2,8 @@
 
 mod common;
 
+use std::time::Duration;
+
 use common::*;
 use lnet_core::*;
 
@@ -170,4 +172,20 @@ async fn a_lazy_portal_holds_a_bounded_amount_for_a_bounded_time() {
     assert_eq!(b.statistics().dropped_messages, 2);
     tokio::time::sleep(b.timeout() * 2).await;
     assert_eq!(b.statistics().dropped_messages, 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_put_on_a_lazy_portal_is_not_delivered_after_its_time() {
+    let [a, b] = nodes().await;
+    let (timeout, moment) = (Duration::from_secs(2), Duration::from_millis(10));
+    b.set_lazy(PORTAL, true);
+    b.set_timeout(timeout);
+    for (bits, wait, delivered) in [(1, timeout - moment, true), (2, timeout + moment, false)] {
+        a.put(id(&b), PORTAL, MatchBits(bits), Buffer::zeroed(8)).await.result.unwrap();
+        tokio::time::sleep(wait).await;
+        let mut events = EventQueue::new();
+        b.attach(entry(bits), sink(8), events.handler(), 0).unwrap();
+        assert_eq!(tokio::time::timeout(moment, events.next()).await.is_ok(), delivered);
+    }
+    assert_eq!(b.statistics().dropped_messages, 1);
 }

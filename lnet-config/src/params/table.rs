@@ -30,6 +30,7 @@ pub(super) static PARAMS: &[Param] = &[
     ours(Lnet, "max_nids_per_peer", count(1, MAX), Sets(|s, v| s.lnet.max_nids_per_peer = v.number())),
     ours(Lnet, "max_nids", count(1, MAX), Sets(|s, v| s.lnet.max_nids = v.number())),
     ours(Lnet, "max_queued", count(1, MAX), Sets(|s, v| s.lnet.max_queued = v.number())),
+    ours(Lnet, "max_unanswered", count(1, MAX), Sets(|s, v| s.lnet.max_unanswered = v.number())),
     ours(Lnet, "max_unmatched", MEMORY, Sets(|s, v| s.lnet.max_unmatched = v.number())),
     ours(Lnet, "max_unmatched_per_peer", MEMORY, Sets(|s, v| s.lnet.max_unmatched_per_peer = v.number())),
     ours(Lnet, "selftest_memory", bytes(8 << 20, TEBIBYTE), Sets(|s, v| s.lnet.selftest_memory = v.number())),

@@ -76,6 +76,10 @@ pub trait Transport: Send + Sync + 'static {
         let _ = (peer, reason);
     }
 
+    /// The NI's interface has been deleted and made again under its name, so whatever was bound to
+    /// the old one is of no use. It must not block.
+    fn interface_replaced(&self) {}
+
     /// Makes `region` known to the device ahead of its first transfer, if the driver has such a
     /// step. It must give no peer access to the memory.
     fn register(&self, region: &Region) -> Result<(), Error> {

@@ -17,6 +17,8 @@ pub struct Limits {
     pub known_nids: usize,
     /// Messages that wait for one peer's credits.
     pub queued_messages: usize,
+    /// GETs and acknowledged PUTs to one process that have yet to be answered.
+    pub unanswered_operations: usize,
     /// Bytes of PUTs that wait on [lazy portals](crate::Node::set_lazy).
     pub unmatched_bytes: usize,
     /// The same from one peer.
@@ -32,6 +34,7 @@ impl Default for Limits {
             nids_per_peer: 256,
             known_nids: 1 << 18,
             queued_messages: 16_384,
+            unanswered_operations: 65_536,
             unmatched_bytes: 64 << 20,
             unmatched_bytes_per_peer: 4 << 20,
         }

@@ -1,6 +1,7 @@
 //! What protects a node from its peers: limits, who gets in, and the record of what was refused.
 
 mod admission;
+mod answers;
 mod limits;
 mod log;
 mod occupancy;

@@ -30,7 +30,7 @@ causes! {
     Protocol = "protocol",
     /// A connected peer stopped in the middle of a message, or stopped reading.
     Stalled = "stalled",
-    /// An ACK or a REPLY named no operation in flight. A late answer does so too.
+    /// An ACK or a REPLY named no operation that awaits its sender. A late answer does so too.
     StaleHandle = "stale_handle",
     /// A peer's list of NIDs was malformed, or named another peer's.
     BadPush = "bad_push",
@@ -60,6 +60,8 @@ causes! {
     Request = "bad_request",
     /// The handler of a request to a service on this node panicked.
     Panic = "handler_panic",
+    /// [`Limits::unanswered_operations`](crate::Limits::unanswered_operations) was reached.
+    Unanswered = "max_unanswered",
 }
 
 impl fmt::Display for Refusal {

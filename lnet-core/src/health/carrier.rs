@@ -9,7 +9,7 @@ use std::{
 use nix::{
     ifaddrs::getifaddrs,
     libc,
-    net::if_::InterfaceFlags,
+    net::if_::{InterfaceFlags, if_nametoindex},
     sys::socket::{
         AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv, socket,
     },
@@ -25,9 +25,9 @@ use crate::{
 ///
 /// It subscribes before it returns, in the caller's network namespace.
 pub(crate) fn follow_carrier(ni: Weak<NiState>, name: String) -> impl Future<Output = ()> {
-    let notices = subscribe();
+    let (notices, index) = (subscribe(), if_nametoindex(&*name).ok());
     async move {
-        if let Err(error) = async { follow(&ni, &name, notices?).await }.await {
+        if let Err(error) = async { follow(&ni, &name, index, notices?).await }.await {
             tracing::warn!("a loss of {name}'s carrier will be noticed only as silence: {error}");
         }
     }
@@ -53,12 +53,23 @@ fn subscribe() -> io::Result<OwnedFd> {
 }
 
 /// A notice only prompts a fresh look, so one that is lost to an overflow does no harm.
-async fn follow(ni: &Weak<NiState>, name: &str, notices: OwnedFd) -> io::Result<()> {
+async fn follow(
+    ni: &Weak<NiState>,
+    name: &str,
+    mut index: Option<u32>,
+    notices: OwnedFd,
+) -> io::Result<()> {
     // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it lives.
     #[allow(unsafe_code)]
     let notices = unsafe { AsyncFd::register_with_interest(notices, Interest::READABLE) }?;
     loop {
         let Some(ni) = ni.upgrade() else { return Ok(()) };
+        if let Ok(now) = if_nametoindex(name)
+            && index.replace(now).is_some_and(|before| before != now)
+            && let Some(transport) = ni.transport()
+        {
+            transport.interface_replaced();
+        }
         match fault(name) {
             Ok(fault) => ni.set_fault(Watcher::Carrier, fault),
             // Most likely the process is out of descriptors, and that passes.

@@ -64,6 +64,8 @@ impl Node {
     /// Changes how paths are judged from now on.
     pub fn set_health(&self, mut options: HealthOptions) {
         options.silence = options.silence.clamp(3 * state::TICK, Duration::from_secs(86_400));
+        options.max_recovery_interval =
+            options.max_recovery_interval.min(crate::node::LONGEST_TIMEOUT);
         self.core().set_health_options(options);
     }
 

@@ -196,6 +196,9 @@ fn probe(node: &Node, path: Arc<Path>, options: HealthOptions) {
             }
         }
         vitals.change(|record| record.health.handle_probe(event.result.is_ok(), &options));
+        if let Some(node) = path.ni.core.node().filter(|_| event.result.is_ok()) {
+            node.handle_probe_answer(&path);
+        }
     };
     request.submit(Arc::new(handler), 0);
 }

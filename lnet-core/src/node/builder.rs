@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Core, NiState, Node, lifecycle::Running};
+use super::{Core, NiState, Node, lifecycle::Running, predecessors::Predecessors};
 use crate::{
     Admission, Error, ErrorKind, Limits, Nid, Pid,
     driver::{Driver, Interface, Shards, Workers},
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Longer timeouts are cut to this, so that no deadline overflows.
-pub(super) const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
+pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 
 /// Describes a [`Node`].
 #[derive(Clone)]
@@ -130,6 +130,8 @@ impl NodeBuilder {
 
     /// Starts every NI, or none. The runtime must have I/O and time enabled.
     ///
+    /// If a node of this process has just been dropped and still holds a port, it waits for that.
+    ///
     /// Cancel-safe: whatever had started is shut down.
     pub async fn start(self) -> Result<Node, Error> {
         self.check()?;
@@ -145,14 +147,24 @@ impl NodeBuilder {
         core.spawn(health::monitor(node.downgrade()));
         // A peer that pings the first NI while the others start must not learn half of the list.
         node.advertise(self.interfaces.iter().map(|(interface, _)| interface.nid()).collect());
-        let started = self.interfaces.iter().try_for_each(|(interface, driver)| {
-            let driver = driver.as_deref().map_or_else(|| self.driver_for(interface), Ok)?;
-            node.start_interface(interface.clone(), driver)
-        });
+        let started = self.start_interfaces(&node).await;
         if started.is_err() {
             node.shutdown().await;
         }
         started.map(|()| node)
+    }
+
+    async fn start_interfaces(&self, node: &Node) -> Result<(), Error> {
+        let mut predecessors = Predecessors::of(node.core());
+        for (interface, driver) in &self.interfaces {
+            let driver = driver.as_deref().map_or_else(|| self.driver_for(interface), Ok)?;
+            while let Err(error) = node.start_interface(interface.clone(), driver) {
+                if error.kind() != ErrorKind::PortInUse || !predecessors.wait_for_one().await {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
     }
 
     fn check(&self) -> Result<(), Error> {

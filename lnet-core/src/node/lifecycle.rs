@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Core, NiState};
+use super::{Core, NiState, predecessors};
 use crate::{
     Error, Statistics, health::Watchlist, peers::SWEEP_INTERVAL, ping::Discovery, rails::WayTable,
     routing::RouteTable,
@@ -66,24 +66,20 @@ impl Running {
             stop: stop.clone(),
             stopped,
         };
-        let workers = StopWorkers(core.clone());
+        predecessors::register(&core, running.stopped.clone());
+        let parts = Parts { core, nis, loopback, _pid_claim: pid_claim, _alive: alive };
         tokio::spawn(async move {
-            let all = || {
-                // An NI that is being added is in the list by the time that this lock is free.
-                let _changing = nis.changing.lock();
-                nis.list.load().iter().chain([&loopback]).cloned().collect::<Vec<_>>()
-            };
             let life = async {
                 stop.notified().await;
-                shut_down(&core, &all()).await;
+                shut_down(&parts.core, &parts.nis()).await;
             };
             tokio::select! {
                 biased;
                 () = life => {}
-                never = core.operations.expire() => never,
-                never = tidy(&core, all) => never,
+                never = parts.core.operations.expire() => never,
+                never = tidy(&parts.core, || parts.nis()) => never,
             }
-            drop((workers, pid_claim, alive));
+            drop(parts);
         });
         Arc::new(running)
     }
@@ -109,12 +105,33 @@ impl Drop for Running {
     }
 }
 
-/// If the caller's runtime ends first, the workers end too, and their sockets with them.
-struct StopWorkers(Arc<Core>);
+/// What the background task holds.
+struct Parts {
+    core: Arc<Core>,
+    nis: Arc<Nis>,
+    loopback: Arc<NiState>,
+    _pid_claim: Option<UnixDatagram>,
+    _alive: watch::Sender<()>,
+}
 
-impl Drop for StopWorkers {
+impl Parts {
+    fn nis(&self) -> Vec<Arc<NiState>> {
+        // An NI that is being added is in the list by the time that this lock is free.
+        let _changing = self.nis.changing.lock();
+        self.nis.list.load().iter().chain([&self.loopback]).cloned().collect()
+    }
+}
+
+/// If the caller's runtime ends first, there is no shutdown. The workers still have to end, and the
+/// node's parts to let go of each other.
+impl Drop for Parts {
     fn drop(&mut self) {
-        self.0.shards.abandon();
+        self.core.closing.store(true, SeqCst);
+        self.core.shards.abandon();
+        for ni in self.nis() {
+            ni.abandon();
+        }
+        end_operations_and_entries(&self.core);
     }
 }
 
@@ -150,6 +167,10 @@ async fn shut_down(core: &Core, nis: &[Arc<NiState>]) {
     core.refusal_log.summarise();
     core.shards.stop().await;
     core.stop_tasks().await;
+    end_operations_and_entries(core);
+}
+
+fn end_operations_and_entries(core: &Core) {
     core.operations.fail_all(&Error::shut_down());
     for portal in core.portals.portals() {
         core.drop_waiting(portal, |_| true);

@@ -7,6 +7,7 @@ mod lifecycle;
 mod message;
 mod ni;
 mod path;
+mod predecessors;
 mod receive;
 mod request;
 mod resend;
@@ -23,6 +24,7 @@ use arc_swap::Guard;
 use parking_lot::MutexGuard;
 use tokio::sync::broadcast;
 
+pub(crate) use builder::LONGEST_TIMEOUT;
 pub use builder::NodeBuilder;
 use lifecycle::Running;
 pub(crate) use message::{Envelope, Message, Origin};
@@ -204,8 +206,20 @@ impl Node {
     /// Refuses new operations, gives those in flight a second to end, then closes every
     /// connection and unlinks every entry. It affects all clones.
     ///
+    /// A router first tells its peers to use their other routes, and forwards until they have, for
+    /// 5 s at most. One that is just dropped does not.
+    ///
     /// Cancel-safe: the shutdown goes on without the caller.
     pub async fn shutdown(&self) {
+        if self.routing().forwarding {
+            let node = self.clone();
+            let stop = self.core().runtime.spawn(async move {
+                node.hand_over_traffic().await;
+                node.0.shutdown().await;
+            });
+            // It fails only if the node's runtime has ended.
+            let _ = stop.await;
+        }
         self.0.shutdown().await;
     }
 

@@ -195,7 +195,7 @@ impl NiState {
         }
         self.router.handle_loss(peer);
         if let Some(node) = self.core.node() {
-            node.route_table().prompt(peer.nid);
+            node.route_table().handle_loss(peer.nid);
             node.forget_if_gone(peer);
         }
         let _ = self.core.peer_events.send(PeerEvent::Lost { peer, error });
@@ -218,6 +218,12 @@ impl NiState {
         let carrier = self.nature.get().and_then(|nature| nature.carrier.as_ref());
         carrier.into_iter().for_each(AbortHandle::abort);
         transport.shutdown().await;
+        self.abandon();
+    }
+
+    /// Lets go of the driver without waiting for it, and fails what it has yet to be given.
+    pub(super) fn abandon(&self) {
+        let _transport = self.transport.lock().take();
         let paths = self.paths();
         self.paths.clear();
         for path in paths {

@@ -10,8 +10,10 @@ use crate::{
     driver::{Header, Landing, Sink},
     faults::Delay,
     header::{Body, Handle},
+    operations::Loan,
     ping::PING_PORTAL,
     portals::{Claim, Grant, Miss, Request, Reservation, Waiting},
+    rails::Lane,
     routing::Forward,
 };
 
@@ -51,9 +53,9 @@ impl Path {
                 None
             }
             Body::Ack { handle, accepted, .. } => {
-                let Core { run, ref operations, .. } = *self.ni.core;
-                if handle.run != run || !operations.acked(handle.cookie, accepted as usize) {
-                    return self.ni.drop_stale(self.peer, header, "no PUT awaits its ACK");
+                let may_answer = |lane: &Lane| self.may_answer(header, lane);
+                if !self.ni.core.operations.acked(handle, may_answer, accepted as usize) {
+                    return self.ni.drop_stale(self.peer, header, "no PUT awaits an ACK from it");
                 }
                 self.count_received(Ok(0));
                 None
@@ -67,7 +69,8 @@ impl Path {
         if message.header.destination.nid != self.peer.nid {
             return None;
         }
-        self.clone().reply_sink(cookie, len)
+        let loan = self.ni.core.operations.lend_to_driver(cookie)?;
+        self.clone().reply_sink(cookie, loan, len)
     }
 
     pub(crate) fn finish_receive(
@@ -210,14 +213,15 @@ impl Path {
     }
 
     fn receive_reply(self: Arc<Self>, header: &Header, handle: Handle) -> Option<Sink> {
-        (handle.run == self.ni.core.run)
-            .then(|| self.clone().reply_sink(handle.cookie, header.payload_len()))
-            .flatten()
-            .or_else(|| self.ni.drop_stale(self.peer, header, "no GET awaits its REPLY"))
+        let operations = &self.ni.core.operations;
+        operations
+            .lend_for_reply(handle, |lane| self.may_answer(header, lane))
+            .and_then(|loan| self.clone().reply_sink(handle.cookie, loan, header.payload_len()))
+            .or_else(|| self.ni.drop_stale(self.peer, header, "no GET awaits a REPLY from it"))
     }
 
-    fn reply_sink(self: Arc<Self>, cookie: u64, len: usize) -> Option<Sink> {
-        let (buffer, deadline) = self.ni.core.operations.lend(cookie)?;
+    fn reply_sink(self: Arc<Self>, cookie: u64, loan: Loan, len: usize) -> Option<Sink> {
+        let Loan { buffer, deadline } = loan;
         let (room, peer) = (buffer.len(), self.peer);
         if len > room {
             self.ni.refuse(Refusal::Protocol, &peer, &"its REPLY is longer than the GET asked for");
@@ -316,8 +320,12 @@ impl Path {
 impl Core {
     pub(super) fn match_waiting(&self, portal: Portal) {
         let mut waiting = self.portals.waiting(portal).lock();
-        let mut matched = Vec::new();
+        let (mut matched, now) = (Vec::new(), Instant::now());
         for put in std::mem::take(&mut *waiting) {
+            if put.expires <= now {
+                put.count_dropped();
+                continue;
+            }
             match self.claim(&put.request) {
                 Err(Miss::NoEntry) => waiting.push_back(put),
                 outcome => matched.push((put, outcome)),

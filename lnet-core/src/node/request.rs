@@ -243,12 +243,9 @@ impl Node {
         let Plan { bits: MatchBits(match_bits), header_data, offset, ends_with, .. } = plan;
         let (portal, len, payload) = (plan.portal.get(), plan.len as u32, plan.payload.clone());
         let deadline = Instant::now() + plan.timeout;
-        let cookie = core.operations.start(plan, listener, lane, deadline);
-
-        let handle = match ends_with {
-            EventKind::Send => Handle::NONE,
-            _ => Handle { run: core.run, cookie },
-        };
+        let Some(handle) = core.operations.start(plan, listener, lane, deadline) else { return };
+        let cookie = handle.cookie;
+        let handle = if ends_with == EventKind::Send { Handle::NONE } else { handle };
         let (payload_len, body) = match ends_with {
             EventKind::Reply => (0, Body::Get { handle, match_bits, portal, offset, len }),
             _ => (len, Body::Put { handle, match_bits, header_data, portal, offset }),

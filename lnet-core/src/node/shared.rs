@@ -32,6 +32,7 @@ use crate::{
     operations::Operations,
     peers::Peers,
     portals::{Claim, Grant, Miss, Portals, Request},
+    routing::RouterLife,
 };
 
 /// The least time between two warnings that peers can cause.
@@ -40,8 +41,6 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) struct Core {
     pub(crate) pid: Pid,
     pub(crate) stamp: Stamp,
-    /// Tells this run's handles from those of an earlier one.
-    pub(crate) run: u64,
     timeout_ns: AtomicU64,
     pub(crate) shards: Shards,
     pub(crate) peers: Peers,
@@ -54,13 +53,14 @@ pub(crate) struct Core {
     pub(crate) limits: Limits,
     pub(crate) admission: ArcSwap<Admission>,
     pub(crate) refusal_log: RefusalLog,
+    pub(crate) router_life: RouterLife,
     health: ArcSwap<HealthOptions>,
     routing: ArcSwap<RoutingOptions>,
     node: OnceLock<WeakNode>,
     tasks: Mutex<JoinSet<()>>,
     /// When a peer last caused a warning, and how many have been held back since.
     warnings: Mutex<(Option<Instant>, u64)>,
-    runtime: runtime::Handle,
+    pub(super) runtime: runtime::Handle,
 }
 
 thread_local! {
@@ -73,12 +73,11 @@ impl Core {
         Self {
             pid,
             stamp: Stamp::generate(pid),
-            run: fastrand::u64(1..u64::MAX),
             timeout_ns: AtomicU64::new(timeout.as_nanos() as u64),
             peers: Peers::default(),
             shards,
             portals: Portals::new(),
-            operations: Operations::new(),
+            operations: Operations::new(limits.unanswered_operations),
             unmatched_bytes: AtomicUsize::new(0),
             peer_events: broadcast::channel(1024).0,
             closing: AtomicBool::new(false),
@@ -86,6 +85,7 @@ impl Core {
             limits,
             admission: ArcSwap::default(),
             refusal_log: RefusalLog::default(),
+            router_life: RouterLife::default(),
             health: ArcSwap::default(),
             routing: ArcSwap::default(),
             node: OnceLock::new(),

@@ -17,6 +17,8 @@ const LARGE_ENTRIES: u32 = 0x20;
 const LARGE_PRIMARY: u32 = 0x40;
 /// Ours. Kernels pass over bits that they do not know.
 const USER_SPACE: u32 = 1 << 31;
+/// Ours too, and set together with `ROUTING_OFF`.
+const HANDING_OVER: u32 = 1 << 30;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Advert {
@@ -28,6 +30,8 @@ pub(crate) struct Advert {
     /// Those of them that are down.
     pub(crate) down: Vec<Nid>,
     pub(crate) routing: bool,
+    /// It is a router that is about to stop. It wants no new traffic, but still forwards.
+    pub(crate) handing_over: bool,
     pub(crate) multi_rail: bool,
     pub(crate) discovery: bool,
     pub(crate) kernel: bool,
@@ -43,6 +47,7 @@ impl Advert {
             nids,
             down,
             routing: false,
+            handing_over: false,
             multi_rail: false,
             discovery: false,
             kernel: false,
@@ -57,6 +62,7 @@ impl Advert {
         let flags = [
             (true, HAS_STATUS),
             (!self.routing, ROUTING_OFF),
+            (self.handing_over, HANDING_OVER),
             (self.multi_rail, MULTI_RAIL),
             (self.discovery, DISCOVERY),
             (!large.is_empty(), LARGE_ENTRIES),
@@ -131,6 +137,7 @@ impl Advert {
                 .collect(),
             nids: nids.into_iter().map(|(nid, _)| nid).collect(),
             routing: features & ROUTING_OFF == 0,
+            handing_over: features & (USER_SPACE | HANDING_OVER) == USER_SPACE | HANDING_OVER,
             multi_rail: features & MULTI_RAIL != 0,
             discovery: features & DISCOVERY != 0,
             kernel: features & USER_SPACE == 0,

@@ -79,13 +79,14 @@ impl Node {
     fn advertise_with(&self, nids: Option<Vec<Nid>>) {
         let mut answer = self.discovery().answer.lock();
         let discovery = self.has_discovery();
-        let nis = self.nis();
+        let (nis, handing_over) = (self.nis(), self.core().router_life.is_handing_over());
         answer.advert = Advert {
             pid: self.pid(),
             sequence: answer.advert.sequence.wrapping_add(1),
             nids: nids.unwrap_or_else(|| answer.advert.nids.clone()),
             down: nis.iter().filter(|ni| ni.is_down()).map(|ni| ni.interface.nid()).collect(),
-            routing: self.routing().forwarding,
+            routing: self.routing().forwarding && !handing_over,
+            handing_over,
             // A kernel ignores a push from a single-rail node, so one that was multi-rail stays so.
             multi_rail: discovery || answer.advert.multi_rail,
             discovery,
@@ -124,7 +125,10 @@ impl Node {
     /// A peer that has lost a link says so on another, long before its silence would.
     fn learn_from_push(&self, sender: ProcessId, advert: &Advert) {
         self.learn(sender, advert, Acquaintance::Mutual);
-        self.route_table().prompt(sender.nid);
+        let routes = self.route_table();
+        for &nid in &advert.nids {
+            routes.check_at_once(nid);
+        }
         let its_own =
             |nid: &&Nid| **nid != sender.nid && self.core().peers.is_rail_of(**nid, sender);
         for &nid in advert.down.iter().filter(its_own) {

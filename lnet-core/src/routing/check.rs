@@ -10,12 +10,15 @@ use tokio::{
 use super::{Condition, Route, RouteState, RoutingOptions, table::Gateway};
 use crate::{
     Error, ErrorKind, Event, Nid, Node, PeerEvent, ProcessId, Rails, WeakNode,
+    node::Path,
     ping::{Advert, read_advert},
     rails::Purpose,
 };
 
 /// The pause between the checks of a gateway that is in use.
 const PAUSE: Duration = Duration::from_secs(1);
+/// The least pause between any two checks of a gateway.
+const LEAST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Checks one gateway for as long as it has routes. It holds the node only between awaits.
 pub(super) async fn run(node: WeakNode, gateway: Arc<Gateway>) {
@@ -32,16 +35,24 @@ pub(super) async fn run(node: WeakNode, gateway: Arc<Gateway>) {
             let _ = timeout_at(next, dials.recv()).await;
         }
         gateway.checked.send_replace(true);
-        sleep_until(next).await;
-        if !gateway.take_used() {
-            let _ = timeout(idle_pause.saturating_sub(PAUSE), gateway.wake.notified()).await;
-        } else if let Some(node) = node.upgrade().filter(|node| node.pid().is_user()) {
-            // Answers may come through the gateways that it does not use.
-            let table = node.route_table();
-            table
-                .gateways()
-                .filter(|other| other.nid != gateway.nid)
-                .for_each(|other| other.prompt());
+        sleep_until(next - PAUSE + LEAST_PAUSE).await;
+        tokio::select! {
+            biased;
+            () = gateway.hurry.notified() => {}
+            () = pause(&node, &gateway, next, idle_pause) => {}
+        }
+    }
+}
+
+/// Waits until `next` if the gateway is in use, and for longer if it is idle.
+async fn pause(node: &WeakNode, gateway: &Gateway, next: Instant, idle_pause: Duration) {
+    sleep_until(next).await;
+    if !gateway.take_used() {
+        let _ = timeout(idle_pause.saturating_sub(PAUSE), gateway.wake.notified()).await;
+    } else if let Some(node) = node.upgrade().filter(|node| node.pid().is_user()) {
+        // Answers may come through the gateways that it does not use.
+        for other in node.route_table().gateways().filter(|other| other.nid != gateway.nid) {
+            other.prompt();
         }
     }
 }
@@ -116,6 +127,7 @@ impl Node {
             match answer {
                 Ok((_, advert)) => match objection(&state.route, advert, &options) {
                     Some(error) => self.route_failed(state, Condition::Down, error),
+                    None if advert.handing_over => self.route_leaving(state),
                     None => mend(state),
                 },
                 Err(error) => self.route_failed(state, Condition::Doubtful, error.clone()),
@@ -130,14 +142,52 @@ impl Node {
 
     /// Takes a route out of use, and fails what was sent on it.
     pub(super) fn route_failed(&self, state: &Arc<RouteState>, condition: Condition, error: Error) {
-        if self.core().is_closing() || state.set(condition, Some(error.clone())) != Condition::Up {
+        if self.core().is_closing() {
             return;
         }
         let Route { net, gateway, .. } = state.route;
-        tracing::warn!("the route to {net} through {gateway} is down: {}", error.cause());
+        match state.set(condition, Some(error.clone())) {
+            Condition::Up => {
+                tracing::warn!("the route to {net} through {gateway} is down: {}", error.cause());
+            }
+            Condition::Leaving => {}
+            Condition::Doubtful | Condition::Down => return,
+        }
+        self.check_other_routes(state);
         self.core().operations.fail_routed(state, &error);
         let peer = state.gateway.candidates()[0];
         let _ = self.core().peer_events.send(PeerEvent::Lost { peer, error });
+    }
+
+    /// A gateway that is in doubt and answers a probe must not wait for a check that was lost.
+    pub(crate) fn handle_probe_answer(&self, path: &Arc<Path>) {
+        let (table, nid) = (self.route_table(), path.peer.nid);
+        if table.through(nid).iter().any(|state| state.condition() == Condition::Doubtful) {
+            let cause = format!("the gateway {nid} has not answered its check");
+            self.core().operations.fail_checks(path, &Error::new(ErrorKind::ConnectionLost, cause));
+            table.check_at_once(nid);
+        }
+    }
+
+    /// Sends new messages on other routes, and lets those that were sent on this one finish.
+    fn route_leaving(&self, state: &RouteState) {
+        let Route { net, gateway, .. } = state.route;
+        let cause = format!("the gateway {gateway} is shutting down");
+        let error = Error::new(ErrorKind::Unreachable, cause).with_fix("start it again");
+        if state.set(Condition::Leaving, Some(error)) == Condition::Up {
+            tracing::info!("the route to {net} through {gateway} is down: it is shutting down");
+            self.check_other_routes(state);
+        }
+    }
+
+    /// A gateway that was down when it was last checked may be back, and is needed now.
+    fn check_other_routes(&self, lost: &RouteState) {
+        let table = self.route_table();
+        for other in table.leading_to(lost.route.net) {
+            if other.condition() != Condition::Up && other.route.gateway != lost.route.gateway {
+                table.check_at_once(other.route.gateway);
+            }
+        }
     }
 }
 
@@ -155,7 +205,7 @@ fn objection(route: &Route, advert: &Advert, options: &RoutingOptions) -> Option
     let Route { net, gateway, hops, .. } = *route;
     let objection =
         |cause, fix: String| Some(Error::new(ErrorKind::Unreachable, cause).with_fix(fix));
-    if !advert.routing {
+    if !advert.routing && !advert.handing_over {
         let fix = "set forwarding=enabled there, or run `lnet set routing 1`";
         return objection(format!("the gateway {gateway} does not forward"), fix.into());
     }

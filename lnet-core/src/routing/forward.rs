@@ -158,7 +158,7 @@ impl Node {
             // Anyone can write our name in a header, so only a GET that is in flight is proof.
             let core = self.core();
             let is_proof = matches!(header.body, Body::Get { handle, .. }
-                if handle.run == core.run && core.operations.is_getting(handle.cookie, target));
+                if core.operations.is_getting(handle, target));
             return Err(if is_proof { self.found_loop(target) } else { in_a_loop(target) });
         }
         let backwards = |way: &Way| leads_back(way, from.peer);
@@ -213,6 +213,13 @@ impl Node {
 impl Forward {
     pub(crate) fn send(self, payload: Option<Buffer>) {
         self.from.ni.counters.local().received.count(self.header.payload_len());
+        if self.lane.path.awaits_client() {
+            return self.lane.path.clone().when_client_connects(move || self.send_now(payload));
+        }
+        self.send_now(payload);
+    }
+
+    fn send_now(self, payload: Option<Buffer>) {
         let (header, path) = (self.addressed(), self.lane.path.clone());
         let (payload, deadline) =
             (payload.map(Buffer::freeze), Instant::now() + path.ni.core.timeout());

@@ -2,15 +2,17 @@
 
 mod check;
 mod forward;
+mod restart;
 mod shares;
 mod table;
 
 use std::time::Duration;
 
 pub(crate) use forward::{Forward, RouterBuffers};
+pub(crate) use restart::RouterLife;
 pub(crate) use table::{Condition, RouteState, RouteTable};
 
-use crate::{Error, Net, Nid, Node};
+use crate::{Error, Net, Nid, Node, node::LONGEST_TIMEOUT};
 
 /// A way to a network that this node is not on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -149,8 +151,11 @@ impl Node {
     }
 
     /// Changes how the node routes, and tells its peers if it starts or stops forwarding.
-    pub fn set_routing(&self, options: RoutingOptions) {
+    pub fn set_routing(&self, mut options: RoutingOptions) {
+        options.check_interval = options.check_interval.min(LONGEST_TIMEOUT);
+        options.check_timeout = options.check_timeout.min(LONGEST_TIMEOUT);
         if self.core().replace_routing(options).forwarding != options.forwarding {
+            self.core().router_life.mark_started();
             self.advertise_again();
         }
         self.route_table().gateways().for_each(|gateway| gateway.prompt());

@@ -46,7 +46,10 @@ pub(crate) struct Gateway {
     /// 0 until it has answered.
     pid: AtomicU32,
     used: AtomicBool,
+    /// Asks for a check after the usual pause.
     pub(super) wake: Notify,
+    /// Asks for one without it.
+    pub(super) hurry: Notify,
     pub(super) checked: watch::Sender<bool>,
 }
 
@@ -69,6 +72,8 @@ struct Details {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Condition {
     Up,
+    /// Its gateway still forwards, but is about to stop.
+    Leaving,
     /// Its next hop seems out of reach. A message that has no other way tries it.
     Doubtful,
     /// Its gateway would drop the message without a word.
@@ -131,6 +136,22 @@ impl RouteTable {
         self.gateways.get(&nid).into_iter().for_each(|served| served.gateway.prompt());
     }
 
+    /// The same without the usual pause, since its state has probably changed.
+    pub(crate) fn check_at_once(&self, nid: Nid) {
+        if let Some(served) = self.gateways.get(&nid) {
+            served.gateway.hurry.notify_one();
+        }
+    }
+
+    /// A connection to `nid` has been lost. That is news only of a gateway that worked.
+    pub(crate) fn handle_loss(&self, nid: Nid) {
+        if self.through(nid).iter().any(|state| state.condition() <= Condition::Leaving) {
+            self.check_at_once(nid);
+        } else {
+            self.prompt(nid);
+        }
+    }
+
     pub(super) fn all(&self) -> impl Iterator<Item = &Arc<RouteState>> {
         self.routes.iter()
     }
@@ -157,6 +178,7 @@ impl Gateway {
             pid: AtomicU32::new(0),
             used: AtomicBool::new(false),
             wake: Notify::new(),
+            hurry: Notify::new(),
             checked: watch::Sender::new(false),
         })
     }
@@ -211,7 +233,7 @@ impl RouteState {
     }
 
     pub(crate) fn condition(&self) -> Condition {
-        [Condition::Up, Condition::Doubtful, Condition::Down]
+        [Condition::Up, Condition::Leaving, Condition::Doubtful, Condition::Down]
             [usize::from(self.condition.load(Relaxed))]
     }
 
@@ -246,7 +268,7 @@ impl RouteState {
         }
         details.failure = failure.or(details.failure.take());
         self.condition.store(condition as u8, Relaxed);
-        self.losses.fetch_add(u32::from(condition > before), Relaxed);
+        self.losses.fetch_add(u32::from(condition > before.max(Condition::Leaving)), Relaxed);
         before
     }
 

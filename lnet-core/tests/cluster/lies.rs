@@ -2,7 +2,7 @@
 
 use std::{
     pin::Pin,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use lnet_core::{driver::*, *};
@@ -12,6 +12,7 @@ use super::{Cluster, PORTAL, nid};
 pub(crate) const ACK: u64 = 0;
 pub(crate) const PUT: u64 = 1;
 pub(crate) const GET: u64 = 2;
+pub(crate) const REPLY: u64 = 3;
 
 pub(crate) fn id(text: &str) -> ProcessId {
     text.parse().unwrap()
@@ -31,9 +32,23 @@ pub(crate) fn header(kind: u64, from: ProcessId, to: ProcessId, len: u64) -> Hea
 
 /// An RDMA NI on which a test plays the peers.
 #[derive(Clone, Default)]
-pub(crate) struct Played(Arc<OnceLock<Ni>>);
+pub(crate) struct Played {
+    ni: Arc<OnceLock<Ni>>,
+    /// Without it, every send fails.
+    sent: Option<Arc<Mutex<Vec<Header>>>>,
+}
 
 impl Played {
+    /// One whose sends succeed, and can be [looked at](Self::sent).
+    pub(crate) fn recording() -> Self {
+        Self { sent: Some(Arc::default()), ..Self::default() }
+    }
+
+    /// The messages since the last call.
+    pub(crate) fn sent(&self) -> Vec<Header> {
+        std::mem::take(&mut self.sent.as_ref().unwrap().lock().unwrap())
+    }
+
     /// A node with this NI at `own`, and `other` in the cluster.
     pub(crate) async fn start(
         &self,
@@ -47,7 +62,7 @@ impl Played {
     }
 
     pub(crate) fn ni(&self) -> &Ni {
-        self.0.get().unwrap()
+        self.ni.get().unwrap()
     }
 
     pub(crate) fn receive(&self, hop: ProcessId, header: &Header) {
@@ -61,13 +76,18 @@ impl Driver for Played {
     }
 
     fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error> {
-        self.0.set(ni).unwrap();
+        self.ni.set(ni).unwrap();
         Ok(Arc::new(self.clone()))
     }
 }
 
 impl Transport for Played {
-    fn send(&self, _: Outgoing) {}
+    fn send(&self, message: Outgoing) {
+        if let Some(sent) = &self.sent {
+            sent.lock().unwrap().push(*message.header());
+            message.finish(Ok(()));
+        }
+    }
 
     fn info(&self) -> TransportInfo {
         let mut info = TransportInfo::default();

@@ -34,9 +34,9 @@ async fn read_as<B: Message, A: Message>(sent: A) -> Result<String, String> {
     let pair = Pair::new(server).await;
     let request = pair.call(&Put(sent)).await;
     let reply = pair.call(&Get::<B>(PhantomData)).await.map(|value| format!("{value:?}"));
-    let [request, reply] = [request, reply].map(|result| {
+    let [request, reply] = [(request, false), (reply, true)].map(|(result, ran)| {
         result.map_err(|error| {
-            assert_eq!(error.kind(), ErrorKind::Encoding, "{error}");
+            assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Encoding, ran), "{error}");
             error.to_string().split_once("`: ").unwrap().1.to_owned()
         })
     });

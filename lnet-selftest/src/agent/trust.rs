@@ -3,7 +3,7 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
-use lnet_core::{Error, ErrorKind, Net, Nid, Node, Pid, ProcessId, Via};
+use lnet_core::{Error, ErrorKind, Nid, Node, Pid, ProcessId, Via};
 
 use super::AgentOptions;
 

@@ -1,5 +1,8 @@
 //! The initiator's side: every PUT and GET from its start to its last event.
 
+mod plan;
+mod unanswered;
+
 use std::{
     sync::{
         Arc,
@@ -12,77 +15,33 @@ use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
 use tokio::{sync::Notify, time::Instant};
 
+pub(crate) use self::plan::Plan;
+use self::unanswered::{Counted, Unanswered};
 use crate::{
-    Buffer, Error, ErrorKind, Event, EventKind, MatchBits, Nid, Node, Portal, ProcessId, Rails,
-    SharedBuffer,
+    Buffer, Error, ErrorKind, Event, EventKind, Nid, Node, ProcessId, Refusal,
     event::Listener,
     guard::is_sparse,
+    header::Handle,
     node::Path,
-    rails::{Lane, Purpose, Wish},
+    rails::{Lane, Purpose},
     routing::RouteState,
     statistics::{STRIPES, thread_stripe},
 };
 
-const INDEX_BITS: u32 = 22;
+const INDEX_BITS: u32 = 28;
 
-/// What the caller asked for.
-pub(crate) struct Plan {
-    pub(crate) target: ProcessId,
-    pub(crate) source: Option<Nid>,
-    pub(crate) rails: Rails,
-    pub(crate) purpose: Purpose,
-    /// It may be sent again on another lane.
-    pub(crate) movable: bool,
-    pub(crate) background: bool,
-    pub(crate) portal: Portal,
-    pub(crate) bits: MatchBits,
-    pub(crate) header_data: u64,
-    pub(crate) offset: u32,
-    pub(crate) len: usize,
-    pub(crate) timeout: Duration,
-    /// The event that ends it: `Send`, `Ack` or `Reply`.
-    pub(crate) ends_with: EventKind,
-    pub(crate) payload: Option<SharedBuffer>,
-    pub(crate) buffer: Option<Buffer>,
-}
-
-impl Plan {
-    #[inline]
-    pub(crate) fn wish(&self) -> Wish<'_> {
-        let memory = self.payload.as_ref().map(SharedBuffer::region);
-        Wish {
-            source: self.source,
-            bytes: self.len,
-            memory: memory.or(self.buffer.as_ref().map(Buffer::region)),
-            ..Wish::new(self.target, self.rails, self.purpose)
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn into_last_event(self, kind: EventKind, result: Result<usize, Error>) -> Event {
-        let event = self.event(kind, result);
-        Event { unlinked: true, payload: self.payload, buffer: self.buffer, ..event }
-    }
-
-    #[inline(always)]
-    fn event(&self, kind: EventKind, result: Result<usize, Error>) -> Event {
-        let local = self.source.unwrap_or(Nid::LOOPBACK);
-        Event {
-            header_data: self.header_data,
-            requested: self.len,
-            accepted: *result.as_ref().unwrap_or(&0),
-            offset: self.offset as usize,
-            result: result.map(drop),
-            ..Event::new(kind, self.target, local, self.portal, self.bits)
-        }
-    }
+/// A GET's buffer while its data arrives.
+pub(crate) struct Loan {
+    pub(crate) buffer: Buffer,
+    pub(crate) deadline: Instant,
 }
 
 struct Operation {
-    cookie: u64,
+    handle: Handle,
     plan: Plan,
     listener: Listener,
     lane: Lane,
+    counted: Option<Counted>,
     resends: u32,
     deadline: Instant,
     stage: Stage,
@@ -104,6 +63,7 @@ enum Stage {
 /// stripe and the index, so a response finds its operation at once and a stale one finds nothing.
 pub(crate) struct Operations {
     stripes: [Stripe; STRIPES],
+    unanswered: Unanswered,
     epoch: Instant,
     /// When the timer next looks, in nanoseconds after the epoch.
     armed: AtomicU64,
@@ -127,16 +87,17 @@ struct Found<'a> {
 }
 
 impl Operations {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(most_unanswered: usize) -> Self {
         Self {
             stripes: Default::default(),
+            unanswered: Unanswered::new(most_unanswered),
             epoch: Instant::now(),
             armed: AtomicU64::new(u64::MAX),
             rearm: Notify::new(),
         }
     }
 
-    /// Returns the operation's cookie.
+    /// Returns `None` if the operation is refused, which its listener then hears.
     #[inline(always)]
     pub(crate) fn start(
         &self,
@@ -144,19 +105,41 @@ impl Operations {
         listener: Listener,
         lane: Lane,
         deadline: Instant,
-    ) -> u64 {
+    ) -> Option<Handle> {
+        let awaits_answer = plan.ends_with != EventKind::Send;
+        let secret = if awaits_answer { rand::random() } else { 0 };
         let stripe = thread_stripe();
         let mut table = self.stripes[stripe].0.lock();
+        let mut counted = None;
+        if awaits_answer && !plan.background {
+            counted = match self.unanswered.count(plan.target, table.operations.len()) {
+                Ok(counted) => counted,
+                Err(error) => {
+                    drop(table);
+                    refuse(plan, listener, &lane, error);
+                    return None;
+                }
+            };
+        }
         table.serial += 1;
         let place = table.operations.vacant_key() * STRIPES + stripe;
         let cookie = table.serial << (INDEX_BITS + STRIPES.ilog2()) | place as u64;
-        let (stage, lent, outcome) = (Stage::Sending, false, None);
-        let operation =
-            Operation { cookie, plan, listener, lane, resends: 0, deadline, stage, lent, outcome };
-        table.operations.insert(operation);
+        let handle = Handle { secret, cookie };
+        table.operations.insert(Operation {
+            handle,
+            plan,
+            listener,
+            lane,
+            counted,
+            resends: 0,
+            deadline,
+            stage: Stage::Sending,
+            lent: false,
+            outcome: None,
+        });
         drop(table);
         self.arm(deadline);
-        cookie
+        Some(handle)
     }
 
     /// The driver has finished with the request.
@@ -196,28 +179,40 @@ impl Operations {
         Some((operation.lane.path.clone(), operation.lane.local(), operation.lane.peer))
     }
 
-    /// Returns whether a PUT was waiting for this ACK.
-    pub(crate) fn acked(&self, cookie: u64, accepted: usize) -> bool {
-        let Some(mut found) = self.find_awaiting(cookie, EventKind::Ack) else { return false };
+    /// Returns whether a PUT was waiting for this ACK. `may_answer` judges its sender.
+    pub(crate) fn acked(
+        &self,
+        handle: Handle,
+        may_answer: impl FnOnce(&Lane) -> bool,
+        accepted: usize,
+    ) -> bool {
+        let Some(mut found) = self.find_answered(handle, EventKind::Ack, may_answer) else {
+            return false;
+        };
         let operation = found.get();
         operation.outcome = Some((EventKind::Ack, Ok(accepted.min(operation.plan.len))));
         found.end_if_due();
         true
     }
 
-    /// Whether a GET to `target` with this cookie awaits its REPLY.
-    pub(crate) fn is_getting(&self, cookie: u64, target: ProcessId) -> bool {
-        let found = self.find_awaiting(cookie, EventKind::Reply);
+    /// Whether a GET to `target` with this handle awaits its REPLY.
+    pub(crate) fn is_getting(&self, handle: Handle, target: ProcessId) -> bool {
+        let found = self.find_answered(handle, EventKind::Reply, |_| true);
         found.is_some_and(|mut found| found.get().plan.target == target)
     }
 
-    /// Takes a GET's buffer for its data, with the operation's deadline.
-    pub(crate) fn lend(&self, cookie: u64) -> Option<(Buffer, Instant)> {
-        let mut found = self.find_awaiting(cookie, EventKind::Reply)?;
-        let operation = found.get();
-        let buffer = operation.plan.buffer.take()?;
-        operation.lent = true;
-        Some((buffer, operation.deadline))
+    /// Takes a GET's buffer for a REPLY's data. `may_answer` judges its sender.
+    pub(crate) fn lend_for_reply(
+        &self,
+        handle: Handle,
+        may_answer: impl FnOnce(&Lane) -> bool,
+    ) -> Option<Loan> {
+        self.find_answered(handle, EventKind::Reply, may_answer)?.get().lend()
+    }
+
+    /// Takes a GET's buffer for the driver that sends it, whose peer writes into it directly.
+    pub(crate) fn lend_to_driver(&self, cookie: u64) -> Option<Loan> {
+        self.find_awaiting(cookie, EventKind::Reply)?.get().lend()
     }
 
     /// Gives a lent buffer back.
@@ -240,6 +235,16 @@ impl Operations {
         self.abandon(|operation| {
             let lost = operation.stage != Stage::Sending && Arc::ptr_eq(&operation.lane.path, path);
             lost.then(|| error.clone())
+        });
+    }
+
+    /// Fails the node's own pings that were sent to the peer of `path`, other than its probes.
+    pub(crate) fn fail_checks(&self, path: &Arc<Path>, error: &Error) {
+        self.abandon(|Operation { plan, lane, stage, .. }| {
+            let is_check = plan.purpose == Purpose::Service && plan.ends_with == EventKind::Reply;
+            let is_direct = Arc::ptr_eq(&lane.path, path) && lane.route.is_none();
+            (is_check && is_direct && !lane.is_probe() && *stage == Stage::Sent)
+                .then(|| error.clone())
         });
     }
 
@@ -334,7 +339,7 @@ impl Operations {
     fn find(&self, cookie: u64) -> Option<Found<'_>> {
         let table = self.stripes[cookie as usize % STRIPES].0.lock();
         let index = cookie as usize / STRIPES % (1 << INDEX_BITS);
-        (table.operations.get(index)?.cookie == cookie).then_some(Found { table, index })
+        (table.operations.get(index)?.handle.cookie == cookie).then_some(Found { table, index })
     }
 
     fn find_awaiting(&self, cookie: u64, response: EventKind) -> Option<Found<'_>> {
@@ -342,6 +347,27 @@ impl Operations {
         let operation = found.get();
         (operation.plan.ends_with == response && operation.outcome.is_none()).then_some(found)
     }
+
+    /// The operation that a peer's answer is for.
+    #[inline]
+    fn find_answered(
+        &self,
+        handle: Handle,
+        response: EventKind,
+        may_answer: impl FnOnce(&Lane) -> bool,
+    ) -> Option<Found<'_>> {
+        let mut found = self.find_awaiting(handle.cookie, response)?;
+        let operation = found.get();
+        (operation.handle == handle && may_answer(&operation.lane)).then_some(found)
+    }
+}
+
+#[cold]
+fn refuse(plan: Plan, listener: Listener, lane: &Lane, error: Error) {
+    let ni = &lane.path.ni;
+    ni.refuse(Refusal::Unanswered, &format_args!("an operation on {}", plan.target), &error);
+    let event = plan.into_last_event(EventKind::Send, Err(error));
+    ni.core.defer(move || listener.raise(event));
 }
 
 impl Found<'_> {
@@ -360,12 +386,18 @@ impl Found<'_> {
 }
 
 impl Operation {
+    fn lend(&mut self) -> Option<Loan> {
+        let buffer = self.plan.buffer.take()?;
+        self.lent = true;
+        Some(Loan { buffer, deadline: self.deadline })
+    }
+
     #[inline(always)]
     fn end(self) {
-        let Self { plan, listener, lane, outcome, .. } = self;
+        let Self { plan, listener, lane, counted, outcome, .. } = self;
         let local = lane.local();
         // The handler may start the next operation, which must not see this one as load.
-        drop(lane);
+        drop((lane, counted));
         if let Some((kind, result)) = outcome {
             listener.raise_with(|| Event { local, ..plan.into_last_event(kind, result) });
         }
