@@ -135,7 +135,12 @@ impl Connection {
         confirm(0);
         loop {
             while posted - done < depth && started.elapsed() < duration {
-                self.queue_pair.write(&self.region, &self.buffer, self.far.address, self.far.key);
+                let Greeting { address, key, .. } = self.far;
+                // SAFETY: the queue pair is dropped before the region and the buffer.
+                #[allow(unsafe_code)]
+                unsafe {
+                    self.queue_pair.write(&self.region, &self.buffer, address, key)
+                };
                 self.queue_pair.signal();
                 posted += 1;
             }
@@ -181,8 +186,10 @@ impl Connection {
         let _locked = memory::reserve_rings(shape.locked_bytes() + pinned, PATIENCE).await?;
         let mut buffer = Buffer::zeroed(size);
         let address = buffer.as_mut_ptr() as usize;
-        let region =
-            MemoryRegion::register(domain, address, size, Access::RemoteWrite).map_err(local)?;
+        // SAFETY: the region is dropped before the buffer, which only the device reads.
+        #[allow(unsafe_code)]
+        let region = unsafe { MemoryRegion::register(domain, address, size, Access::RemoteWrite) };
+        let region = region.map_err(local)?;
         let (queue_pair, completions) =
             QueuePair::new(id, domain, shape, 0).map_err(|(_, error)| local(error))?;
         let far = Greeting::default();

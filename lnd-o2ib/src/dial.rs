@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use lnet_core::{Error, ErrorKind, ProcessId};
+use lnet_core::{Error, ErrorKind, Pid, ProcessId};
 use tokio::time::{sleep, timeout};
 
 use crate::connection;
@@ -52,6 +52,8 @@ struct Dial<'a> {
     initiator: Initiator,
     /// Whether the last attempt came from a port below 1024.
     privileged: bool,
+    /// Whether the peer may need one: it may be a kernel, or has rejected another port.
+    wants_privileged: bool,
 }
 
 enum Attempt {
@@ -86,6 +88,7 @@ impl<'a> Dial<'a> {
             address: SocketAddrV4::new(ip, service),
             initiator,
             privileged: false,
+            wants_privileged: [rail.ni.pid(), peer.pid] == [Pid::LUSTRE; 2],
         })
     }
 
@@ -126,6 +129,13 @@ impl<'a> Dial<'a> {
             }
             event => return Err(self.unreachable(event)),
         };
+        if matches!(step, Err(Failure::Rejected(Reason::FATAL)))
+            && self.rail.options.use_privileged_port
+            && !std::mem::replace(&mut self.wants_privileged, true)
+            && self.bind_privileged(&mut CmId::new(self.port.rdma).map_err(|e| self.local(&e))?)
+        {
+            return Ok(Attempt::RetryAfter(Duration::ZERO));
+        }
         step.map_err(|failure| self.explain(failure))
     }
 
@@ -169,7 +179,9 @@ impl<'a> Dial<'a> {
 
     fn bound_id(&mut self) -> io::Result<(CmId, Watch)> {
         let mut id = CmId::new(self.port.rdma)?;
-        self.privileged = self.rail.options.use_privileged_port && self.bind_privileged(&mut id);
+        self.privileged = self.wants_privileged
+            && self.rail.options.use_privileged_port
+            && self.bind_privileged(&mut id);
         if !self.privileged {
             id.bind(SocketAddrV4::new(self.port.address, 0))?;
         }

@@ -157,7 +157,12 @@ impl Link for VerbsLink {
         let data = &transfer.payload()[..length];
         let lease = ready!(self.lease(region, data.as_ptr() as usize, length, Role::Source))?;
         for (address, piece) in sink.scatter(data) {
-            self.queue_pair.write(&lease, piece, address, sink.key);
+            // SAFETY: the transfer keeps the lease and the payload, and `finish` holds it until the
+            // write has completed or the queue pair is gone.
+            #[allow(unsafe_code)]
+            unsafe {
+                self.queue_pair.write(&lease, piece, address, sink.key)
+            };
         }
         transfer.lease = Some(lease);
         Poll::Ready(Ok(()))

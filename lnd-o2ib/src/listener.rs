@@ -52,7 +52,7 @@ pub(crate) async fn run(membership: Membership, mut shift: Shift) {
             rail.ni.set_fault(Some(Error::new(ErrorKind::Device, cause).with_fix(fix)));
             drop(membership);
             membership = loop {
-                sleep(RETRY_INTERVAL).await;
+                sleep(RETRY_INTERVAL / 2).await;
                 rdma.iter().for_each(|rdma| forget_removed_devices(rdma));
                 if let Ok(membership) = Rail::open_port(&rail.ni, &rail.options)
                     .and_then(|port| Membership::join(&rail, port))
@@ -99,6 +99,10 @@ impl Membership {
         let mut lost = self.listener.lost.subscribe();
         tokio::select! {
             _ = lost.wait_for(|&lost| lost) => "its address is no longer served".into(),
+            () = self.rail.replaced.notified() => {
+                self.listener.lost.send_replace(true);
+                "its interface was deleted and made again".into()
+            }
             reason = self.take_requests() => reason.unwrap_or_else(|error| error.to_string()),
             reason = self.follow_device() => reason.unwrap_or_else(|error| error.to_string()),
         }

@@ -40,7 +40,8 @@ pub struct O2ibOptions {
     /// Whether our messages carry a checksum. RDMA data never does, and neither does a connection
     /// that a kernel opened without one. Default: no.
     pub cksum: bool,
-    /// Whether to connect from a port below 1024 when the process may. Default: yes.
+    /// Whether to connect from a port below 1024 when the peer may need it and the process may.
+    /// Default: yes.
     pub use_privileged_port: bool,
     /// Whether to reject connections from other ports. Default: no.
     pub require_privileged_port: bool,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use lnet_core::driver::{Ni, Outgoing, Pulse, Region, Transport, TransportInfo};
 use lnet_core::{Error, ErrorKind, ProcessId};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::connection::Connection;
 use crate::device::Port;
@@ -27,6 +27,8 @@ pub(crate) struct Rail {
     pub(crate) identity: Identity,
     pub(crate) warned_of_mtu: Once,
     pub(crate) warned_of_tos: Once,
+    /// Its interface has been deleted and made again.
+    pub(crate) replaced: Notify,
     /// `None` while the device is away, and after a shutdown.
     port: Mutex<Option<Port>>,
     peers: Peers,
@@ -56,6 +58,7 @@ impl Rail {
             options,
             warned_of_mtu: Once::new(),
             warned_of_tos: Once::new(),
+            replaced: Notify::new(),
             port: Mutex::new(None),
             peers: Peers::default(),
             stopping: watch::Sender::new(false),
@@ -193,6 +196,10 @@ impl Transport for Rail {
         for message in self.peers.take_waiting(peer) {
             message.finish(Err(reason.clone()));
         }
+    }
+
+    fn interface_replaced(&self) {
+        self.replaced.notify_waiters();
     }
 
     fn register(&self, region: &Region) -> Result<(), Error> {

@@ -161,15 +161,18 @@ async fn conns_per_peer_are_opened_and_a_shutdown_leaves_nothing() {
 #[ignore = "needs an RDMA device"]
 fn dropping_the_runtime_leaves_nothing_either() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let _nodes = runtime.block_on(async {
+    let pool = lnet_core::Pool::new(MIB, 2);
+    let nodes = runtime.block_on(async {
         let (a, b) = (start(7001, |_| ()).await, start(7002, |_| ()).await);
         put(&a, &b, 5000).await;
-        let (bits, _events) = offer(&b, Descriptor::source(Buffer::zeroed(MIB)));
-        a.get(id(&b), PORTAL, bits, Buffer::zeroed(MIB)).submit(EventQueue::new().handler(), 0);
+        let (bits, _events) = offer(&b, Descriptor::source(pool.take().await));
+        a.get(id(&b), PORTAL, bits, pool.take().await).submit(EventQueue::new().handler(), 0);
         (a, b)
     });
     drop(runtime);
     assert_eq!((["qp", "mr", "cm_id"].map(rdma_objects), pinned_kib()), ([0; 3], 0));
+    drop(nodes);
+    assert!([pool.try_take(), pool.try_take()].iter().all(Option::is_some));
 }
 
 #[tokio::test]

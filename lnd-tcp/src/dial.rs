@@ -37,14 +37,16 @@ pub(crate) async fn run(peer: Arc<Peer>) {
 async fn open_all(peer: &Arc<Peer>) -> Result<(), Error> {
     let give_up = Instant::now() + peer.endpoint.options.accept_timeout;
     let (mut bulk_pairs, mut refusals, mut begun) = (peer.endpoint.bulk_pairs, 0, false);
+    let mut wants_low_port = true;
     loop {
         let open = peer.kinds();
         // A peer that closes what it has accepted must not keep us dialling.
         let closed_again = begun && open.is_empty();
         let next = handshake::next_kind(&open, bulk_pairs).filter(|_| !closed_again);
         let Some(kind) = next else { return Ok(()) };
-        match open_one(peer, kind).await? {
-            Some(Opened { stream, answer, from_low_port }) => {
+        match open_one(peer, kind, wants_low_port).await? {
+            Outcome::UseHighPort => wants_low_port = false,
+            Outcome::Opened { stream, answer, from_low_port } => {
                 if answer.stamp.pid().is_none() && !from_low_port && peer.id.pid == Pid::LUSTRE {
                     // A kernel takes each socket from a high port for a peer of its own.
                     bulk_pairs = 0;
@@ -52,8 +54,8 @@ async fn open_all(peer: &Arc<Peer>) -> Result<(), Error> {
                 peer.connected(stream, &answer);
                 (refusals, begun) = (0, true);
             }
-            None if refusals >= REFUSALS && !open.is_empty() => return Ok(()),
-            None if Instant::now() >= give_up => {
+            Outcome::Refused if refusals >= REFUSALS && !open.is_empty() => return Ok(()),
+            Outcome::Refused if Instant::now() >= give_up => {
                 let cause = format!("{} refuses every connection", peer.id);
                 return Err(Error::new(ErrorKind::Rejected, cause).with_fix(
                     "check that it can connect back, and that no other host has this NID",
@@ -61,7 +63,7 @@ async fn open_all(peer: &Arc<Peer>) -> Result<(), Error> {
             }
             // The peer won a race and its connections are coming, or it has just learnt that we
             // restarted.
-            None => {
+            Outcome::Refused => {
                 sleep(Duration::from_millis(2 << refusals.min(7))).await;
                 refusals += 1;
             }
@@ -69,21 +71,26 @@ async fn open_all(peer: &Arc<Peer>) -> Result<(), Error> {
     }
 }
 
-struct Opened {
-    stream: std::net::TcpStream,
-    answer: Hello,
-    from_low_port: bool,
+enum Outcome {
+    Opened {
+        stream: std::net::TcpStream,
+        answer: Hello,
+        from_low_port: bool,
+    },
+    /// For now.
+    Refused,
+    UseHighPort,
 }
 
-/// `None` if the peer refused for now.
-async fn open_one(peer: &Peer, kind: Kind) -> Result<Option<Opened>, Error> {
+async fn open_one(peer: &Peer, kind: Kind, wants_low_port: bool) -> Result<Outcome, Error> {
     let (endpoint, id) = (&peer.endpoint, peer.id);
     let options = &endpoint.options;
     let [control, bulk] = options.ports(id.pid).ok_or_else(|| failure::not_connected(id))?;
     let address = SocketAddr::new(id.nid.ip(), if kind == Kind::Control { control } else { bulk });
-    let (mut stream, source) = ports::connect(peer, address).await?;
+    let (mut stream, source) = ports::connect(peer, address, wants_low_port).await?;
 
-    let hello = handshake::greeting(endpoint.id(), endpoint.ni.stamp(), id, kind);
+    let mut hello = handshake::greeting(endpoint.id(), endpoint.ni.stamp(), id, kind);
+    hello.offers_high_port = source == Source::Low;
     let exchange = async {
         stream.write_all(&[Request::encode(id.nid), hello.encode(id.nid)].concat()).await?;
         socket::read_hello(&mut stream).await
@@ -97,10 +104,15 @@ async fn open_one(peer: &Peer, kind: Kind) -> Result<Option<Opened>, Error> {
         if answer.stamp.pid().is_some()
             && let Ok(Ok(code)) = timeout(options.accept_timeout, stream.read_u8()).await
         {
+            if code == handshake::USE_HIGH_PORT && hello.offers_high_port {
+                // A reset frees the port at once.
+                let _ = socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO));
+                return Ok(Outcome::UseHighPort);
+            }
             return Err(failure::turned_away(id, endpoint.id(), handshake::decode_refusal(code)));
         }
-        return Ok(None);
+        return Ok(Outcome::Refused);
     }
     let stream = stream.into_std().map_err(|error| failure::lost(id, error))?;
-    Ok(Some(Opened { stream, answer, from_low_port: source == Source::Low }))
+    Ok(Outcome::Opened { stream, answer, from_low_port: source == Source::Low })
 }

@@ -4,7 +4,7 @@ use std::{future::Future, pin::Pin, sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use lnet_core::{
-    Error, ProcessId,
+    Error, ErrorKind, ProcessId,
     driver::{Ni, Outgoing, Pulse, Transport, TransportInfo},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -36,6 +36,7 @@ pub(crate) struct Endpoint {
 
 impl TcpTransport {
     pub(crate) fn start(ni: Ni, options: TcpOptions) -> Result<Self, Error> {
+        options.check()?;
         socket::check(ni.interface(), &options)?;
         let endpoint = Arc::new(Endpoint {
             bulk_pairs: bulk_pairs(&ni, &options),
@@ -75,9 +76,20 @@ impl Transport for TcpTransport {
         self.endpoint.known_peer(peer).into_iter().for_each(|peer| peer.disconnect(reason));
     }
 
+    fn interface_replaced(&self) {
+        for listener in &self.listeners {
+            listener.reopen();
+        }
+        let name = self.endpoint.ni.interface().name();
+        let reason = Error::new(ErrorKind::ConnectionLost, format!("{name} was deleted"));
+        for peer in self.endpoint.known_peers() {
+            peer.disconnect(&reason);
+        }
+    }
+
     fn shutdown(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
         Box::pin(async move {
-            let Endpoint { peers, dials, connections, stopping, .. } = &*self.endpoint;
+            let Endpoint { dials, connections, stopping, .. } = &*self.endpoint;
             for listener in &self.listeners {
                 listener.leave().await;
             }
@@ -85,11 +97,23 @@ impl Transport for TcpTransport {
             let _ = tokio::time::timeout(HANDSHAKE_GRACE, dials.wait()).await;
             stopping.cancel();
             dials.wait().await;
-            let known: Vec<_> = peers.iter().map(|peer| peer.clone()).collect();
-            known.iter().for_each(|peer| peer.close(Error::shut_down()));
+            for peer in self.endpoint.known_peers() {
+                peer.close(Error::shut_down());
+            }
             connections.close();
             connections.wait().await;
         })
+    }
+}
+
+/// A runtime that ends without a shutdown drops the dials, whose peers would then never leave.
+impl Drop for TcpTransport {
+    fn drop(&mut self) {
+        self.endpoint.stopping.cancel();
+        for peer in self.endpoint.known_peers() {
+            peer.disconnect(&Error::shut_down());
+        }
+        self.endpoint.peers.clear();
     }
 }
 
@@ -101,6 +125,10 @@ impl Endpoint {
     pub(crate) fn peer(self: &Arc<Self>, id: ProcessId) -> Arc<Peer> {
         let new = || self.peers.entry(id).or_insert_with(|| Peer::new(self.clone(), id)).clone();
         self.known_peer(id).unwrap_or_else(new)
+    }
+
+    fn known_peers(&self) -> Vec<Arc<Peer>> {
+        self.peers.iter().map(|peer| peer.clone()).collect()
     }
 
     fn known_peer(&self, id: ProcessId) -> Option<Arc<Peer>> {

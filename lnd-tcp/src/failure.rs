@@ -98,7 +98,7 @@ pub(crate) fn cannot_connect(
 pub(crate) fn hung_up(peer: ProcessId, source: Source) -> Error {
     let network = format!("check that it is on network {}", peer.nid.net());
     let fix = match source {
-        Source::Low => network,
+        Source::Low | Source::High => network,
         Source::Overflow => format!(
             "this host has used up its source ports below 1024, so set accept=all there, or open \
              fewer connections to it; otherwise {network}"

@@ -10,6 +10,7 @@ use lnet_core::{Nid, Pid, Refusal};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use crate::{
+    Accept,
     endpoint::Endpoint,
     listen::Members,
     proto::{
@@ -63,8 +64,9 @@ fn answer(
     let (own, peer) = (endpoint.id(), handshake::sender(hello));
     let is_kernel = hello.stamp.pid().is_none();
     let answer = |kind| {
-        let stamp = endpoint.ni.stamp();
-        Hello { version: hello.version, nid: own.nid, pid: own.pid, stamp, kind }.encode(peer.nid)
+        let (version, stamp) = (hello.version, endpoint.ni.stamp());
+        Hello { version, nid: own.nid, pid: own.pid, stamp, kind, offers_high_port: false }
+            .encode(peer.nid)
     };
     // A refusal that cannot be written changes nothing: the connection closes either way.
     if own.nid != target {
@@ -76,6 +78,10 @@ fn answer(
     }
     if hello.kind.is_none() || peer == own || peer.nid.net() != own.nid.net() {
         return Err(io::Error::other(format!("its hello, as {peer}, makes no sense to {own}")));
+    }
+    if hello.offers_high_port && endpoint.options.accept == Accept::All {
+        let _ = stream.write_all(&[answer(None), vec![handshake::USE_HIGH_PORT]].concat());
+        return Ok(());
     }
     match endpoint.ni.admit(peer, from.ip()) {
         Ok(slot) => {

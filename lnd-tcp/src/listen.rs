@@ -8,11 +8,15 @@ use std::{
     time::Duration,
 };
 
-use lnet_core::{Error, Nid, Refusal, driver::Stamp};
+use lnet_core::{
+    Error, Nid, Refusal,
+    driver::{Interface, Stamp},
+};
 use nix::sys::resource::{Resource, getrlimit};
 use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::Notify,
     task::{AbortHandle, JoinHandle, JoinSet},
     time::{Instant, sleep, timeout},
 };
@@ -23,6 +27,8 @@ use crate::{Accept, TcpOptions, endpoint::Endpoint, failure, greet, lobby::Lobby
 const GRACE: Duration = Duration::from_millis(20);
 /// The same without descriptors, when `accept` fails whether or not anybody waits.
 const SHORTAGE_GRACE: Duration = Duration::from_millis(500);
+/// How often to try an interface that has been made again, until it has its address.
+const REOPEN_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The process's listeners, by node and address. NIs on different networks can share an address,
 /// and then share its socket, with the first one's options.
@@ -32,6 +38,8 @@ type Listeners = HashMap<(Stamp, SocketAddr), Weak<Listener>>;
 
 struct Listener {
     members: Members,
+    /// Its interface has been replaced.
+    stale: Arc<Notify>,
     task: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -76,6 +84,10 @@ impl Membership {
         }
     }
 
+    pub(crate) fn reopen(&self) {
+        self.listener.stale.notify_one();
+    }
+
     fn withdraw(&self) -> Option<JoinHandle<()>> {
         let mut members = self.listener.members.lock();
         members.retain(|member| member.ni.nid() != self.nid);
@@ -92,20 +104,56 @@ impl Drop for Membership {
 
 impl Listener {
     fn start(endpoint: &Endpoint, address: SocketAddr) -> Result<Arc<Self>, Error> {
-        let (interface, options) = (endpoint.ni.interface(), &endpoint.options);
-        let socket = socket::open(interface, options)?;
-        socket
-            .bind(&address.into())
-            .and_then(|()| socket.listen(options.accept_backlog.try_into().unwrap_or(i32::MAX)))
-            .map_err(|error| failure::cannot_listen(address, interface, &error))?;
-        let members = Members::default();
-        let acceptor = Acceptor::new(endpoint, members.clone());
-        let task = endpoint.ni.shard(0).spawn(accept_all(socket.into(), acceptor));
-        Ok(Arc::new(Self { members, task: Mutex::new(Some(task)) }))
+        let interface = endpoint.ni.interface().clone();
+        let mut socket = open(&interface, &endpoint.options, address)?;
+        let (members, stale) = (Members::default(), Arc::<Notify>::default());
+        let (mut acceptor, replaced) = (Acceptor::new(endpoint, members.clone()), stale.clone());
+        let task = endpoint.ni.shard(0).spawn(async move {
+            loop {
+                tokio::select! {
+                    () = accept_all(socket, &mut acceptor) => return,
+                    () = replaced.notified() => {}
+                }
+                socket = reopen(&interface, address, &acceptor).await;
+            }
+        });
+        Ok(Arc::new(Self { members, stale, task: Mutex::new(Some(task)) }))
     }
 }
 
-async fn accept_all(listener: std::net::TcpListener, mut acceptor: Acceptor) {
+fn open(
+    interface: &Interface,
+    options: &TcpOptions,
+    address: SocketAddr,
+) -> Result<std::net::TcpListener, Error> {
+    let socket = socket::open(interface, options)?;
+    socket
+        .bind(&address.into())
+        .and_then(|()| socket.listen(options.accept_backlog.try_into().unwrap_or(i32::MAX)))
+        .map_err(|error| failure::cannot_listen(address, interface, &error))?;
+    Ok(socket.into())
+}
+
+/// The NIs are down for as long as this fails.
+async fn reopen(
+    interface: &Interface,
+    address: SocketAddr,
+    acceptor: &Acceptor,
+) -> std::net::TcpListener {
+    loop {
+        let opened = open(interface, &acceptor.options, address);
+        let members = acceptor.members.lock().clone();
+        for member in members {
+            member.ni.set_fault(opened.as_ref().err().cloned());
+        }
+        match opened {
+            Ok(socket) => return socket,
+            Err(_) => sleep(REOPEN_INTERVAL).await,
+        }
+    }
+}
+
+async fn accept_all(listener: std::net::TcpListener, acceptor: &mut Acceptor) {
     let listener = match TcpListener::from_std(listener) {
         Ok(listener) => listener,
         Err(error) => return tracing::error!("cannot wait for connections: {error}"),

@@ -1,8 +1,10 @@
 use std::time::Duration;
 
-use lnet_core::Pid;
+use lnet_core::{Error, ErrorKind, Pid};
 
 const KERNEL_PORT: u16 = 988;
+/// Longer times are refused, so that no deadline overflows. A config can hold no longer one.
+const LONGEST: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// The settings of the TCP driver. They have the names of the kernel's module parameters.
 #[derive(Clone, Debug)]
@@ -79,6 +81,19 @@ impl Default for TcpOptions {
 }
 
 impl TcpOptions {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let times = [
+            ("accept_timeout", self.accept_timeout),
+            ("sock_timeout", self.sock_timeout),
+            ("keepalive", self.keepalive),
+            ("keepalive_idle", self.keepalive_idle),
+            ("keepalive_intvl", self.keepalive_intvl),
+        ];
+        let Some((name, _)) = times.iter().find(|(_, time)| *time > LONGEST) else { return Ok(()) };
+        Err(Error::new(ErrorKind::Config, format!("the tcp option {name} is too long"))
+            .with_fix(format!("set it to at most {LONGEST:?}")))
+    }
+
     /// The ports on which `pid` takes control and bulk connections, unless it listens nowhere.
     pub(crate) fn ports(&self, pid: Pid) -> Option<[u16; 2]> {
         // A kernel may be on its default port, whatever ours is.

@@ -1,4 +1,7 @@
 //! Connecting from a port below 1024, which a kernel demands, or else from any.
+//!
+//! There are few such ports, and NFS needs them too. So one of our own acceptors that takes any port
+//! says so in the first handshake, and the connections to it then come from high ones.
 
 use std::{
     collections::HashMap,
@@ -37,12 +40,18 @@ pub(crate) enum Source {
     Unprivileged,
     /// The low ones are all in use.
     Overflow,
+    /// The peer has said that it needs no low one.
+    High,
 }
 
 pub(crate) async fn connect(
     peer: &Peer,
     address: SocketAddr,
+    wants_low_port: bool,
 ) -> Result<(TcpStream, Source), Error> {
+    if !wants_low_port {
+        return connect_from_any(peer, address, Source::High).await;
+    }
     let (interface, options) = (peer.endpoint.ni.interface(), &peer.endpoint.options);
     // Holding a well-known port would keep a server from starting.
     let reserved = [address.port(), options.accept_port, options.accept_port_bulk.unwrap_or(0)];
@@ -71,6 +80,14 @@ pub(crate) async fn connect(
     if address.is_ipv6() && peer.id.pid == Pid::LUSTRE {
         return Err(failure::ipv6_needs_low_port(peer.id));
     }
+    connect_from_any(peer, address, source).await
+}
+
+async fn connect_from_any(
+    peer: &Peer,
+    address: SocketAddr,
+    source: Source,
+) -> Result<(TcpStream, Source), Error> {
     match connect_from(peer, 0, address).await? {
         Ok(stream) => Ok((stream, source)),
         Err(_) => Err(failure::no_source_port(peer.id)),

@@ -48,6 +48,28 @@ falls_back() {
     [ "$(grep -c 'traffic to .* returns from tcp to o2ib: .' "$scratch/err")" = 1 ]
 }
 
+make_vlan() {
+    ip link add link ens3 name again up type vlan id 7
+    ip address add "10.12.0.$NODE/24" dev again
+}
+delete_vlan() { ip link delete again; }
+
+# The device stays, as an adapter's does when a VLAN or a bond above it is made again.
+an_interface_that_is_made_again_is_served_again() {
+    make_vlan
+    on 2 make_vlan
+    on 2 serve_with 'networks=o2ib(again),tcp(again)'
+    for _ in 1 2; do
+        on 2 delete_vlan
+        on 2 make_vlan
+        sleep 2
+        lnet ping 10.12.0.2@o2ib --timeout 30
+        lnet ping 10.12.0.2@tcp --timeout 30
+    done
+    on 2 delete_vlan
+    delete_vlan
+}
+
 # through_our_router CLIENT_OPTIONS SERVER_OPTIONS SERVER_NID
 through_our_router() {
     # One large buffer for each sender makes every burst wait for it.
@@ -69,6 +91,7 @@ else
         'networks=o2ib(ens3) routes="tcp 10.11.0.2@o2ib"' 10.11.0.3@o2ib
     check through_our_router 'networks=o2ib(ens3) routes="tcp 10.11.0.2@o2ib"' \
         'networks=tcp(ens2) routes="o2ib 10.10.0.2@tcp"' 10.10.0.3@tcp
+    check an_interface_that_is_made_again_is_served_again
     check falls_back 'on 2 remove_device' 'on 2 add_device'
     check falls_back remove_device add_device
     check falls_back 'on 2 cut_rail' 'on 2 mend_rail'

@@ -60,11 +60,10 @@ check_the_wire
 
 if [ "$NODE" = 1 ]; then
     run conformance
-    run one_host --skip dropping_the_runtime
-    # A node whose runtime goes first returns the device's objects, but not the core's heap.
-    wrapper='env ASAN_OPTIONS=detect_leaks=0' run one_host dropping_the_runtime
+    run one_host
 else
     run lnd_o2ib --skip limited_memory
+    wrapper='env LNET_O2IB_WINDOWS=off' run lnd_o2ib a_sink_cannot_be_written
     wrapper=as_ordinary_user run unprivileged
     wrapper=as_ordinary_user run lnd_o2ib limited_memory
     wrapper=as_ordinary_user run conformance with_defaults

@@ -115,7 +115,7 @@ impl Registry {
         let allowed = env::var_os("LNET_O2IB_WINDOWS").is_none_or(|value| value != "off");
         let has_windows = allowed && domain.has_windows();
         if !has_windows {
-            tracing::info!("no memory windows: a sink's key stays valid after its transfer");
+            tracing::info!("no memory windows: each transfer registers its own sink");
         }
         Self { has_windows, domain, key: NEXT_KEY.fetch_add(2, Relaxed), entries: Arc::default() }
     }
@@ -138,10 +138,18 @@ impl Registry {
         let lease = |entry: &Arc<Entry<_>>, address: usize, length| {
             entry.lease(
                 role,
-                || MemoryRegion::register(&self.domain, address, length, access),
+                // SAFETY: a transfer drops its lease before its buffer, and a region releases its
+                // entry before its memory. Only a sink's key allows remote writes, and it outlasts
+                // the transfer only where the pool's owner has asked for that.
+                #[allow(unsafe_code)]
+                || unsafe { MemoryRegion::register(&self.domain, address, length, access) },
                 warn_of_shortage,
             )
         };
+        let own_part = || Entry::new(BUDGET.clone(), pinned_bytes(address, length));
+        if self.needs_own_key(region, role) {
+            return lease(&own_part(), address, length);
+        }
         let start = region.as_ptr() as usize;
         let pinned = pinned_bytes(start, region.len());
         let whole = &region.attachment(key, || self.cache(pinned)).entry;
@@ -156,11 +164,14 @@ impl Registry {
         {
             return Ok(Some(whole));
         }
-        lease(&Entry::new(BUDGET.clone(), pinned_bytes(address, length)), address, length)
+        lease(&own_part(), address, length)
     }
 
     /// The least that a lease of `length` bytes in `region` would add to the role's busy bytes.
     pub(crate) fn cost(&self, region: &Region, length: usize, role: Role) -> usize {
+        if self.needs_own_key(region, role) {
+            return length + page_size();
+        }
         let pinned = pinned_bytes(region.as_ptr() as usize, region.len());
         let key = self.key_and_access(role).0;
         let whole = region.attachment(key, || self.cache(pinned)).entry.cost(role);
@@ -184,6 +195,11 @@ impl Registry {
                     .with_fix("use writable memory that no file on disk backs"))
             }
         }
+    }
+
+    /// Whether the peer's key is the registration's, and must end with the transfer.
+    fn needs_own_key(&self, region: &Region, role: Role) -> bool {
+        !self.has_windows && matches!(role, Role::Sink) && region.is_private()
     }
 
     /// Without windows a sink has a registration of its own, so no peer can write a source.

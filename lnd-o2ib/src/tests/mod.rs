@@ -1,5 +1,7 @@
 //! A node against a scripted peer on a real queue pair, which can do what no node of ours does.
 
+#![allow(unsafe_code)]
+
 mod bad_peers;
 mod scripted;
 mod shortage;
@@ -35,11 +37,13 @@ async fn a_sink_cannot_be_written_once_it_is_handed_back() {
 
     let (first, late) = (vec![1; 8192], vec![2; 8192]);
     let regions = [&first, &late].map(|data| peer.register(data, Access::Local));
-    peer.queue_pair.write(&regions[0], &first, sink.first.address, sink.key);
+    // SAFETY: the data and its region outlive the GET.
+    unsafe { peer.queue_pair.write(&regions[0], &first, sink.first.address, sink.key) };
     peer.send(Body::GetDone { cookie, status: 8192 });
     let buffer = get.await.buffer.unwrap();
 
-    peer.queue_pair.write(&regions[1], &late, sink.first.address, sink.key);
+    // SAFETY: they outlive the failure that is awaited here.
+    unsafe { peer.queue_pair.write(&regions[1], &late, sink.first.address, sink.key) };
     peer.queue_pair.flush().unwrap();
     assert_eq!(peer.receive().await.unwrap_err(), "remote access error");
     assert!(buffer[..] == first[..]);

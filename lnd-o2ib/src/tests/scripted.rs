@@ -104,7 +104,10 @@ impl Scripted {
 
     pub(super) fn register(&self, bytes: &[u8], access: Access) -> MemoryRegion {
         let domain = &self.port.device.domain;
-        MemoryRegion::register(domain, bytes.as_ptr() as usize, bytes.len(), access).unwrap()
+        // SAFETY: each test keeps its bytes for as long as their region, and reads them only once the
+        // node has said that it has written them.
+        unsafe { MemoryRegion::register(domain, bytes.as_ptr() as usize, bytes.len(), access) }
+            .unwrap()
     }
 
     /// Of a PUT that asks for no ACK.

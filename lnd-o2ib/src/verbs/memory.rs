@@ -32,7 +32,12 @@ unsafe impl Sync for MemoryRegion {}
 impl MemoryRegion {
     /// Pins a range of this process's memory. The kernel checks the range, and the device touches
     /// it only once a work request names it or a peer learns its key.
-    pub(crate) fn register(
+    ///
+    /// # Safety
+    ///
+    /// The range must stay allocated until the region is dropped. While a peer holds a key that lets
+    /// it write there, nothing may borrow those bytes.
+    pub(crate) unsafe fn register(
         domain: &Arc<Domain>,
         address: usize,
         length: usize,
@@ -134,8 +139,10 @@ pub(super) struct Ring {
 impl Ring {
     pub(super) fn new(domain: &Arc<Domain>, slots: usize, slot_size: usize) -> io::Result<Self> {
         let mapping = Mapping::new(slots * slot_size)?;
+        let start = mapping.start as usize;
+        // SAFETY: the ring drops the region before the mapping, and no peer can reach it.
         let region =
-            MemoryRegion::register(domain, mapping.start as usize, mapping.length, Access::Local)?;
+            unsafe { MemoryRegion::register(domain, start, mapping.length, Access::Local) }?;
         Ok(Self { region, mapping, slot_size })
     }
 

@@ -196,9 +196,13 @@ impl QueuePair {
         self.busy_slots.push_back(self.mark());
     }
 
-    /// Queues an RDMA WRITE of `data`, which lies in `region`. The device reads it until the
-    /// current [`mark`](Self::mark) completes, and fails the queue pair if the region has gone.
-    pub(crate) fn write(
+    /// Queues an RDMA WRITE of `data`, which lies in `region`.
+    ///
+    /// # Safety
+    ///
+    /// The device reads `data` after this borrow has ended. It and `region` must stay live until the
+    /// current [`mark`](Self::mark) has completed or the queue pair is dropped.
+    pub(crate) unsafe fn write(
         &mut self,
         region: &MemoryRegion,
         data: &[u8],

@@ -22,7 +22,8 @@ const RACE_WINDOW: Duration = Duration::from_secs(1);
 pub(crate) fn greeting(own: ProcessId, stamp: Stamp, peer: ProcessId, kind: Kind) -> Hello {
     let disguise = peer.pid == Pid::LUSTRE && own.pid != Pid::LUSTRE;
     let pid = if disguise { Pid::user(own.pid.get()) } else { own.pid };
-    Hello { version: Version::for_nid(peer.nid), nid: own.nid, pid, stamp, kind: Some(kind) }
+    let version = Version::for_nid(peer.nid);
+    Hello { version, nid: own.nid, pid, stamp, kind: Some(kind), offers_high_port: false }
 }
 
 /// The process that sent `hello`.
@@ -60,6 +61,9 @@ pub(crate) fn is_accepted(sent: &Hello, answer: &Hello, peer: ProcessId) -> Resu
 /// of its cause here, from 1. Earlier releases do not read it, and try again for a while.
 const FINAL_REFUSALS: [Refusal; 4] =
     [Refusal::NotAllowed, Refusal::WrongAddress, Refusal::Connections, Refusal::Peers];
+
+/// In place of that byte: the acceptor takes any port, so the initiator is to come again from a high one.
+pub(crate) const USE_HIGH_PORT: u8 = 5;
 
 pub(crate) fn encode_refusal(cause: Refusal) -> u8 {
     (1..).zip(FINAL_REFUSALS).find(|&(_, known)| known == cause).map_or(0, |(code, _)| code)

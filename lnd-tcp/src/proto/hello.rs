@@ -115,6 +115,9 @@ pub(crate) struct Hello {
     pub(crate) stamp: Stamp,
     /// `None` refuses the connection.
     pub(crate) kind: Option<Kind>,
+    /// Its sender would rather give up its port below 1024. This takes the field for the receiver's
+    /// stamp, which a kernel does not read.
+    pub(crate) offers_high_port: bool,
 }
 
 impl Hello {
@@ -127,7 +130,7 @@ impl Hello {
         out.put_u32_le(self.pid.get());
         out.put_u32_le(0);
         out.put_u64_le(self.stamp.get());
-        out.put_u64_le(0);
+        out.put_u64_le(self.offers_high_port.into());
         out.put_u32_le(self.kind.map_or(u32::MAX, |kind| kind as u32));
         out.put_u32_le(0);
         out
@@ -151,7 +154,8 @@ impl Hello {
         let nid = version.get_nid(&mut rest).ok_or_else(|| violation("a hello with no NID"))?;
         rest.advance(version.nid_len());
         let [pid, _receivers] = [(); 2].map(|()| Pid::new(rest.get_u32_le()));
-        let [stamp, _receivers] = [(); 2].map(|()| Stamp::new(rest.get_u64_le()));
+        let stamp = Stamp::new(rest.get_u64_le());
+        let offers_high_port = rest.get_u64_le() == 1 && stamp.pid().is_some();
         let kind = match rest.get_u32_le() {
             0 => Some(Kind::Any),
             1 => Some(Kind::Control),
@@ -164,7 +168,7 @@ impl Hello {
         if addresses > MOST_ADDRESSES {
             return Err(violation(format!("a hello with {addresses} addresses")));
         }
-        Ok((Self { version, nid, pid, stamp, kind }, 4 * addresses as usize))
+        Ok((Self { version, nid, pid, stamp, kind, offers_high_port }, 4 * addresses as usize))
     }
 }
 
