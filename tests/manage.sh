@@ -389,6 +389,116 @@ files_are_replaced_whole_or_not_at_all() {
     stop_server
 }
 
+a_restart_from_an_export_is_no_more_open() {
+    printf '%s\n' 'networks = "tcp(ens2)"' '[lnet]' 'allow = ["10.77.0.9@tcp"]' 'nat = ["10.77.0.9@tcp"]' \
+        'consoles = []' 'accept = "secure"' 'max_peers = 7' >"$scratch/closed.toml"
+    serve "${b[@]}" lnet serve --config "$scratch/closed.toml"
+    "${ctl[@]}" export "$scratch/export"
+    stop_server
+    lnet config convert "$scratch/closed.toml" --to modprobe >"$scratch/converted"
+    for file in export converted; do
+        serve "${b[@]}" lnet serve --config "$scratch/$file"
+        fails 1 10 'add 10.77.0.1@tcp to .allow.' "${a[@]}" lnet ping 10.77.0.2@tcp
+        fails 1 10 'below 1024' "${a[@]}" "${user[@]}" lnet ping 10.77.0.2@tcp
+        "${ctl[@]}" export | sort | diff <(sort "$scratch/export") -
+        "${ctl[@]}" net del --net tcp
+        fails 2 10 'has no network' "${ctl[@]}" export
+        stop_server
+    done
+}
+
+a_reload_of_a_config_that_was_cut_short_is_refused() {
+    local config=$scratch/reloaded.toml lines
+    printf '%s\n' '# site' 'networks = "tcp(ens3)"' '[lnet]' 'allow = ["10.78.0.9@tcp"]' >"$scratch/whole.toml"
+    cp "$scratch/whole.toml" "$config"
+    serve "${b[@]}" lnet serve --config "$config"
+    "${ctl[@]}" route add --net o2ib --gateway 10.78.0.9@tcp
+    "${ctl[@]}" export >"$scratch/before"
+    for lines in 3 2 1 0; do
+        head -n $lines "$scratch/whole.toml" >"$config"
+        fails 2 10 'no longer holds|is gone' "${ctl[@]}" reload
+    done
+    kill -HUP "$server"
+    logs 5 '^error: not reloaded'
+    "${ctl[@]}" export | diff "$scratch/before" -
+    fails 2 10 'is empty' "${b[@]}" lnet serve --config "$config"
+    sed 's/0.9@/0.1@/' "$scratch/whole.toml" >"$config"
+    "${ctl[@]}" reload
+    "${a[@]}" lnet ping 10.78.0.2@tcp
+    stop_server
+}
+
+a_command_to_a_stopped_server_times_out_and_never_applies() {
+    serve "${b[@]}" lnet serve --networks 'tcp(ens2)'
+    kill -STOP "$server"
+    fails 1 20 'was not carried out' "${ctl[@]}" peer add --prim_nid 10.77.0.99@tcp
+    kill -CONT "$server"
+    "${ctl[@]}" peer list | tee "$scratch/out"
+    if grep -q 10.77.0.99 "$scratch/out"; then return 1; fi
+    stop_server
+}
+
+a_public_address_is_used_only_when_named() {
+    trap '"${b[@]}" ip link delete wan; kill -9 "${started[@]}"' EXIT
+    "${b[@]}" sh -c 'ip link add wan up type veth peer name wan-peer; ip link set wan-peer up
+        ip address add 203.0.113.5/24 dev wan; ip address add 2001:db8::5/64 dev wan-peer nodad'
+    await_link "$pair-2" wan
+    echo '# nothing but comments' >"$scratch/lnet.conf"
+    serve "${b[@]}" lnet serve --config "$scratch/lnet.conf"
+    "${ctl[@]}" reload
+    [ "$("${b[@]}" ss -Htln | grep -cE '203.0.113.5|2001:db8')" = 0 ]
+    logs 2 '^note: left out wan'
+    local networks
+    networks=$(sed -n "s/^note: left out wan,.*--networks '\(.*\)'/\1/p" "$scratch/serve")
+    stop_server
+    serve "${b[@]}" lnet serve --networks "$networks"
+    grep '^ready.* 10.77.0.2@tcp.* 203.0.113.5@tcp' "$scratch/serve"
+    stop_server
+}
+
+make_link() {
+    "${a[@]}" ip link add again type veth peer name again netns "$pair-2"
+    for host in 1 2; do
+        ip -n "$pair-$host" link set again up
+        ip -n "$pair-$host" address add "10.79.0.$host/24" dev again
+    done
+    await_link "$pair-1" again
+    await_link "$pair-2" again
+}
+
+an_interface_that_is_made_again_is_served_again() {
+    trap '"${b[@]}" ip link delete again; kill -9 "${started[@]}"' EXIT
+    make_link
+    serve "${a[@]}" lnet serve --networks 'tcp(again)'
+    serve "${b[@]}" "${user[@]}" lnet serve --networks 'tcp(again)'
+    for _ in 1 2 3; do
+        "${a[@]}" lnet discover 9880-10.79.0.2@tcp
+        "${b[@]}" ip link delete again
+        make_link
+        within 2 "${a[@]}" lnet ping 10.79.0.2@tcp
+    done
+}
+
+# low_ports SERVER_OPTIONS: how many ports below 1024 a root client holds towards such a server.
+low_ports() {
+    serve "${b[@]}" lnet serve --config "$(config_of "networks=tcp(ens2) $1")"
+    "${a[@]}" lnet discover 10.77.0.2@tcp >&2
+    "${a[@]}" ss -Htn state established 'sport < :988 or ( sport > :988 and sport < :1024 )' | wc -l
+    stop_server
+}
+
+low_ports_are_held_only_where_they_are_needed() {
+    serve "${a[@]}" lnet serve --networks 'tcp(ens2)' --pid 7001
+    [ "$(low_ports accept=all)" = 0 ]
+    [ "$(low_ports accept=secure)" -gt 0 ]
+}
+
+check a_restart_from_an_export_is_no_more_open
+check a_reload_of_a_config_that_was_cut_short_is_refused
+check a_command_to_a_stopped_server_times_out_and_never_applies
+check a_public_address_is_used_only_when_named
+check an_interface_that_is_made_again_is_served_again
+check low_ports_are_held_only_where_they_are_needed
 check files_are_replaced_whole_or_not_at_all
 check ping_and_selftest_take_a_route
 check routes_are_shown_and_explained_as_they_are

@@ -71,6 +71,18 @@ notifies() {
     timeout 20 sh -c "until grep STOPPING=1 $scratch/told; do sleep 0.1; done"
 }
 
+the_units_reload_fails_when_it_is_refused() {
+    local config reload
+    config=$(config_of 'networks=tcp(ens2)')
+    serve "${b[@]}" lnet serve --networks 'tcp(lo)' --pid 7001
+    serve "${b[@]}" lnet serve --config "$config"
+    read -ra reload < <(sed -n "s|^ExecReload=/usr/local/bin/||; T; s/\${MAINPID}/$server/p" "$unit")
+    "${b[@]}" "${reload[@]}"
+    : >"$config"
+    fails 2 10 'no longer holds' "${b[@]}" "${reload[@]}"
+}
+
+check the_units_reload_fails_when_it_is_refused
 check metrics_follow_the_node_and_satisfy_promtool
 check the_unit_is_valid
 check notifies "UNIX-RECV:$scratch/notify" "$scratch/notify"

@@ -20,7 +20,7 @@ use crate::settings::{LnetSettings, O2ibSettings, Settings, TcpSettings};
 use crate::source::{Source, Text};
 use crate::udsp::RuleSpec;
 use crate::write::{self, Conversion};
-use crate::{files, modprobe, toml_file, yaml};
+use crate::{files, marked_lines, modprobe, toml_file, yaml};
 
 /// A checked configuration, not yet tied to a host.
 ///
@@ -40,6 +40,7 @@ pub struct Config {
     pub(crate) forwarding: Option<bool>,
     pub(crate) peers: Peers,
     pub(crate) rules: Vec<RuleSpec>,
+    pub(crate) empty_files: Vec<String>,
     /// Those about `selection` come last, so that they can be replaced along with it.
     warnings: Vec<Warning>,
     selection_warnings: usize,
@@ -174,6 +175,11 @@ impl Config {
         self.routes.iter().map(|spec| &spec.route)
     }
 
+    /// The names of the files and directories that were read and hold no setting.
+    pub fn empty_files(&self) -> &[String] {
+        &self.empty_files
+    }
+
     /// What the user should be told although the config can be used.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
@@ -238,8 +244,9 @@ fn read_file(
 
 fn read(source: &Arc<Source>, format: Format, draft: &mut Draft) -> Result<(), ConfigError> {
     match format {
-        Format::Modprobe => modprobe::read(source, draft),
-        Format::Toml => toml_file::read(source, draft),
-        Format::Yaml => yaml::read(source, draft),
+        Format::Modprobe => modprobe::read(source, draft)?,
+        Format::Toml => return toml_file::read(source, draft),
+        Format::Yaml => yaml::read(source, draft)?,
     }
+    marked_lines::read(source, draft)
 }

@@ -26,6 +26,7 @@ pub(crate) struct Draft {
     warnings: Vec<Warning>,
     /// Whether anything has been set since the last [`Draft::end_of`].
     has_news: bool,
+    empty_files: Vec<String>,
 }
 
 /// A parameter's value as a file gives it. Only the last one is checked, as only it is used.
@@ -93,12 +94,14 @@ impl Draft {
     pub(crate) fn end_of(&mut self, name: impl Display) {
         if !std::mem::take(&mut self.has_news) {
             self.warn(Warning::new(None, format!("{name} holds no LNet setting")));
+            self.empty_files.push(name.to_string());
         }
     }
 
     pub(crate) fn finish(mut self) -> Result<Config, ConfigError> {
         let mut config = Config::default();
         config.pid = self.pid.as_ref().map(|&(pid, _)| pid);
+        config.empty_files = std::mem::take(&mut self.empty_files);
         for warning in self.warnings.drain(..) {
             config.warn(warning);
         }

@@ -29,6 +29,7 @@ mod files;
 mod format;
 mod host;
 mod ip2nets;
+mod marked_lines;
 mod modprobe;
 mod networks;
 mod nid_set;

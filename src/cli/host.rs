@@ -30,6 +30,18 @@ impl Host {
         nis
     }
 
+    /// Whether a server may take `ni` without being told to: its address is private, or its
+    /// interface has an RDMA device and so is on a fabric.
+    pub(crate) fn is_private(&self, ni: &Interface) -> bool {
+        let is_private = match ni.nid().ip() {
+            // The second is 100.64.0.0/10, which clouds and overlay networks use.
+            IpAddr::V4(ip) => ip.is_private() || ip.to_bits() >> 22 == 0x191 || ip.is_link_local(),
+            IpAddr::V6(ip) => ip.is_unique_local(),
+        };
+        let has_rdma = |link: &config::Interface| link.name() == ni.name() && link.has_rdma();
+        is_private || ni.nid().ip().is_loopback() || self.0.interfaces().iter().any(has_rdma)
+    }
+
     /// An o2ib NI for every interface on which the driver can run, or why there is none.
     pub(crate) fn o2ib(&self) -> Result<Vec<Interface>, Error> {
         lnet::o2ib::probe(None)?;

@@ -1,6 +1,6 @@
 //! `lnet serve`.
 
-use std::{future::Future, process::ExitCode};
+use std::{future::Future, path::PathBuf, process::ExitCode};
 
 use lnet::{Error, ErrorKind, Nid, Node, Pid, Target, driver::Interface, selftest::Agent};
 
@@ -13,7 +13,7 @@ use crate::{
     lst::Lst,
     manage::{Hangups, Manager, Origin},
     metrics, output,
-    setup::Setup,
+    setup::{self, Setup},
     signals, systemd, trust,
 };
 
@@ -22,6 +22,7 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
     let hangups = Hangups::catch()?;
     let mut setup = Setup::new(common, arguments.companion).await?;
     let stop = signals::stop_requested()?;
+    refuse_emptied(&setup.files)?;
     (setup.busy_poll, setup.serving) = (arguments.busy_poll, true);
     let nis = setup.configured.clone().map_or_else(|| every_interface(&setup), Ok)?;
     let node = if arguments.companion {
@@ -43,9 +44,9 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
         }
     } else {
         let origin = Origin::new(&setup, &nis);
-        let manager = Manager::start(&node, &origin, &setup).await?;
+        let manager = Manager::start(&node, origin, &setup).await?;
         inspector.follow(&manager);
-        let reload = manager.reload(&origin, hangups);
+        let reload = manager.reload_on(hangups);
         let control = Listener::bind(setup.control.clone(), node.pid())?;
         let scrapes = metrics::bind(arguments.metrics).await?;
         output::print(announcement(&node, setup.json))?;
@@ -110,15 +111,33 @@ pub(crate) fn one_per_network(
     targets
 }
 
+/// A full disk leaves such a file, and a server would come up without its allow list.
+fn refuse_emptied(files: &[PathBuf]) -> Result<(), Error> {
+    let is_emptied =
+        |path: &&PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+    let Some(path) = files.iter().find(is_emptied) else { return Ok(()) };
+    Err(Error::new(ErrorKind::Config, format!("{} is empty", path.display()))
+        .with_fix("restore it, or put a comment in it to serve with the defaults"))
+}
+
 fn every_interface(setup: &Setup) -> Result<Vec<Interface>, Error> {
     let rdma = setup
         .host
         .o2ib()
         .inspect_err(|reason| output::note(format_args!("skipped o2ib: {reason}")));
-    let nis = [rdma.unwrap_or_default(), setup.host.tcp()].concat();
+    let all = [rdma.unwrap_or_default(), setup.host.tcp()].concat();
+    let (nis, public): (Vec<_>, Vec<_>) = all.into_iter().partition(|ni| setup.host.is_private(ni));
+    for ni in &public {
+        let networks = setup::networks_value(&[&nis[..], std::slice::from_ref(ni)].concat());
+        output::note(format_args!(
+            "note: left out {}, because its address {} is public; to serve there too, add --networks '{networks}'",
+            ni.name(),
+            ni.nid().ip()
+        ));
+    }
     if nis.is_empty() {
-        return Err(Error::new(ErrorKind::Device, "no interface is up and has an address")
-            .with_fix("see `ip address`, and bring one up"));
+        return Err(Error::new(ErrorKind::Device, "no interface is up and has a private address")
+            .with_fix("see `ip address`, and bring one up or name one with --networks"));
     }
     Ok(nis)
 }

@@ -10,7 +10,9 @@ use crate::config::Config;
 use crate::diagnostic::Warning;
 use crate::format::Format;
 use crate::ip2nets::Rules;
+use crate::marked_lines::MARK;
 use crate::networks::NiSpec;
+use crate::params::Setting;
 use crate::source::Span;
 
 /// A config written out in one format.
@@ -33,6 +35,14 @@ impl Conversion {
 
     fn line(&mut self, line: impl Display) {
         self.text += &format!("{line}\n");
+    }
+
+    /// Keeps a setting that only we can read. It goes first, so a file that is cut short has it.
+    fn mark(&mut self, setting: &Setting, cannot_hold: &str) {
+        let (table, assignment) = (setting.param.module.table_name(), toml::assignment(setting));
+        self.text.insert_str(0, &format!("{MARK} {table}.{assignment}\n"));
+        let message = format!("{cannot_hold}, so it is in a comment that only lnet reads");
+        self.lose(setting.name.clone(), message);
     }
 
     /// A loss that repeats for every NI or route is reported for the first.

@@ -27,9 +27,7 @@ pub(super) fn write(config: &Config, out: &mut Conversion) {
     for setting in parameters.iter() {
         let (module, name) = (setting.param.module, setting.param.name);
         match &setting.value {
-            _ if setting.param.toml_only => {
-                out.lose(setting.name.clone(), cannot_hold(&format!("`{name}`")))
-            }
+            _ if setting.param.toml_only => out.mark(setting, &cannot_hold(&format!("`{name}`"))),
             Value::Word(word) => text(module, name, word, out),
             _ => out.line(format_args!(
                 "options {} {name}={}",

@@ -99,7 +99,7 @@ fn rules(config: &Config, out: &mut Conversion) {
     }
 }
 
-fn assignment(setting: &Setting) -> String {
+pub(super) fn assignment(setting: &Setting) -> String {
     let value = match &setting.value {
         Value::Nids(sets) => list(sets),
         Value::Word(_) => string(&setting.spelling()),

@@ -144,10 +144,10 @@ fn rules(config: &Config, out: &mut Conversion) {
 }
 
 fn report_losses(config: &Config, nis: &[NiSpec], out: &mut Conversion) {
-    for Setting { param, name, .. } in config.parameters.iter() {
+    for setting @ Setting { param, name, .. } in config.parameters.iter() {
         let what = format!("`{}` of `{}`", param.name, param.module.kernel_name());
         if lnetctl::name_of(param).is_none() {
-            out.lose(name.clone(), cannot_hold(&what));
+            out.mark(setting, &cannot_hold(&what));
         } else if param.module != Module::Lnet
             && nis.iter().all(|ni| ni.tunables.get(param).is_none())
         {

@@ -3,13 +3,17 @@ use std::{
     fmt, io,
     os::{
         linux::net::SocketAddrExt,
-        unix::{ffi::OsStrExt, net::SocketAddr},
+        unix::{
+            ffi::{OsStrExt, OsStringExt},
+            net::{SocketAddr, UnixStream},
+        },
     },
     path::{Path, PathBuf},
 };
 
 use lnet::Pid;
 use nix::unistd::geteuid;
+use socket2::{Domain, SockAddr, Socket, Type};
 
 /// A path, or `@name` for an abstract socket.
 ///
@@ -23,6 +27,21 @@ impl Address {
     pub(crate) fn default_for(pid: Option<Pid>) -> Self {
         let suffix = pid.map_or(String::new(), |pid| format!("-{pid}"));
         Self(format!("@lnet-{}{suffix}", geteuid()).into())
+    }
+
+    /// That of the server in this very process, by which a service manager finds it.
+    pub(super) fn of_this_process() -> Self {
+        Self(format!("@lnet-process-{}", std::process::id()).into())
+    }
+
+    /// Connects, but does not wait for a server whose queue is full.
+    pub(super) fn connect(&self) -> io::Result<UnixStream> {
+        let path = self
+            .name()
+            .map_or(self.0.clone().into(), |name| OsString::from_vec([b"\0", name].concat()));
+        let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+        socket.connect(&SockAddr::unix(path)?)?;
+        Ok(socket.into())
     }
 
     pub(super) fn file(&self) -> Option<&Path> {

@@ -1,14 +1,18 @@
-use std::{io, process::ExitCode};
+use std::{io, process::ExitCode, time::Duration};
 
 use lnet::{Error, ErrorKind};
 use nix::unistd::geteuid;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::UnixStream,
+    time::timeout,
 };
 
 use super::{Address, Answer, Envelope, Request, VERSION};
 use crate::{arguments::Common, output};
+
+/// How long a node may be silent. One that is at work says so every second.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Has the running node carry out `request`, and prints what it says.
 pub(crate) async fn call(common: &Common, request: Request) -> Result<ExitCode, Error> {
@@ -33,17 +37,34 @@ pub(crate) async fn call_into(
         serde_json::to_vec(&Envelope { version: VERSION, request }).map_err(|e| broken(&e))?;
     line.push(b'\n');
     // A node that refuses us says why, and closes without reading.
-    let _ = stream.write_all(&line).await;
-    let mut lines = BufReader::new(stream).lines();
-    while let Some(line) = lines.next_line().await.map_err(|error| broken(&error))? {
+    let _ =
+        timeout(PATIENCE, stream.write_all(&line)).await.map_err(|_| silent(&address, false))?;
+    let (mut lines, mut has_started) = (BufReader::new(stream).lines(), false);
+    loop {
+        let line = timeout(PATIENCE, lines.next_line()).await;
+        let line = line.map_err(|_| silent(&address, has_started))?.map_err(|e| broken(&e))?;
+        let line = line.ok_or_else(|| broken(&"it has stopped"))?;
         match serde_json::from_str(&line).map_err(|error| broken(&error))? {
+            Answer::Ready => {
+                lines.get_mut().write_all(b"\n").await.map_err(|error| broken(&error))?;
+                has_started = true;
+            }
+            Answer::Working => {}
             Answer::Out(text) if !out(&text)? => return Ok(ExitCode::SUCCESS),
             Answer::Out(_) => {}
             Answer::Err(text) => output::note(text),
             Answer::Exit(status) => return Ok(status.into()),
         }
     }
-    Err(broken(&"it has stopped"))
+}
+
+fn silent(address: &Address, has_started: bool) -> Error {
+    let (outcome, then) = match has_started {
+        true => ("it has the command, and a change may still apply", ", then look at its state"),
+        false => ("the command was not carried out, and will not be", ""),
+    };
+    Error::new(ErrorKind::TimedOut, format!("the node at {address} does not answer: {outcome}"))
+        .with_fix(format!("check with `ps` that `lnet serve` is not stopped or stuck{then}"))
 }
 
 /// Whether a node holds the socket, even one that would refuse this user.
@@ -54,9 +75,7 @@ pub(crate) fn is_running(common: &Common) -> bool {
 fn connect(common: &Common) -> Result<(Address, UnixStream), Error> {
     let address = common.control.clone().unwrap_or_else(|| Address::default_for(common.pid));
     let open = || {
-        let stream = std::os::unix::net::UnixStream::connect_addr(&address.socket()?)?;
-        stream.set_nonblocking(true)?;
-        let stream = UnixStream::from_std(stream)?;
+        let stream = UnixStream::from_std(address.connect()?)?;
         // Anyone can take an abstract name first.
         if common.control.is_none() && stream.peer_cred()?.uid() != geteuid().as_raw() {
             return Err(io::Error::other("another user holds that name"));
@@ -65,6 +84,7 @@ fn connect(common: &Common) -> Result<(Address, UnixStream), Error> {
     };
     match open() {
         Ok(stream) => Ok((address, stream)),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(silent(&address, false)),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             Err(Error::new(ErrorKind::Rejected, format!("this user may not use {address}"))
                 .with_fix("run as the node's owner, or as root"))

@@ -1,7 +1,9 @@
 //! The Unix socket through which commands reach a running `lnet serve`.
 //!
-//! A client writes one line of JSON. The server answers with lines of JSON: output for the client
-//! to print, and last of all its exit status.
+//! A client writes one line of JSON. The server says that it is ready, and starts only when the
+//! client confirms with an empty line, so a request whose client has given up never runs. The server
+//! then answers with lines of JSON: output for the client to print, a sign of life every second, and
+//! last of all its exit status.
 
 mod address;
 mod client;
@@ -35,6 +37,8 @@ struct Envelope<T> {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Answer {
+    Ready,
+    Working,
     Out(String),
     Err(String),
     Exit(u8),

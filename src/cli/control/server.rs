@@ -32,6 +32,7 @@ const MOST_CLIENTS: usize = 256;
 pub(crate) struct Listener {
     first: (Address, UnixListener),
     second: Option<UnixListener>,
+    by_process: Option<UnixListener>,
 }
 
 impl Listener {
@@ -55,7 +56,7 @@ impl Listener {
                 "give --control a free, short path in a directory that this user can write",
             )
         })?;
-        Ok(Self { first, second: plain })
+        Ok(Self { first, second: plain, by_process: bind(&Address::of_this_process()).ok() })
     }
 
     /// The address that clients must name, if the default one leads elsewhere.
@@ -65,7 +66,7 @@ impl Listener {
 
     /// Serves requests for as long as it is polled, each on a task of its own.
     ///
-    /// A request runs to its end even if its client leaves.
+    /// A request that has started runs to its end even if its client leaves.
     pub(crate) async fn serve<F>(
         &self,
         handle: impl Fn(Request, Printer) -> F + Clone + Send + 'static,
@@ -75,12 +76,14 @@ impl Listener {
     {
         let mut clients = JoinSet::new();
         loop {
-            let second = self.second.as_ref().unwrap_or(&self.first.1);
+            let [second, third] =
+                [&self.second, &self.by_process].map(|it| it.as_ref().unwrap_or(&self.first.1));
             let room = clients.len() < MOST_CLIENTS;
             let accepted = tokio::select! {
                 Some(_) = clients.join_next() => continue,
                 accepted = self.first.1.accept(), if room => accepted,
                 accepted = second.accept(), if room => accepted,
+                accepted = third.accept(), if room => accepted,
             };
             match accepted {
                 Ok((stream, _)) => drop(clients.spawn(serve_one(stream, handle.clone()))),
@@ -114,6 +117,13 @@ impl Printer {
         self.send(Answer::Err(text.to_string())).await;
     }
 
+    async fn show_life(&self) -> ! {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            self.send(Answer::Working).await;
+        }
+    }
+
     async fn send(&self, answer: Answer) -> bool {
         let mut line = serde_json::to_vec(&answer).unwrap_or_default();
         line.push(b'\n');
@@ -129,16 +139,24 @@ where
         stream.peer_cred().is_ok_and(|peer| [0, geteuid().as_raw()].contains(&peer.uid()));
     let (reader, writer) = stream.into_split();
     let printer = Printer(Arc::new(writer.into()));
-    let mut line = Vec::new();
+    let (mut reader, mut line) = (BufReader::new(reader.take(LONGEST_REQUEST)), Vec::new());
     let request = if trusted {
-        let _ = BufReader::new(reader.take(LONGEST_REQUEST)).read_until(b'\n', &mut line).await;
+        let _ = reader.read_until(b'\n', &mut line).await;
         decode(&line)
     } else {
         Err(Error::new(ErrorKind::Rejected, "this node belongs to another user")
             .with_fix("run as its owner, or as root"))
     };
     let result = match request {
-        Ok(request) => handle(request, printer.clone()).await,
+        Ok(request) => {
+            if !printer.send(Answer::Ready).await || reader.read_u8().await.is_err() {
+                return;
+            }
+            tokio::select! {
+                result = handle(request, printer.clone()) => result,
+                never = printer.show_life() => never,
+            }
+        }
         Err(error) => Err(error),
     };
     if let Err(error) = &result {

@@ -58,6 +58,8 @@ pub(crate) enum Command {
     },
     /// Apply a config to it, whole or not at all
     Import(Import),
+    /// Have it read its config files again, and say whether that worked
+    Reload,
     /// Print its config as lnetctl YAML
     Export {
         /// Write to this file, in place of standard output

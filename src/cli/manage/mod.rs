@@ -42,6 +42,7 @@ pub(crate) struct Manager {
     node: Node,
     /// Held through a change, so that changes take turns and nobody sees half of one.
     plan: Arc<Mutex<Arc<Plan>>>,
+    origin: Arc<Mutex<Origin>>,
     faults: Arc<Mutex<fault::Faults>>,
     /// The node's counters at the last `stats reset`.
     baseline: Arc<Mutex<Statistics>>,
@@ -60,6 +61,7 @@ enum Outcome {
     Explain(explain::Question),
     Fault(fault::Command),
     Stats(Stats),
+    Reload,
 }
 
 /// A new plan, and what its maker should be told.
@@ -70,7 +72,7 @@ struct Change {
 
 impl Manager {
     /// Takes charge of a node that was started from `setup`.
-    pub(crate) async fn start(node: &Node, origin: &Origin, setup: &Setup) -> Result<Self, Error> {
+    pub(crate) async fn start(node: &Node, origin: Origin, setup: &Setup) -> Result<Self, Error> {
         let Change { plan, warnings } = match &setup.plan {
             Some(plan) => Change { plan: plan.clone(), warnings: Vec::new() },
             None => origin.plan(&setup.config)?,
@@ -81,6 +83,7 @@ impl Manager {
         Ok(Self {
             node: node.clone(),
             plan: Arc::new(Mutex::new(Arc::new(plan))),
+            origin: Arc::new(Mutex::new(origin)),
             faults,
             baseline,
         })
@@ -121,6 +124,12 @@ impl Manager {
                 let target = question.target().await?;
                 printer.out(question.answer(&self.node, target, true, json)?).await;
                 return Ok(());
+            }
+            Outcome::Reload => {
+                drop(current);
+                let warnings = self.reload().await?;
+                current = self.plan.lock().await;
+                (done(json, &warnings), warnings)
             }
             Outcome::Fault(command) => {
                 let listing = self.faults.lock().await.obey(&self.node, command)?;
@@ -216,7 +225,8 @@ impl Request {
                 Outcome::Discover { nids, timeout, only_ping }
             }
             Command::Import(import) => changed(change::import(plan, &import)?),
-            Command::Export { backup, .. } => export(plan, backup, json),
+            Command::Reload => Outcome::Reload,
+            Command::Export { backup, .. } => export(plan, backup, json)?,
             Command::Lnet(Lnet::Configure { .. }) => Outcome::Text(done(json, &[]), Vec::new()),
         })
     }
@@ -231,14 +241,19 @@ fn forwarding_note(plan: &Plan) -> String {
     }
 }
 
-fn export(plan: &Plan, backup: bool, json: bool) -> Outcome {
+fn export(plan: &Plan, backup: bool, json: bool) -> Result<Outcome, Error> {
+    if plan.nis().is_empty() {
+        let cause =
+            "the node has no network, and a server would take its export to mean all of them";
+        return Err(Error::new(ErrorKind::Config, cause).with_fix("add one with `lnet net add`"));
+    }
     let written = plan.export(!backup);
     let losses: Vec<_> = written.losses().iter().map(ToString::to_string).collect();
     let text = match json {
         true => format!("{}\n", serde_json::json!({ "text": written.text(), "losses": losses })),
         false => written.text().to_owned(),
     };
-    Outcome::Text(text, losses)
+    Ok(Outcome::Text(text, losses))
 }
 
 /// Like lnetctl, a change that succeeds prints nothing, but `--json` promises a document.

@@ -1,6 +1,6 @@
-//! Where a server's plan comes from, at the start and again on SIGHUP.
+//! Where a server's plan comes from, at the start and again at each reload.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use lnet::{Config, Error, ErrorKind, driver::Interface};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -18,6 +18,8 @@ pub(crate) struct Origin {
     networks: Option<String>,
     /// The networks for a config that names none.
     usual_networks: String,
+    /// What the files said when they were last applied.
+    last: Arc<Config>,
 }
 
 pub(crate) struct Hangups(Signal);
@@ -28,6 +30,7 @@ impl Origin {
             files: setup.files.clone(),
             networks: setup.networks.clone(),
             usual_networks: setup::networks_value(nis),
+            last: Arc::new(setup.config.clone()),
         }
     }
 
@@ -46,7 +49,7 @@ impl Origin {
         Ok(change)
     }
 
-    fn read_again(&self) -> Result<Change, Error> {
+    fn read_again(&self) -> Result<(Config, Change), Error> {
         if self.files.is_empty() {
             return Err(Error::new(
                 ErrorKind::Config,
@@ -64,8 +67,27 @@ impl Origin {
             .with_fix("use `lnet import`"));
         }
         let config = setup::load(&self.files, self.networks.as_deref())?;
-        output::warn(config.warnings());
-        self.plan(&config)
+        self.refuse_losses(&config)?;
+        let mut change = self.plan(&config)?;
+        change.warnings.splice(..0, config.warnings().iter().map(ToString::to_string));
+        Ok((config, change))
+    }
+
+    /// A file that was emptied or cut short is still a valid config, but a more open one.
+    fn refuse_losses(&self, new: &Config) -> Result<(), Error> {
+        let old = &self.last;
+        let emptied = new.empty_files().iter().find(|name| !old.empty_files().contains(name));
+        let (cause, fix) = if let Some(name) = emptied {
+            (format!("{name} no longer holds any setting"), "restore it")
+        } else if old.names_networks() && !new.names_networks() {
+            ("the config no longer names any network".into(), "name the networks again")
+        } else if old.lnet().allow.is_some() && new.lnet().allow.is_none() {
+            ("`allow` is gone from the config".into(), "restore it, or list whole networks in it")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Config, cause)
+            .with_fix(format!("{fix}, or restart the server if that is meant")))
     }
 }
 
@@ -79,24 +101,34 @@ impl Hangups {
 }
 
 impl Manager {
-    /// Makes the node what its files now say, at each SIGHUP.
-    pub(crate) async fn reload(&self, origin: &Origin, mut hangups: Hangups) -> ! {
+    /// Reloads at each SIGHUP.
+    pub(crate) async fn reload_on(&self, mut hangups: Hangups) -> ! {
         loop {
             hangups.0.recv().await;
-            match self.reload_once(origin.clone()).await {
-                Ok(()) => {
-                    let nids: Vec<_> = self.node.nids().iter().map(ToString::to_string).collect();
-                    output::note(format_args!("note: reloaded; now on {}", nids.join(" ")));
-                }
-                Err(error) => output::error(format_args!("not reloaded: {error}")),
-            }
+            let _ = self.reload().await;
         }
     }
 
-    async fn reload_once(&self, origin: Origin) -> Result<(), Error> {
-        let mut current = self.plan.lock().await;
-        let change = self.aside(&current, move |_, _| origin.read_again()).await?;
-        output::warn(&change.warnings);
-        self.adopt(&mut current, change.plan).await
+    /// Makes the node what its files now say, and logs how that went. Returns the warnings.
+    pub(super) async fn reload(&self) -> Result<Vec<String>, Error> {
+        let result = self.apply_files().await;
+        match &result {
+            Ok(warnings) => {
+                output::warn(warnings);
+                let nids: Vec<_> = self.node.nids().iter().map(ToString::to_string).collect();
+                output::note(format_args!("note: reloaded; now on {}", nids.join(" ")));
+            }
+            Err(error) => output::error(format_args!("not reloaded: {error}")),
+        }
+        result
+    }
+
+    async fn apply_files(&self) -> Result<Vec<String>, Error> {
+        let (mut origin, mut current) = (self.origin.lock().await, self.plan.lock().await);
+        let files = origin.clone();
+        let (config, change) = self.aside(&current, move |_, _| files.read_again()).await?;
+        self.adopt(&mut current, change.plan).await?;
+        origin.last = Arc::new(config);
+        Ok(change.warnings)
     }
 }

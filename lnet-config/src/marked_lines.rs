@@ -1,0 +1,28 @@
+//! Settings that Lustre's formats cannot hold, such as `allow`. They travel as lines of TOML inside
+//! comments, so that a converted or exported config is never more open than its original.
+
+use std::sync::Arc;
+
+use crate::diagnostic::ConfigError;
+use crate::draft::Draft;
+use crate::source::Source;
+use crate::toml_file;
+
+pub(crate) const MARK: &str = "#lnet-only:";
+
+pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), ConfigError> {
+    if !source.text.contains(MARK) {
+        return Ok(());
+    }
+    // Each line keeps its number and its columns, for the messages.
+    let mut toml = String::new();
+    for (_, line) in source.lines() {
+        let indented = line.trim_start_matches(['\u{feff}', ' ', '\t']);
+        if let Some(setting) = indented.strip_prefix(MARK) {
+            toml.extend(std::iter::repeat_n(' ', line.len() - setting.len()));
+            toml.push_str(setting);
+        }
+        toml.push('\n');
+    }
+    toml_file::read(&Source::new(&source.name, toml), draft)
+}
