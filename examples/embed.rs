@@ -1,7 +1,7 @@
 //! A server and a client in one process, and one call with 3 MiB of bulk.
 
 use lnet::rpc::{Context, Endpoint, Error, Request};
-use lnet::{Buffer, Config, Pid, Pool};
+use lnet::{Buffer, Config, Pid};
 
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Write {
@@ -13,14 +13,12 @@ impl Request for Write {
     type Reply = usize;
 }
 
-async fn write(pool: Pool, request: Write, context: Context) -> Result<usize, Error> {
-    // The server pulls the data when it has room for it, straight into the pool's buffers.
-    let (mut reader, mut total) = (context.reader(&pool), 0);
-    while let Some(part) = reader.next().await? {
-        total += part.len();
+async fn write(request: Write, context: Context) -> Result<usize, Error> {
+    if context.bulk_len() > 4 << 20 {
+        return Err(Error::new(format!("{} is larger than 4 MiB", request.name)));
     }
-    println!("{} wrote {total} bytes to {}", context.peer(), request.name);
-    Ok(total)
+    // The server pulls the data when it has room for it, straight into this buffer.
+    Ok(context.pull(0, Buffer::zeroed(4 << 20)).await?.len())
 }
 
 #[tokio::main]
@@ -28,8 +26,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut config = Config::from_networks("tcp(lo)")?; // for RDMA: "o2ib(ib0)"
     let client = Endpoint::builder().start(&lnet::start(&config).await?).await?;
     config.set_pid(Some(Pid::new(7001))); // a node with a PID listens, on that port
-    let server = Endpoint::builder().handle_with(Pool::new(1 << 20, 8), write);
-    let server = server.start(&lnet::start(&config).await?).await?;
+    let server = Endpoint::builder().handle(write).start(&lnet::start(&config).await?).await?;
 
     let call = client.call(server.address(), &Write { name: "notes".into() });
     let written = call.send([Buffer::zeroed(3 << 20)]).await?;

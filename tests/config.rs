@@ -114,7 +114,8 @@ fn convert_prints_the_config_and_names_what_is_lost() {
     let (yaml, losses) =
         texts(command.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap(), 0);
     assert!(
-        yaml.starts_with("net:\n-     net type: o2ib\n") && yaml.contains("tos: 106"),
+        yaml.starts_with("#lnet-only: o2ib.ib_mtu = 1024\nnet:\n-     net type: o2ib\n")
+            && yaml.contains("tos: 106"),
         "{yaml}"
     );
     assert!(losses.contains("roce.conf:15: lnetctl YAML cannot hold `ib_mtu`"), "{losses}");

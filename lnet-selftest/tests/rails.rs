@@ -237,7 +237,8 @@ async fn control_requests_that_arrive_twice_take_effect_once() {
     let lab = Lab::new();
     let (console, routers, _server) = lab.routed().await;
     let (client, _agent) = lab.server("10.0.2.3@tcp1", LATENCY).await;
-    client.set_routes(vec![Route::new("tcp".parse().unwrap(), routers[0].nids()[1])]);
+    let route = |router: &Node| Route::new("tcp".parse().unwrap(), router.nids()[1]);
+    client.set_routes(routers.iter().map(route).collect());
     // Every reply is so late that its request is sent again.
     let replies = FaultRule::delay(SECOND).portals([portal(52)]).messages([MessageType::Put]);
     console.add_fault(replies);

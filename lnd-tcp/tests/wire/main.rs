@@ -129,7 +129,9 @@ async fn our_handshake_is_the_kernels_and_its_silence_is_explained() {
     };
     let (ping, (sent, port)) =
         tokio::join!(node.ping("127.0.0.2".parse().unwrap(), PATIENCE), hang_up);
-    let kernels = [frame(REQUEST), frame(HELLO)].concat();
+    let mut kernels = [frame(REQUEST), frame(HELLO)].concat();
+    // The offer to come from a high port, in a field that a kernel does not read.
+    kernels[56] = u8::from(port < 1024);
     assert_eq!((&sent[..40], &sent[56..]), (&kernels[..40], &kernels[56..]));
     let error = ping.unwrap_err().to_string();
     assert_eq!(error.contains("CAP_NET_BIND_SERVICE") && error.contains("accept=all"), port > 1023);

@@ -223,11 +223,14 @@ impl NiState {
 
     /// Lets go of the driver without waiting for it, and fails what it has yet to be given.
     pub(super) fn abandon(&self) {
-        let _transport = self.transport.lock().take();
+        let transport = self.transport.lock().take();
         let paths = self.paths();
         self.paths.clear();
         for path in paths {
             path.fail_waiting(&Error::shut_down());
+            if let Some(transport) = &transport {
+                transport.disconnect(path.peer, &Error::shut_down());
+            }
             self.core.operations.fail_sent(&path, &Error::shut_down());
         }
         let waiting = self.credits.get().map(|credits| credits.lock().take_waiting());
