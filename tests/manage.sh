@@ -243,7 +243,7 @@ a_command_changes_only_what_it_names() {
     fails 2 10 'remove the .-.' "${ctl[@]}" import "$scratch/stray.yaml"
     "${ctl[@]}" peer add --prim_nid 10.77.0.9@tcp
     echo 'options lnet accept_port=988' | "${ctl[@]}" import
-    "${ctl[@]}" export | diff "$scratch/before" -
+    "${ctl[@]}" export | diff <(echo '#lnet-only: lnet.accept_port = 988'; cat "$scratch/before") -
     stop_server
 }
 
@@ -446,7 +446,7 @@ a_public_address_is_used_only_when_named() {
     echo '# nothing but comments' >"$scratch/lnet.conf"
     serve "${b[@]}" lnet serve --config "$scratch/lnet.conf"
     "${ctl[@]}" reload
-    [ "$("${b[@]}" ss -Htln | grep -cE '203.0.113.5|2001:db8')" = 0 ]
+    if "${b[@]}" ss -Htln | grep -E '203.0.113.5|2001:db8'; then return 1; fi
     logs 2 '^note: left out wan'
     local networks
     networks=$(sed -n "s/^note: left out wan,.*--networks '\(.*\)'/\1/p" "$scratch/serve")
