@@ -439,7 +439,7 @@ a_command_to_a_stopped_server_times_out_and_never_applies() {
 }
 
 a_public_address_is_used_only_when_named() {
-    trap '"${b[@]}" ip link delete wan; kill -9 "${started[@]}"' EXIT
+    trap '"${b[@]}" ip link delete wan; kill -9 "${started[@]}" || true' EXIT
     "${b[@]}" sh -c 'ip link add wan up type veth peer name wan-peer; ip link set wan-peer up
         ip address add 203.0.113.5/24 dev wan; ip address add 2001:db8::5/64 dev wan-peer nodad'
     await_link "$pair-2" wan
@@ -467,7 +467,7 @@ make_link() {
 }
 
 an_interface_that_is_made_again_is_served_again() {
-    trap '"${b[@]}" ip link delete again; kill -9 "${started[@]}"' EXIT
+    trap '"${b[@]}" ip link delete again; kill -9 "${started[@]}" || true' EXIT
     make_link
     serve "${a[@]}" lnet serve --networks 'tcp(again)'
     serve "${b[@]}" "${user[@]}" lnet serve --networks 'tcp(again)'
