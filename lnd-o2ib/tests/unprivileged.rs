@@ -41,7 +41,7 @@ async fn a_limit_of_64_kib_is_named_and_raising_it_is_enough() {
 
 #[tokio::test]
 #[ignore = "needs an RDMA device"]
-async fn a_buffer_is_registered_once_or_without_windows_once_for_each_role() {
+async fn a_buffer_is_registered_once_and_without_windows_no_sink_keeps_a_key() {
     let (a, b) = (start(7001, |_| ()).await, start(7002, |_| ()).await);
     let (sink, _stored) =
         offer(&b, Descriptor::sink(Buffer::zeroed(8192)).remote_offset().unlimited());
@@ -54,9 +54,9 @@ async fn a_buffer_is_registered_once_or_without_windows_once_for_each_role() {
         ack.result.unwrap();
         buffer = ack.payload.unwrap().try_into_mut().unwrap();
     }
-    let (rings, buffers, again) =
-        (4, 3, usize::from(std::env::var_os("LNET_O2IB_WINDOWS").is_some()));
-    assert_eq!(rdma_objects("mr"), rings + buffers + again);
+    let (rings, sources, only_a_sink) =
+        (4, 2, usize::from(std::env::var_os("LNET_O2IB_WINDOWS").is_none()));
+    assert_eq!(rdma_objects("mr"), rings + sources + only_a_sink);
     tokio::join!(a.shutdown(), b.shutdown());
 }
 

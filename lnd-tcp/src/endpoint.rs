@@ -136,16 +136,9 @@ impl Endpoint {
     }
 }
 
-/// The kernel's rule by link speed, but no more connections than there are threads to serve them.
 fn bulk_pairs(ni: &Ni, options: &TcpOptions) -> usize {
-    if !options.typed_conns {
-        return 0;
-    }
-    if let Some(count) = options.conns_per_peer {
-        return count.clamp(1, 127) as usize;
-    }
     let speed = std::fs::read_to_string(format!("/sys/class/net/{}/speed", ni.interface().name()));
     let megabits: usize = speed.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
     let threads = ni.shard_count().max(tokio::runtime::Handle::current().metrics().num_workers());
-    threads.min(1 + (megabits / 1000).max(1).ilog2() as usize / 2)
+    options.bulk_connections(megabits, threads)
 }

@@ -79,7 +79,7 @@ pub(crate) fn cannot_connect(
     match error.kind() {
         io::ErrorKind::ConnectionRefused => {
             Error::new(ErrorKind::Refused, format!("nobody listens at {peer} (TCP port {port})"))
-                .with_fix("check that its server (`lnet serve`, or a program that embeds LNet) runs with that PID and NID")
+                .with_fix("check that its server (`lnet serve`, or a program that embeds LNet) runs with that PID and NID, and that `accept_port` is the same on both hosts")
         }
         io::ErrorKind::TimedOut => Error::new(
             ErrorKind::TimedOut,
@@ -96,7 +96,11 @@ pub(crate) fn cannot_connect(
 
 /// A kernel closes without a word, both on a high source port and on a NID that it lacks.
 pub(crate) fn hung_up(peer: ProcessId, source: Source) -> Error {
-    let network = format!("check that it is on network {}", peer.nid.net());
+    let network = format!(
+        "check that its own NID is {}: it may be on another network, or behind NAT, where its \
+         NID is not the address that reaches it",
+        peer.nid
+    );
     let fix = match source {
         Source::Low | Source::High => network,
         Source::Overflow => format!(

@@ -81,6 +81,16 @@ impl Default for TcpOptions {
 }
 
 impl TcpOptions {
+    /// The bulk connections each way to one peer, on a link of this speed. Unless they are set, that
+    /// is the kernel's rule, but no more than there are `threads` to serve them.
+    pub fn bulk_connections(&self, megabits: usize, threads: usize) -> usize {
+        match self.conns_per_peer {
+            _ if !self.typed_conns => 0,
+            Some(count) => count.clamp(1, 127) as usize,
+            None => threads.min(1 + (megabits / 1000).max(1).ilog2() as usize / 2),
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         let times = [
             ("accept_timeout", self.accept_timeout),

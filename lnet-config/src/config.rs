@@ -56,6 +56,18 @@ impl Config {
     ///
     /// If a file cannot be read, is larger than 16 MiB, or holds a mistake.
     pub fn load(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, ConfigError> {
+        Self::load_with(paths, "")
+    }
+
+    /// Like [`Config::load`], and then reads `options`, which are lines as in a modprobe file.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Config::load`], or if `options` holds a mistake.
+    pub fn load_with(
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+        options: &str,
+    ) -> Result<Self, ConfigError> {
         let mut draft = Draft::default();
         for path in paths {
             let path = path.as_ref();
@@ -69,6 +81,7 @@ impl Config {
             }
             draft.end_of(path.display());
         }
+        read(&Source::new("the options", options), Format::Modprobe, &mut draft)?;
         draft.finish()
     }
 

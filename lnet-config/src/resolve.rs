@@ -237,7 +237,12 @@ fn named<'a>(wanted: &InterfaceName, host: &'a Host) -> Result<&'a Interface, Co
         let meant = holder
             .map(Interface::name)
             .or_else(|| nearest(name, interfaces().map(Interface::name)));
+        let served = interfaces().filter(|found| found.has_rdma_device(name));
+        let served = served.min_by_key(|found| !found.is_usable()).map(Interface::name);
         let fix = match meant {
+            _ if let Some(served) = served => {
+                format!("`{name}` is an RDMA device; name its interface, `{served}`")
+            }
             Some(meant) => format!("name one that exists; did you mean `{meant}`?"),
             None => "name one that exists, or load the driver that provides it".to_owned(),
         };

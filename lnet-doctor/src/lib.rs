@@ -1,7 +1,7 @@
 //! Reads what a host's network hardware should deliver to LNet, and says why it does not.
 //!
-//! A [`System`] gives facts, and a [`Doctor`] judges them for a config. Both only read, and need no
-//! privilege. What cannot be read is absent or [`Status::Unknown`], never zero or fine.
+//! A [`System`] gives facts, and a [`Doctor`] judges them for a config. Neither changes anything, and
+//! only [`System::ask_arp`] needs a privilege. What cannot be read is absent or [`Status::Unknown`], never zero or fine.
 //!
 //! ```
 //! let system = lnet_doctor::System::current();
@@ -24,6 +24,9 @@ mod report;
 mod text;
 
 pub use checks::{Doctor, RdmaAccess};
-pub use facts::{Counter, CounterKind, Counters, Layer, Link, Route, System, roce_mtu};
+pub use facts::{
+    ArpAnswers, Counter, CounterKind, Counters, Layer, Link, Mac, Neighbour, Route, System,
+    roce_mtu,
+};
 pub use report::{Check, Finding, Report, Status};
 pub use text::printable;

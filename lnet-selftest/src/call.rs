@@ -18,6 +18,7 @@ use tokio::{
 };
 
 use crate::{
+    pauses,
     retry::{Failures, TICK},
     wire::DATA_PORTAL,
 };
@@ -38,7 +39,7 @@ pub(crate) fn data_entry(peer: ProcessId, id: u64) -> MatchEntry {
 
 pub(crate) fn no_reply(peer: ProcessId, timeout: Duration) -> Error {
     Error::new(ErrorKind::TimedOut, format!("{peer} did not answer within {timeout:?}"))
-        .with_fix("check that it is running, or raise --timeout")
+        .with_fix("`lnet doctor` with its NID says why; on a very slow path, raise --timeout")
 }
 
 /// Waits for the next peer to be lost.
@@ -103,13 +104,16 @@ impl<'a> Call<'a> {
         refusal: impl Fn(&[u8]) -> Option<Error>,
     ) -> Result<Answer, Error> {
         let Self { node, peer, rails, reply_len, timeout } = self;
-        let deadline = Instant::now() + timeout;
+        let (mut deadline, mut looked) = (Instant::now() + timeout, Instant::now());
         let (mut events, mut peers) = (EventQueue::new(), node.peer_events());
         let (mut offers, mut failures) = (Vec::new(), Failures::default());
         let (mut rail, mut due, mut patience) = (None::<Rail>, Instant::now(), FIRST_PATIENCE);
         let (mut latest, mut doubtful) = (0, false);
         loop {
+            // The peer is not to blame for the time in which this process could not hear it.
+            deadline += pauses::since(looked);
             let now = Instant::now();
+            looked = now;
             let mut failure = rail.as_ref().and_then(Rail::failure);
             if failure.is_none() && now >= due && now < deadline && (rail.is_none() || doubtful) {
                 rail = None;
@@ -148,12 +152,15 @@ impl<'a> Call<'a> {
                         };
                         if awaited { error } else { continue }
                     }
-                    () = sleep_until(deadline) => return Err(no_reply(peer, timeout)),
+                    () = sleep_until(deadline) => match pauses::since(looked) {
+                        Duration::ZERO => return Err(no_reply(peer, timeout)),
+                        _ => continue,
+                    },
                     _ = next_loss(&mut peers) => continue,
                     () = sleep(TICK) => continue,
                 },
             };
-            if Instant::now() >= deadline {
+            if Instant::now() >= deadline + pauses::since(looked) {
                 return Err(error);
             }
             rail = None;

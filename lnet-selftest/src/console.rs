@@ -149,10 +149,18 @@ impl Console {
                     "wait for that to end, or take the node over with --force",
                 ))
             }
-            (Status::NOT_PERMITTED, _) => Err(rejected(
-                format!("{peer} does not trust this host as a console"),
-                "start it with `lnet serve --allow-console SUBNET`, or add this host to its `consoles`",
-            )),
+            (Status::NOT_PERMITTED, _) => {
+                let rail = self.node.rail(peer, self.rails, 0)?;
+                let otherwise = match rail.gateway() {
+                    Some(_) => "and give it a route through each gateway that this host uses",
+                    None => "or with the address that a NAT on the way gives this host",
+                };
+                let cause = format!("{peer} does not trust this host as a console");
+                Err(Error::new(ErrorKind::Rejected, cause).with_fix(format!(
+                    "start it with `lnet serve --allow-console {}`, {otherwise}",
+                    rail.local().ip()
+                )))
+            }
             _ => succeeded(peer, "start a session", reply).map(drop),
         }
     }

@@ -26,8 +26,8 @@ impl Clocks {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         let usage = getrusage(UsageWho::RUSAGE_SELF).ok()?;
         let seconds = |time: TimeVal| time.num_microseconds() as f64 / 1e6;
-        let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
-        let wall_s = START.elapsed().as_secs_f64();
+        let read = || fs::read_to_string("/proc/stat").unwrap_or_default();
+        let (wall_s, stat) = timed_read(|| START.elapsed().as_secs_f64(), read);
         Some(Self {
             wall_s,
             user_s: seconds(usage.user_time()),
@@ -44,6 +44,19 @@ impl Clocks {
             host_s: self.host_s.zip(earlier.host_s).map(|(now, then)| (now - then).max(0.0)),
         }
     }
+}
+
+/// The text of `/proc/stat`, and the time at which it was true.
+///
+/// An error in that time counts once for each CPU. The kernel adds the idle times up first, and then
+/// takes long over the rest. So the time is that of the start, of the least disturbed of three reads.
+fn timed_read(clock: impl Fn() -> f64, read: impl Fn() -> String) -> (f64, String) {
+    let reads = [(); 3].map(|()| {
+        let (start, text) = (clock(), read());
+        (clock() - start, start, text)
+    });
+    let quickest = reads.into_iter().min_by(|one, other| one.0.total_cmp(&other.0));
+    quickest.map(|(_, start, text)| (start, text)).unwrap_or_default()
 }
 
 /// The most threads and cores that a sample describes.
@@ -130,6 +143,25 @@ mod tests {
         let after =
             read("cpu  9 9 9 9 9 900 9 9\ncpu0 900 1 1 1 1 5 6 1\ncpu1 1 1 1 1 1 15 175 1\n");
         assert_eq!(after.since(&before, 2.0), [None, Some(0.9)]);
+    }
+
+    #[test]
+    fn an_idle_host_of_256_cpus_is_idle_however_long_its_reads_take() {
+        use std::cell::{Cell, RefCell};
+        let (now, delays) = (Cell::new(100.0), RefCell::new(Vec::<(f64, f64)>::new()));
+        let read = || {
+            let (before, after) = delays.borrow_mut().pop().unwrap();
+            let idle = f64::round((now.get() + before) * 256.0 * 100.0);
+            now.set(now.get() + before + after);
+            let cpus: String = (0..256).map(|cpu| format!("cpu{cpu} 0\n")).collect();
+            format!("cpu  0 0 0 {idle} 0 0 0 0 0 0\n{cpus}")
+        };
+        let [first, second] = [0.002, 0.03].map(|formatting| {
+            *delays.borrow_mut() = vec![(0.05, formatting), (0.0, formatting), (0.0, 0.08)];
+            let (wall_s, stat) = timed_read(|| now.get(), read);
+            busy_seconds(&stat, wall_s, 100.0).unwrap()
+        });
+        assert!((second - first).abs() < 0.02, "{first}, then {second}");
     }
 
     #[test]

@@ -73,6 +73,8 @@ pub struct Facts {
     pub name: String,
     /// Its threads spin, so their CPU time says nothing of their load.
     pub busy_poll: bool,
+    /// The CPUs that the process may use.
+    pub cpus: Option<usize>,
     pub settings: Settings,
     pub links: Vec<Link>,
 }
@@ -91,8 +93,19 @@ pub struct Link {
     pub infiniband: bool,
     /// The rate after line coding, if it is a real one.
     pub bits_per_s: Option<f64>,
+    /// For a bond: the most that one connection gets, and how many it takes to each peer.
+    pub spread: Option<Spread>,
     pub pcie: Option<Pcie>,
     pub settings: Settings,
+}
+
+/// How a bond that keeps each connection on one port spreads the traffic to one peer.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spread {
+    pub port_bits_per_s: f64,
+    /// The most ports that it can take.
+    pub ports_per_peer: u32,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -113,6 +126,13 @@ pub struct Counter {
     /// `drop`, `error`, `pause`, `congestion` or `retry`.
     pub kind: String,
     pub value: u64,
+}
+
+impl Counter {
+    /// Whether it rises by one or more for each packet that this host has to send again.
+    pub(crate) fn counts_resent_packets(&self) -> bool {
+        self.kind == "retry" && (self.interface.is_some() || self.name == "tcp.RetransSegs")
+    }
 }
 
 impl Facts {
@@ -182,6 +202,8 @@ impl Tidy for Link {
     fn tidy(&mut self) {
         let is_rate = |bits_per_s: f64| (1.0..1e15).contains(&bits_per_s);
         self.bits_per_s.take_if(|rate| !is_rate(*rate));
+        self.spread
+            .take_if(|spread| !is_rate(spread.port_bits_per_s) || spread.ports_per_peer == 0);
         self.pcie.take_if(|pcie| !is_rate(pcie.bits_per_s));
         let card = self.pcie.as_mut().and_then(|pcie| pcie.card.as_mut());
         let names = [&mut self.nid, &mut self.interface].into_iter();

@@ -21,6 +21,7 @@ pub mod inspect;
 mod load;
 mod meter;
 mod pattern;
+mod pauses;
 mod query;
 mod report;
 mod retry;
@@ -36,8 +37,8 @@ mod wire;
 
 pub use agent::{Agent, AgentOptions, Consoles};
 pub use report::{
-    Ceiling, CounterRise, Cpu, CpuTime, Failure, Finding, Host, Latency, Limit, LimitKind,
-    RailShare, Report, Role, Run, Skipped,
+    Ceiling, CounterRise, Cpu, CpuTime, Directions, Failure, Finding, Host, Interval, Latency,
+    Limit, LimitKind, NodeRate, RailShare, Report, Role, Run, Skipped, Stall,
 };
 pub use runner::{Plan, Progress, locate, run};
 pub use wire::{Check, Test};

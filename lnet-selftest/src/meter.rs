@@ -49,6 +49,17 @@ impl Meter {
     }
 }
 
+/// The time over which to count loads that ran together, each of which was busy for its own time.
+///
+/// When they share a link, those that end early leave it to the others, so rates over their own times
+/// would add up to more than the link. A straggler is slow by itself, and does not count.
+pub(crate) fn common_window(busy_s: impl IntoIterator<Item = f64>) -> f64 {
+    let mut times: Vec<_> = busy_s.into_iter().collect();
+    times.sort_by(f64::total_cmp);
+    let median = times.get(times.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
+    times.into_iter().rfind(|&time| time <= 1.5 * median).unwrap_or(0.0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -122,6 +122,11 @@ impl Console {
         self.query(peer, Ask::Facts).await
     }
 
+    /// Its counters of trouble, on the same terms.
+    pub async fn counters(&self, peer: ProcessId) -> Result<Vec<Counter>, Error> {
+        self.query(peer, Ask::Counters).await
+    }
+
     pub(crate) async fn query<T: DeserializeOwned + Tidy>(
         &self,
         peer: ProcessId,

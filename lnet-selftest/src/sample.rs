@@ -6,11 +6,13 @@
 use std::sync::LazyLock;
 
 use hdrhistogram::Histogram;
-use lnet_core::{MatchBits, Net, Node, Portal, Rails};
+use lnet_core::{MatchBits, Net, Node, Portal, ProcessId, Rails};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    Stall,
     cpu::{self, Clocks, Strain},
+    inspect::MOST_LINKS,
     query::{QUERY_VERSION, interfaces_on},
 };
 
@@ -46,6 +48,8 @@ pub(crate) fn rails(all_rails: bool, fallback: bool) -> Rails {
 pub(crate) struct Sample {
     pub(crate) clocks: Option<Clocks>,
     pub(crate) strain: Strain,
+    /// For how long the process has been paused during the session.
+    pub(crate) paused_s: f64,
     /// These two tell which samples count the same clock.
     pub(crate) host: Option<String>,
     pub(crate) process: u64,
@@ -65,33 +69,48 @@ pub(crate) struct Sample {
 pub(crate) struct Journey {
     pub(crate) retries: u64,
     pub(crate) longest_stall_s: f64,
+    pub(crate) stalls: Vec<Stall>,
+    /// From the start of the load to its last success.
+    pub(crate) busy_s: Option<f64>,
+    /// Those that do not answer, and so carried nothing.
+    pub(crate) missed_rails: Vec<String>,
     /// `None` if there are too many to send.
     pub(crate) rails: Option<Vec<RailCount>>,
 }
 
-/// The operations that succeeded on one rail.
+/// The operations of one kind that succeeded on one rail, to one process.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct RailCount {
     pub(crate) local: String,
     pub(crate) peer: String,
     pub(crate) gateway: Option<String>,
+    pub(crate) pid: u32,
+    pub(crate) reads: bool,
     pub(crate) ops: u64,
+    /// From the start of the load to the last of them.
+    pub(crate) busy_s: f64,
 }
 
 impl Journey {
-    /// Adds that of another client, or of another part of the run.
-    pub(crate) fn and(self, other: Self) -> Self {
-        Self {
-            retries: self.retries.saturating_add(other.retries),
-            longest_stall_s: self.longest_stall_s.max(other.longest_stall_s),
-            rails: self.rails.zip(other.rails).map(|(own, other)| [own, other].concat()),
+    /// Notes the rails to `servers` that would have carried operations if they worked.
+    pub(crate) fn find_missed_rails(&mut self, node: &Node, servers: &[ProcessId], rails: Rails) {
+        // A rail that was never tried is probed within a few ticks of the first operation.
+        if self.busy_s.is_none_or(|seconds| seconds < 0.3) {
+            return;
         }
-    }
-
-    /// A warm-up's trouble counts, as its errors do, but its operations do not.
-    pub(crate) fn without_operations(self) -> Self {
-        Self { rails: Some(Vec::new()), ..self }
+        let choices = servers.iter().flat_map(|&server| node.explain(server, rails)).flatten();
+        for choice in choices.filter(|choice| choice.is_missed).take(MOST_LINKS) {
+            let (local, peer) = (choice.local.to_string(), choice.peer.to_string());
+            let gateway = choice.gateway.map(|gateway| gateway.to_string());
+            let is_it = |used: &RailCount| {
+                (&used.local, &used.peer, &used.gateway) == (&local, &peer, &gateway)
+            };
+            if !self.rails.iter().flatten().any(is_it) {
+                let via = gateway.map_or(String::new(), |gateway| format!(" via {gateway}"));
+                self.missed_rails.push(format!("{local} -> {peer}{via}"));
+            }
+        }
     }
 }
 
@@ -103,6 +122,7 @@ impl Sample {
         Self {
             clocks: Clocks::read(),
             strain: Strain::read(),
+            paused_s: 0.0,
             host: cpu::host_id(),
             process: *PROCESS,
             software_device: nis.iter().any(|ni| ni.transport.software_device),

@@ -3,7 +3,7 @@
 use std::{future::pending, time::Duration};
 
 use lnet_core::{driver::Interface, testing::MemoryNetwork, *};
-use lnet_selftest::{Agent, AgentOptions, survey::*};
+use lnet_selftest::{Agent, AgentOptions, Test, survey::*};
 use tokio::time::{Instant, sleep};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -22,8 +22,17 @@ fn nid(index: usize) -> Nid {
 }
 
 fn plan(pattern: Pattern) -> Plan {
-    let (size, concurrency, duration, timeout) = (Some(1024), Some(1), SECOND / 2, 5 * SECOND);
-    Plan { pattern, size, concurrency, duration, timeout, threshold: 0.7, force: false }
+    Plan {
+        pattern,
+        test: Test::Write,
+        size: 1024,
+        expected: None,
+        concurrency: Some(1),
+        duration: SECOND / 2,
+        timeout: 5 * SECOND,
+        threshold: 0.7,
+        force: false,
+    }
 }
 
 /// The nodes that are not ok, as `name:status`.

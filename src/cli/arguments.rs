@@ -11,8 +11,8 @@ use clap::{ArgAction, Args, Parser, Subcommand};
 use lnet::Pid;
 
 use crate::{
-    compare, config, control::Address, doctor, lst, manage, manuals, metrics, output, selftest,
-    survey::Survey, units,
+    compare, config, control::Address, doctor, lst, manage, manuals, metrics, output, report,
+    selftest, survey::Survey, top, units,
 };
 
 /// Lustre's LNet in user space: measure and serve RDMA and TCP networks.
@@ -72,6 +72,9 @@ pub(crate) struct Common {
     /// The networks to use, as in 'o2ib(ens2),tcp(ens2)'
     #[arg(long, global = true, value_name = "LIST")]
     pub(crate) networks: Option<String>,
+    /// One module parameter, which wins over the files, as in lnet.accept_port=7988. Repeat it for more
+    #[arg(long = "option", global = true, value_name = "MODULE.NAME=VALUE", value_parser = option)]
+    pub(crate) options: Vec<String>,
     /// How long to wait for interfaces that are not ready yet, as at boot
     #[arg(long, global = true, value_name = "TIME", value_parser = units::duration)]
     pub(crate) wait: Option<Duration>,
@@ -89,16 +92,27 @@ pub(crate) struct Common {
     pub(crate) verbose: u8,
 }
 
+fn option(text: &str) -> Result<String, String> {
+    match text.split_once('.') {
+        Some(("lnet" | "ksocklnd" | "ko2iblnd", rest)) if rest.contains('=') => Ok(text.into()),
+        _ => Err("write it as in lnet.accept_port=7988, for lnet, ksocklnd or ko2iblnd".into()),
+    }
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Measure throughput, latency and CPU cost, and compare drivers
     Selftest(Box<selftest::Arguments>),
-    /// Show what changed between two saved selftests, and exit 1 on a regression
+    /// Show what changed between two saved selftests or surveys, and exit 1 on a regression
     Compare(compare::Arguments),
+    /// Show a saved selftest or survey again, or make a page of it
+    Report(report::Arguments),
     /// Test a whole cluster, and name its slow and dead nodes
     Survey(Survey),
     /// Run a node that answers pings and selftests, and routes if so configured
     Serve(Serve),
+    /// Watch the running node: rates, round trips, credits, health and errors
+    Top(top::Arguments),
     /// Show a peer's NIDs and the round trip
     Ping(Ping),
     /// Check this host, and the path to a peer, and say what would fix each fault

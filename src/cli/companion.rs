@@ -27,6 +27,7 @@ impl Companion {
             command.args(["--networks", &networks_value(nis)]);
         }
         command.args(setup.busy_poll.then_some("--busy-poll"));
+        command.args(setup.options.iter().flat_map(|option| ["--option", option]));
         for file in &setup.files {
             if !file.is_file() && !file.is_dir() {
                 let cause =

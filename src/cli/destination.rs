@@ -65,7 +65,7 @@ impl Destination {
         beside(&target).map(|_| Self::File(target))
     }
 
-    pub(crate) fn is_standard_output(&self) -> bool {
+    fn is_standard_output(&self) -> bool {
         *self == Self::StandardOutput
     }
 
@@ -79,8 +79,49 @@ impl Destination {
     }
 }
 
+/// The files into which a result goes, each with the function that lays it out.
+pub(crate) struct Files<T>(Vec<(Destination, Layout<T>)>);
+
+type Layout<T> = fn(&T) -> String;
+
+impl<T> Files<T> {
+    /// Fails now, and not after the measurement, if one cannot be written. `json` takes standard output.
+    pub(crate) fn new(asked: &[(&Option<PathBuf>, Layout<T>)], json: bool) -> Result<Self, Error> {
+        let mut files = Vec::new();
+        for &(path, layout) in asked {
+            files.extend(path.as_deref().map(Destination::new).transpose()?.map(|to| (to, layout)));
+        }
+        check_distinct(files.iter().map(|(to, _)| to), json)?;
+        Ok(Self(files))
+    }
+
+    /// Refuses to replace the file that is being read.
+    pub(crate) fn check_spares(&self, input: &Path) -> Result<(), Error> {
+        let input = input.canonicalize().ok().map(Destination::File);
+        check_distinct(self.0.iter().map(|(to, _)| to).chain(&input), false)
+    }
+
+    pub(crate) fn take_standard_output(&self) -> bool {
+        self.0.iter().any(|(to, _)| to.is_standard_output())
+    }
+
+    /// Writes all that it can, and gives the errors of the rest. A result that `is_empty` replaces
+    /// no file.
+    pub(crate) fn write(&self, result: &T, is_empty: bool) -> Vec<Error> {
+        let write = |(to, layout): &(Destination, Layout<T>)| match to {
+            Destination::File(path) if is_empty && path.exists() => {
+                let name = name(path);
+                output::note(format_args!("note: nothing was measured, so {name} stays as it was"));
+                Ok(())
+            }
+            _ => to.write(&layout(result)),
+        };
+        self.0.iter().map(write).filter_map(Result::err).collect()
+    }
+}
+
 /// Refuses two outputs to one place. `json` takes standard output.
-pub(crate) fn check_distinct<'a>(
+fn check_distinct<'a>(
     all: impl IntoIterator<Item = &'a Destination>,
     json: bool,
 ) -> Result<(), Error> {

@@ -9,7 +9,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| heap::audit(1 << 30, || check(bytes))
 /// A byte that no text holds ends a JSON document, and is followed by changes to its values.
 fn check(bytes: &[u8]) {
     let Some(end) = bytes.iter().position(|&byte| byte == 0xff) else { return read(bytes) };
-    let document = if end == 0 { compare::fuzzing::SAMPLE.as_bytes() } else { &bytes[..end] };
+    let document = match end {
+        0 => compare::fuzzing::SAMPLE.as_bytes(),
+        1 => compare::fuzzing::SURVEY.as_bytes(),
+        _ => &bytes[..end],
+    };
     if let Ok(mut document) = serde_json::from_slice(document) {
         scramble(&mut document, &mut Input(&bytes[end + 1..]));
         read(document.to_string().as_bytes());
@@ -36,6 +40,9 @@ fn quantities(text: &str) {
     if let Ok(size) = units::size(text) {
         assert!((1..=lnet::MAX_PAYLOAD).contains(&size));
         assert_eq!(units::size(&size.to_string()), Ok(size));
+    }
+    if let Ok(rate) = units::rate(text) {
+        assert!(rate > 0.0 && rate.is_finite());
     }
     if let Ok(time) = units::positive_duration(text) {
         assert!(!time.is_zero());

@@ -8,6 +8,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub(crate) const TCP: Net = Net::new(NetType::TCP, 0);
 pub(crate) const O2IB: Net = Net::new(NetType::O2IB, 0);
 
+#[derive(Clone)]
 pub(crate) struct Host(config::Host);
 
 impl Host {
@@ -128,6 +129,23 @@ impl Host {
     /// Whether `ip` is this host's.
     pub(crate) fn has(&self, ip: IpAddr) -> bool {
         ip.is_loopback() || self.addresses().any(|(_, address, _)| address == ip)
+    }
+
+    /// The interface that has `ip`.
+    pub(crate) fn holder(&self, ip: IpAddr) -> Option<&str> {
+        self.addresses().find(|&(_, address, _)| address == ip).map(|(link, ..)| link.name())
+    }
+
+    /// The sysctl assignments that the interfaces in the subnet of `ni` lack, if there are several.
+    pub(crate) fn missing_arp_settings(&self, ni: &Interface) -> Vec<String> {
+        let near = self
+            .addresses()
+            .filter(|&(link, ip, _)| link.is_usable() && ni.shares_subnet(Nid::new(ip, TCP)));
+        let mut links: Vec<_> =
+            near.map(|(link, ..)| link).filter(|link| !link.name().contains(':')).collect();
+        links.dedup_by_key(|link| link.name());
+        let settings = links.iter().flat_map(|link| link.settings_to_share_subnet());
+        settings.filter(|_| links.len() > 1).cloned().collect()
     }
 
     /// The name of an interface with an RDMA device.

@@ -13,11 +13,11 @@ use lnet::{
     o2ib::{self, O2ibOptions},
     selftest::{
         Finding,
-        inspect::{self, Confirm, Counter, Facts, Flow, Pcie, Settings, Transfer},
+        inspect::{self, Confirm, Counter, Facts, Flow, Pcie, Settings, Spread, Transfer},
     },
     tcp::{self, TcpOptions},
 };
-use lnet_doctor::{Doctor, Layer, System};
+use lnet_doctor::{Doctor, Layer, Link, System};
 
 use crate::{
     doctor::Libraries,
@@ -99,6 +99,18 @@ impl Inspector {
         }
     }
 
+    /// A bond keeps each connection on one port, and most policies keep each peer on one.
+    fn spread(&self, ni: &Interface, link: &Link) -> Option<Spread> {
+        let connections = match self.options(ni.nid()).ok()? {
+            Options::Tcp(options) => {
+                options.bulk_connections((link.rate_bps? / 1_000_000) as usize, self.workers) as u32
+            }
+            Options::O2ib(options) => options.conns_per_peer,
+        };
+        let ports_per_peer = self.system.bond_ports_per_peer(ni.name(), connections)?;
+        Some(Spread { port_bits_per_s: link.port_rate_bps? as f64, ports_per_peer })
+    }
+
     fn tunables(&self, nid: Nid) -> Settings {
         let named = match self.options(nid) {
             Ok(Options::Tcp(options)) => settings!(options;
@@ -117,6 +129,7 @@ impl inspect::Inspector for Inspector {
     fn describe(&self, nis: &[NiInfo], facts: &mut Facts) {
         facts.name = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into();
         facts.busy_poll = self.busy_poll;
+        facts.cpus = std::thread::available_parallelism().ok().map(usize::from);
         let of_the_host = self.system.settings(&[]);
         for (ni, link) in nis.iter().zip(&mut facts.links) {
             let found = self.system.link(ni.interface.name());
@@ -126,6 +139,7 @@ impl inspect::Inspector for Inspector {
             }
             link.infiniband = found.layer == Some(Layer::InfiniBand);
             link.bits_per_s = found.rate_bps.map(|rate| rate as f64);
+            link.spread = self.spread(&ni.interface, &found);
             link.pcie =
                 found.pcie_bps.map(|rate| Pcie { card: found.pcie_card, bits_per_s: rate as f64 });
             link.settings = self.system.settings(&[ni.interface.name()]);

@@ -19,9 +19,13 @@ mod lst;
 mod manage;
 mod manuals;
 mod metrics;
+mod names;
 mod output;
+mod page;
 mod ping;
 mod progress;
+mod report;
+mod saved;
 mod selftest;
 mod serve;
 mod setup;
@@ -30,6 +34,7 @@ mod spreadsheet;
 mod survey;
 mod systemd;
 mod targets;
+mod top;
 mod trust;
 mod units;
 
@@ -46,7 +51,7 @@ use crate::{
 fn main() -> ExitCode {
     let Arguments { common, command } = Arguments::read();
     let serving = matches!(&command, Command::Serve(serve) if !serve.companion);
-    if common.verbose > 0 || !(matches!(command, Command::Survey(_)) && survey::is_silent()) {
+    if common.verbose > 0 || !matches!(&command, Command::Survey(it) if survey::is_silent(it)) {
         output::start_logging(common.verbose, serving);
     }
     host::raise_limits();
@@ -57,6 +62,8 @@ fn main() -> ExitCode {
                 selftest::run(Setup::new(common, false).await?, *arguments).await
             }
             Command::Compare(arguments) => compare::run(&common, &arguments),
+            Command::Report(arguments) => report::run(&common, &arguments),
+            Command::Top(arguments) => top::run(&common, &arguments).await,
             Command::Survey(arguments) => survey::run(common, arguments).await,
             Command::Serve(arguments) => serve::run(common, arguments).await,
             Command::Ping(arguments) => {

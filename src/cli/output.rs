@@ -37,6 +37,19 @@ pub(crate) fn try_print(text: impl Display) -> Result<bool, Error> {
     }
 }
 
+/// A result as one JSON document.
+pub(crate) fn json<T: serde::Serialize>(result: &T) -> String {
+    serde_json::to_string_pretty(result).expect("a result has only string keys") + "\n"
+}
+
+/// Prints a result whose alternate form has colours, which only a terminal gets.
+pub(crate) fn print_in_colour(result: impl Display) -> Result<(), Error> {
+    match io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none() {
+        true => print(format_args!("{result:#}")),
+        false => print(result),
+    }
+}
+
 pub(crate) fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use lnet::{Error, ErrorKind, NetType, Nid, PingReply, Target};
 
-use crate::{arguments::Ping, identity, output, setup::Setup, targets};
+use crate::{arguments::Ping, doctor::Diagnosis, identity, output, setup::Setup, targets};
 
 pub(crate) async fn run(setup: Setup, Ping { target, timeout }: Ping) -> Result<ExitCode, Error> {
     let [named] = targets::parse(std::slice::from_ref(&target)).await?[..] else {
@@ -32,7 +32,16 @@ pub(crate) async fn run(setup: Setup, Ping { target, timeout }: Ping) -> Result<
     };
     let reply: Result<PingReply, Error> = reply.await;
     node.shutdown().await;
-    output::print(describe(&reply?, setup.json))?;
+    let peers = [(target, named)];
+    let diagnosis = Diagnosis::new(&setup, &peers, timeout);
+    match reply {
+        Ok(reply) => output::print(describe(&reply, setup.json))?,
+        // A refusal comes at once, and so do the doctor's steps then.
+        Err(error) if error.kind() == ErrorKind::Refused => {
+            return Err(diagnosis.explain(error).await);
+        }
+        Err(error) => return Err(diagnosis.with_names(error)),
+    }
     Ok(ExitCode::SUCCESS)
 }
 

@@ -6,7 +6,10 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use lnet::selftest::{Plan, Progress};
+use lnet::selftest::{
+    Interval, Plan, Progress,
+    text::{Figure, Rate, Size},
+};
 
 use crate::output;
 
@@ -27,6 +30,14 @@ impl Meter {
         Self { bar, last_line: Instant::now() }
     }
 
+    /// Prints a line that stays, above the bar.
+    fn print(&self, line: String) {
+        match &self.bar {
+            Some(bar) => bar.suspend(|| output::note(line)),
+            None => output::note(line),
+        }
+    }
+
     /// `done` is from 0 to 1. Text that holds no `news` is not worth a line.
     pub(crate) fn show(&mut self, done: f64, text: String, news: bool) {
         if let Some(bar) = &self.bar {
@@ -44,29 +55,54 @@ pub(crate) struct Display {
     meter: Meter,
     duration: Duration,
     all_rails: bool,
+    bidirectional: bool,
+    prints_intervals: bool,
+    /// The run under way, and the rate of operations in its last interval.
+    latest: Option<(usize, f64)>,
 }
 
 impl Display {
     pub(crate) fn new(plan: &Plan) -> Self {
-        Self { meter: Meter::new(), duration: plan.duration, all_rails: plan.all_rails }
+        let Plan { duration, all_rails, bidirectional, .. } = *plan;
+        let prints_intervals = plan.interval.is_some();
+        Self {
+            meter: Meter::new(),
+            duration,
+            all_rails,
+            bidirectional,
+            prints_intervals,
+            latest: None,
+        }
     }
 
     pub(crate) fn show(&mut self, progress: &Progress) {
-        let Progress { run, runs, net, test, size, raw, elapsed, ops, .. } = *progress;
-        let rate = ops as f64 / elapsed.as_secs_f64();
-        let (seconds, total) = (elapsed.as_secs(), self.duration.as_secs_f64());
-        let work = match size {
-            _ if raw => format!("raw {test}"),
-            _ if ops == 0 => format!("{test}"),
-            0 => format!("{test}: {rate:.0} ops/s"),
-            _ => format!(
-                "{test} of {size} bytes: {:.1} MiB/s",
-                rate * size as f64 / f64::from(1 << 20)
-            ),
-        };
+        let Progress { run, runs, net, test, size, raw, elapsed, interval, .. } = *progress;
         let net = if self.all_rails { "all rails".into() } else { net.to_string() };
-        let text = format!("run {} of {runs}, {seconds} of {total} s, {net} {work}", run + 1);
+        let work = match size {
+            _ if raw => format!("{net} raw {test}"),
+            0 => format!("{net} {test}"),
+            _ if self.bidirectional => format!("{net} write and read of {}", Size(size)),
+            _ => format!("{net} {test} of {}", Size(size)),
+        };
+        let rate = |ops_per_s: f64| match size {
+            0 => format!("{} ops/s", Figure(ops_per_s)),
+            _ => {
+                let mib_per_s = ops_per_s * size as f64 / f64::from(1 << 20);
+                format!("{} MiB/s, {}", Figure(mib_per_s), Rate::of_mib(mib_per_s))
+            }
+        };
+        if let Some(Interval { start_s, seconds, ops_per_s, .. }) = interval {
+            self.latest = Some((run, ops_per_s));
+            if self.prints_intervals {
+                let (end, rate) = (start_s + seconds, rate(ops_per_s));
+                self.meter.print(format!("{work}, {start_s:.2}-{end:.2} s: {rate}"));
+            }
+        }
+        let latest = self.latest.filter(|&(of, _)| of == run && !raw);
+        let now = latest.map(|(_, ops_per_s)| format!(": {}", rate(ops_per_s))).unwrap_or_default();
+        let (seconds, total) = (elapsed.as_secs(), self.duration.as_secs_f64());
+        let text = format!("run {} of {runs}, {seconds} of {total} s, {work}{now}", run + 1);
         let done = run as f64 + elapsed.div_duration_f64(self.duration).min(1.0);
-        self.meter.show(done / runs as f64, text, ops > 0);
+        self.meter.show(done / runs as f64, text, latest.is_some() && !self.prints_intervals);
     }
 }

@@ -2,7 +2,10 @@
 
 use std::{future::Future, path::PathBuf, process::ExitCode};
 
-use lnet::{Error, ErrorKind, Nid, Node, Pid, Target, driver::Interface, selftest::Agent};
+use lnet::{
+    Config, Error, ErrorKind, NetType, Nid, Node, Pid, Target, driver::Interface, selftest::Agent,
+};
+use lnet_doctor::System;
 
 use crate::{
     arguments::{Common, Serve},
@@ -14,7 +17,7 @@ use crate::{
     manage::{Hangups, Manager, Origin},
     metrics, output,
     setup::{self, Setup},
-    signals, systemd, trust,
+    signals, systemd, top, trust,
 };
 
 pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Error> {
@@ -37,7 +40,7 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
     let agent = Agent::start(&node, options)?;
 
     if arguments.companion {
-        output::print(announcement(&node, setup.json))?;
+        output::print(announcement(&node, &setup))?;
         tokio::select! {
             () = stop => {}
             () = companion::orphaned() => {}
@@ -49,7 +52,7 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
         let reload = manager.reload_on(hangups);
         let control = Listener::bind(setup.control.clone(), node.pid())?;
         let scrapes = metrics::bind(arguments.metrics).await?;
-        output::print(announcement(&node, setup.json))?;
+        output::print(announcement(&node, &setup))?;
         systemd::notify("READY=1");
         if let Some(address) = scrapes.as_ref().and_then(|listener| listener.local_addr().ok()) {
             output::note(format_args!("note: metrics are at http://{address}/metrics"));
@@ -79,13 +82,17 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
 /// Carries out commands until `stop`.
 async fn obey(node: &Node, manager: &Manager, control: &Listener, stop: impl Future<Output = ()>) {
     let lst = Lst::new(node);
-    let (console, manager) = (lst.clone(), manager.clone());
+    let (console, manager, node) = (lst.clone(), manager.clone(), node.clone());
     let handle = move |request, printer| {
-        let (lst, manager) = (console.clone(), manager.clone());
+        let (lst, manager, node) = (console.clone(), manager.clone(), node.clone());
         async move {
             match request {
                 Request::Lst(request) => lst.handle(request, &printer).await,
                 Request::Manage(request) => manager.handle(request, &printer).await,
+                Request::Reading => {
+                    printer.out(output::json(&top::Reading::take(&node).await)).await;
+                    Ok(())
+                }
             }
         }
     };
@@ -142,13 +149,44 @@ fn every_interface(setup: &Setup) -> Result<Vec<Interface>, Error> {
     Ok(nis)
 }
 
-fn announcement(node: &Node, json: bool) -> String {
+/// The options that a peer needs too, because they move this server's ports.
+fn port_options(node: &Node, config: &Config) -> String {
+    let (lnet, o2ib) = (config.lnet(), config.o2ib());
+    let ports = [
+        (NetType::TCP, "lnet.accept_port", lnet.accept_port, Some(988)),
+        (
+            NetType::TCP,
+            "lnet.accept_port_bulk",
+            lnet.accept_port_bulk,
+            lnet.accept_port.or(Some(988)),
+        ),
+        (NetType::O2IB, "ko2iblnd.service", o2ib.service, Some(987)),
+    ];
+    let mut options = String::new();
+    for (driver, name, port, usual) in ports {
+        let is_used = node.pid() == Pid::LUSTRE
+            && node.nids().iter().any(|nid| nid.net().net_type() == driver);
+        if let Some(port) = port.filter(|_| is_used && port != usual) {
+            options += &format!(" --option {name}={port}");
+        }
+    }
+    options
+}
+
+fn announcement(node: &Node, setup: &Setup) -> String {
     let pid = node.pid();
     let nids: Vec<_> = node.nids().iter().map(Nid::to_string).collect();
-    let targets = one_per_network(node.nids(), Some(pid).filter(|&pid| pid != Pid::LUSTRE));
+    // Other hosts reach neither loopback nor a bridge such as `docker0`.
+    let mut nis: Vec<_> = node.interfaces().into_iter().map(|ni| ni.interface).collect();
+    nis.sort_by_cached_key(|ni| {
+        (ni.nid().ip().is_loopback(), System::current().is_local_bridge(ni.name()))
+    });
+    let named = Some(pid).filter(|&pid| pid != Pid::LUSTRE);
+    let targets = one_per_network(nis.iter().map(Interface::nid), named);
     let targets: Vec<_> = targets.iter().map(Target::to_string).collect();
-    let command = format!("lnet selftest --to {}", targets.join(","));
-    if json {
+    let options = port_options(node, &setup.config);
+    let command = format!("lnet selftest --to {}{options}", targets.join(","));
+    if setup.json {
         let document = serde_json::json!({ "ready": true, "pid": pid.get(), "nids": nids, "command": command });
         return format!("{document}\n");
     }

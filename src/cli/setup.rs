@@ -1,11 +1,13 @@
 //! What every command starts from: the config, the host, and the common options.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use lnet::{
-    Config, Error, ErrorKind, Nid, Node, NodeBuilder, Pid, Target,
+    Config, Error, ErrorKind, NetType, Nid, Node, NodeBuilder, Pid, Target,
     config::{ConfigError, Plan, Route},
     driver::{Driver, Interface},
+    o2ib::O2ibDriver,
+    tcp::TcpDriver,
 };
 
 use crate::{
@@ -18,10 +20,12 @@ use crate::{
 /// A host needs cores left for its interrupts.
 const WORKERS_PER_NI: usize = 4;
 
+#[derive(Clone)]
 pub(crate) struct Setup {
     pub(crate) config: Config,
     pub(crate) files: Vec<PathBuf>,
     pub(crate) networks: Option<String>,
+    pub(crate) options: Vec<String>,
     pub(crate) host: Host,
     /// The NIs, if the config or `--networks` names them.
     pub(crate) configured: Option<Vec<Interface>>,
@@ -38,13 +42,14 @@ pub(crate) struct Setup {
 
 impl Setup {
     pub(crate) async fn new(common: Common, quiet: bool) -> Result<Self, Error> {
-        let config = load(&common.config, common.networks.as_deref())?;
+        let config = load(&common.config, &common.options, common.networks.as_deref())?;
         let warn = |warnings: &[_]| output::warn(if quiet { &[] } else { warnings });
         warn(config.warnings());
         let wait = common.wait.or(config.lnet().wait).unwrap_or_default();
         let mut plan = None;
         if config.names_networks() {
-            warn(plan.insert(lnet::plan(&config, wait).await?).warnings());
+            let planned = lnet::plan(&config, wait).await;
+            warn(plan.insert(planned.map_err(|error| offer_to_wait(error, wait))?).warnings());
         } else if !wait.is_zero() && !quiet {
             // With no network named, any interface but loopback will do.
             lnet::plan(&Config::default(), wait).await?;
@@ -60,6 +65,7 @@ impl Setup {
             plan,
             drivers,
             networks: common.networks,
+            options: common.options,
             host: Host::current()?,
             pid: common.pid.or(config.pid()),
             control: common.control,
@@ -137,6 +143,24 @@ impl Setup {
         lnet::configure(node, &plan.with(&no_router, &links).map_err(wrong_config)?).await
     }
 
+    /// The `tos` that the config gives `ni`, and a setup that has only that NI and leaves it out.
+    pub(crate) fn without_tos(&self, ni: &Interface) -> Option<(u8, Self)> {
+        let planned = self.plan.iter().flat_map(Plan::nis).find(|it| it.nid == ni.nid());
+        let (tos, driver): (_, Arc<dyn Driver>) = if ni.nid().net().net_type() == NetType::O2IB {
+            let mut options =
+                lnet::o2ib_options(planned.map_or(self.config.o2ib(), |it| it.o2ib()));
+            (options.tos.take()?, Arc::new(O2ibDriver::new(options)))
+        } else {
+            let settings = planned.map_or(self.config.tcp(), |it| it.tcp());
+            let mut options = lnet::tcp_options(&self.config, settings);
+            (options.tos.take()?, Arc::new(TcpDriver::new(options)))
+        };
+        Some((
+            tos,
+            Self { configured: Some(vec![ni.clone()]), drivers: vec![driver], ..self.clone() },
+        ))
+    }
+
     /// The threads that connections run on, beside the main one.
     pub(crate) fn workers(&self) -> usize {
         let settings = self.config.lnet();
@@ -172,12 +196,30 @@ impl Setup {
     }
 }
 
-pub(crate) fn load(files: &[PathBuf], networks: Option<&str>) -> Result<Config, Error> {
-    let mut config = Config::load(files).map_err(wrong_config)?;
+/// Each of `options` is as in `lnet.accept_port=7988`.
+pub(crate) fn load(
+    files: &[PathBuf],
+    options: &[String],
+    networks: Option<&str>,
+) -> Result<Config, Error> {
+    let line = |option: &String| format!("options {}\n", option.replacen('.', " ", 1));
+    let options: String = options.iter().map(line).collect();
+    let mut config = Config::load_with(files, &options).map_err(wrong_config)?;
     if let Some(networks) = networks {
         config.set_networks(networks).map_err(wrong_config)?;
     }
     Ok(config)
+}
+
+/// At boot an interface gets its carrier and its address a while after it appears.
+fn offer_to_wait(error: Error, wait: Duration) -> Error {
+    if error.kind() != ErrorKind::Device || !wait.is_zero() {
+        return error;
+    }
+    Error::new(
+        error.kind(),
+        format!("{error}\n  note: if it is only late, as at boot, add --wait 30s"),
+    )
 }
 
 pub(crate) fn wrong_config(error: ConfigError) -> Error {

@@ -13,6 +13,8 @@ use crate::{
 };
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+/// Each name that has no answer takes the whole timeout.
+const LOOKUPS_AT_ONCE: usize = 64;
 /// A longer list is a mistake, and would take long to look up.
 const MOST_TARGETS: usize = 4096;
 
@@ -28,7 +30,19 @@ pub(crate) enum Named {
 }
 
 pub(crate) async fn parse(lists: &[String]) -> Result<Vec<Named>, Error> {
-    let mut named = Vec::new();
+    Ok(parse_with_names(lists).await?.into_iter().map(|(_, named)| named).collect())
+}
+
+/// Each item as it is written, and what it stands for.
+pub(crate) async fn parse_with_names(lists: &[String]) -> Result<Vec<(String, Named)>, Error> {
+    parse_each(lists).await?.into_iter().map(|(name, named)| Ok((name, named?))).collect()
+}
+
+/// The inner error is that of a host name with no address.
+pub(crate) async fn parse_each(
+    lists: &[String],
+) -> Result<Vec<(String, Result<Named, Error>)>, Error> {
+    let mut all = Vec::new();
     for list in lists {
         let items = expand_nids(list).map_err(wrong_config)?;
         if items.is_empty() || items.len() > MOST_TARGETS {
@@ -38,14 +52,40 @@ pub(crate) async fn parse(lists: &[String]) -> Result<Vec<Named>, Error> {
             )
             .with_fix(format!("name from 1 to {MOST_TARGETS}, as in 10.0.0.[1-8]@o2ib")));
         }
-        for item in items {
-            named.push(parse_one(&item).await?);
+        all.extend(items);
+    }
+    let mut parsed = Vec::new();
+    for items in all.chunks(LOOKUPS_AT_ONCE) {
+        let start = |item: &String| {
+            let item = item.clone();
+            tokio::spawn(async move { parse_one(&item).await })
+        };
+        for (item, lookup) in items.iter().zip(items.iter().map(start).collect::<Vec<_>>()) {
+            match lookup.await.map_err(|_| Error::shut_down())? {
+                Err(error) if host_name(item).is_none() => return Err(error),
+                named => parsed.push((item.clone(), named)),
+            }
         }
     }
-    Ok(named)
+    Ok(parsed)
+}
+
+/// The host name in an item, if it has one in place of an address.
+pub(crate) fn host_name(item: &str) -> Option<&str> {
+    let (_, host, net) = split(item).ok()?;
+    let has_addresses =
+        net.is_none_or(|net| [NetType::TCP, NetType::O2IB].contains(&net.net_type()));
+    (has_addresses && literal(host).ok()?.is_none()).then_some(host)
 }
 
 impl Named {
+    pub(crate) fn ip(self) -> IpAddr {
+        match self {
+            Self::Nid(target) => target.nid.ip(),
+            Self::Host { ip, .. } => ip,
+        }
+    }
+
     /// The NIDs at which to look for it.
     pub(crate) fn guesses(self, setup: &Setup) -> Vec<Target> {
         let (ip, pid) = match self {

@@ -1,4 +1,4 @@
-//! Sizes, durations and subnets as people type them.
+//! Sizes, rates, durations and subnets as people type them.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -21,6 +21,23 @@ pub(crate) fn size(text: &str) -> Result<usize, String> {
         Some(_) => Err("one LNet message holds from 1 byte to 1M".into()),
         None => Err("write a whole number of bytes, as in 512, 4K or 1M".into()),
     }
+}
+
+/// In MiB/s. A small `b` is a bit and a capital one a byte, so here the case counts.
+pub(crate) fn rate(text: &str) -> Result<f64, String> {
+    let rate = quantity(text).and_then(|(number, unit)| {
+        let bare = unit.strip_suffix("/s").or_else(|| unit.strip_suffix("ps"))?;
+        let (prefix, bytes) = match bare.strip_suffix("bit") {
+            Some(prefix) => (prefix, 0.125),
+            None if text.contains('B') => (bare.strip_suffix('b')?, 1.0),
+            None => (bare.strip_suffix('b')?, 0.125),
+        };
+        let (letter, base) = prefix.strip_suffix('i').map_or((prefix, 1e3), |it| (it, 1024.0));
+        let power = ["k", "m", "g", "t"].iter().position(|known| *known == letter)? + 1;
+        Some(number * bytes * f64::powi(base, power as i32) / f64::from(1 << 20))
+    });
+    let rate = rate.filter(|rate| rate.is_normal());
+    rate.ok_or_else(|| "write a rate above 0 with its unit, as in 90Gb/s or 500MiB/s".into())
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
@@ -80,6 +97,18 @@ mod tests {
         }
         for text in ["", "0", "2M", "1.5", "-4K", "4X", "K"] {
             assert!(size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn rates() {
+        let mib = |bytes: f64| Ok(bytes / f64::from(1 << 20));
+        for text in ["8Gb/s", "8 Gbit/s", "8gbps", "1GB/s", "1000MB/s"] {
+            assert_eq!(rate(text), mib(1e9), "{text}");
+        }
+        assert_eq!((rate("500MiB/s"), rate("1.5GiB/s")), (Ok(500.0), Ok(1536.0)));
+        for text in ["", "90", "90G", "0Gb/s", "-1Gb/s", "5X/s", "5ib/s", "1e9b/s"] {
+            assert!(rate(text).is_err(), "{text}");
         }
     }
 

@@ -43,6 +43,15 @@ pub(crate) fn is_accepted(sent: &Hello, answer: &Hello, peer: ProcessId) -> Resu
         )
         .with_fix(format!("use the same network on both nodes, and name it as {}", found.nid)));
     }
+    if found.nid != peer.nid {
+        let cause = format!(
+            "{found} answered in its place, so it is behind NAT or a forwarded port, or has several addresses"
+        );
+        return Err(Error::new(ErrorKind::Rejected, cause).with_fix(format!(
+            "LNet must reach a server at its own NID: route to {} directly, or put an LNet router between",
+            found.nid.ip()
+        )));
+    }
     if found != peer {
         return Err(Error::new(ErrorKind::Rejected, format!("{found} answered in its place"))
             .with_fix("name that process, or correct accept_port"));

@@ -40,6 +40,7 @@ impl Host {
                     carrier: entry.flags.contains(InterfaceFlags::IFF_RUNNING),
                     loopback: entry.flags.contains(InterfaceFlags::IFF_LOOPBACK),
                     rdma: rdma.serves(&entry.interface_name),
+                    rdma_devices: rdma.of(&entry.interface_name),
                     missing_settings: arp::missing_settings(conf, &entry.interface_name),
                     name: entry.interface_name,
                 }),
@@ -68,6 +69,7 @@ pub struct Interface {
     carrier: bool,
     loopback: bool,
     rdma: bool,
+    rdma_devices: Vec<String>,
     /// The sysctl assignments that it would need in order to share a subnet.
     missing_settings: Vec<String>,
 }
@@ -84,6 +86,7 @@ impl Interface {
             carrier: true,
             loopback: name == "lo",
             rdma: false,
+            rdma_devices: Vec::new(),
             missing_settings: Vec::new(),
             name,
         }
@@ -158,6 +161,10 @@ impl Interface {
         (self.addresses.iter().copied())
             .filter(|(ip, _)| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()))
             .min_by_key(|(ip, _)| ip.is_ipv6())
+    }
+
+    pub(crate) fn has_rdma_device(&self, name: &str) -> bool {
+        self.rdma_devices.iter().any(|device| device == name)
     }
 
     pub(crate) fn has_ipv4(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Finds out from sysfs which interfaces an RDMA device serves, without the RDMA libraries.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -11,22 +11,24 @@ const DEEPEST_STACK: usize = 8;
 
 pub(super) struct Devices {
     net: PathBuf,
-    /// The interfaces that some RDMA device names as its own.
-    claimed: HashSet<String>,
+    /// Each RDMA device, with each interface that it names as its own.
+    claimed: BTreeSet<(String, String)>,
 }
 
 impl Devices {
     /// `class` is normally `/sys/class`. What cannot be read counts as absent.
     pub(super) fn scan(class: &Path) -> Self {
-        let mut claimed = HashSet::new();
+        let mut claimed = BTreeSet::new();
         for device in entries(&class.join("infiniband")) {
             // Software devices have no hardware in common with their interface.
-            claimed.extend(contents(&device.join("parent")));
+            let mut interfaces = Vec::from_iter(contents(&device.join("parent")));
+            interfaces.extend(entries(&device.join("device/net")).map(|link| file_name(&link)));
             for port in entries(&device.join("ports")) {
-                claimed.extend(
+                interfaces.extend(
                     entries(&port.join("gid_attrs/ndevs")).filter_map(|gid| contents(&gid)),
                 );
             }
+            claimed.extend(interfaces.into_iter().map(|name| (file_name(&device), name)));
         }
         Self { net: class.join("net"), claimed }
     }
@@ -36,9 +38,15 @@ impl Devices {
         self.serves_link(link, DEEPEST_STACK)
     }
 
+    /// The devices that name `interface` as their own.
+    pub(super) fn of(&self, interface: &str) -> Vec<String> {
+        let own = self.claimed.iter().filter(|(_, name)| name == interface);
+        own.map(|(device, _)| device.clone()).collect()
+    }
+
     fn serves_link(&self, name: &str, depth: usize) -> bool {
         let link = self.net.join(name);
-        if self.claimed.contains(name)
+        if self.claimed.iter().any(|(_, interface)| interface == name)
             || contents(&link.join("type")).as_deref() == Some(INFINIBAND_LINK)
             || entries(&link.join("device/infiniband")).next().is_some()
         {
@@ -58,6 +66,10 @@ impl Devices {
 
 fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 fn contents(file: &Path) -> Option<String> {
@@ -94,6 +106,7 @@ mod tests {
         for name in ["soft0", "macvlan0", "roce0", "roce0:1", "ib0.8012", "bond0", "bond0.412"] {
             assert!(devices.serves(name), "{name}");
         }
+        assert_eq!(devices.of("soft0"), ["rxe0"]);
         for name in ["br0", "eth0", "eth0.7", "absent0"] {
             assert!(!devices.serves(name), "{name}");
         }

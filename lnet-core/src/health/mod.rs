@@ -58,6 +58,16 @@ pub struct PathInfo {
     pub load: usize,
     /// Messages that wait for a credit.
     pub waiting: usize,
+    /// The peer's credits that messages hold now.
+    pub credits_in_use: usize,
+    /// Whether the peer has been heard from since the path was last lost.
+    pub connected: bool,
+    /// The payload sent. This count and the next two start again when an idle path is forgotten.
+    pub sent_bytes: u64,
+    /// The payload received and used.
+    pub received_bytes: u64,
+    /// Messages that failed on their way out or in.
+    pub errors: u64,
 }
 
 impl Node {
@@ -88,6 +98,11 @@ impl Node {
                     failure: path.vitals.last_failure().filter(|_| health < FULL_HEALTH),
                     load: path.vitals.load(),
                     waiting: path.waiting(),
+                    credits_in_use: path.credits_held(),
+                    connected: path.vitals.is_connected(),
+                    sent_bytes: path.traffic.sent_bytes.get(),
+                    received_bytes: path.traffic.received_bytes.get(),
+                    errors: path.traffic.errors.get(),
                 }
             })
             .collect();

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -31,8 +31,32 @@ pub(crate) struct Path {
     /// Whether the peer has ever connected from another address than its NID's.
     pub(crate) is_behind_nat: AtomicBool,
     pub(crate) vitals: Vitals,
+    pub(crate) traffic: Traffic,
     transport: Arc<dyn Transport>,
     outbox: Mutex<Outbox>,
+}
+
+/// Payload since the path was made, and messages that failed.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    pub(crate) sent_bytes: Total,
+    pub(crate) received_bytes: Total,
+    pub(crate) errors: Total,
+}
+
+#[derive(Default)]
+pub(crate) struct Total(AtomicU64);
+
+impl Total {
+    pub(crate) fn add(&self, amount: usize) {
+        if amount > 0 {
+            self.0.fetch_add(amount as u64, Relaxed);
+        }
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
 }
 
 struct Outbox {
@@ -51,6 +75,7 @@ impl Path {
             is_allowed: AtomicBool::new(is_allowed),
             is_behind_nat: AtomicBool::new(false),
             vitals: Vitals::new(),
+            traffic: Traffic::default(),
             transport,
             outbox: Mutex::new(Outbox { credits, spares: Spares::default() }),
         }
@@ -101,6 +126,7 @@ impl Path {
             return self.fail(message, error);
         }
         self.ni.counters.local().sent.count(message.header.payload_len());
+        self.traffic.sent_bytes.add(message.header.payload_len());
         let origin = message.empty();
         self.release(credited, Some(message));
         self.tell(origin, Ok(()));
@@ -111,8 +137,13 @@ impl Path {
         if let Some(path) = self.redirect(&mut message, &error) {
             return path.post(path.outbox.lock(), message);
         }
-        self.ni.counters.local().count_error();
+        self.count_error();
         self.tell(message.empty(), Err(error));
+    }
+
+    pub(super) fn count_error(&self) {
+        self.ni.counters.local().count_error();
+        self.traffic.errors.add(1);
     }
 
     /// Passes a finished message's credits to those that wait.
@@ -162,7 +193,7 @@ impl Path {
         self.outbox.lock().credits.waiting()
     }
 
-    pub(super) fn credits_held(&self) -> usize {
+    pub(crate) fn credits_held(&self) -> usize {
         self.outbox.lock().credits.held() as usize
     }
 

@@ -131,10 +131,11 @@ impl Path {
             let core = self.ni.core.clone();
             return core.defer(move || self.finish_direct_get(payload, claim, result));
         }
-        let counters = self.ni.counters.local();
-        match result {
-            Ok(()) => counters.sent.count_bytes(payload.len()),
-            Err(_) => counters.count_error(),
+        if result.is_ok() {
+            self.ni.counters.local().sent.count_bytes(payload.len());
+            self.traffic.sent_bytes.add(payload.len());
+        } else {
+            self.count_error();
         }
         drop(payload);
         self.ni.core.portals.settle(&claim, None, result);
@@ -307,12 +308,10 @@ impl Path {
         }
     }
 
-    fn count_received(&self, result: Result<usize, &Error>) {
-        let counters = self.ni.counters.local();
-        match result {
-            Ok(bytes) => counters.received.count(bytes),
-            Err(_) => counters.count_error(),
-        }
+    pub(crate) fn count_received(&self, result: Result<usize, &Error>) {
+        let Ok(bytes) = result else { return self.count_error() };
+        self.ni.counters.local().received.count(bytes);
+        self.traffic.received_bytes.add(bytes);
     }
 }
 

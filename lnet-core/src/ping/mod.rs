@@ -10,8 +10,8 @@ pub(crate) use discovery::Discovery;
 use tokio::time::Instant;
 
 use crate::{
-    Buffer, Error, ErrorKind, Event, Get, MatchBits, Nid, Node, Pid, Portal, ProcessId, Rails,
-    Target,
+    Buffer, Error, ErrorKind, Event, Get, MatchBits, NetType, Nid, Node, Pid, Portal, ProcessId,
+    Rails, Target,
     node::Path,
     rails::{Lane, Purpose},
 };
@@ -119,11 +119,19 @@ pub(crate) fn read_advert(event: Event) -> Result<Advert, Error> {
 fn more_telling(nid: Nid, first: Error, second: Error) -> Error {
     match (first.kind(), second.kind()) {
         (ErrorKind::Refused, ErrorKind::Refused) => {
-            let cause = format!("nobody listens at {nid}, as PID 12345 or as PID 9880");
+            // A driver ends its cause with the port that it tried, in brackets.
+            let [one, other] = [&first, &second]
+                .map(|error| error.cause().rfind(" (").map_or("", |start| &error.cause()[start..]));
+            let cause = format!("nobody listens at {nid}, as PID 12345{one} or as PID 9880{other}");
             let net = nid.net();
+            let port = if net.net_type() == NetType::O2IB {
+                "ko2iblnd's `service`"
+            } else {
+                "`accept_port`"
+            };
             Error::new(ErrorKind::Refused, cause).with_fix(format!(
-                "check that its server (`lnet serve`, or a program that embeds LNet) runs on {net}, \
-                 or name its PID as PID-{nid}"
+                "check that its server (`lnet serve`, or a program that embeds LNet) runs on {net} \
+                 and that {port} is the same on both hosts, or name its PID as PID-{nid}"
             ))
         }
         (ErrorKind::Refused, _) => second,

@@ -23,6 +23,8 @@ pub struct Choice {
     pub health: u16,
     /// Whether it takes traffic now. Several may share it.
     pub chosen: bool,
+    /// Whether it would take traffic if it worked: it has failed, or has never answered.
+    pub is_missed: bool,
     /// Why it does or does not.
     pub reason: String,
 }
@@ -34,7 +36,8 @@ impl Node {
         if self.is_self(target) {
             let (local, peer, reason) = (Nid::LOOPBACK, target.nid, "it is this process".into());
             let health = FULL_HEALTH;
-            return Ok(vec![Choice { local, peer, gateway: None, health, chosen: true, reason }]);
+            let (gateway, chosen, is_missed) = (None, true, false);
+            return Ok(vec![Choice { local, peer, gateway, health, chosen, is_missed, reason }]);
         }
         let ways = self.with_ways(target, Arc::clone);
         let wish = self.widen(&ways, &Wish::new(target, rails, Purpose::Ping));
@@ -62,6 +65,7 @@ impl Node {
                 gateway: way.via.as_ref().map(|_| way.path.peer.nid),
                 health: way.path.vitals.score(),
                 chosen,
+                is_missed: wish.allows(way) && !chosen && !way.spare && merit.order <= best.order,
                 reason,
             }
         };

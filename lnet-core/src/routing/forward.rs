@@ -212,7 +212,7 @@ impl Node {
 
 impl Forward {
     pub(crate) fn send(self, payload: Option<Buffer>) {
-        self.from.ni.counters.local().received.count(self.header.payload_len());
+        self.from.count_received(Ok(self.header.payload_len()));
         if self.lane.path.awaits_client() {
             return self.lane.path.clone().when_client_connects(move || self.send_now(payload));
         }

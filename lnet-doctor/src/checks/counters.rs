@@ -55,6 +55,14 @@ pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
             findings.push(Finding::ok(found));
         }
     }
+    for device in case.o2ib_rails().flat_map(|rail| case.system.devices_that_hide_loss(rail.name()))
+    {
+        let found =
+            format!("{device} has no counter of retries with a known name, so loss may not show");
+        findings.push(
+            Finding::unknown(found).with_fix(format!("read `rdma statistic show link {device}/1`")),
+        );
+    }
     if findings.is_empty() {
         let count = now.iter().count();
         findings.push(Finding::ok(format!(

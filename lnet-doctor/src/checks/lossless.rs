@@ -27,6 +27,15 @@ pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
             )));
         } else {
             let tos = tos(case, rail, rdma);
+            let forced =
+                rdma.forced_tos().filter(|_| rail.o2ib.tos.is_some_and(|own| Some(own) != tos));
+            findings.extend(forced.map(|forced| {
+                let (name, port) = (rdma.name(), rdma.port.name());
+                Finding::warn(
+                    format!("{name} sends all RoCE traffic with tos {forced}, whatever the config says"),
+                    format!("use that tos, or: echo -1 | sudo tee /sys/class/infiniband/{name}/tc/{port}/traffic_class"),
+                )
+            }));
             findings.extend(
                 netdev.ports().iter().flat_map(|port| roce(case, netdev, &port.name(), tos)),
             );
@@ -38,12 +47,12 @@ pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
     )
 }
 
-fn tos(case: &Case<'_>, rail: &Rail<'_>, rdma: &RdmaPort) -> u8 {
+fn tos(case: &Case<'_>, rail: &Rail<'_>, rdma: &RdmaPort) -> Option<u8> {
     let default = || case.system.cm_default(rdma, "default_roce_tos")?.parse().ok();
-    rail.o2ib.tos.or_else(default).unwrap_or(0)
+    rdma.forced_tos().or(rail.o2ib.tos).or_else(default)
 }
 
-fn roce(case: &Case<'_>, netdev: &Netdev, port: &str, tos: u8) -> Vec<Finding> {
+fn roce(case: &Case<'_>, netdev: &Netdev, port: &str, tos: Option<u8>) -> Vec<Finding> {
     let pauses = case.system.pause(port).is_some_and(|pause| pause.rx && pause.tx);
     let Some(dcb) = case.system.dcb(port) else {
         let pause = if pauses { ", though pause frames are on for the whole port" } else { "" };
@@ -93,18 +102,19 @@ fn roce(case: &Case<'_>, netdev: &Netdev, port: &str, tos: u8) -> Vec<Finding> {
 }
 
 /// An adapter that trusts PCP reads the VLAN tag, and an untagged frame has priority 0.
-fn priority(case: &Case<'_>, netdev: &Netdev, dcb: &Dcb, tos: u8) -> Option<u8> {
+fn priority(case: &Case<'_>, netdev: &Netdev, dcb: &Dcb, tos: Option<u8>) -> Option<u8> {
     if !dcb.dscp.is_empty() {
+        let tos = tos?;
         let mapped = dcb.dscp.iter().filter(|&&(dscp, _)| dscp == tos >> 2);
         return Some(mapped.map(|&(_, priority)| priority).max().unwrap_or(0));
     }
     let is_vlan =
         |netdev: &Netdev| netdev.node.field("uevent", "DEVTYPE=").as_deref() == Some("vlan");
     let vlan = netdev.stack().into_iter().find(is_vlan);
-    vlan.map_or(Some(0), |vlan| case.system.vlan_priority(&vlan.name(), tos))
+    vlan.map_or(Some(0), |vlan| case.system.vlan_priority(&vlan.name(), tos?))
 }
 
-fn pfc(port: &str, dcb: &Dcb, tos: u8, priority: Option<u8>, pauses: bool) -> Finding {
+fn pfc(port: &str, dcb: &Dcb, tos: Option<u8>, priority: Option<u8>, pauses: bool) -> Finding {
     let lossless = priorities(dcb.pfc).next();
     let steer = |priority: u8| {
         // The two low bits say that the sender takes ECN.
@@ -136,15 +146,23 @@ fn pfc(port: &str, dcb: &Dcb, tos: u8, priority: Option<u8>, pauses: bool) -> Fi
     };
     let setting =
         format!("{port} has PFC on {} and trusts {}", named(dcb.pfc), dcb.trust().to_uppercase());
+    if priority.is_none() && tos.is_none() {
+        let found = format!(
+            "{setting}, but the config sets no tos, and the connection manager's default cannot be \
+             read without its folder in /sys/kernel/config/rdma_cm"
+        );
+        return Finding::unknown(found).with_fix(steer(lossless));
+    }
+    let tos = tos.map_or("its traffic".into(), |tos| format!("tos {tos}"));
     match priority {
         None => Finding::unknown(format!(
-            "{setting}, and only root can read which priority its VLAN gives tos {tos}"
+            "{setting}, and only root can read which priority its VLAN gives {tos}"
         )),
         Some(priority) if priorities(dcb.pfc).any(|other| other == priority) => {
-            Finding::ok(format!("{setting}, and tos {tos} lands in priority {priority}"))
+            Finding::ok(format!("{setting}, and {tos} lands in priority {priority}"))
         }
         Some(priority) => Finding::warn(
-            format!("{setting}, but tos {tos} lands in priority {priority}, which drops"),
+            format!("{setting}, but {tos} lands in priority {priority}, which drops"),
             steer(lossless),
         ),
     }

@@ -196,7 +196,7 @@ fn unused(rail: &Rail<'_>) -> Option<Finding> {
         Finding::warn(found, fix)
     } else if rdma.is_software() {
         Finding::ok(format!(
-            "{name} has the soft-RoCE device {}, which no network uses",
+            "{name} has the software RDMA device {}, which no network uses",
             rdma.name()
         ))
     } else {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::rdma::RdmaPort;
 use super::{Node, System};
 
 /// What a counter counts.
@@ -80,7 +81,7 @@ const RDMA_PORT: Table = &[
     (CounterKind::Error, "local_link_integrity_errors port_rcv_remote_physical_errors"),
     (CounterKind::Pause, "port_xmit_wait"),
 ];
-/// Each driver has names of its own. These are mlx5's, and then rxe's.
+/// Each driver has names of its own. These are mlx5's, rxe's, bnxt_re's and irdma's.
 const RDMA_DRIVER: Table = &[
     (CounterKind::Drop, "out_of_buffer"),
     (
@@ -91,11 +92,17 @@ const RDMA_DRIVER: Table = &[
     (CounterKind::Retry, "out_of_sequence packet_seq_err rnr_nak_retry_err roce_adp_retrans"),
     (CounterKind::Retry, "completer_retry_err out_of_seq_request rcvd_rnr_err rcvd_seq_err"),
     (CounterKind::Retry, "retry_exceeded_err retry_rnr_exceeded_err"),
+    (CounterKind::Drop, "rx_roce_discards rx_out_of_buffer"),
+    (CounterKind::Retry, "to_retransmits seq_err_naks_rcvd max_retry_exceeded rnr_naks_rcvd"),
+    (CounterKind::Retry, "dup_req oos_drop_count"),
+    (CounterKind::Drop, "ip4InDiscards"),
+    (CounterKind::Congestion, "cnpSent cnpHandled cnpIgnored RxECNMrkd"),
 ];
 /// Each with its file in `/proc/net` and its group there.
 const TCP: &[(CounterKind, &str, &str, &str)] = &[
     (CounterKind::Retry, "snmp", "Tcp:", "RetransSegs"),
     (CounterKind::Retry, "netstat", "TcpExt:", "TCPTimeouts"),
+    (CounterKind::Retry, "netstat", "TcpExt:", "TCPSynRetrans"),
     (CounterKind::Congestion, "netstat", "TcpExt:", "TCPDeliveredCE"),
 ];
 
@@ -136,6 +143,19 @@ impl System {
             add("tcp", name, kind, self.snmp(file, group, name));
         }
         all.into_iter().collect()
+    }
+
+    /// The Ethernet RDMA devices behind `interface` that have no counter of retries with a known name.
+    /// Loss does not show in their counters.
+    pub fn devices_that_hide_loss(&self, interface: &str) -> Vec<String> {
+        let tells = |rdma: &RdmaPort| {
+            let directory = rdma.port.join("hw_counters");
+            read(&directory, RDMA_DRIVER)
+                .any(|(kind, _, value)| kind == CounterKind::Retry && value.is_some())
+        };
+        let ports = self.netdev(interface).map(|netdev| self.rdma_ports(&netdev));
+        let hiding = ports.iter().flatten().filter(|rdma| !rdma.is_infiniband() && !tells(rdma));
+        hiding.map(RdmaPort::name).collect()
     }
 
     /// These files have a line of names and then a line of values for each group.

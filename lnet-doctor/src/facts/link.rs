@@ -82,6 +82,21 @@ impl System {
         }
     }
 
+    /// How many ports of the bond beneath `interface` the traffic to one peer can take, over this
+    /// many connections. `None` if it has no bond, or the bond deals its packets out in turn.
+    pub fn bond_ports_per_peer(&self, interface: &str, connections: u32) -> Option<u32> {
+        let stack = self.netdev(interface)?.stack();
+        let (bond, mode) =
+            stack.iter().find_map(|netdev| Some((netdev, netdev.bonding("mode")?)))?;
+        let hashes_ports = bond.bonding("xmit_hash_policy").is_some_and(|it| it.ends_with("3+4"));
+        (mode != "balance-rr").then_some(if hashes_ports { connections.max(1) } else { 1 })
+    }
+
+    /// Whether `interface` is a bridge with no way off this host, as `docker0` and `virbr0` are.
+    pub fn is_local_bridge(&self, interface: &str) -> bool {
+        self.netdev(interface).is_some_and(|it| it.is_bridge() && it.carrying().is_empty())
+    }
+
     /// `eth0:1` is an address of `eth0`.
     pub(crate) fn netdev(&self, interface: &str) -> Option<Netdev> {
         let name = interface.split(':').next().filter(|name| !name.contains('/'))?;
@@ -152,7 +167,17 @@ impl Netdev {
         let lower = |entry: Node| {
             Some(Self { node: self.node.parent()?.join(entry.name().strip_prefix("lower_")?) })
         };
-        self.node.children().into_iter().filter_map(lower).collect()
+        self.node.children().into_iter().filter_map(lower).chain(self.ipoib_parent()).collect()
+    }
+
+    /// An IPoIB partition such as `ib0.8001` has no `lower_` link, and names its port in `iflink`.
+    fn ipoib_parent(&self) -> Option<Self> {
+        let index = |netdev: &Node| netdev.parse::<u32>("ifindex");
+        let parent =
+            self.node.parse("iflink").filter(|_| self.layer() == Some(Layer::InfiniBand))?;
+        let others = self.node.parent().filter(|_| index(&self.node) != Some(parent))?.children();
+        let parent = others.into_iter().find(|other| index(other) == Some(parent));
+        parent.map(|node| Self { node }).filter(|parent| parent.layer() == self.layer())
     }
 
     /// Those of them that carry its traffic now.

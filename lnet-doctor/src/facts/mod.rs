@@ -1,5 +1,6 @@
 //! Gathering facts. Nothing here judges them.
 
+mod arp;
 mod counters;
 pub(crate) mod cpu;
 pub(crate) mod flow_control;
@@ -16,6 +17,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+pub use arp::{ArpAnswers, Mac, Neighbour};
 pub use counters::{Counter, CounterKind, Counters};
 pub use link::{Layer, Link, roce_mtu};
 pub use route::Route;

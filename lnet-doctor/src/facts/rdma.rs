@@ -25,9 +25,10 @@ impl RdmaPort {
         self.device.name()
     }
 
-    /// Only rxe and siw name a parent interface.
+    /// Only rxe names a parent interface, and siw describes itself.
     pub(crate) fn is_software(&self) -> bool {
         self.device.join("parent").exists()
+            || self.device.text("node_desc").is_some_and(|text| text.starts_with("Software iWARP"))
     }
 
     pub(crate) fn is_iwarp(&self) -> bool {
@@ -61,6 +62,19 @@ impl RdmaPort {
         (0.1..1e6).contains(&gigabits).then_some((gigabits * 1e9 * coding) as u64)
     }
 
+    /// The traffic class that NVIDIA's driver forces on all RoCE packets, whatever `tos` they ask for.
+    pub(crate) fn forced_tos(&self) -> Option<u8> {
+        let file = format!("tc/{}/traffic_class", self.port.name());
+        self.device.field(&file, "Global tclass=")?.parse().ok()
+    }
+
+    /// An iWARP port has one GID, which starts with its interface's MAC address.
+    fn has_mac_of(&self, netdev: &Netdev) -> bool {
+        let digits = |text: String| Some(text.replace(':', "").get(..12)?.to_owned());
+        let gid = self.port.text("gids/0").and_then(digits).filter(|_| self.is_iwarp());
+        gid.is_some() && gid == netdev.node.text("address").and_then(digits)
+    }
+
     pub(crate) fn gids(&self) -> Vec<Gid> {
         let gid = |entry: Node| {
             let index = entry.name();
@@ -89,7 +103,8 @@ impl System {
         Some(format!("dev/infiniband/{}", verbs.name()))
     }
 
-    /// A default of the connection manager. It is there only if someone has made its directory.
+    /// A default of the connection manager. It can be read only while someone keeps its
+    /// directory, and holds without one too.
     pub(crate) fn cm_default(&self, rdma: &RdmaPort, name: &str) -> Option<String> {
         let ports = self.node("sys/kernel/config/rdma_cm").join(rdma.name()).join("ports");
         ports.join(rdma.port.name()).text(name)
@@ -106,6 +121,7 @@ impl System {
             // An adapter with one PCI function for all its ports numbers them in `dev_port`.
             let number = netdev.node.parse::<u32>("dev_port").unwrap_or(0).saturating_add(1);
             rdma.device.text("parent") == Some(netdev.name())
+                || rdma.has_mac_of(netdev) && !netdev.is_bridge()
                 || netdev.node.join("device/infiniband").join(rdma.name()).exists()
                     && (rdma.port.name() == number.to_string()
                         || rdma.device.join("ports").children().len() == 1)

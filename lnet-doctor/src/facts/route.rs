@@ -1,4 +1,4 @@
-//! The routing table's choices, by `linux/rtnetlink.h`, and the neighbours that answer ARP.
+//! The routing table's choices, by `linux/rtnetlink.h`.
 
 use std::net::IpAddr;
 
@@ -58,18 +58,5 @@ impl System {
             array::<16>(ip, 0).map(IpAddr::from).or(array::<4>(ip, 0).map(IpAddr::from))
         });
         Some(Route { interface: if_indextoname(index).ok()?.to_string_lossy().into(), router })
-    }
-
-    /// Whether an IPv4 neighbour has answered ARP on `interface`, if it has been asked.
-    pub fn answers_arp(&self, neighbour: IpAddr, interface: &str) -> Option<bool> {
-        const ATF_COM: u32 = 2;
-        let (neighbour, interface) = (neighbour.to_string(), interface.split(':').next()?);
-        let table = self.node("proc/net").text("arp")?;
-        table.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [ip, _, flags, .., device] if ip == neighbour && device == interface => {
-                Some(u32::from_str_radix(flags.strip_prefix("0x")?, 16).ok()? & ATF_COM != 0)
-            }
-            _ => None,
-        })
     }
 }

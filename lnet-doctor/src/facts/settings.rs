@@ -70,6 +70,23 @@ impl System {
         all.0
     }
 
+    /// The state of PFC on the ports of `interface`, as in `PFC is off on ens2`.
+    pub fn pfc_in_words(&self, interface: &str) -> String {
+        let state = |port: &Netdev| match self.dcb(&port.name()).map(|dcb| dcb.pfc) {
+            None => format!("{} reports no PFC", port.name()),
+            Some(0) => format!("PFC is off on {}", port.name()),
+            Some(mask) => {
+                format!("PFC is on for priority {} of {}", list(priorities(mask)), port.name())
+            }
+        };
+        let ports = self.netdev(interface).map(|netdev| netdev.ports()).unwrap_or_default();
+        if ports.is_empty() {
+            "the state of PFC cannot be read".into()
+        } else {
+            list(ports.iter().map(state))
+        }
+    }
+
     fn describe(&self, netdev: &Netdev, all: &mut Settings) {
         let name = &netdev.name();
         all.set(name, "mtu", netdev.mtu());

@@ -44,11 +44,14 @@ pub(super) struct Control {
     queries: Queries,
     memory: Memory,
     session: Option<Session>,
+    /// How many of the waiting requests came before the console was lost. A process that was paused
+    /// hears of both at once, and those requests do not show that the console is still there.
+    before_loss: usize,
 }
 
 impl Control {
     pub(super) fn new(node: &Node, server: Arc<Server>, queries: Queries, memory: Memory) -> Self {
-        Self { node: node.clone(), server, queries, memory, session: None }
+        Self { node: node.clone(), server, queries, memory, session: None, before_loss: 0 }
     }
 
     pub(super) async fn run(mut self, mut requests: mpsc::Receiver<(Caller, Asked)>) {
@@ -62,6 +65,7 @@ impl Control {
                 (peer, _) = next_loss(&mut peers) => {
                     if let Some(session) = self.session.as_mut().filter(|s| s.console.contains(&peer)) {
                         session.orphaned = true;
+                        self.before_loss = requests.len();
                     }
                 }
                 () = sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() => {
@@ -77,17 +81,22 @@ impl Control {
                     }
                 }
                 request = requests.recv() => match request {
-                    Some((caller, Asked::Control(request))) => self.answer(caller, request).await,
-                    Some((caller, Asked::Sample { reply_id, question })) => {
-                        self.sample(caller, reply_id, question);
-                    }
-                    Some((caller, Asked::Query { id, query })) => {
-                        self.queries.answer(caller, id, query, self.standing(caller));
-                    }
+                    Some((caller, asked)) => self.handle(caller, asked).await,
                     None => return,
                 },
             }
         }
+    }
+
+    async fn handle(&mut self, caller: Caller, asked: Asked) {
+        match asked {
+            Asked::Control(request) => self.answer(caller, request).await,
+            Asked::Sample { reply_id, question } => self.sample(caller, reply_id, question),
+            Asked::Query { id, query } => {
+                self.queries.answer(caller, id, query, self.standing(caller));
+            }
+        }
+        self.before_loss = self.before_loss.saturating_sub(1);
     }
 
     async fn answer(&mut self, caller: Caller, request: Request) {
@@ -225,7 +234,8 @@ impl Control {
             return Err(Status::INVALID);
         }
         let session = self.session.as_mut().filter(|session| session.id == id).ok_or(other)?;
-        (session.last_heard, session.orphaned) = (Instant::now(), false);
+        session.last_heard = Instant::now();
+        session.orphaned &= self.before_loss > 0;
         if session.features == features { Ok(session) } else { Err(Status::PROTOCOL) }
     }
 

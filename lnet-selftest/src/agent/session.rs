@@ -10,6 +10,7 @@ use super::memory::Memory;
 use crate::{
     console::known_peer,
     load::{Load, LoadSpec, Tally},
+    pauses::Pauses,
     sample::{LONGEST_SAMPLE, Question, Sample, rails},
     wire::{AddTest, BatchAction, Counters, Name, SessionId, Status},
 };
@@ -24,7 +25,7 @@ pub(crate) const TEST_TIMEOUT: Duration = Duration::from_secs(64);
 const SILENCE: Duration = Duration::from_secs(5);
 const ORPHANED_SILENCE: Duration = Duration::from_secs(1);
 
-const MOST_TESTS: usize = 4096;
+const MOST_TESTS: usize = 8192;
 
 pub(super) struct Session {
     pub(super) id: SessionId,
@@ -42,6 +43,7 @@ pub(super) struct Session {
     /// The last sample, and the serial of the request for it.
     sampled: Option<(u64, SharedBuffer)>,
     started: Instant,
+    pauses: Pauses,
     /// How long the console means to run each batch. Lustre's protocol does not say.
     run_time: Option<Duration>,
     /// When that time is up for the batch that was run last.
@@ -83,6 +85,7 @@ impl Session {
             rails: Rails::Network,
             sampled: None,
             started: now,
+            pauses: Pauses::watch(),
             run_time: None,
             run_ends: None,
             tests: Vec::new(),
@@ -211,12 +214,13 @@ impl Session {
         if running {
             tally.waited_until(Instant::now());
         }
-        let buckets = tally.latencies.iter_recorded();
-        sample.latencies =
-            buckets.map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value())).collect();
-        tally.latencies.reset();
-        sample.journey = Some(tally.take_journey());
+        let (mut journey, latencies) = tally.take_journey();
         drop(tally);
+        if let Some(latest) = self.tests.iter().rev().find_map(|added| added.spec.as_ref()) {
+            journey.find_missed_rails(node, &latest.servers, latest.rails);
+        }
+        (sample.journey, sample.latencies) = (Some(journey), latencies);
+        sample.paused_s = self.pauses.seconds();
 
         let mut json = serde_json::to_vec(&sample).ok()?;
         if json.len() > LONGEST_SAMPLE {

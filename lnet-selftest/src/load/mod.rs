@@ -3,6 +3,7 @@
 //! A unit's next request is issued from the handler of its last reply, so the work stays on the
 //! shard that owns the connection.
 
+mod gaps;
 mod once;
 mod tally;
 mod verify;
@@ -92,6 +93,10 @@ struct Units {
     units: Vec<Mutex<Unit>>,
     active: Sender<usize>,
     stopping: AtomicBool,
+    /// Whether every byte is verified for now, whatever the test asks for.
+    verifies_all: AtomicBool,
+    /// When this process last woke from a pause, which must not count against a server.
+    resumed_ns: AtomicU64,
     messages: Pool,
     bulk: Bulk,
     /// Wakes the watch for an attempt that has failed.
@@ -173,6 +178,8 @@ impl Load {
             units,
             active: Sender::new(0),
             stopping: AtomicBool::new(false),
+            verifies_all: AtomicBool::new(false),
+            resumed_ns: AtomicU64::new(0),
             messages: Pool::new(MESSAGE_LEN, usize::MAX).holding_nothing_private(),
             bulk,
             troubled: Notify::new(),
@@ -185,17 +192,25 @@ impl Load {
 
     /// Does nothing while units are active.
     pub(crate) fn start(&self) {
+        let LoadSpec { concurrency, loops, .. } = self.0.spec;
+        self.start_part(concurrency, loops, false);
+    }
+
+    /// The same with no more than the test's own `concurrency`.
+    pub(crate) fn start_part(&self, concurrency: usize, loops: Option<u32>, verifies_all: bool) {
         let units = &self.0;
         if self.active() > 0 {
             return;
         }
         units.stopping.store(false, Relaxed);
-        units.active.send_replace(units.units.len());
+        units.verifies_all.store(verifies_all, Relaxed);
+        let used = &units.units[..units.units.len().min(concurrency * units.spec.servers.len())];
+        units.active.send_replace(used.len());
         units.tally.lock().begin(Instant::now());
         tokio::spawn(units.clone().watch(units.node.peer_events()));
-        for (index, unit) in units.units.iter().enumerate() {
+        for (index, unit) in used.iter().enumerate() {
             let mut unit = unit.lock();
-            unit.loops_left = units.spec.loops;
+            unit.loops_left = loops;
             units.issue(index, &mut unit, Instant::now());
         }
     }
@@ -242,7 +257,7 @@ impl Handler for Units {
             Part::Request if event.result.is_ok() => return,
             Part::Request => event.result.clone(),
             Part::Reply => verify::reply(&event, self.spec.work, sequence),
-            Part::Bulk => verify::bulk(&event, self.spec.work),
+            Part::Bulk => verify::bulk(&event, self.work()),
         };
         // The next operation takes the same buffer.
         drop(event);
@@ -292,7 +307,8 @@ impl Units {
         let (Some(this), Some(operation)) = (self.this.upgrade(), &mut unit.operation) else {
             return;
         };
-        let LoadSpec { work, features, timeout, rails, ref servers, .. } = self.spec;
+        let LoadSpec { features, timeout, rails, ref servers, .. } = self.spec;
+        let work = self.work();
         operation.attempts += 1;
         let rail = match self.node.rail(servers[unit.server], rails, work.size + MESSAGE_LEN) {
             Ok(rail) => rail,
@@ -332,8 +348,7 @@ impl Units {
         message.copy_from_slice(&Request { features, reply_id, body }.encode());
         let service = body.service();
         let request = self.node.put(server, service.portal(), service.bits(), message).on(&rail);
-        let left =
-            if now == operation.started { timeout } else { operation.started + timeout - now };
+        let left = if now == operation.started { timeout } else { self.deadline(operation) - now };
         request.timeout(left).submit(this, token(index, Part::Request, sequence));
         operation.state = State::Sent(Attempt { rail, sent: now, reply, bulk });
     }
@@ -357,7 +372,8 @@ impl Units {
                 if rail.gateway().is_some() {
                     self.newest_ns[unit.server].fetch_max(self.nanos(*sent), Relaxed);
                 }
-                self.tally.lock().succeed(key(rail), latency, now, again);
+                let stream = (key(rail), rail.peer().pid, self.spec.work.test);
+                self.tally.lock().succeed(stream, latency, now, again);
             }
             (Ok(()), _) => {}
         }
@@ -395,6 +411,16 @@ impl Units {
             let until = Instant::now() + self.spec.timeout;
             self.leftovers.lock().keep(&self.node, entry, until, self.units.len());
         }
+    }
+
+    fn work(&self) -> Work {
+        let work = self.spec.work;
+        if self.verifies_all.load(Relaxed) { work.verified() } else { work }
+    }
+
+    fn deadline(&self, operation: &Operation) -> Instant {
+        let resumed = self.created + Duration::from_nanos(self.resumed_ns.load(Relaxed));
+        operation.started.max(resumed) + self.spec.timeout
     }
 
     fn retire(&self) {

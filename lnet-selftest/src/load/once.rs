@@ -38,6 +38,6 @@ impl Console {
         load.start();
         load.idle().await;
         let mut tally = tally.lock();
-        tally.first_error.take().map_or(Ok(tally.take_journey().retries > 0), Err)
+        tally.first_error.take().map_or(Ok(tally.take_journey().0.retries > 0), Err)
     }
 }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use hdrhistogram::Histogram;
-use lnet_core::{Error, ErrorKind, Nid, Rail};
+use lnet_core::{Error, ErrorKind, Nid, Pid, Rail};
 use tokio::time::Instant;
 
+use super::gaps::{self, Gaps};
 use crate::{
     Test,
     sample::{self, Journey, RailCount},
@@ -14,6 +15,9 @@ use crate::{
 
 /// What tells one rail from another: the local NID, the peer's, and the gateway.
 pub(super) type RailKey = (Nid, Nid, Option<Nid>);
+
+/// The operations of one kind, to one process, on one rail.
+pub(super) type Stream = (RailKey, Pid, Test);
 
 pub(super) fn key(rail: &Rail) -> RailKey {
     (rail.local(), rail.peer().nid, rail.gateway())
@@ -27,11 +31,14 @@ pub(crate) struct Tally {
     pub(crate) expired: u64,
     pub(crate) first_error: Option<Error>,
     pub(crate) last_done: Option<Instant>,
-    pub(crate) latencies: Histogram<u64>,
+    latencies: Histogram<u64>,
     retries: u64,
-    rails: HashMap<RailKey, u64>,
-    /// The latest successes, all on one rail, which `rails` does not hold yet.
-    streak: Option<(RailKey, u64)>,
+    /// Each one's successes, and the time of the last.
+    streams: HashMap<Stream, (u64, Duration)>,
+    /// The latest successes, all of one stream, which `streams` does not hold yet.
+    streak: Option<(Stream, u64)>,
+    gaps: Gaps,
+    began: Instant,
     longest_stall: Duration,
     /// The last success, or else the start of the load.
     progressed: Instant,
@@ -48,7 +55,9 @@ impl Default for Tally {
             last_done: None,
             latencies: sample::histogram(),
             retries: 0,
-            rails: HashMap::default(),
+            streams: HashMap::default(),
+            gaps: Gaps::default(),
+            began: Instant::now(),
             streak: None,
             longest_stall: Duration::ZERO,
             progressed: Instant::now(),
@@ -57,22 +66,37 @@ impl Default for Tally {
 }
 
 impl Tally {
-    /// Gives the rails, retries and stalls since the last call.
-    pub(crate) fn take_journey(&mut self) -> Journey {
-        let count = |((local, peer, gateway), ops): (RailKey, u64)| RailCount {
-            local: local.to_string(),
-            peer: peer.to_string(),
-            gateway: gateway.map(|gateway| gateway.to_string()),
-            ops,
-        };
+    /// Gives the rails, retries, stalls and latencies since the last call.
+    pub(crate) fn take_journey(&mut self) -> (Journey, Vec<(u64, u64)>) {
+        let count =
+            |(((local, peer, gateway), pid, test), (ops, last)): (Stream, (_, Duration))| {
+                RailCount {
+                    local: local.to_string(),
+                    peer: peer.to_string(),
+                    gateway: gateway.map(|gateway| gateway.to_string()),
+                    pid: pid.get(),
+                    reads: test == Test::Read,
+                    ops,
+                    busy_s: last.as_secs_f64(),
+                }
+            };
         self.end_streak();
-        let mut rails: Vec<_> = self.rails.drain().collect();
-        rails.sort_unstable();
-        Journey {
+        let mut streams: Vec<_> = self.streams.drain().collect();
+        streams.sort_unstable_by_key(|&((rail, pid, test), _)| (rail, pid, test == Test::Read));
+        let usual_latency = Duration::from_nanos(self.latencies.value_at_quantile(0.5));
+        let journey = Journey {
             retries: std::mem::take(&mut self.retries),
             longest_stall_s: std::mem::take(&mut self.longest_stall).as_secs_f64(),
-            rails: Some(rails.into_iter().map(count).collect()),
-        }
+            stalls: std::mem::take(&mut self.gaps).stalls(usual_latency),
+            busy_s: self.last_done.take().map(|last| (last - self.began).as_secs_f64()),
+            rails: Some(streams.into_iter().map(count).collect()),
+            missed_rails: Vec::new(),
+        };
+        let buckets = self.latencies.iter_recorded();
+        let latencies =
+            buckets.map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value())).collect();
+        self.latencies.reset();
+        (journey, latencies)
     }
 
     /// Notes that operations are still awaited.
@@ -81,22 +105,27 @@ impl Tally {
     }
 
     pub(super) fn begin(&mut self, now: Instant) {
-        self.progressed = now;
+        self.end_streak();
+        (self.began, self.progressed) = (now, now);
     }
 
-    pub(super) fn succeed(&mut self, rail: RailKey, latency: Duration, now: Instant, again: bool) {
-        self.waited_until(now);
+    pub(super) fn succeed(&mut self, stream: Stream, latency: Duration, now: Instant, again: bool) {
+        match &mut self.streak {
+            Some((latest, count)) if *latest == stream => *count += 1,
+            _ => {
+                self.end_streak();
+                self.streak = Some((stream, 1));
+            }
+        }
+        let gap = now - self.progressed;
+        self.longest_stall = self.longest_stall.max(gap);
+        if gap >= gaps::LONG {
+            self.gaps.record(self.progressed - self.began, gap);
+        }
         self.progressed = self.progressed.max(now);
         self.last_done = Some(self.progressed);
         self.done += 1;
         self.retries += u64::from(again);
-        match &mut self.streak {
-            Some((latest, count)) if *latest == rail => *count += 1,
-            _ => {
-                self.end_streak();
-                self.streak = Some((rail, 1));
-            }
-        }
         self.latencies.saturating_record(latency.as_nanos() as u64);
     }
 
@@ -108,8 +137,9 @@ impl Tally {
     }
 
     fn end_streak(&mut self) {
-        if let Some((rail, count)) = self.streak.take() {
-            *self.rails.entry(rail).or_default() += count;
+        if let Some((stream, count)) = self.streak.take() {
+            let (ops, last) = self.streams.entry(stream).or_default();
+            (*ops, *last) = (*ops + count, self.progressed - self.began);
         }
     }
 }

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     call::{next_loss, no_reply},
+    pauses,
     retry::TICK,
 };
 
@@ -70,12 +71,16 @@ impl Units {
     pub(super) async fn watch(self: Arc<Self>, mut peers: broadcast::Receiver<PeerEvent>) {
         let tick = (self.spec.timeout / 10).clamp(Duration::from_millis(1), TICK);
         loop {
+            let looked = Instant::now();
             let lost = tokio::select! {
                 () = self.idle() => return,
                 (peer, _) = next_loss(&mut peers) => Some(peer.nid),
                 () = self.troubled.notified() => None,
                 () = tokio::time::sleep(tick) => None,
             };
+            if !pauses::since(looked).is_zero() {
+                self.resumed_ns.store(self.nanos(Instant::now()), Relaxed);
+            }
             let gateway = |nid| self.node.routes().iter().any(|known| known.route.gateway() == nid);
             self.look(lost.is_some_and(gateway));
         }
@@ -100,7 +105,7 @@ impl Units {
     fn tend(&self, index: usize, unit: &mut Unit, suspicion: &mut Suspicion, now: Instant) {
         let (server, timeout) = (self.spec.servers[unit.server], self.spec.timeout);
         let Some(operation) = &mut unit.operation else { return };
-        if now >= operation.started + timeout {
+        if now >= self.deadline(operation) {
             let error = match &operation.state {
                 State::Failed(error, _) => error.clone(),
                 _ => no_reply(server, timeout),

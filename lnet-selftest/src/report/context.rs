@@ -37,6 +37,8 @@ pub enum LimitKind {
     Link,
     /// An adapter's PCIe slot.
     Pcie,
+    /// For a good part of the run, no operation completed.
+    Stall,
     /// Packets or operations had to be sent again.
     Loss,
     /// One saturated core.

@@ -3,6 +3,7 @@
 //! Stored reports are read back, so a new field needs a default.
 
 mod context;
+mod course;
 mod notes;
 mod table;
 mod verdict;
@@ -10,9 +11,13 @@ mod verdict;
 use std::{collections::HashMap, fmt};
 
 use hdrhistogram::Histogram;
+use lnet_core::Error;
 use serde::{Deserialize, Serialize};
 
-pub use self::context::{Ceiling, CounterRise, Finding, Host, Limit, LimitKind, Role};
+pub use self::{
+    context::{Ceiling, CounterRise, Finding, Host, Limit, LimitKind, Role},
+    course::{Directions, Interval, NodeRate, Stall},
+};
 use crate::{Check, Test, text::Size};
 
 /// Everything that a selftest found. It displays as a table.
@@ -25,7 +30,7 @@ pub struct Report {
     pub runs: Vec<Run>,
     /// Drivers that were not measured.
     pub skipped: Vec<Skipped>,
-    /// Networks whose runs ended early.
+    /// Networks whose runs ended early, or fell short of what was expected.
     pub failures: Vec<Failure>,
     /// What limits the figures, or casts doubt on them.
     pub warnings: Vec<String>,
@@ -120,7 +125,7 @@ pub struct Run {
     pub check: Check,
     /// The payload that moved before the measurement began.
     pub warm_up_bytes: u64,
-    /// Why the figures are not a NIC's: `soft-RoCE`, `loopback` or `same host`.
+    /// Why the figures are not a NIC's: `soft-RoCE`, `loopback` or `same host`. Also `bidirectional`.
     pub labels: Vec<String>,
     /// The servers.
     pub to: Vec<String>,
@@ -144,6 +149,21 @@ pub struct Run {
     pub limit: Option<Limit>,
     /// The counters of trouble that rose, on the hosts that tell.
     pub counters: Option<Vec<CounterRise>>,
+    /// The payload of which every byte was verified, in the warm-up or in the run.
+    pub verified_bytes: Option<u64>,
+    /// The rate over time. A long run's intervals are joined, so that there are at most 1,024.
+    #[serde(default)]
+    pub intervals: Vec<Interval>,
+    /// The slowest interval, before any were joined.
+    pub worst_interval: Option<Interval>,
+    /// The longest 256 stalls, in their order.
+    #[serde(default)]
+    pub stalls: Vec<Stall>,
+    /// The part of each test node, where that is known.
+    #[serde(default)]
+    pub nodes: Vec<NodeRate>,
+    /// In a bidirectional run, whose other figures cover both directions.
+    pub directions: Option<Directions>,
 }
 
 /// One rail's part in a run.
@@ -168,6 +188,16 @@ impl Run {
     pub(crate) const SOFT_ROCE: &str = "soft-RoCE";
     pub(crate) const LOOPBACK: &str = "loopback";
     pub(crate) const SAME_HOST: &str = "same host";
+    pub(crate) const BIDIRECTIONAL: &str = "bidirectional";
+
+    /// Whether writes and reads ran at once.
+    pub fn is_bidirectional(&self) -> bool {
+        self.has_label(Self::BIDIRECTIONAL)
+    }
+
+    pub(crate) fn direction_count(&self) -> f64 {
+        if self.is_bidirectional() { 2.0 } else { 1.0 }
+    }
 
     /// The network, and whether LNet was bypassed: `tcp`, or `tcp raw`.
     #[doc(hidden)]
@@ -180,6 +210,8 @@ impl Run {
     pub fn work(&self) -> String {
         if self.size == 0 {
             self.test.to_string()
+        } else if self.is_bidirectional() {
+            format!("{} bidirectional transfer", Size(self.size))
         } else {
             format!("{} {}", Size(self.size), self.test)
         }
@@ -236,6 +268,8 @@ pub struct CpuTime {
     pub busiest_thread: Option<f64>,
     /// The greatest share of one core's time that went to interrupts.
     pub busiest_interrupts: Option<f64>,
+    /// The longest time for which one of its processes was stopped or frozen.
+    pub paused_s: Option<f64>,
 }
 
 /// A driver that was not measured.
@@ -255,7 +289,7 @@ impl Skipped {
     }
 }
 
-/// The first thing that went wrong on a network.
+/// What went wrong on a network.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Failure {
@@ -263,4 +297,14 @@ pub struct Failure {
     pub net: String,
     /// The cause, and the fix.
     pub reason: String,
+    /// The error that ended its runs. It is not stored.
+    #[serde(skip)]
+    pub error: Option<Error>,
+}
+
+impl Failure {
+    /// Records that something fell short on `net`.
+    pub fn new(net: impl fmt::Display, reason: impl fmt::Display) -> Self {
+        Self { net: net.to_string(), reason: reason.to_string(), error: None }
+    }
 }

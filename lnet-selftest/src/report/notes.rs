@@ -3,7 +3,10 @@
 use std::cmp::Reverse;
 
 use super::{LimitKind, Report, Run};
-use crate::text::{Figure, Rate};
+use crate::{
+    Check,
+    text::{Figure, Rate},
+};
 
 #[doc(hidden)]
 impl Report {
@@ -67,6 +70,23 @@ impl Report {
         lines
     }
 
+    /// What "no errors" says of the data.
+    fn verification(&self) -> Option<String> {
+        let bulk = || self.runs.iter().filter(|run| run.bytes > 0);
+        let bytes = bulk().map(|run| run.verified_bytes).sum::<Option<u64>>()?;
+        let mib = Figure(bytes as f64 / f64::from(1 << 20));
+        let more = "--check full verifies the measured runs too";
+        Some(match bulk().next()?.check {
+            _ if bulk().any(|run| run.errors > 0) => return None,
+            Check::Full => format!("data: every byte was verified, {mib} MiB in all."),
+            _ if bytes > 0 => {
+                format!("data: every byte of the warm-ups was verified, {mib} MiB in all; {more}.")
+            }
+            Check::None => "data: none was verified, since there was no warm-up.".into(),
+            _ => "data: only the ends of each 4 KiB were verified.".into(),
+        })
+    }
+
     /// The labels' meanings, the warnings, and what was left out.
     pub fn caveats(&self) -> Vec<String> {
         let labels = [
@@ -81,6 +101,7 @@ impl Report {
             labels.iter().filter(|(label, _)| self.runs.iter().any(|run| run.has_label(label)));
         let mut notes: Vec<_> =
             labels.map(|(label, meaning)| format!("{label}: {meaning}.")).collect();
+        notes.extend(self.verification());
         notes.extend(self.warnings.iter().map(|warning| format!("warning: {warning}.")));
         notes.extend(
             self.skipped.iter().map(|skip| format!("skipped {}: {}.", skip.driver, skip.reason)),

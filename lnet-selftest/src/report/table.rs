@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{CounterRise, CpuTime, RailShare, Report, Role, Run};
+use super::{CounterRise, CpuTime, NodeRate, RailShare, Report, Role, Run, Stall};
 use crate::{
     Test,
     text::{Figure, Rate, Size, columns, plain},
@@ -35,6 +35,10 @@ const WORDS: [usize; 4] = [0, 2, LIMIT, COLUMNS - 1];
 /// The most rails, and the most counters of one side, that are listed under one row.
 const MOST_RAILS: usize = 16;
 const MOST_COUNTERS: usize = 4;
+const MOST_NODES: usize = 32;
+const MOST_STALLS: usize = 5;
+/// A run of this many seconds is a burn-in, whose worst interval is worth a line.
+const BURN_IN: f64 = 10.0;
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -94,6 +98,13 @@ fn details(run: &Run) -> Vec<String> {
     if !simple && rails.len() > listed.len() {
         lines.push(format!("and {} more rails, which --json lists", rails.len() - listed.len()));
     }
+    lines.extend(run.directions.map(|both| {
+        let [write, read] = [both.write_mib_per_s, both.read_mib_per_s].map(Figure);
+        format!("{write} MiB/s to the servers, and {read} MiB/s from them")
+    }));
+    lines.extend([Role::Client, Role::Server].into_iter().flat_map(|role| nodes(run, role)));
+    lines.extend(run.stalls_in_words());
+    lines.extend(run.worst_interval_in_words());
     if run.retries > 0 {
         let noun = if run.retries == 1 { "retry" } else { "retries" };
         let stall = run.longest_stall_s.map(|stall| format!(", longest stall {} s", Figure(stall)));
@@ -101,6 +112,54 @@ fn details(run: &Run) -> Vec<String> {
     }
     lines.extend([Role::Client, Role::Server].into_iter().filter_map(|role| counters(run, role)));
     lines
+}
+
+/// A line for each node of a side that has several, the slowest first.
+fn nodes(run: &Run, role: Role) -> Vec<String> {
+    let mut nodes: Vec<_> = run.nodes.iter().filter(|node| node.role == role).collect();
+    nodes.sort_by(|one, other| one.ops_per_s.total_cmp(&other.ops_per_s));
+    let line = |node: &&NodeRate| {
+        let mark = if node.slow { "  slow" } else { "" };
+        format!("{role} {}: {}{mark}", node.nid, run.rate_in_words(node.ops_per_s))
+    };
+    let listed = if nodes.len() > 1 { MOST_NODES } else { 0 };
+    let mut lines: Vec<_> = nodes.iter().take(listed).map(line).collect();
+    if nodes.len() > MOST_NODES {
+        lines.push(format!("and {} faster ones, which --json lists", nodes.len() - MOST_NODES));
+    }
+    lines
+}
+
+#[doc(hidden)]
+impl Run {
+    /// As in `11.4 MiB/s`, or `300 ops/s` for pings.
+    pub fn rate_in_words(&self, ops_per_s: f64) -> String {
+        match self.size {
+            0 => format!("{} ops/s", Figure(ops_per_s)),
+            size => format!("{} MiB/s", Figure(ops_per_s * size as f64 / f64::from(1 << 20))),
+        }
+    }
+
+    /// The slowest interval with its time, if the run is long enough to be a burn-in.
+    pub fn worst_interval_in_words(&self) -> Option<String> {
+        let worst = self.worst_interval.filter(|_| self.seconds >= BURN_IN)?;
+        let (rate, start) = (self.rate_in_words(worst.ops_per_s), worst.start_s);
+        Some(format!("worst interval: {rate}, from {start:.1} to {:.1} s", start + worst.seconds))
+    }
+
+    /// The longest stalls with their times, if there were any.
+    pub fn stalls_in_words(&self) -> Option<String> {
+        let mut longest = self.stalls.clone();
+        longest.sort_by(|one, other| other.seconds.total_cmp(&one.seconds));
+        longest.truncate(MOST_STALLS);
+        longest.sort_by(|one, other| one.start_s.total_cmp(&other.start_s));
+        let item = |stall: &Stall| format!("for {:.1} s at {:.1} s", stall.seconds, stall.start_s);
+        let mut items: Vec<_> = longest.iter().map(item).collect();
+        if self.stalls.len() > items.len() {
+            items.push(format!("and {} more times", self.stalls.len() - items.len()));
+        }
+        (!items.is_empty()).then(|| format!("stalled {}", items.join(", ")))
+    }
 }
 
 fn counters(run: &Run, role: Role) -> Option<String> {
@@ -126,7 +185,7 @@ fn cells(run: &Run) -> [String; COLUMNS] {
         _ => "-".into(),
     };
     [
-        run.test.to_string(),
+        if run.is_bidirectional() { "both".into() } else { run.test.to_string() },
         if bulk { Size(run.size).to_string() } else { "-".into() },
         run.series(),
         run.concurrency.to_string(),

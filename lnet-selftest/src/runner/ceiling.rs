@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Ceiling, LimitKind, Role, Run, inspect::Link, text::Rate};
+use crate::{
+    Ceiling, LimitKind, Role, Run,
+    inspect::{Link, Spread},
+    text::Rate,
+};
 
 /// An Ethernet frame's preamble, header, checksum and gap.
 const ETHERNET: f64 = 38.0;
@@ -35,6 +39,8 @@ struct Capacity {
     bits_per_s: f64,
     links: usize,
     bound: LimitKind,
+    /// It has too few connections for all the ports of a bond.
+    is_part_of_bond: bool,
 }
 
 /// The ceiling, or why none is known.
@@ -48,13 +54,16 @@ pub(super) fn of(run: &Run, ends: &[End<'_>]) -> Result<Ceiling, String> {
         (Ok(known), Err(why)) | (Err(why), Ok(known)) => (known, Some(why)),
         (Err(why), Err(_)) => return Err(why),
     };
-    let Capacity { role, payload_bits_per_s, bits_per_s, links, bound } = least;
+    let Capacity { role, payload_bits_per_s, bits_per_s, links, bound, is_part_of_bond } = least;
     let rate = Rate(bits_per_s);
     let own = match links {
+        _ if is_part_of_bond => {
+            format!("the {rate} of the {role}'s bond that its connections can use")
+        }
         1 => format!("the {role}'s {rate} link"),
         _ => format!("the {links} links of the {role} side, {rate} in all"),
     };
-    let mib_per_s = payload_bits_per_s / f64::from(8 << 20);
+    let mib_per_s = payload_bits_per_s / f64::from(8 << 20) * run.direction_count();
     let share = run.mib_per_s / mib_per_s;
     if share > MOST_SHARE {
         return Err(format!("the run was faster than the nominal rate of {own}"));
@@ -63,6 +72,9 @@ pub(super) fn of(run: &Run, ends: &[End<'_>]) -> Result<Ceiling, String> {
         LimitKind::Pcie => format!("the PCIe slot behind {own}"),
         _ => format!("{own}, less framing"),
     };
+    if run.is_bidirectional() {
+        reason += ", in both directions";
+    }
     if let Some(why) = unknown {
         reason += &format!("; {why}");
     }
@@ -74,7 +86,14 @@ pub(super) fn of(run: &Run, ends: &[End<'_>]) -> Result<Ceiling, String> {
 
 fn capacity(role: Role, ends: &[End<'_>]) -> Result<Capacity, String> {
     let bound = LimitKind::Link;
-    let mut sum = Capacity { role, payload_bits_per_s: 0.0, bits_per_s: 0.0, links: 0, bound };
+    let mut sum = Capacity {
+        role,
+        payload_bits_per_s: 0.0,
+        bits_per_s: 0.0,
+        links: 0,
+        bound,
+        is_part_of_bond: false,
+    };
     for end in ends.iter().filter(|end| end.role == role) {
         if end.links.is_empty() {
             return Err(format!("the {role} does not tell its link's rate"));
@@ -85,6 +104,12 @@ fn capacity(role: Role, ends: &[End<'_>]) -> Result<Capacity, String> {
             let rate = link.bits_per_s.ok_or_else(|| {
                 format!("the {role}'s {} is virtual or reports no real speed", link.interface)
             })?;
+            let peers = ends.iter().filter(|other| other.role != role).count() as f64;
+            let reach =
+                |spread: Spread| spread.port_bits_per_s * f64::from(spread.ports_per_peer) * peers;
+            let reach = link.spread.map(reach).filter(|&reach| reach > 0.0 && reach < rate);
+            sum.is_part_of_bond |= reach.is_some();
+            let rate = reach.unwrap_or(rate);
             let name = link.interface.split(':').next().unwrap_or_default();
             let port = ports.entry(name).or_insert((rate, 0.0, link));
             port.1 = port.1.max(rate * efficiency(link, ends));

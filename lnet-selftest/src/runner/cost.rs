@@ -37,6 +37,7 @@ struct Spent {
     clocks: Clocks,
     /// Of its busiest thread, and of the core with the most interrupts.
     strain: [Option<f64>; 2],
+    paused_s: f64,
 }
 
 /// How many cores each host keeps busy at rest.
@@ -53,6 +54,7 @@ impl Usage {
                     host: after.host.clone().unwrap_or_else(|| after.process.to_string()),
                     clocks,
                     strain: after.strain.since(&before.strain, clocks.wall_s),
+                    paused_s: after.paused_s - before.paused_s,
                 })
             };
             before.iter().zip(after).map(spent).collect()
@@ -70,6 +72,7 @@ impl Usage {
             host_s: hosts(side).map(|(_, clocks)| clocks.host_s).sum(),
             busiest_thread: side.iter().filter_map(|spent| spent.strain[0]).reduce(f64::max),
             busiest_interrupts: side.iter().filter_map(|spent| spent.strain[1]).reduce(f64::max),
+            paused_s: side.iter().map(|spent| spent.paused_s).reduce(f64::max),
         };
         Cpu { client: self.clients.as_ref().map(time), server: self.servers.as_ref().map(time) }
     }

@@ -4,12 +4,14 @@ use lnet_core::{Net, Nid, PingReply, ProcessId};
 
 use super::{
     cost::{Baseline, Samples},
-    network::{Measured, Network},
+    measure::Measured,
+    network::Network,
 };
 use crate::{
-    Latency, RailShare, Run,
+    Check, Directions, Latency, RailShare, Run,
     console::{TestSpec, known_peer},
     sample::RailCount,
+    text::plain,
     wire::Work,
 };
 
@@ -46,17 +48,15 @@ impl Network<'_> {
     }
 
     pub(super) fn labels(&self, samples: &Samples) -> Vec<String> {
-        let own = self.console.node.nids();
-        let clients: Vec<_> = if self.clients.is_empty() {
-            own
-        } else {
-            self.clients.iter().map(|c| c.peer.nid).collect()
+        let stays_here = |client: Nid, servers: Vec<ProcessId>| {
+            servers.iter().map(|it| it.nid.ip()).any(|ip| ip.is_loopback() || ip == client.ip())
         };
-        let loopback = self
-            .servers
-            .iter()
-            .map(|server| server.peer.nid.ip())
-            .any(|ip| ip.is_loopback() || clients.iter().any(|client| client.ip() == ip));
+        let loopback = match &self.clients[..] {
+            [] => {
+                self.console.node.nids().into_iter().any(|own| stays_here(own, self.server_ids()))
+            }
+            clients => clients.iter().any(|it| stays_here(it.peer.nid, self.servers_of(it))),
+        };
         let software = samples.all().any(|sample| sample.software_device);
         let labels = [
             (software, Run::SOFT_ROCE),
@@ -71,9 +71,9 @@ impl Network<'_> {
         spec: TestSpec,
         measured: &Measured,
         baseline: &Baseline,
-        labels: Vec<String>,
+        mut labels: Vec<String>,
     ) -> Run {
-        let Measured { seconds, ops, errors, ref usage, ref journey, .. } = *measured;
+        let Measured { seconds, ops, errors, ref usage, .. } = *measured;
         let Work { test, size, check } = spec.work;
         let bytes = ops * size as u64;
         let rate = |count: f64| if seconds > 0.0 { count / seconds } else { 0.0 };
@@ -81,35 +81,47 @@ impl Network<'_> {
             Some(cost? / (bytes as f64 / f64::from(1 << 30))).filter(|_| bytes > 0)
         };
         let names = |ids: Vec<ProcessId>| ids.iter().map(ProcessId::to_string).collect();
-        let rails =
-            journey.as_ref().and_then(|journey| Some(shares(journey.rails.as_ref()?, size)));
+        let counts = measured.rails();
+        let rails = counts.as_deref().map(|counts| shares(counts, size));
+        let mib = |ops: u64| rate(ops as f64 * size as f64 / f64::from(1 << 20));
+        let is_bidirectional = self.plan.directions(spec.work).len() > 1;
+        labels.extend(is_bidirectional.then(|| Run::BIDIRECTIONAL.into()));
+        let directions = counts.filter(|_| is_bidirectional).map(|counts| {
+            let reads = counts.iter().filter(|count| count.reads).map(|count| count.ops);
+            let reads = reads.fold(0, u64::saturating_add).min(ops);
+            Directions { write_mib_per_s: mib(ops - reads), read_mib_per_s: mib(reads) }
+        });
         let used = rails.iter().flatten().filter_map(|rail| rail.peer.parse().ok()).map(Nid::net);
         let mut nets: Vec<_> = used.filter(|_| self.plan.all_rails).collect();
         if nets.is_empty() {
             nets.push(self.net);
         }
-        let retries = journey.as_ref().map_or(0, |journey| journey.retries);
+        // A warm-up's trouble counts, as its errors do.
+        let journeys = || measured.journeys.iter().flatten().chain(&measured.warm_up_journeys);
+        let retries = journeys().map(|journey| journey.retries).fold(0, u64::saturating_add);
+        let longest_stall_s = journeys().map(|journey| journey.longest_stall_s).reduce(f64::max);
         Run {
             driver: joined(&nets, |net| net.net_type().to_string()),
             net: joined(&nets, |net| net.to_string()),
             test,
             size,
-            concurrency: spec.concurrency as usize,
+            concurrency: measured.concurrency as usize,
             seconds,
             ops,
             bytes,
             errors,
             retries: retries.saturating_add(self.console.take_retries()),
-            longest_stall_s: journey.as_ref().map(|journey| journey.longest_stall_s),
+            longest_stall_s: longest_stall_s
+                .filter(|_| measured.journeys.iter().all(Option::is_some)),
             rails,
-            mib_per_s: rate(bytes as f64 / f64::from(1 << 20)),
+            mib_per_s: mib(ops),
             ops_per_s: rate(ops as f64),
             latency_us: Latency::of(&measured.latencies),
             cpu: usage.by_role(),
             cpu_s_per_gib: per_gib(usage.process_seconds()),
             host_cpu_s_per_gib: per_gib(usage.host_seconds(baseline)),
             check,
-            warm_up_bytes: measured.warm_up_ops * size as u64,
+            warm_up_bytes: measured.warm_up_bytes,
             labels,
             to: names(self.server_ids()),
             from: names(self.client_ids()),
@@ -120,7 +132,39 @@ impl Network<'_> {
             no_ceiling: None,
             limit: None,
             counters: None,
+            verified_bytes: Some(
+                measured.warm_up_bytes + if check == Check::Full { bytes } else { 0 },
+            ),
+            intervals: measured.timeline.intervals.clone(),
+            worst_interval: measured.timeline.worst,
+            stalls: measured.stalls(),
+            nodes: self.node_rates(measured, size),
+            directions,
         }
+    }
+
+    /// What the reader of a row must know.
+    pub(super) fn warnings(&self, spec: TestSpec, measured: &Measured, run: &Run) -> Vec<String> {
+        let (net, work, mut warnings) = (&run.net, run.work(), Vec::new());
+        if measured.concurrency < spec.concurrency {
+            warnings.push(format!(
+                "{net} is too slow for {} {work}s in flight within the timeout, so there were {}; \
+                 raise --timeout for more",
+                spec.concurrency, measured.concurrency
+            ));
+        }
+        let missed = measured.journeys.iter().flatten().flat_map(|journey| &journey.missed_rails);
+        for rail in missed.take(16) {
+            warnings.push(format!(
+                "the rail {} does not answer, and carried nothing; `lnet doctor` says why",
+                plain(&rail[..rail.floor_char_boundary(200)])
+            ));
+        }
+        for node in run.nodes.iter().filter(|node| node.slow) {
+            let (role, nid) = (node.role, &node.nid);
+            warnings.push(format!("the {role} {nid} got less than half of what the others did"));
+        }
+        warnings
     }
 }
 
@@ -133,6 +177,13 @@ fn joined(nets: &[Net], name: impl Fn(Net) -> String) -> String {
 }
 
 fn shares(rails: &[RailCount], size: usize) -> Vec<RailShare> {
+    let mut rails = rails.to_vec();
+    rails.dedup_by(|next, kept| {
+        let is_same =
+            (&next.local, &next.peer, &next.gateway) == (&kept.local, &kept.peer, &kept.gateway);
+        kept.ops = kept.ops.saturating_add(if is_same { next.ops } else { 0 });
+        is_same
+    });
     let total: f64 = rails.iter().map(|rail| rail.ops as f64).sum();
     // A peer chose these names, and they go to a terminal.
     let share = |rail: &RailCount| RailShare {

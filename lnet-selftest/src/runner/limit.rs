@@ -2,7 +2,7 @@
 
 use super::ceiling::{End, packet_payload};
 use crate::{
-    CpuTime, Limit, LimitKind, Role, Run, Test,
+    CounterRise, CpuTime, Limit, LimitKind, Role, Run, Test,
     text::{Figure, Rate},
 };
 
@@ -16,8 +16,12 @@ const NEAR: f64 = 0.5;
 /// The bytes of LNet's and the selftest's own messages that go along with each operation's data.
 const OVERHEAD: f64 = 352.0;
 /// The share of packets sent again that slows TCP, and RDMA, which resends all that followed too.
-const TCP_LOSS: f64 = 0.01;
+const TCP_LOSS: f64 = 0.005;
 const RDMA_LOSS: f64 = 0.0001;
+/// Several TCP senders that fill one link lose this much by themselves.
+const CROWD_LOSS: f64 = 0.03;
+/// The share of a run that stalls must take, to be its limit.
+const STALLED: f64 = 0.1;
 /// Fewer are chance, however short the run.
 const FEWEST_LOSSES: f64 = 5.0;
 /// The least that a TCP timeout costs, in seconds.
@@ -30,6 +34,8 @@ pub(super) struct Circumstances {
     credits: Option<usize>,
     packet: f64,
     spinning: Vec<Role>,
+    /// The state of PFC on the first link that tells.
+    pfc: Option<String>,
 }
 
 impl Circumstances {
@@ -46,13 +52,21 @@ impl Circumstances {
                 .map(|link| packet_payload(link, ends))
                 .reduce(f64::min)
                 .unwrap_or(1448.0),
+            pfc: links().flat_map(|link| &link.settings).find_map(|(name, value)| {
+                let port = name.strip_suffix(".pfc")?;
+                Some(if value == "off" {
+                    format!("off on {port}")
+                } else {
+                    format!("on for priority {value} of {port}")
+                })
+            }),
             spinning: ends.iter().filter(|end| end.busy_poll).map(|end| end.role).collect(),
         }
     }
 }
 
 pub(super) fn of(run: &Run, with: &Circumstances) -> Limit {
-    let explanations = [ceiling, loss, core, turns, window, soft_roce, path];
+    let explanations = [ceiling, stall, loss, core, turns, window, soft_roce, path];
     let (kind, reason) = (explanations.iter().find_map(|explain| explain(run, with)))
         .unwrap_or_else(|| (LimitKind::Unknown, "nothing stands out".into()));
     Limit { kind, reason }
@@ -74,13 +88,60 @@ fn ceiling(run: &Run, _: &Circumstances) -> Found {
         .then(|| (ceiling.bound, format!("the {what} is full, at {share} of the ceiling{headers}")))
 }
 
+fn stall(run: &Run, _: &Circumstances) -> Found {
+    let stalled: f64 = run.stalls.iter().map(|stall| stall.seconds).sum();
+    if stalled < STALLED * run.seconds {
+        return None;
+    }
+    let paused =
+        busiest(run, |_, time| time.paused_s).filter(|&(_, paused)| paused >= stalled / 2.0);
+    let timeouts = run.counters.iter().flatten().filter(|rise| rise.name == "tcp.TCPTimeouts");
+    let cause = match paused {
+        Some((Role::Client, _)) if run.from.is_empty() => {
+            "this process was stopped or frozen, so the server is not to blame".into()
+        }
+        Some((role, seconds)) => {
+            format!("the {role}'s process was stopped or frozen for {seconds:.1} s")
+        }
+        // Lost packets are the better explanation.
+        None if timeouts.map(|rise| without_dials(run, rise)).sum::<f64>() * TCP_TIMEOUT
+            >= run.seconds / 4.0
+            || run.retries > 0 =>
+        {
+            return None;
+        }
+        None if run.cpu.server.is_some() && run.cpu.client.is_some() => {
+            "neither process was paused, so look for an outage on the way".into()
+        }
+        None => "a host was paused, or there was an outage on the way".to_owned(),
+    };
+    let share = percent(stalled / run.seconds);
+    Some((
+        LimitKind::Stall,
+        format!("nothing completed for {stalled:.1} s, {share} of the run: {cause}"),
+    ))
+}
+
+/// TCP's counters also count each new try at a connection, as to a rail that is dead.
+fn without_dials(run: &Run, counter: &CounterRise) -> f64 {
+    let is_dials = |other: &&CounterRise| {
+        (other.role, &other.host, &*other.name)
+            == (counter.role, &counter.host, "tcp.TCPSynRetrans")
+    };
+    let dials =
+        run.counters.iter().flatten().find(is_dials).filter(|_| counter.name.starts_with("tcp."));
+    counter.rise.saturating_sub(dials.map_or(0, |dials| dials.rise)) as f64
+}
+
 fn loss(run: &Run, with: &Circumstances) -> Found {
     let packets = run.ops as f64 * (run.size as f64 / with.packet).max(1.0);
-    let allowed = packets * if with.rdma { RDMA_LOSS } else { TCP_LOSS };
+    let is_crowd = run.to.len() > 1 || run.from.len() > 1;
+    let tcp_loss = if is_crowd { CROWD_LOSS } else { TCP_LOSS };
+    let allowed = packets * if with.rdma { RDMA_LOSS } else { tcp_loss };
     let telling = run.counters.iter().flatten().find(|counter| {
-        let rise = counter.rise as f64;
+        let rise = without_dials(run, counter);
         let stalls = counter.name == "tcp.TCPTimeouts" && rise * TCP_TIMEOUT >= run.seconds / 4.0;
-        counter.kind == "retry" && (rise >= allowed.max(FEWEST_LOSSES) || stalls)
+        counter.kind == "retry" && (rise >= allowed.max(FEWEST_LOSSES) || (stalls && !is_crowd))
     });
     let evidence = match telling {
         Some(counter) => format!(
@@ -94,7 +155,10 @@ fn loss(run: &Run, with: &Circumstances) -> Found {
     };
     Some((
         LimitKind::Loss,
-        format!("packets are being lost: {evidence}; run `lnet doctor` on both hosts"),
+        format!(
+            "packets are being lost: {evidence}, and PFC is {}; run `lnet doctor` on both hosts",
+            with.pfc.as_deref().unwrap_or("not reported by the adapters")
+        ),
     ))
 }
 
@@ -144,7 +208,7 @@ fn window(run: &Run, with: &Circumstances) -> Found {
     let rails = run.rails.as_ref().map_or(1, |rails| (rails.len() / servers).max(1));
     let credits = with.credits.filter(|credits| !run.raw && credits * rails < run.concurrency);
     let in_flight = credits.map_or(run.concurrency, |credits| credits * rails);
-    if run.ops_per_s * least_s < NEAR * (in_flight * servers) as f64 {
+    if run.ops_per_s * least_s < NEAR * (in_flight * servers) as f64 * run.direction_count() {
         return None;
     }
     let trip = format!("a round trip of {} µs", Figure(round_trip_us));

@@ -1,124 +1,127 @@
-//! A run with this node as the client.
-//!
-//! Nothing is in flight when the clocks are read, so bytes, time and CPU cover the same work.
+//! This node as a run's client.
 
 use std::{sync::Arc, time::Duration};
 
 use lnet_core::Error;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    cost::Usage,
-    network::{FAREWELL, Measured, Network, Tick},
+    measure::{Outcome, Phase, Watch},
+    network::{FAREWELL, Network},
+    timeline::Timeline,
 };
 use crate::{
-    console::{KEEPALIVE, TestSpec},
+    console::KEEPALIVE,
     load::{Load, LoadSpec, Tally},
-    meter::{Meter, SLICES},
-    wire::BYTE_LENGTHS,
+    meter::SLICES,
+    sample::Journey,
+    wire::{BYTE_LENGTHS, Work},
 };
 
 const TICK: Duration = Duration::from_millis(250);
 
-pub(super) async fn measure(
-    network: &Network<'_>,
-    spec: TestSpec,
-    tick: Tick<'_>,
-) -> Result<Measured, Error> {
-    let (plan, tally) = (network.plan, Arc::<Mutex<Tally>>::default());
-    let spec = LoadSpec {
-        work: spec.work,
-        features: BYTE_LENGTHS,
-        servers: network.server_ids(),
-        rails: plan.rails(),
-        concurrency: spec.concurrency as usize,
-        loops: None,
-        stop_on_error: true,
-        timeout: plan.timeout,
-    };
-    LoadSpec::check_memory([&spec])?;
-    let load = Load::new(&network.console.node, spec, tally.clone());
-    if !plan.warm_up_time().is_zero() {
-        apply(network, &load, plan.warm_up_time(), &mut |_| {}).await;
-    }
-    let mut result = std::mem::take(&mut *tally.lock());
-    let warm_up_ops = std::mem::take(&mut result.done);
-    result.latencies.reset();
-    let warm_up = result.take_journey().without_operations();
-
-    let (mut seconds, mut usage) = (0.0, Usage::default());
-    let mut meter = Meter::new(plan.duration);
-    if result.first_error.is_none() && !network.stopped.is_cancelled() {
-        let before = network.sample().await?;
-        let started = Instant::now();
-        apply(network, &load, plan.duration, &mut |elapsed| {
-            let Tally { done, last_done, .. } = *tally.lock();
-            // The clock starts at a completion, since the first must wait for the pipeline to fill.
-            last_done.into_iter().for_each(|at| meter.reach(done, at));
-            tick(elapsed, done);
-        })
-        .await;
-        result = std::mem::take(&mut *tally.lock());
-        seconds = (result.last_done.unwrap_or_else(Instant::now) - started).as_secs_f64();
-        // What was measured is worth reporting, even if a server has gone.
-        if result.first_error.is_none() {
-            let patience = if network.stopped.is_cancelled() { FAREWELL } else { plan.timeout * 2 };
-            match timeout(patience, network.sample()).await {
-                Ok(Ok(after)) => usage = Usage::between(&before, &after),
-                Ok(Err(error)) => result.first_error = Some(error),
-                Err(_) => {}
-            }
-        }
-    }
-    Ok(Measured {
-        seconds,
-        journey: Some(warm_up.and(result.take_journey())),
-        ops: result.done,
-        warm_up_ops,
-        errors: result.bulk_errors + result.ping_errors,
-        first_error: result.first_error,
-        latencies: result.latencies,
-        usage,
-        slices: meter.reading.rates,
-    })
+pub(super) struct Local<'a> {
+    network: &'a Network<'a>,
+    concurrency: u32,
+    tally: Arc<Mutex<Tally>>,
+    /// One for each direction. They are kept between phases, so the warm-up registers their buffers.
+    loads: Vec<Load>,
+    made_for: Option<Work>,
 }
 
-/// Runs the load for `duration`, and waits for its last operation.
-async fn apply(
-    network: &Network<'_>,
-    load: &Load,
-    duration: Duration,
-    tick: &mut (dyn FnMut(Duration) + Send),
-) {
-    let started = Instant::now();
-    let step = (duration / (4 * SLICES)).clamp(Duration::from_millis(1), TICK);
-    load.start();
-    let pace = async {
-        while started.elapsed() < duration {
-            sleep_until((Instant::now() + step).min(started + duration)).await;
-            tick(started.elapsed());
+impl<'a> Local<'a> {
+    pub(super) fn new(network: &'a Network<'a>, concurrency: u32) -> Self {
+        Self { network, concurrency, tally: Arc::default(), loads: Vec::new(), made_for: None }
+    }
+
+    /// Runs a phase, and waits for its last operation.
+    pub(super) async fn apply(&mut self, phase: Phase, watch: Watch<'_>) -> Result<Outcome, Error> {
+        self.prepare(phase.work)?;
+        let Self { network, tally, loads, .. } = &*self;
+        let started = Instant::now();
+        for load in loads {
+            load.start_part(
+                phase.concurrency as usize,
+                phase.time.map_or(Some(1), |_| None),
+                phase.verifies_all,
+            );
         }
-        load.stop();
-        std::future::pending().await
-    };
-    let keep_session = async {
-        loop {
-            tokio::time::sleep(KEEPALIVE).await;
-            // A server that has gone fails the load too, which reports it.
-            let _ = network.remind().await;
+        let pace = async {
+            let Some(time) = phase.time else { return std::future::pending().await };
+            let step = (time / (4 * SLICES)).clamp(Duration::from_millis(1), TICK);
+            loop {
+                let elapsed = started.elapsed();
+                let cut = Timeline::end_after(network.plan.interval_time(), elapsed);
+                let end = if elapsed < time { time } else { cut };
+                sleep_until(started + (elapsed + step).min(cut).min(end)).await;
+                if started.elapsed() >= time {
+                    loads.iter().for_each(Load::stop);
+                }
+                let Tally { done, last_done, .. } = *tally.lock();
+                watch(started.elapsed(), done, last_done.unwrap_or(started));
+            }
+        };
+        let keep_session = async {
+            loop {
+                sleep(KEEPALIVE).await;
+                // A server that has gone fails the load too, which reports it.
+                let _ = network.remind().await;
+            }
+        };
+        let interrupt = async {
+            network.stopped.cancelled().await;
+            loads.iter().for_each(Load::stop);
+            sleep(FAREWELL).await;
+            loads.iter().for_each(Load::abort);
+        };
+        let idle = async {
+            for load in loads {
+                load.idle().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = idle => {}
+            () = pace => {}
+            () = keep_session => {}
+            () = interrupt => {}
         }
-    };
-    let interrupt = async {
-        network.stopped.cancelled().await;
-        load.stop();
-        tokio::time::sleep(FAREWELL).await;
-        load.abort();
-    };
-    tokio::select! {
-        () = load.idle() => {}
-        () = pace => {}
-        () = keep_session => {}
-        () = interrupt => {}
+        let tally = &mut *tally.lock();
+        Ok(Outcome {
+            time: started.elapsed(),
+            by_client: vec![std::mem::take(&mut tally.done)],
+            errors: std::mem::take(&mut tally.bulk_errors) + std::mem::take(&mut tally.ping_errors),
+            first_error: tally.first_error.take(),
+        })
+    }
+
+    pub(super) fn take_journey(&self) -> (Journey, Vec<(u64, u64)>) {
+        let Network { console, plan, .. } = self.network;
+        let (mut journey, latencies) = self.tally.lock().take_journey();
+        journey.find_missed_rails(&console.node, &self.network.server_ids(), plan.rails());
+        (journey, latencies)
+    }
+
+    fn prepare(&mut self, work: Work) -> Result<(), Error> {
+        if self.made_for.replace(work) == Some(work) {
+            return Ok(());
+        }
+        let Network { console, plan, .. } = self.network;
+        let spec = |work| LoadSpec {
+            work,
+            features: BYTE_LENGTHS,
+            servers: self.network.server_ids(),
+            rails: plan.rails(),
+            concurrency: self.concurrency as usize,
+            loops: None,
+            stop_on_error: true,
+            timeout: self.network.patience(),
+        };
+        let specs: Vec<_> = plan.directions(work).into_iter().map(spec).collect();
+        LoadSpec::check_memory(&specs)?;
+        let load = |spec| Load::new(&console.node, spec, self.tally.clone());
+        self.loads = specs.into_iter().map(load).collect();
+        Ok(())
     }
 }

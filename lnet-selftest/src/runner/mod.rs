@@ -6,12 +6,15 @@ mod describe;
 mod hosts;
 mod limit;
 mod local;
+mod measure;
 mod network;
+mod nodes;
 mod plan;
 mod raw;
 mod remote;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -20,12 +23,13 @@ use std::{
 };
 
 use lnet_core::{Error, Net, Node, Pid, PingReply, ProcessId, Target};
+pub(crate) use measure::PROBE_SIZE;
 pub use plan::Plan;
 use tokio_util::sync::CancellationToken;
 
 use self::network::Network;
 use crate::{
-    Failure, Report, Test,
+    Failure, Interval, Report, Test,
     console::{Console, check_kernels},
 };
 
@@ -49,6 +53,8 @@ pub struct Progress {
     pub elapsed: Duration,
     /// The operations that it has completed.
     pub ops: u64,
+    /// The interval that has just ended, if one has.
+    pub interval: Option<Interval>,
 }
 
 /// Measures `plan`, with `node` as the console, and as the client unless the plan names others.
@@ -103,9 +109,8 @@ async fn run_all(
             on_progress(Progress { run, runs, ..progress });
         };
         if let Err(error) = network.measure(&mut report, &mut on_progress).await {
-            report
-                .failures
-                .push(Failure { net: network.net.to_string(), reason: error.to_string() });
+            let failure = Failure::new(network.net, &error);
+            report.failures.push(Failure { error: Some(error), ..failure });
         }
     }
     report.interrupted = stopped.is_cancelled();
@@ -131,7 +136,7 @@ async fn find_networks<'a>(
             };
             let servers = pick(&servers, plan.all_rails);
             let clients = pick(&clients, plan.crosses_networks());
-            networks.push(Network::new(node, plan, stopped, net, servers, clients));
+            networks.push(Network::new(node, plan, stopped, net, servers, clients)?);
         }
     }
     Ok(networks)

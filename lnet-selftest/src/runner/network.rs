@@ -1,22 +1,27 @@
 //! One session, in which every run on one network is measured.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
-use hdrhistogram::Histogram;
-use lnet_core::{Error, Net, Node, PingReply, ProcessId};
+use lnet_core::{Error, ErrorKind, Net, Node, PingReply, ProcessId};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Plan, Progress,
     cost::{Baseline, Samples, Usage},
     hosts::Hosts,
-    local, raw, remote,
+    measure::{self, Measured, Tick},
+    raw,
 };
 use crate::{
     Report, Test,
     agent::{TEST_TIMEOUT, sink_size},
     console::{Console, TestSpec},
-    sample::{Journey, Sample},
+    pauses::Pauses,
+    sample::Sample,
     text::Size,
     wire::Work,
 };
@@ -33,25 +38,11 @@ pub(super) struct Network<'a> {
     pub(super) console: Console,
     pub(super) servers: Vec<PingReply>,
     pub(super) clients: Vec<PingReply>,
+    /// How long an operation may take: the plan's timeout, or longer on a very slow path.
+    patience: Mutex<Duration>,
+    batches: AtomicU64,
+    pauses: Pauses,
 }
-
-/// What one run did.
-pub(super) struct Measured {
-    pub(super) seconds: f64,
-    pub(super) ops: u64,
-    pub(super) warm_up_ops: u64,
-    pub(super) errors: u64,
-    pub(super) first_error: Option<Error>,
-    pub(super) latencies: Histogram<u64>,
-    pub(super) usage: Usage,
-    /// The operations for each second, in each slice.
-    pub(super) slices: Vec<f64>,
-    /// A kernel does not tell.
-    pub(super) journey: Option<Journey>,
-}
-
-/// Reports the time measured so far, and the operations in it.
-pub(super) type Tick<'a> = &'a mut (dyn FnMut(Duration, u64) + Send);
 
 impl<'a> Network<'a> {
     pub(super) fn new(
@@ -59,13 +50,23 @@ impl<'a> Network<'a> {
         plan: &'a Plan,
         stopped: &'a CancellationToken,
         net: Net,
-        servers: Vec<PingReply>,
-        clients: Vec<PingReply>,
-    ) -> Self {
+        mut servers: Vec<PingReply>,
+        mut clients: Vec<PingReply>,
+    ) -> Result<Self, Error> {
+        let has_clients = !clients.is_empty();
+        clients.retain(|client| servers.iter().any(|server| !is_same_node(client, server)));
+        if has_clients && clients.is_empty() {
+            let cause = format!("{} would only test itself", servers[0].peer);
+            return Err(Error::new(ErrorKind::InvalidInput, cause)
+                .with_fix("name another node as a client or as a server"));
+        }
+        let has_client = |server: &PingReply| clients.iter().any(|it| !is_same_node(it, server));
+        servers.retain(|server| !has_clients || has_client(server));
         let mut console = Console::new(node, "lnet-selftest", plan.timeout);
         console.rails = plan.rails();
         console.run_time = Some(plan.warm_up_time() + plan.duration);
-        Self { net, plan, stopped, console, servers, clients }
+        let (patience, batches, pauses) = (plan.timeout.into(), 0.into(), Pauses::watch());
+        Ok(Self { net, plan, stopped, console, servers, clients, patience, batches, pauses })
     }
 
     /// Adds its runs to `report`, up to the first that fails.
@@ -103,6 +104,33 @@ impl<'a> Network<'a> {
         self.clients.iter().map(|client| client.peer).collect()
     }
 
+    /// No node tests itself, since that would measure no network.
+    pub(super) fn servers_of(&self, client: &PingReply) -> Vec<ProcessId> {
+        let others = self.servers.iter().filter(|server| !is_same_node(client, server));
+        others.map(|server| server.peer).collect()
+    }
+
+    /// How many clients and servers meet, at most.
+    pub(super) fn pairs(&self) -> usize {
+        self.servers.len() * self.clients.len().max(1)
+    }
+
+    pub(super) fn next_batch(&self) -> u64 {
+        self.batches.fetch_add(1, Relaxed) + 1
+    }
+
+    pub(super) fn patience(&self) -> Duration {
+        *self.patience.lock()
+    }
+
+    pub(super) async fn set_patience(&self, patience: Duration) -> Result<(), Error> {
+        // A sample tells the servers.
+        if std::mem::replace(&mut *self.patience.lock(), patience) != patience {
+            self.sample().await?;
+        }
+        Ok(())
+    }
+
     /// Every test node, once.
     pub(super) fn members(&self) -> Vec<ProcessId> {
         let mut members = [self.server_ids(), self.client_ids()].concat();
@@ -125,7 +153,7 @@ impl<'a> Network<'a> {
         let mut ours: Vec<_> = ours.map(|node| node.peer).collect();
         ours.sort_unstable();
         ours.dedup();
-        let patience = if self.clients.is_empty() { self.plan.timeout } else { TEST_TIMEOUT };
+        let patience = if self.clients.is_empty() { self.patience() } else { TEST_TIMEOUT };
         let sample = |console: Console, peer| async move { console.sample(peer, patience).await };
         let taken = self.console.all(ours.clone(), sample).await?;
         let of = |nodes: &[PingReply]| -> Vec<_> {
@@ -135,7 +163,10 @@ impl<'a> Network<'a> {
                 .collect()
         };
         let net = Some(self.net).filter(|_| !self.plan.all_rails);
-        let own = || vec![Some(Sample::take(&self.console.node, net))];
+        let own = || {
+            let paused_s = self.pauses.seconds();
+            vec![Some(Sample { paused_s, ..Sample::take(&self.console.node, net) })]
+        };
         let clients = if self.clients.is_empty() { own() } else { of(&self.clients) };
         Ok(Samples { clients, servers: of(&self.servers) })
     }
@@ -187,10 +218,13 @@ impl<'a> Network<'a> {
             if self.stopped.is_cancelled() {
                 break;
             }
-            let concurrency = self.concurrency(work, wanted, rest, report);
-            let spec = TestSpec { batch: run as u64 + 1, work, concurrency, loops: None };
+            let directions = self.plan.directions(work).into_iter();
+            let concurrency = directions
+                .fold(wanted, |most, work| self.concurrency(work, most, rest, report) as usize);
+            let concurrency = concurrency as u32;
+            let spec = TestSpec { batch: self.next_batch(), work, concurrency, loops: None };
             let Work { test, size, .. } = work;
-            let mut progress = |raw, elapsed, ops| {
+            let mut progress = |raw, elapsed, ops, interval| {
                 on_progress(Progress {
                     run,
                     runs: 0,
@@ -200,23 +234,27 @@ impl<'a> Network<'a> {
                     raw,
                     elapsed,
                     ops,
+                    interval,
                 });
             };
             // A locked-memory limit can make several steps of a sweep the same.
             if last.replace((work, concurrency)) != Some((work, concurrency)) {
-                progress(false, Duration::ZERO, 0);
+                progress(false, Duration::ZERO, 0, None);
                 let counters = hosts.counters(true).await;
-                let measured =
-                    self.run(spec, &mut |elapsed, ops| progress(false, elapsed, ops)).await?;
+                let mut tick = |elapsed, ops, interval| progress(false, elapsed, ops, interval);
+                let measured = self.run(spec, &mut tick).await?;
                 if measured.ops + measured.errors > 0 || !self.stopped.is_cancelled() {
                     let mut row = self.describe(spec, &measured, baseline, labels.clone());
                     hosts.explain(&mut row, counters, measured.first_error.is_none()).await;
+                    for warning in self.warnings(spec, &measured, &row) {
+                        report.warn(Some(warning));
+                    }
                     report.runs.push(row);
                 }
                 measured.first_error.map_or(Ok(()), Err)?;
             }
             if with_raw && size > 0 && steps.get(run + 1).is_none_or(|next| next.0 != work) {
-                progress(true, Duration::ZERO, 0);
+                progress(true, Duration::ZERO, 0, None);
                 let transfer = raw::measure(self, hosts, spec, baseline, report.runs.last());
                 match self.stopped.run_until_cancelled(transfer).await {
                     Some(Ok(row)) => report.raw.push(row),
@@ -233,15 +271,13 @@ impl<'a> Network<'a> {
 
     async fn run(&self, spec: TestSpec, tick: Tick<'_>) -> Result<Measured, Error> {
         let clients = self.clients.len().max(1);
-        let expect = |console: Console, peer| async move {
-            console.add_server_test(peer, spec, clients).await
-        };
-        self.console.all(self.server_ids(), expect).await?;
-        if self.clients.is_empty() {
-            local::measure(self, spec, tick).await
-        } else {
-            remote::measure(self, spec, tick).await
+        for work in self.plan.directions(spec.work) {
+            let expect = |console: Console, peer| async move {
+                console.add_server_test(peer, TestSpec { work, ..spec }, clients).await
+            };
+            self.console.all(self.server_ids(), expect).await?;
         }
+        measure::run(self, spec, tick).await
     }
 
     /// No more operations are started than the side that receives can keep registered.
@@ -275,4 +311,8 @@ impl<'a> Network<'a> {
         }));
         allowed as u32
     }
+}
+
+fn is_same_node(one: &PingReply, other: &PingReply) -> bool {
+    one.peer == other.peer || (one.peer.pid == other.peer.pid && one.nids == other.nids)
 }

@@ -10,6 +10,7 @@ use crate::{
 };
 
 const LONGEST: Duration = Duration::from_secs(30 * 86_400);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What to measure: each test at each size, on each network that a server is named on.
 #[derive(Clone, Debug)]
@@ -32,7 +33,11 @@ pub struct Plan {
     pub duration: Duration,
     /// How long each runs before that. `None` is a twentieth of the duration, up to a second.
     pub warm_up: Option<Duration>,
-    /// How much of the data is verified.
+    /// The length of each of a run's intervals. `None` is a tenth of the duration, up to a second.
+    pub interval: Option<Duration>,
+    /// Whether writes and reads run at once, each at the concurrency, as one run for each size.
+    pub bidirectional: bool,
+    /// How much of the measured data is verified. The warm-up verifies every byte.
     pub check: Check,
     /// How long one operation may take, with its retries.
     pub timeout: Duration,
@@ -64,6 +69,8 @@ impl Default for Plan {
             concurrencies: Vec::new(),
             duration: Duration::from_secs(2),
             warm_up: None,
+            interval: None,
+            bidirectional: false,
             check: Check::None,
             timeout: Duration::from_secs(10),
             force: false,
@@ -103,6 +110,7 @@ impl Plan {
     pub(super) fn work(&self) -> Vec<Work> {
         let mut all = Vec::new();
         for &test in &self.tests {
+            let test = if self.bidirectional && test == Test::Read { Test::Write } else { test };
             let sized = self.sizes.iter().map(|&size| Work { test, size, check: self.check });
             for work in if test == Test::Ping { vec![Work::PING] } else { sized.collect() } {
                 if !all.contains(&work) {
@@ -111,6 +119,18 @@ impl Plan {
             }
         }
         all
+    }
+
+    /// What runs at once in the run for `work`.
+    pub(super) fn directions(&self, work: Work) -> Vec<Work> {
+        let back = Work { test: Test::Read, ..work };
+        if self.bidirectional && work.test == Test::Write { vec![work, back] } else { vec![work] }
+    }
+
+    pub(super) fn interval_time(&self) -> Duration {
+        self.interval
+            .unwrap_or((self.duration / 10).min(Duration::from_secs(1)))
+            .max(SHORTEST_INTERVAL)
     }
 
     /// In rising order.
@@ -141,7 +161,7 @@ impl Plan {
         }
         let times = [self.duration, self.timeout];
         if times.contains(&Duration::ZERO)
-            || times.iter().chain(&self.warm_up).any(|&t| t > LONGEST)
+            || times.iter().chain(&self.warm_up).chain(&self.interval).any(|&t| t > LONGEST)
         {
             return invalid(
                 "a time is out of range".into(),
@@ -151,7 +171,8 @@ impl Plan {
         if self.servers.len().max(self.clients.len()) > MOST_DESTINATIONS {
             return invalid("there are too many nodes".into(), "name at most 341 on each side");
         }
-        let reads = self.work().into_iter().filter(|work| work.test == Test::Read);
+        let reads = self.work().into_iter().flat_map(|work| self.directions(work));
+        let reads = reads.filter(|work| work.test == Test::Read);
         let on_net = |server: &Target| {
             let together = |other: &&Target| self.all_rails || other.nid.net() == server.nid.net();
             self.servers.iter().filter(together).count()

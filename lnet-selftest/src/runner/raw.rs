@@ -9,7 +9,8 @@ use tokio::time::timeout;
 use super::{
     cost::{Baseline, Usage},
     hosts::Hosts,
-    network::{Measured, Network},
+    measure::Measured,
+    network::Network,
 };
 use crate::{
     Check, Run, Test,
@@ -17,7 +18,7 @@ use crate::{
     inspect::Flow,
     meter::{Meter, Reading},
     query::{Ask, FLOW_GRACE, LONGEST_FLOW, Opened, interfaces_on},
-    sample::{self, Journey, RailCount},
+    sample::{Journey, RailCount},
 };
 
 /// It goes to the busiest NID of `beside`, which is LNet's run of the same work.
@@ -75,22 +76,20 @@ pub(super) async fn measure(
     let own = meter.lock().reading.clone();
     let Reading { seconds, total, rates } = if own.total > 0 { own } else { far };
     let ops = total / size as u64;
-    let rails = vec![RailCount { local: from, peer: rail.peer.clone(), gateway: None, ops }];
+    let rail = RailCount { local: from, peer: rail.peer.clone(), ops, ..RailCount::default() };
+    let spec = TestSpec { concurrency: depth, ..spec };
     let measured = Measured {
         seconds,
         ops,
-        warm_up_ops: 0,
-        errors: 0,
-        first_error: None,
-        latencies: sample::histogram(),
         usage,
         slices: rates.iter().map(|bytes| bytes / size as f64).collect(),
-        journey: Some(Journey { rails: Some(rails), ..Journey::default() }),
+        journeys: vec![Some(Journey { rails: Some(vec![rail]), ..Journey::default() })],
+        ..Measured::new(spec, duration)
     };
     let labels = beside.map(|run| run.labels.clone()).unwrap_or_default();
-    let run =
-        network.describe(TestSpec { concurrency: depth, ..spec }, &measured, baseline, labels);
-    let mut run = Run { raw: true, check: Check::None, longest_stall_s: None, ..run };
+    let run = network.describe(spec, &measured, baseline, labels);
+    let (check, longest_stall_s, verified_bytes) = (Check::None, None, None);
+    let mut run = Run { raw: true, check, longest_stall_s, verified_bytes, ..run };
     hosts.explain(&mut run, counters, true).await;
     Ok(run)
 }

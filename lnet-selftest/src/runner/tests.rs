@@ -137,3 +137,15 @@ fn a_thread_that_spins_is_not_saturated() {
     let run = run(1 << 20, 20.0, json!({"/cpu/server/busiest_thread": 1.0}));
     assert_eq!(limit::of(&run, &Circumstances::of(&ends)).kind, LimitKind::Unknown);
 }
+
+#[test]
+fn a_bond_counts_only_the_ports_that_the_connections_can_use() {
+    let bond = |ports_per_peer| {
+        let spread = Some(crate::inspect::Spread { port_bits_per_s: 25e9, ports_per_peer });
+        [Link { spread, ..link("tcp", "bond0", 100.0) }]
+    };
+    for (ports, gigabits) in [(1, 25.0), (2, 50.0), (8, 100.0)] {
+        let (found, plain) = (ceiling(&bond(ports), &bond(8)), [link("tcp", "ens2", gigabits)]);
+        assert_eq!(found.unwrap().mib_per_s, ceiling(&plain, &plain).unwrap().mib_per_s);
+    }
+}

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::schedule::Pair;
+use super::{bottleneck::Split, schedule::Pair};
 
 /// Each flow's operations a second, or why it failed.
 pub(super) type Outcomes = BTreeMap<Pair, Result<f64, String>>;
@@ -18,6 +18,7 @@ pub(super) struct Findings {
     /// What a sound flow achieves.
     pub(super) typical: Option<f64>,
     floor: f64,
+    split: Option<Split>,
     /// The sides of nodes that account for bad flows, each with whether most of those failed.
     pub(super) culprits: BTreeMap<(usize, Side), bool>,
 }
@@ -30,17 +31,25 @@ struct Count {
 }
 
 impl Findings {
-    pub(super) fn new(outcomes: &Outcomes, threshold: f64, many_to_one: bool) -> Self {
+    pub(super) fn new(
+        outcomes: &Outcomes,
+        threshold: f64,
+        many_to_one: bool,
+        split: Option<Split>,
+    ) -> Self {
         // One slow node of three is in two thirds of the flows, so their median would be its rate.
         let rates = outcomes.values().flatten().copied();
         let typical = quantile(rates, if many_to_one { 0.5 } else { 0.75 });
         let floor = typical.unwrap_or(0.0) * threshold;
-        let mut this = Self { typical, floor, culprits: BTreeMap::new() };
+        let mut this = Self { typical, floor, split, culprits: BTreeMap::new() };
         // In a crowd each sender has one flow, which must do as evidence.
         let fewest = if many_to_one { 1 } else { 2 };
 
+        // What a shared link has slowed says nothing of its two ends.
+        let mut outcomes = outcomes.clone();
+        outcomes.retain(|&pair, outcome| outcome.is_err() || !this.crosses_bottleneck(pair));
         let mut counts = BTreeMap::<_, Count>::new();
-        for (&pair, outcome) in outcomes {
+        for (&pair, outcome) in &outcomes {
             for end in ends(pair) {
                 let count = counts.entry(end).or_default();
                 count.all += 1;
@@ -70,19 +79,24 @@ impl Findings {
         !outcome.as_ref().is_ok_and(|&rate| rate >= self.floor)
     }
 
+    pub(super) fn crosses_bottleneck(&self, pair: Pair) -> bool {
+        self.split.as_ref().is_some_and(|split| split.is_crossed_by(pair))
+    }
+
     /// Whether one of its ends is a culprit.
     pub(super) fn explains(&self, pair: Pair) -> bool {
         ends(pair).iter().any(|end| self.culprits.contains_key(end))
     }
 
-    /// The slow flows that no node accounts for, the slowest first. They may be noise.
-    pub(super) fn doubtful(&self, outcomes: &Outcomes) -> Vec<Pair> {
+    /// The slow flows: first those that no node accounts for, and of those the slowest.
+    pub(super) fn slow(&self, outcomes: &Outcomes) -> Vec<Pair> {
         let slow = |(&pair, outcome): (&Pair, &Result<f64, String>)| {
             let rate = *outcome.as_ref().ok()?;
-            (rate < self.floor && !self.explains(pair)).then_some((pair, rate))
+            (rate < self.floor).then_some((pair, rate))
         };
         let mut slow: Vec<_> = outcomes.iter().filter_map(slow).collect();
         slow.sort_by(|one, other| one.1.total_cmp(&other.1));
+        slow.sort_by_key(|&(pair, _)| self.explains(pair));
         slow.into_iter().map(|(pair, _)| pair).collect()
     }
 }
@@ -115,8 +129,10 @@ mod tests {
     fn survey(nodes: usize, rate: impl Fn(usize, usize) -> f64) -> (Vec<(usize, Side)>, Vec<Pair>) {
         let pairs = schedule::pairs(&Vec::from_iter(0..nodes), 7).into_iter().flatten();
         let outcomes = pairs.map(|(from, to)| ((from, to), Ok(rate(from, to)))).collect();
-        let findings = Findings::new(&outcomes, 0.7, false);
-        (findings.culprits.keys().copied().collect(), findings.doubtful(&outcomes))
+        let findings = Findings::new(&outcomes, 0.7, false, None);
+        let mut unexplained = findings.slow(&outcomes);
+        unexplained.retain(|&pair| !findings.explains(pair));
+        (findings.culprits.keys().copied().collect(), unexplained)
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! One node's load on another, measured by the sender's own counters and clock.
+//! One node's load on another. It starts with nothing in flight and waits for its last operation, so
+//! its count is exact.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,69 +7,90 @@ use lnet_core::{Error, ErrorKind, ProcessId};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::console::{BatchAction, Console, Counters, TestSpec};
+use crate::{
+    console::{BatchAction, Console, Counters, TestSpec},
+    pauses,
+};
 
-const FIRST_POLL: Duration = Duration::from_millis(5);
-const SLOWEST_POLL: Duration = Duration::from_millis(100);
+const FIRST_POLL: Duration = Duration::from_millis(1);
+const SLOWEST_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(super) struct Flow {
-    pub(super) from: ProcessId,
-    pub(super) spec: TestSpec,
-    pub(super) duration: Duration,
-    pub(super) timeout: Duration,
-    /// A window with fewer operations is too coarse, and the whole run counts in its place.
-    pub(super) fewest: u32,
-    /// When a flow into this receiver last moved. One that waits its turn there is not stuck.
+    pub(super) client: ProcessId,
+    pub(super) server: ProcessId,
+    /// How long it may stand still.
+    pub(super) patience: Duration,
+    /// When a flow of this server last moved. One that waits its turn there is not stuck.
     pub(super) moved: Arc<Mutex<Instant>>,
 }
 
-pub(super) fn warm_up(duration: Duration) -> Duration {
-    (duration / 5).min(Duration::from_secs(1))
+/// What a flow has done.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Moved {
+    pub(super) ops: u64,
+    pub(super) time: Duration,
+}
+
+impl Moved {
+    pub(super) fn each(self) -> Duration {
+        self.time.div_f64(self.ops.max(1) as f64)
+    }
 }
 
 impl Flow {
-    /// Operations a second. The test must have been added at both ends.
-    pub(super) async fn measure(&self, console: &Console) -> Result<f64, Error> {
-        let start = console.stat(self.from).await?;
-        self.tell(console, BatchAction::Run).await?;
-        sleep(warm_up(self.duration)).await;
-        let warm = console.stat(self.from).await?;
-        sleep(self.duration).await;
-        let end = console.stat(self.from).await?;
-        let drained = self.drain(console, end).await?;
-        if (drained.bulk_errors, drained.ping_errors) != (start.bulk_errors, start.ping_errors) {
-            return Err(Error::new(ErrorKind::Unreachable, "the sender's operations failed"));
-        }
-        let is_fine = end.rpcs_sent.wrapping_sub(warm.rpcs_sent) >= self.fewest;
-        let (first, last) = if is_fine { (warm, end) } else { (start, drained) };
-        let milliseconds = last.session_ms.wrapping_sub(first.session_ms).max(1);
-        Ok(f64::from(last.rpcs_sent.wrapping_sub(first.rpcs_sent)) * 1e3 / f64::from(milliseconds))
+    pub(super) async fn add(&self, console: &Console, spec: TestSpec) -> Result<(), Error> {
+        console.add_client_test(self.client, spec, &[self.server]).await
     }
 
-    /// Waits for the operations in flight, which would otherwise slow the next round.
-    async fn drain(&self, console: &Console, mut last: Counters) -> Result<Counters, Error> {
-        self.tell(console, BatchAction::Stop { abort: false }).await?;
+    /// Runs a test that has been added: for `time`, or else until its loops are done.
+    pub(super) async fn run(
+        &self,
+        console: &Console,
+        batch: u64,
+        time: Option<Duration>,
+    ) -> Result<Moved, Error> {
+        let tell = |action| console.batch(self.client, batch, action);
+        let start = console.stat(self.client).await?;
+        tell(BatchAction::Run).await?;
+        if let Some(time) = time {
+            sleep(time).await;
+            tell(BatchAction::Stop { abort: false }).await?;
+        }
+        let end = self.drain(console, batch, start).await?;
+        if (end.bulk_errors, end.ping_errors) != (start.bulk_errors, start.ping_errors) {
+            let cause = "the client's operations failed, or their data was damaged";
+            return Err(Error::new(ErrorKind::Unreachable, cause));
+        }
+        let milliseconds = end.session_ms.wrapping_sub(start.session_ms).max(1);
+        let ops = end.rpcs_sent.wrapping_sub(start.rpcs_sent).into();
+        Ok(Moved { ops, time: Duration::from_millis(milliseconds.into()) })
+    }
+
+    async fn drain(
+        &self,
+        console: &Console,
+        batch: u64,
+        mut last: Counters,
+    ) -> Result<Counters, Error> {
         *self.moved.lock() = Instant::now();
         let mut pause = FIRST_POLL;
         loop {
+            let looked = Instant::now();
             sleep(pause).await;
             pause = SLOWEST_POLL.min(2 * pause);
-            let active = self.tell(console, BatchAction::Query { test: 0 }).await?;
-            let now = console.stat(self.from).await?;
+            let has_paused = !pauses::since(looked).is_zero();
+            let active = console.batch(self.client, batch, BatchAction::Query { test: 0 }).await?;
+            let now = console.stat(self.client).await?;
             if active == 0 {
                 return Ok(now);
             }
-            if now.rpcs_sent != last.rpcs_sent {
+            if now.rpcs_sent != last.rpcs_sent || has_paused {
                 (last, *self.moved.lock()) = (now, Instant::now());
-            } else if self.moved.lock().elapsed() >= self.timeout {
-                let cause = format!("nothing got through for {:?}", self.timeout);
+            } else if self.moved.lock().elapsed() >= self.patience {
+                let cause = format!("nothing got through for {:.1?}", self.patience);
                 return Err(Error::new(ErrorKind::TimedOut, cause));
             }
         }
-    }
-
-    async fn tell(&self, console: &Console, action: BatchAction) -> Result<u32, Error> {
-        console.batch(self.from, self.spec.batch, action).await
     }
 }

@@ -13,17 +13,8 @@ const MOST_CELLS: usize = 64;
 pub(super) fn draw(report: &Report, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let block = report.nodes.len().div_ceil(MOST_CELLS).max(1);
     let places: HashMap<_, _> =
-        report.nodes.iter().enumerate().map(|(index, node)| (&node.name, index / block)).collect();
-    let mut cells = HashMap::new();
-    for flow in &report.flows {
-        let (Some(&row), Some(&column)) = (places.get(&flow.from), places.get(&flow.to)) else {
-            continue;
-        };
-        let worst = cells.entry((row, column)).or_insert(flow);
-        if flow.rate < worst.rate {
-            *worst = flow;
-        }
-    }
+        report.nodes.iter().enumerate().map(|(index, node)| (&*node.name, index / block)).collect();
+    let cells = report.worst_flows(|name| places.get(name).copied());
 
     let has_figures = report.nodes.len() <= MOST_FIGURES;
     let text = |flow| if has_figures { figure(report, flow) } else { glyph(report, flow).into() };
@@ -57,7 +48,7 @@ pub(super) fn draw(report: &Report, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         }
         let worst = nodes.iter().map(|node| node.status).max().unwrap_or(Status::Ok);
         if worst != Status::Ok {
-            line += &paint(format!("  {worst:?}").to_lowercase(), worst, f.alternate());
+            line += &paint(format!("  {worst}"), worst, f.alternate());
         }
         writeln!(f, "{}", line.trim_end())?;
     }
@@ -87,7 +78,7 @@ fn glyph(report: &Report, flow: &FlowReport) -> char {
 
 fn paint(text: String, status: Status, in_colour: bool) -> String {
     match status {
-        Status::Slow if in_colour => format!("\x1b[33m{text}\x1b[0m"),
+        Status::Slow | Status::Suspect if in_colour => format!("\x1b[33m{text}\x1b[0m"),
         Status::Failed | Status::Down if in_colour => format!("\x1b[1;31m{text}\x1b[0m"),
         _ => text,
     }

@@ -3,23 +3,27 @@
 //! One console has the nodes load each other in rounds. Whatever a node fails to do is a finding
 //! about that node, and the survey goes on without it.
 
+mod bottleneck;
+mod causes;
 mod findings;
 mod flow;
 mod matrix;
 mod report;
+mod round;
 mod rounds;
 mod schedule;
 mod text;
 
 use std::{future::Future, time::Duration};
 
+pub use causes::Cause;
 use lnet_core::{Error, ErrorKind, Node, Target};
-pub use report::{FlowReport, NodeReport, Report, Status};
+pub use report::{Bottleneck, FlowReport, NodeReport, Report, Status};
 
 use self::rounds::Survey;
 use crate::{Check, Test, wire::Work};
 
-/// A test node holds 4096 tests, and has two for each partner.
+/// A test node holds 8192 tests, and has four for each partner.
 const MOST_PARTNERS: usize = 2000;
 /// The nodes' 32-bit counters must not wrap twice within a round.
 const LONGEST: Duration = Duration::from_secs(600);
@@ -39,15 +43,18 @@ pub enum Pattern {
     Pairs(usize),
     /// The same with all others.
     AllToAll,
-    /// All at once into the member with this index, or else into the first that is up.
+    /// All at once as clients of the member with this index, or else into the first that is up.
     ManyToOne(Option<usize>),
 }
 
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub pattern: Pattern,
-    /// Writes of this size, or else pings.
-    pub size: Option<usize>,
+    pub test: Test,
+    /// That of writes and reads.
+    pub size: usize,
+    /// The least that a flow must reach, in MiB/s. In a crowd it is their total.
+    pub expected: Option<f64>,
     pub concurrency: Option<usize>,
     /// How long each round is measured.
     pub duration: Duration,
@@ -70,12 +77,14 @@ impl Plan {
             ("a survey needs two nodes or more", "name them, as in 10.0.0.[1-8]@o2ib")
         } else if !(1..=MOST_PARTNERS).contains(&partners) {
             ("a node can have from 1 to 2000 partners", "use --pattern pairs --partners 7")
+        } else if self.expected.is_some() && self.test == Test::Ping {
+            ("a ping moves no data, so it has no rate to expect", "use --test write or read")
         } else if self.duration.max(self.timeout) > LONGEST {
             ("a time is too long for one round", "use at most 10m")
         } else {
             let mut one = crate::Plan::default();
             one.servers.push(Target { nid: lnet_core::Nid::LOOPBACK, pid: None });
-            (one.tests, one.sizes) = (vec![self.work().test], self.size.into_iter().collect());
+            (one.tests, one.sizes) = (vec![self.test], vec![self.size]);
             (one.concurrency, one.duration) = (self.concurrency, self.duration);
             return one.check();
         };
@@ -83,7 +92,10 @@ impl Plan {
     }
 
     fn work(&self) -> Work {
-        self.size.map_or(Work::PING, |size| Work { test: Test::Write, size, check: Check::None })
+        match self.test {
+            Test::Ping => Work::PING,
+            test => Work { test, size: self.size, check: Check::None },
+        }
     }
 
     fn is_many_to_one(&self) -> bool {
@@ -91,11 +103,11 @@ impl Plan {
     }
 
     fn concurrency(&self, nodes: usize) -> usize {
-        self.concurrency.unwrap_or(match self.size {
-            None => 1,
+        self.concurrency.unwrap_or(match self.test {
+            Test::Ping => 1,
             // Each sender has to come round several times within the window.
-            Some(_) if self.is_many_to_one() => (128 / nodes).clamp(2, 8),
-            Some(_) => 8,
+            _ if self.is_many_to_one() => (128 / nodes).clamp(2, 8),
+            _ => 8,
         })
     }
 }

@@ -1,14 +1,18 @@
 //! What a survey found. It serialises as `lnet survey --json` prints it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Pattern,
+    Cause, Pattern,
     findings::{Side, ends, quantile},
     rounds::Survey,
 };
+use crate::text::Figure;
 
 /// It displays as a matrix with the findings below it, and with `{:#}` in colour.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,8 +31,25 @@ pub struct Report {
     pub total: Option<f64>,
     pub nodes: Vec<NodeReport>,
     pub flows: Vec<FlowReport>,
+    #[serde(default)]
+    pub bottlenecks: Vec<Bottleneck>,
+    /// The least that each flow had to reach, or else their total.
+    pub expected: Option<f64>,
+    /// The payload of the warm-ups, of which every byte was verified.
+    pub verified_bytes: Option<u64>,
     pub notes: Vec<String>,
     pub interrupted: bool,
+    /// When it began, in RFC 3339's form.
+    pub started: Option<String>,
+}
+
+/// A link that all flows between two groups of nodes share.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bottleneck {
+    /// The NIDs on each side.
+    pub groups: [Vec<String>; 2],
+    /// Its rate each way.
+    pub mib_per_s: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,6 +58,8 @@ pub struct NodeReport {
     pub nid: Option<String>,
     pub status: Status,
     pub reason: Option<String>,
+    #[serde(default)]
+    pub causes: Vec<Cause>,
     /// These two are the medians of its flows.
     pub send: Option<f64>,
     pub receive: Option<f64>,
@@ -58,29 +81,70 @@ pub struct FlowReport {
 pub enum Status {
     Ok,
     Untested,
+    /// Its rate is normal, but it has a cause.
+    Suspect,
     Slow,
     Failed,
     Down,
 }
 
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl Report {
+    /// The worst flow in each cell of a matrix, in which `place` gives a node its row and column.
+    pub fn worst_flows(
+        &self,
+        place: impl Fn(&str) -> Option<usize>,
+    ) -> BTreeMap<(usize, usize), &FlowReport> {
+        let mut cells = BTreeMap::new();
+        for flow in &self.flows {
+            let Some(cell) = place(&flow.from).zip(place(&flow.to)) else { continue };
+            let worst = cells.entry(cell).or_insert(flow);
+            if flow.rate < worst.rate {
+                *worst = flow;
+            }
+        }
+        cells
+    }
+
     /// Whether nothing was found wrong.
     pub fn is_sound(&self) -> bool {
         let nodes = self.nodes.iter().map(|node| node.status);
         let mut all = nodes.chain(self.flows.iter().map(|flow| flow.status));
-        all.all(|status| status <= Status::Untested) && (self.interrupted || !self.flows.is_empty())
+        all.all(|status| status <= Status::Untested)
+            && (self.interrupted || !self.flows.is_empty())
+            && self.shortfall().is_none()
+    }
+
+    /// What falls below the expected rate.
+    pub(super) fn shortfall(&self) -> Option<String> {
+        let expected = self.expected?;
+        let wanted = format!("the expected {} MiB/s", Figure(expected));
+        if let Some(total) = self.total {
+            return (total < expected).then(|| format!("The total is below {wanted}."));
+        }
+        let below = self.flows.iter().filter(|flow| flow.rate.is_none_or(|rate| rate < expected));
+        let (count, all) = (below.count(), self.flows.len());
+        (count > 0 || all == 0).then(|| format!("{count} of {all} flows are below {wanted}."))
     }
 
     pub(super) fn new(survey: &Survey<'_>, interrupted: bool) -> Self {
         let (Survey { plan, seats, outcomes, .. }, findings) = (survey, survey.findings());
-        let scale = plan.size.map_or(1.0, |size| size as f64 / f64::from(1 << 20));
+        let scale = if plan.work().size == 0 { 1.0 } else { plan.size as f64 / f64::from(1 << 20) };
+        let mut causes = survey.causes(&findings);
         let name = |index: usize| seats[index].member.name.clone();
         let (mut flows, mut rates, mut tested) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
         let mut errors = BTreeMap::new();
         for (&pair, outcome) in outcomes {
             let status = match outcome {
                 Err(_) => Status::Failed,
-                _ if findings.is_bad(outcome) => Status::Slow,
+                _ if findings.is_bad(outcome) && !survey.crowded_out.contains(&pair) => {
+                    Status::Slow
+                }
                 _ => Status::Ok,
             };
             let (rate, reason) =
@@ -90,7 +154,9 @@ impl Report {
                 errors.extend(reason.clone().map(|reason| (end, reason)));
                 tested.insert(end.0);
             }
-            let unexplained = status != Status::Ok && !findings.explains(pair);
+            let unexplained = status != Status::Ok
+                && !findings.explains(pair)
+                && !(status == Status::Slow && findings.crosses_bottleneck(pair));
             let (from, to) = (name(pair.0), name(pair.1));
             flows.push(FlowReport { from, to, rate, status, reason, unexplained });
         }
@@ -106,14 +172,25 @@ impl Report {
             size: plan.work().size,
             concurrency: plan.concurrency(seats.len()),
             seconds: plan.duration.as_secs_f64(),
-            unit: if plan.size.is_some() { "MiB/s" } else { "ops/s" }.into(),
+            unit: if plan.work().size > 0 { "MiB/s" } else { "ops/s" }.into(),
             typical: findings.typical.map(|ops| ops * scale),
             threshold: plan.threshold,
             total: flows.iter().filter_map(|flow| flow.rate).reduce(|sum, rate| sum + rate),
             nodes: Vec::new(),
             flows,
-            notes: Vec::new(),
+            bottlenecks: Vec::from_iter(survey.split.as_ref().map(|split| {
+                let group = |side: bool| {
+                    let members = split.sides.iter().filter(|&(_, &own)| own == side);
+                    let found = members.filter_map(|(&index, _)| seats[index].found.as_ref());
+                    found.map(|found| found.peer.nid.to_string()).collect()
+                };
+                Bottleneck { groups: [false, true].map(group), mib_per_s: split.rate * scale }
+            })),
+            expected: plan.expected,
+            verified_bytes: Some(survey.verified_bytes),
+            notes: notes(survey),
             interrupted,
+            started: None,
         };
         this.total.take_if(|_| !plan.is_many_to_one());
 
@@ -133,6 +210,20 @@ impl Report {
                     None => median(side).map(|rate| format!("{verb}s at {}", this.compare(rate))),
                 });
             }
+            let medians = [Side::Send, Side::Receive].into_iter().filter_map(median);
+            let least =
+                medians.reduce(f64::min).filter(|_| status == Status::Ok && this.total.is_none());
+            if let Some(rate) = least.filter(|&rate| plan.expected.is_some_and(|it| rate < it)) {
+                status = Status::Slow;
+                reasons.push(format!("reaches only {} MiB/s", Figure(rate)));
+            }
+            let (mut causes, words): (Vec<_>, Vec<_>) =
+                causes.remove(&index).into_iter().flatten().unzip();
+            causes.dedup();
+            if !causes.is_empty() {
+                status = status.max(Status::Suspect);
+            }
+            reasons.extend(words);
             let reason = (!reasons.is_empty()).then(|| reasons.join(", and "));
             let nid = seat.found.as_ref().map(|found| found.peer.nid);
             let nid = nid.or(seat.member.target.as_ref().ok().map(|target| target.nid));
@@ -141,10 +232,42 @@ impl Report {
                 nid: nid.map(|nid| nid.to_string()),
                 status: if seat.down.is_some() { Status::Down } else { status },
                 reason: seat.down.clone().or(reason),
+                causes,
                 send: median(Side::Send),
                 receive: median(Side::Receive),
             });
         }
         this
     }
+}
+
+fn notes(survey: &Survey<'_>) -> Vec<String> {
+    let mut notes = Vec::from_iter(survey.cpu_note());
+    if survey.is_too_short() {
+        notes.push(
+            "the run was too short to judge each node's share; raise --duration, or lower --size"
+                .into(),
+        );
+    }
+    if !survey.crowded_out.is_empty() {
+        notes.push(format!(
+            "{} flows got a small share in the crowd, and are not named: alone, the slowest of them \
+             were as fast as a typical one",
+            survey.crowded_out.len()
+        ));
+    }
+    let wanted = survey.plan.concurrency(survey.seats.len()) as u32;
+    let depths = survey.measurements.values().map(|measurement| measurement.concurrency);
+    if let Some(least) = depths.min().filter(|&least| least < wanted) {
+        notes
+            .push(format!("slow flows kept as few as {least} in flight, to stay within --timeout"));
+    }
+    if 5 * survey.cleared > survey.outcomes.len() {
+        notes.push(format!(
+            "{} flows were slow in their round and sound when they ran again, so flows may share a \
+             link or a host's CPUs",
+            survey.cleared
+        ));
+    }
+    notes
 }

@@ -1,28 +1,36 @@
 //! The course of a survey: the roll call, the rounds, and a second look at what is in doubt.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
 
 use lnet_core::{Error, Node, PingReply, ProcessId};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::{
     Member, Pattern, Plan, Report,
+    bottleneck::{self, Split},
     findings::{Findings, Outcomes},
-    flow::{self, Flow},
+    round::{self, BATCHES, Measurement, Round},
     schedule::{self, Pair},
 };
 use crate::{
+    Test,
     agent::TEST_TIMEOUT,
-    console::{BatchAction, Console, KEEPALIVE, TestSpec, check_kernels},
+    console::{BatchAction, Console, KEEPALIVE, check_kernels},
+    inspect::Facts,
+    meter::common_window,
 };
 
-/// The most rounds that are spent on measuring doubtful flows again.
-const SECOND_LOOKS: usize = 4;
+/// Slow flows are measured again, each at most this often, until this many rounds have cleared none.
+const SECOND_LOOKS: usize = 2;
+const VAIN_ROUNDS: usize = 4;
+const MOST_FURTHER_ROUNDS: usize = 24;
+/// With fewer operations for a typical sender, one more or less changes its share too much.
+const FEWEST_OPERATIONS: f64 = 16.0;
 /// A node that has failed with this many partners, and worked with none, gets no more. Each would
 /// hold its round up for the timeout.
 const STRIKES: usize = 3;
@@ -33,7 +41,17 @@ pub(super) struct Survey<'a> {
     console: Console,
     pub(super) plan: &'a Plan,
     pub(super) seats: Vec<Seat<'a>>,
+    /// These two are by the sender and the receiver of the data.
     pub(super) outcomes: Outcomes,
+    pub(super) measurements: BTreeMap<Pair, Measurement>,
+    pub(super) verified_bytes: u64,
+    pub(super) split: Option<Split>,
+    /// How many flows were slow at first, and sound when they were measured again.
+    pub(super) cleared: usize,
+    /// The rates in each round of the schedule.
+    schedule: Vec<Vec<(Pair, f64)>>,
+    /// The flows that got a small share in a crowd, through no fault of their own.
+    pub(super) crowded_out: BTreeSet<Pair>,
     /// The nodes that may hold the session.
     joined: Arc<Mutex<BTreeSet<ProcessId>>>,
     batch: u64,
@@ -42,6 +60,7 @@ pub(super) struct Survey<'a> {
 pub(super) struct Seat<'a> {
     pub(super) member: &'a Member,
     pub(super) found: Option<PingReply>,
+    pub(super) facts: Option<Facts>,
     pub(super) down: Option<String>,
     /// It is another name for an earlier member.
     pub(super) is_alias: bool,
@@ -54,18 +73,25 @@ impl<'a> Survey<'a> {
         let seat = |member: &'a Member| Seat {
             member,
             found: None,
+            facts: None,
             down: member.target.clone().err(),
             is_alias: false,
             has_worked: false,
             failed_with: BTreeSet::new(),
         };
         let mut console = Console::new(node, "lnet-survey", plan.timeout);
-        console.run_time = Some(flow::warm_up(plan.duration) + plan.duration);
+        console.run_time = Some(round::warm_up_time(plan.duration).max(plan.duration));
         Self {
             console,
             plan,
             seats: members.iter().map(seat).collect(),
             outcomes: BTreeMap::new(),
+            measurements: BTreeMap::new(),
+            verified_bytes: 0,
+            split: None,
+            cleared: 0,
+            schedule: Vec::new(),
+            crowded_out: BTreeSet::new(),
             joined: Arc::default(),
             batch: 0,
         }
@@ -95,22 +121,73 @@ impl<'a> Survey<'a> {
             Pattern::AllToAll => schedule::pairs(&live, usize::MAX),
             Pattern::ManyToOne(chosen) => {
                 let Some(to) = chosen.or(live.first().copied()) else { return Ok(()) };
-                vec![live.iter().filter(|&&from| from != to).map(|&from| (from, to)).collect()]
+                let clients = live.iter().filter(|&&from| from != to);
+                vec![clients.map(|&from| self.turned((from, to))).collect()]
             }
         };
         let total = rounds.len();
-        for (done, round) in rounds.into_iter().enumerate() {
+        for (done, round) in rounds.iter().enumerate() {
             on_round(done, total);
-            self.play(round).await;
+            let rates = self.play(round.clone()).await;
+            self.schedule.push(rates);
         }
-        // A sender's share among many cannot be measured again alone.
-        if !self.plan.is_many_to_one() {
-            let mut doubtful = self.findings().doubtful(&self.outcomes);
-            for _ in 0..SECOND_LOOKS {
-                self.play(schedule::take_round(&mut doubtful)).await;
+        if self.plan.is_many_to_one() {
+            self.try_alone().await;
+        } else {
+            if self.plan.test != Test::Ping {
+                self.split = bottleneck::find(&self.schedule, self.typical(), self.plan.threshold);
             }
+            self.look_again().await;
         }
         Ok(())
+    }
+
+    /// A slow flow may be noise, such as other work on a host. Those that blame no node go first.
+    async fn look_again(&mut self) {
+        let (mut looks, mut vain) = (BTreeMap::new(), 0);
+        for _ in 0..MOST_FURTHER_ROUNDS {
+            let findings = self.findings();
+            let mut slow = findings.slow(&self.outcomes);
+            let count = |pair: &Pair| looks.get(pair).copied().unwrap_or(0);
+            slow.retain(|pair| count(pair) < SECOND_LOOKS && !findings.crosses_bottleneck(*pair));
+            slow.sort_by_key(count);
+            let round = schedule::take_round(&mut slow);
+            if round.is_empty() || vain == VAIN_ROUNDS {
+                return;
+            }
+            for &pair in &round {
+                *looks.entry(pair).or_insert(0) += 1;
+            }
+            let rates = self.play(round).await;
+            let cleared = rates.iter().filter(|&&(_, rate)| !findings.is_bad(&Ok(rate))).count();
+            self.cleared += cleared;
+            vain = if cleared == 0 { vain + 1 } else { 0 };
+        }
+    }
+
+    /// Senders that fill one link do not share it evenly. So a slow one is named only if it is also
+    /// slower than a typical one when each has the link to itself.
+    async fn try_alone(&mut self) {
+        let (slow, typical) = (self.findings().slow(&self.outcomes), self.typical());
+        let usual = self.outcomes.iter().find(|(_, outcome)| **outcome == Ok(typical));
+        let Some((&usual, _)) = usual.filter(|_| !slow.is_empty()) else { return };
+        let (floor, mut cleared) = (self.rate_alone(usual).await * self.plan.threshold, 0);
+        for (count, pair) in slow.into_iter().enumerate() {
+            // They come slowest first, so when several in a row are sound, the rest are too.
+            let mut is_sound = cleared >= VAIN_ROUNDS;
+            for _ in 0..SECOND_LOOKS {
+                is_sound =
+                    is_sound || count < MOST_FURTHER_ROUNDS && self.rate_alone(pair).await >= floor;
+            }
+            cleared = if is_sound { cleared + 1 } else { 0 };
+            self.crowded_out.extend(is_sound.then_some(pair));
+        }
+    }
+
+    async fn rate_alone(&mut self, pair: Pair) -> f64 {
+        let results = self.measure(vec![pair]).await;
+        let moved = results.into_iter().find_map(|(_, result)| Some(result.ok()?.moved));
+        moved.map_or(0.0, |moved| moved.ops as f64 / moved.time.as_secs_f64())
     }
 
     pub(super) async fn end(self, interrupted: bool) -> Report {
@@ -121,7 +198,34 @@ impl<'a> Survey<'a> {
     }
 
     pub(super) fn findings(&self) -> Findings {
-        Findings::new(&self.outcomes, self.plan.threshold, self.plan.is_many_to_one())
+        let (threshold, is_crowd) = (self.plan.threshold, self.plan.is_many_to_one());
+        let judge =
+            |outcomes: &Outcomes| Findings::new(outcomes, threshold, is_crowd, self.split.clone());
+        let findings = judge(&self.outcomes);
+        let Some(typical) = findings.typical.filter(|_| !self.crowded_out.is_empty()) else {
+            return findings;
+        };
+        let mut outcomes = self.outcomes.clone();
+        outcomes.extend(self.crowded_out.iter().map(|&pair| (pair, Ok(typical))));
+        judge(&outcomes)
+    }
+
+    /// Whether a crowd has moved too few operations to judge each one's share.
+    pub(super) fn is_too_short(&self) -> bool {
+        let ops = super::findings::quantile(
+            self.measurements.values().map(|it| it.moved.ops as f64),
+            0.5,
+        );
+        self.plan.is_many_to_one() && ops.is_some_and(|ops| ops < FEWEST_OPERATIONS)
+    }
+
+    /// From the sender and the receiver of the data to the client and the server, and back.
+    pub(super) fn turned(&self, (one, other): Pair) -> Pair {
+        if self.plan.test == Test::Read { (other, one) } else { (one, other) }
+    }
+
+    fn typical(&self) -> f64 {
+        self.findings().typical.unwrap_or(0.0)
     }
 
     /// Finds all nodes at once, so that any number of dead ones cost one timeout.
@@ -149,30 +253,46 @@ impl<'a> Survey<'a> {
         let (force, found) = (self.plan.force, |&index: &usize| self.seats[index].found.clone());
         let join = |console: Console, node: PingReply| async move {
             console.make_session(&node, force).await?;
-            if !node.kernel {
-                console.sample(node.peer, TEST_TIMEOUT).await?;
+            if node.kernel || console.sample(node.peer, TEST_TIMEOUT).await?.queries == 0 {
+                return Ok(None);
             }
-            Ok::<_, Error>(())
+            Ok::<_, Error>(console.facts(node.peer).await.ok())
         };
         let answers = self.console.each(present.iter().filter_map(found), join).await;
         for (index, answer) in present.into_iter().zip(answers) {
-            if let Err(error) = answer {
-                self.dismiss(index, error.to_string());
+            match answer {
+                Ok(facts) => self.seats[index].facts = facts,
+                Err(error) => self.dismiss(index, error.to_string()),
             }
         }
         Ok(())
     }
 
-    async fn play(&mut self, mut round: Vec<Pair>) {
-        round.retain(|&(from, to)| self.plays(from) && self.plays(to));
-        self.batch += 1;
-        let results = self.measure(&round).await;
-        let mut failed = Vec::new();
-        for (&(from, to), result) in round.iter().zip(&results) {
-            failed.extend(result.is_err().then_some((from, to)));
-        }
-        self.examine(&failed).await;
-        for ((from, to), result) in round.into_iter().zip(results) {
+    /// Runs those of `pairs` whose nodes still take part, all at once.
+    async fn measure(&mut self, mut pairs: Vec<Pair>) -> Vec<(Pair, Result<Measurement, Error>)> {
+        pairs.retain(|&(from, to)| self.plays(from) && self.plays(to));
+        self.batch += BATCHES;
+        let ends = |&pair: &Pair| <[_; 2]>::from(self.turned(pair)).map(|index| self.found(index));
+        let round = Round {
+            console: &self.console,
+            plan: self.plan,
+            concurrency: self.plan.concurrency(self.seats.len()) as u32,
+            batch: self.batch,
+            flows: pairs.iter().map(ends).collect(),
+        };
+        let results = round.measure().await;
+        let failed = pairs.iter().zip(&results).filter(|(_, result)| result.is_err());
+        self.examine(&failed.map(|(&pair, _)| pair).collect::<Vec<_>>()).await;
+        pairs.into_iter().zip(results).collect()
+    }
+
+    /// Measures a round and records it. Gives the rates of the flows that worked.
+    async fn play(&mut self, pairs: Vec<Pair>) -> Vec<(Pair, f64)> {
+        let results = self.measure(pairs).await;
+        let times =
+            results.iter().flat_map(|(_, result)| result).map(|it| it.moved.time.as_secs_f64());
+        let (window, mut rates) = (common_window(times), Vec::new());
+        for (pair @ (from, to), result) in results {
             // A flow that a node's death cut short says nothing about the other end.
             if self.seats[from].down.is_some() || self.seats[to].down.is_some() {
                 continue;
@@ -181,53 +301,40 @@ impl<'a> Survey<'a> {
                 self.seats[one].has_worked |= result.is_ok();
                 self.seats[one].failed_with.extend(result.is_err().then_some(other));
             }
-            let result = result.map_err(|error| error.cause().to_owned());
-            let rate = |outcome: &Result<f64, _>| outcome.as_ref().ok().copied();
-            if self.outcomes.get(&(from, to)).is_none_or(|first| rate(first) < rate(&result)) {
-                self.outcomes.insert((from, to), result);
+            match result {
+                Ok(measurement) => rates.push((pair, self.record(pair, measurement, window))),
+                Err(error) => _ = self.outcomes.entry(pair).or_insert(Err(error.cause().into())),
             }
         }
+        rates
     }
 
-    /// Sets every flow up before any starts, so that they run together.
-    async fn measure(&self, round: &[Pair]) -> Vec<Result<f64, Error>> {
-        let Plan { duration, timeout, .. } = *self.plan;
-        let concurrency = self.plan.concurrency(self.seats.len()) as u32;
-        let spec = TestSpec { batch: self.batch, work: self.plan.work(), concurrency, loops: None };
-        let mut receivers = BTreeMap::new();
-        for &(_, to) in round {
-            *receivers.entry(self.id(to)).or_insert(0) += 1;
+    /// Of a pair's rates the best stands. A crowd's flows share one `window`, so that they add up.
+    fn record(&mut self, pair: Pair, measurement: Measurement, window: f64) -> f64 {
+        let seconds = measurement.moved.time.as_secs_f64();
+        let seconds = if self.plan.is_many_to_one() { seconds.max(window) } else { seconds };
+        let rate = measurement.moved.ops as f64 / seconds;
+        let best = self.outcomes.get(&pair).and_then(|outcome| outcome.as_ref().ok());
+        if best.is_none_or(|&best| best < rate) {
+            self.outcomes.insert(pair, Ok(rate));
+            self.measurements.insert(pair, measurement);
         }
-        let expect = |console: Console, (to, senders)| async move {
-            let added = console.add_server_test(to, spec, senders).await;
-            (to, added.map(|()| Arc::new(Mutex::new(Instant::now()))))
-        };
-        let ready: HashMap<_, _> = self.console.each(receivers, expect).await.into_iter().collect();
-
-        let fewest = if self.plan.is_many_to_one() { 1 } else { 16 };
-        let prepare = |console: Console, &(from, to): &Pair| {
-            let (from, to) = (self.id(from), self.id(to));
-            let moved = ready[&to].clone();
-            async move {
-                let flow = Flow { from, spec, duration, timeout, fewest, moved: moved? };
-                console.add_client_test(from, spec, &[to]).await.map(|()| flow)
-            }
-        };
-        let flows = self.console.each(round, prepare).await;
-        let run = async |console: Console, flow: Result<Flow, Error>| flow?.measure(&console).await;
-        self.console.each(flows, run).await
+        self.verified_bytes += measurement.verified_bytes;
+        rate
     }
 
     /// Stops what is left of failed flows, and finds out whether an end of each has gone.
     async fn examine(&mut self, failed: &[Pair]) {
         let ends: BTreeSet<_> = failed.iter().flat_map(|&(from, to)| [from, to]).collect();
-        let batch = self.batch;
+        let batches = self.batch..self.batch + BATCHES;
         let ask = |console: Console, &index: &usize| {
-            let peer = self.id(index);
+            let (peer, batches) = (self.id(index), batches.clone());
             async move {
                 let presence = console.debug(peer).await?;
                 // One that never got the test declines.
-                let _ = console.batch(peer, batch, BatchAction::Stop { abort: true }).await;
+                for batch in batches {
+                    let _ = console.batch(peer, batch, BatchAction::Stop { abort: true }).await;
+                }
                 Ok::<_, Error>(presence.is_some_and(|presence| presence.ours))
             }
         };
@@ -254,6 +361,10 @@ impl<'a> Survey<'a> {
     }
 
     fn id(&self, index: usize) -> ProcessId {
-        self.seats[index].found.as_ref().expect("only nodes that were found play").peer
+        self.found(index).peer
+    }
+
+    fn found(&self, index: usize) -> &PingReply {
+        self.seats[index].found.as_ref().expect("only nodes that were found play")
     }
 }

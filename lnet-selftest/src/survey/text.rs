@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Report, Status, matrix};
+use super::{Bottleneck, Report, Status, matrix};
 use crate::text::{Figure, Size, plain};
 
 /// The most findings of one kind that are spelt out.
@@ -10,14 +10,7 @@ const MOST_LINES: usize = 20;
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pattern, concurrency, seconds, .. } = self;
-        let work =
-            if self.size == 0 { "pings".into() } else { format!("{} writes", Size(self.size)) };
-        let (nodes, pattern) = (self.nodes.len(), plain(pattern));
-        writeln!(
-            f,
-            "{nodes} nodes, {pattern}: {work}, {concurrency} in flight, {seconds} s a flow"
-        )?;
+        writeln!(f, "{}", plain(&self.heading()))?;
         if !self.flows.is_empty() {
             writeln!(f)?;
             matrix::draw(self, f)?;
@@ -28,16 +21,25 @@ impl fmt::Display for Report {
 }
 
 impl Report {
+    pub fn heading(&self) -> String {
+        let Self { pattern, concurrency, seconds, test, .. } = self;
+        let size = if self.size == 0 { String::new() } else { format!("{} ", Size(self.size)) };
+        let nodes = self.nodes.len();
+        format!(
+            "{nodes} nodes, {pattern}: {size}{test}s, {concurrency} in flight, {seconds} s a flow"
+        )
+    }
+
     /// A rate as the matrix shows it: pings by their round trip.
-    pub(super) fn figure(&self, rate: f64) -> Figure {
+    pub fn figure(&self, rate: f64) -> Figure {
         Figure(if self.size == 0 { self.concurrency as f64 * 1e6 / rate } else { rate })
     }
 
-    pub(super) fn figure_unit(&self) -> &'static str {
+    pub fn figure_unit(&self) -> &'static str {
         if self.size == 0 { "µs a round trip" } else { "MiB/s" }
     }
 
-    pub(super) fn share(&self, rate: f64) -> f64 {
+    pub fn share(&self, rate: f64) -> f64 {
         rate / self.typical.unwrap_or(rate)
     }
 
@@ -46,7 +48,8 @@ impl Report {
         format!("{figure} {unit}, {:.0}% of the typical rate", 100.0 * self.share(rate))
     }
 
-    fn lines(&self) -> Vec<String> {
+    /// The findings, as sentences.
+    pub fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         if let Some(typical) = self.typical {
             let (figure, unit) = (self.figure(typical), self.figure_unit());
@@ -56,15 +59,26 @@ impl Report {
             ));
         }
         if let (Some(total), Some(flow)) = (self.total, self.flows.first()) {
-            lines.push(format!("In all: {} {} into {}.", Figure(total), self.unit, flow.to));
+            let (way, node) =
+                if self.test == "read" { ("from", &flow.from) } else { ("into", &flow.to) };
+            lines.push(format!("In all: {} {} {way} {node}.", Figure(total), self.unit));
         }
-        for (status, word) in
-            [(Status::Down, "down"), (Status::Failed, "failed"), (Status::Slow, "slow")]
-        {
+        if let Some(bytes) = self.verified_bytes.filter(|&bytes| bytes > 0) {
+            let mib = Figure(bytes as f64 / f64::from(1 << 20));
+            lines.push(format!("Every byte of the warm-ups was verified, {mib} MiB in all."));
+        }
+        for Bottleneck { groups, mib_per_s } in &self.bottlenecks {
+            let rate = Figure(*mib_per_s);
+            lines.push(format!(
+                "bottleneck: these two groups share {rate} MiB/s each way, as over one uplink:"
+            ));
+            lines.extend(groups.iter().map(|group| format!("  {}", group.join(" "))));
+        }
+        for status in [Status::Down, Status::Failed, Status::Slow, Status::Suspect] {
             let nodes = self.nodes.iter().filter(|node| node.status == status).map(|node| {
                 let nid = node.nid.as_ref().filter(|nid| !node.name.ends_with(*nid));
                 let nid = nid.map(|nid| format!(" ({nid})")).unwrap_or_default();
-                format!("{word}: {}{nid}: {}", node.name, node.reason.as_deref().unwrap_or("?"))
+                format!("{status}: {}{nid}: {}", node.name, node.reason.as_deref().unwrap_or("?"))
             });
             lines.extend(first_few(nodes.collect()));
         }
@@ -79,6 +93,7 @@ impl Report {
             }
         });
         lines.extend(first_few(pairs.collect()));
+        lines.extend(self.shortfall());
         lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
         if self.interrupted {
             lines.push("Interrupted: this is what was measured until then.".into());

@@ -85,6 +85,11 @@ pub struct Work {
 }
 
 impl Work {
+    /// The same with every byte verified.
+    pub(crate) fn verified(self) -> Self {
+        if self.test == Test::Ping { self } else { Self { check: Check::Full, ..self } }
+    }
+
     /// A ping has no size and no check.
     pub const PING: Self = Self { test: Test::Ping, size: 0, check: Check::None };
 

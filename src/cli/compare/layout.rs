@@ -1,9 +1,9 @@
 //! A comparison as text, and as CSV.
 
-use lnet::selftest::text::{Figure, Size, columns, plain};
+use lnet::selftest::text::{Figure, Size, columns};
 
 use super::{
-    Comparison, Source,
+    Comparison,
     results::{Figures, Outcome, Row},
     settings::Change,
 };
@@ -34,13 +34,7 @@ enum Line<'a> {
 
 impl Comparison<'_> {
     pub(super) fn text(&self) -> String {
-        let source = |name: &str, Source { file, started }: &Source<'_>| {
-            plain(&format!(
-                "{name}: {file}{}",
-                started.map_or(String::new(), |time| format!(", {time}"))
-            ))
-        };
-        let mut lines = vec![source("A", &self.a), source("B", &self.b), String::new()];
+        let mut lines = vec![self.a.line("A"), self.b.line("B"), String::new()];
         let rows = [HEADINGS.map(String::from)].into_iter().chain(self.runs.iter().map(cells));
         lines.extend(columns(&rows.collect::<Vec<_>>(), &WORDS));
         lines.push(String::new());
@@ -130,7 +124,7 @@ fn p99(side: Figures<'_>) -> Option<f64> {
     side.latency_us.map(|latency| latency.p99)
 }
 
-fn word(outcome: Outcome) -> &'static str {
+pub(super) fn word(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Same => "same",
         Outcome::Better => "better",
@@ -158,7 +152,7 @@ fn cells(row: &Row<'_>) -> [String; 13] {
     };
     let [a, b] = both(&|side| Some(figure(if bulk { side.mib_per_s } else { side.ops_per_s })));
     [
-        row.test.to_string(),
+        if row.run.is_bidirectional() { "both".into() } else { row.test.to_string() },
         if bulk { Size(row.size).to_string() } else { "-".into() },
         row.run.series(),
         step(both(&|side| Some(side.concurrency.to_string()))),

@@ -4,8 +4,8 @@
 pub(crate) mod fuzzing;
 mod layout;
 mod results;
-mod saved;
 mod settings;
+mod surveys;
 
 use std::{
     path::{Path, PathBuf},
@@ -13,7 +13,10 @@ use std::{
 };
 
 use clap::Args;
-use lnet::{Error, ErrorKind, selftest::Report};
+use lnet::{
+    Error, ErrorKind,
+    selftest::{Report, text::plain},
+};
 use serde::Serialize;
 
 use self::{
@@ -22,13 +25,14 @@ use self::{
 };
 use crate::{
     arguments::Common,
-    destination::{self, Destination, name},
+    destination::{Files, name},
     output,
+    saved::{self, Saved},
 };
 
 #[derive(Args)]
 pub(crate) struct Arguments {
-    /// The earlier results, from `lnet selftest --save`
+    /// The earlier results, from `lnet selftest --save` or `lnet survey --save`
     #[arg(value_name = "A")]
     a: PathBuf,
     /// The later results
@@ -62,15 +66,40 @@ struct Source<'a> {
 }
 
 pub(crate) fn run(common: &Common, arguments: &Arguments) -> Result<ExitCode, Error> {
-    let (a, b) = (saved::read(&arguments.a)?, saved::read(&arguments.b)?);
-    let csv = arguments.csv.as_deref().map(Destination::new).transpose()?;
-    for input in [&arguments.a, &arguments.b] {
-        let input = input.canonicalize().ok().map(Destination::File);
-        destination::check_distinct(csv.iter().chain(&input), common.json)?;
+    match (saved::read(&arguments.a)?, saved::read(&arguments.b)?) {
+        (Saved::Selftest(a), Saved::Selftest(b)) => of_selftests(common, arguments, &a, &b),
+        (Saved::Survey(a), Saved::Survey(b)) => {
+            let comparison = surveys::Comparison::new(
+                [(&arguments.a, &a), (&arguments.b, &b)],
+                arguments.tolerance,
+            )?;
+            present(
+                common,
+                arguments,
+                &comparison,
+                surveys::Comparison::text,
+                surveys::Comparison::csv,
+            )?;
+            output::warn(&comparison.warnings);
+            Ok(u8::from(comparison.regression).into())
+        }
+        _ => {
+            let (a, b) = (name(&arguments.a), name(&arguments.b));
+            let cause = format!("one of {a} and {b} is a selftest, and the other a survey");
+            Err(Error::new(ErrorKind::InvalidInput, cause).with_fix("name two of one kind"))
+        }
     }
-    let comparison = Comparison::new([(&arguments.a, &a), (&arguments.b, &b)], arguments.tolerance);
+}
+
+fn of_selftests(
+    common: &Common,
+    arguments: &Arguments,
+    a: &Report,
+    b: &Report,
+) -> Result<ExitCode, Error> {
+    let comparison = Comparison::new([(&arguments.a, a), (&arguments.b, b)], arguments.tolerance);
     if comparison.runs.iter().all(|row| matches!(row.outcome, Outcome::OnlyA | Outcome::OnlyB)) {
-        for (file, report) in [(&comparison.a.file, &a), (&comparison.b.file, &b)] {
+        for (file, report) in [(&comparison.a.file, a), (&comparison.b.file, b)] {
             if let ([], [failure, ..]) = (&report.runs[..], &report.failures[..]) {
                 let reason = lnet_doctor::printable(&failure.reason);
                 let cause = format!("{file} holds no run, since its selftest failed: {reason}");
@@ -82,15 +111,34 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> Result<ExitCode, Er
         return Err(Error::new(ErrorKind::InvalidInput, cause)
             .with_fix("save both with the same networks, --test and --size"));
     }
-    csv.iter().try_for_each(|to| to.write(&comparison.csv()))?;
-    if common.json {
-        let json = serde_json::to_string_pretty(&comparison).expect("it has only string keys");
-        output::print(format_args!("{json}\n"))?;
-    } else if !csv.is_some_and(|to| to.is_standard_output()) {
-        output::print(comparison.text())?;
-    }
+    present(common, arguments, &comparison, Comparison::text, Comparison::csv)?;
     output::warn(&comparison.warnings);
-    Ok(if comparison.regression { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(u8::from(comparison.regression).into())
+}
+
+fn present<T: Serialize>(
+    common: &Common,
+    arguments: &Arguments,
+    comparison: &T,
+    text: fn(&T) -> String,
+    csv: fn(&T) -> String,
+) -> Result<(), Error> {
+    let files = Files::new(&[(&arguments.csv, csv)], common.json)?;
+    files.check_spares(&arguments.a).and(files.check_spares(&arguments.b))?;
+    files.write(comparison, false).pop().map_or(Ok(()), Err)?;
+    match common.json {
+        true => output::print(output::json(comparison)),
+        false if files.take_standard_output() => Ok(()),
+        false => output::print(text(comparison)),
+    }
+}
+
+impl Source<'_> {
+    /// As in `A: before.json, 2026-01-05T10:00:00Z`.
+    fn line(&self, name: &str) -> String {
+        let started = self.started.map_or(String::new(), |time| format!(", {time}"));
+        plain(&format!("{name}: {}{started}", self.file))
+    }
 }
 
 impl<'a> Comparison<'a> {

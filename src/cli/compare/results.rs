@@ -13,7 +13,7 @@ use serde::Serialize;
 const DEVIATIONS: f64 = 2.0;
 /// A ping's round trip follows the cores that its threads wake on, which differ from one run to the
 /// next and not within one. This is that spread.
-const BETWEEN_PINGS: f64 = 0.2;
+pub(super) const BETWEEN_PINGS: f64 = 0.2;
 /// Fewer say nothing of a spread.
 const FEWEST_SLICES: usize = 3;
 /// A comparison that would miss a loss of this share is called too noisy.
@@ -74,7 +74,7 @@ impl Row<'_> {
 }
 
 pub(super) fn compare<'a>(a: &'a Report, b: &'a Report, tolerance: f64) -> Vec<Row<'a>> {
-    let work = |run: &'a Run| (&run.net, run.raw, run.test, run.size);
+    let work = |run: &'a Run| (&run.net, run.raw, run.test, run.size, run.is_bidirectional());
     let (earlier, later) = (a.side_by_side(), b.side_by_side());
     let mut sides: HashMap<_, [Vec<usize>; 2]> = HashMap::new();
     for (side, runs) in [&earlier, &later].into_iter().enumerate() {
@@ -181,7 +181,7 @@ fn row<'a>(run: &'a Run, a: Option<&'a Run>, b: Option<&'a Run>, outcome: Outcom
 }
 
 /// It is a ratio, so that swapping A and B swaps worse and better.
-fn least_ratio(noise: f64) -> f64 {
+pub(super) fn least_ratio(noise: f64) -> f64 {
     (-DEVIATIONS * noise).exp()
 }
 

@@ -56,7 +56,7 @@ pub(crate) fn run(common: &Common, command: Command) -> Result<ExitCode, Error> 
         return Err(Error::new(ErrorKind::InvalidInput, "no config is named")
             .with_fix("name a file or a directory, such as /etc/lnet.conf or /etc/modprobe.d"));
     }
-    let config = setup::load(files, common.networks.as_deref())?;
+    let config = setup::load(files, &common.options, common.networks.as_deref())?;
     output::warn(config.warnings());
     match command {
         Command::Check { interface, .. } => check(&config, &interface, common.json),

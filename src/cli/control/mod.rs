@@ -26,6 +26,8 @@ const VERSION: u32 = 1;
 pub(crate) enum Request {
     Lst(lst::Request),
     Manage(manage::Request),
+    /// One reading of the node, for `lnet top`.
+    Reading,
 }
 
 #[derive(Serialize, Deserialize)]

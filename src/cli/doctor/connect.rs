@@ -69,6 +69,12 @@ fn after_connecting(hop: &Hop<'_>, error: &Error, port: u16) -> Finding {
             format!("ping: {to} completed the handshake, but did not answer ({})", error.cause()),
             "see its log, and `lnet fault drop show` there",
         ),
+        ErrorKind::Refused => Finding::fail(
+            format!(
+                "connect: TCP port {port} of {to} refused one connection and took the next, so its server has just started"
+            ),
+            "try again",
+        ),
         ErrorKind::TimedOut => Finding::fail(
             format!(
                 "handshake: TCP port {port} of {to} takes the connection, and then says nothing"
@@ -90,7 +96,7 @@ fn rdma(hop: &Hop<'_>, error: &Error, is_up: bool, black_hole: Option<String>) -
             Finding::fail(
                 format!("connect: {} is there, but does not answer RDMA connection requests", hop.to.nid.ip()),
                 "see that `rdma link` there shows a device on that interface; on RoCE, that both use \
-                 the same version and UDP port 4791 is open; on InfiniBand, that both are in one partition",
+                 the same version, that UDP port 4791 is open, and that the fabric carries its `tos`; on InfiniBand, that both are in one partition",
             )
         }),
         _ => return failed("connect", error),

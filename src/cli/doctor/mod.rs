@@ -1,25 +1,28 @@
 //! `lnet doctor`.
 
 mod connect;
+mod diagnosis;
+mod loss;
 mod mtu;
+mod neighbour;
 mod peer;
 mod probe;
 mod transfer;
 
 use std::{
-    io::{self, IsTerminal},
     process::ExitCode,
     time::{Duration, Instant},
 };
 
 use clap::Args;
 use lnet::{Config, Error, ErrorKind, Nid, driver::Interface};
-use lnet_doctor::{Doctor, Finding, RdmaAccess, Report, Status, System};
+use lnet_doctor::{Doctor, Finding, RdmaAccess, Status, System};
 
+pub(crate) use self::diagnosis::Diagnosis;
 use self::peer::Visit;
 use crate::{
     arguments::Common,
-    host, output,
+    host, names, output,
     setup::{self, Setup},
     signals,
     targets::{self, Named},
@@ -54,7 +57,7 @@ impl RdmaAccess for Libraries {
 
 pub(crate) async fn run(common: Common, arguments: Arguments) -> Result<ExitCode, Error> {
     let stop = signals::stop_or_hangup()?;
-    let config = setup::load(&common.config, common.networks.as_deref())?;
+    let config = setup::load(&common.config, &common.options, common.networks.as_deref())?;
     output::warn(config.warnings());
     let (system, links) = (System::current(), host::links()?);
     if let Some(plan) = config.plan(&links).ok().filter(|_| config.names_networks()) {
@@ -88,6 +91,19 @@ pub(crate) async fn run(common: Common, arguments: Arguments) -> Result<ExitCode
         )),
         None => {}
     }
+    if let (Some(target), Some((named, Ok(setup)))) = (&arguments.target, &peer) {
+        let has_failed = visit.steps.iter().any(|step| step.status == Status::Fail);
+        let status = if has_failed { Status::Warn } else { Status::Ok };
+        let note = names::resolution(setup, target, *named).map(|note| {
+            let (found, fix) = note.split_once("; ").unwrap_or((&note, ""));
+            Finding::new(status, format!("name: {found}")).with_fix(if has_failed {
+                fix
+            } else {
+                ""
+            })
+        });
+        visit.steps.splice(..0, note);
+    }
     if interrupted {
         visit.steps.push(Finding::unknown("the remaining steps were interrupted"));
     }
@@ -102,7 +118,11 @@ pub(crate) async fn run(common: Common, arguments: Arguments) -> Result<ExitCode
         report.add("mtu", visit.mtu);
         report.add("peer", visit.steps);
     }
-    present(&report, common.json)?;
+    if common.json {
+        output::print(output::json(&report))
+    } else {
+        output::print_in_colour(&report)
+    }?;
     let failed = interrupted || report.with_status(Status::Fail).next().is_some();
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
@@ -147,17 +167,6 @@ fn next_hops(setup: &Setup, named: Named) -> Vec<Nid> {
     let Some(first) = named.guesses(setup).first().copied() else { return Vec::new() };
     let gateways = setup.gateways(first.nid);
     if gateways.is_empty() { vec![first.nid] } else { gateways }
-}
-
-fn present(report: &Report, json: bool) -> Result<(), Error> {
-    if json {
-        let json = serde_json::to_string_pretty(report).expect("a report has only string keys");
-        output::print(format_args!("{json}\n"))
-    } else if io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none() {
-        output::print(format_args!("{report:#}"))
-    } else {
-        output::print(report)
-    }
 }
 
 /// A step that failed with the node's own account of it.

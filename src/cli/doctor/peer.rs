@@ -5,7 +5,7 @@ use std::time::Duration;
 use lnet::{Error, NetType, Nid, Node, Pid, PingReply, Target, driver::Interface};
 use lnet_doctor::{Finding, Status, System};
 
-use super::{connect, failed, mtu, probe, transfer};
+use super::{connect, failed, loss, mtu, neighbour, probe, transfer};
 use crate::{
     identity,
     setup::Setup,
@@ -17,6 +17,8 @@ use crate::{
 pub(super) struct Visit {
     pub(super) steps: Vec<Finding>,
     pub(super) mtu: Vec<Finding>,
+    /// Whether large packets vanish on some way.
+    pub(super) has_black_hole: bool,
 }
 
 /// From one NI to a peer or gateway on its network.
@@ -54,6 +56,7 @@ impl Visit {
         for guess in named.guesses(setup) {
             let earlier = (self.steps.len(), self.mtu.len());
             let Some(reply) = self.target(setup, guess, timeout).await else { continue };
+            self.other_rails(setup, &reply, timeout).await;
             if matches!(named, Named::Host { .. }) {
                 let others = targets::shared(setup, &reply, &mut Vec::new());
                 // A network that was only guessed at is no failure.
@@ -95,8 +98,13 @@ impl Visit {
                         timeout,
                         sent_before: 0,
                     };
-                    answer = answer.or(self.path(hop, &gateways).await);
+                    let first = self.steps.len();
+                    let reply = self.path(hop, &gateways).await;
                     node.shutdown().await;
+                    if reply.is_none() {
+                        self.try_without_tos(setup, ni, target, timeout, first).await;
+                    }
+                    answer = answer.or(reply);
                 }
                 Err(error) => {
                     self.steps.push(failed(&format!("route: {} cannot start", ni.nid()), &error))
@@ -104,6 +112,48 @@ impl Visit {
             }
         }
         answer
+    }
+
+    /// If the peer answers without the config's `tos`, that replaces the failure in the steps from `first`.
+    async fn try_without_tos(
+        &mut self,
+        setup: &Setup,
+        ni: &Interface,
+        to: Target,
+        timeout: Duration,
+        first: usize,
+    ) {
+        let Some((tos, plain)) = setup.without_tos(ni) else { return };
+        let Ok(node) = start(&plain, ni, to, false).await else { return };
+        let answers = node.locate(to, timeout).await.is_ok();
+        node.shutdown().await;
+        let failure = self.steps[first..].iter_mut().find(|step| step.status == Status::Fail);
+        if let Some(step) = failure.filter(|_| answers) {
+            *step = Finding::fail(
+                format!(
+                    "connect: the fabric drops packets with tos {tos} (DSCP {}): {to} answers only without it",
+                    tos >> 2
+                ),
+                "set `tos` to a class that the switches carry, or let them carry this one",
+            );
+        }
+    }
+
+    /// A multi-rail peer's traffic also goes to its other NIDs on that network.
+    async fn other_rails(&mut self, setup: &Setup, reply: &PingReply, timeout: Duration) {
+        let (named, pid) = (reply.peer.nid, Some(reply.peer.pid));
+        for &nid in reply.nids.iter().filter(|nid| nid.net() == named.net() && **nid != named) {
+            let reaches = |ni: &Interface| ni.nid().net() == nid.net() && ni.shares_subnet(nid);
+            if reply.multi_rail && setup.configured.iter().flatten().any(reaches) {
+                let first = self.steps.len();
+                self.target(setup, Target { nid, pid }, timeout).await;
+                for step in
+                    self.steps[first..].iter_mut().filter(|step| step.status == Status::Fail)
+                {
+                    step.found += &format!("; so the rail to {nid} carries nothing");
+                }
+            }
+        }
     }
 
     async fn path(&mut self, whole: Hop<'_>, gateways: &[Nid]) -> Option<PingReply> {
@@ -117,6 +167,9 @@ impl Visit {
             lustre = start(whole.setup, whole.ni, whole.to, true).await.ok();
         }
         let node = lustre.as_ref().unwrap_or(whole.node);
+        if !whole.setup.host.has(reply.peer.nid.ip()) && black_hole.is_none() {
+            self.steps.push(loss::check(&Hop { node, ..whole }, &reply).await);
+        }
         self.steps.extend(transfer::check(node, &reply, whole.timeout, black_hole).await);
         if let Some(node) = lustre {
             node.shutdown().await;
@@ -148,12 +201,23 @@ impl Visit {
                 probe::largest_packet(hop.ni, to.nid.ip(), hop.timeout).await
             }
         });
+        let is_on_link = !is_here && (hop.router.is_some() || hop.ni.shares_subnet(to.nid));
+        let arp = if is_on_link { neighbour::ask(&hop).await } else { None };
+        let is_silent = reply.as_ref().is_err_and(|_| !hop.has_sent());
+        let misdirected = arp.as_ref().and_then(|arp| neighbour::judge(&hop, arp, is_silent));
+        let misdirected =
+            misdirected.or_else(|| neighbour::own_other_port(&hop).filter(|_| is_silent));
+        if let Some(finding) = misdirected {
+            self.steps.push(finding);
+            reply.as_ref().ok()?;
+        }
         let verdict = match is_here {
             true => None,
             false => Some(mtu::check(&hop, reply.as_ref().ok(), packets).await),
         };
         let black_hole = verdict.as_ref().filter(|verdict| verdict.loses_packets);
         let black_hole = black_hole.map(|verdict| verdict.finding.fix.clone());
+        self.has_black_hole |= black_hole.is_some();
         self.mtu.extend(verdict.map(|verdict| verdict.finding));
         match reply {
             Ok(reply) => {
@@ -180,8 +244,8 @@ impl Visit {
                 None
             }
             Err(error) => {
-                self.steps
-                    .push(connect::explain(&hop, &error, packets.is_some(), black_hole).await);
+                let finding = connect::explain(&hop, &error, packets.is_some(), black_hole).await;
+                self.steps.push(neighbour::with_candidates(&hop, finding, arp.is_some()));
                 None
             }
         }

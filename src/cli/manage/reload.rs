@@ -15,6 +15,7 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct Origin {
     files: Vec<PathBuf>,
+    options: Vec<String>,
     networks: Option<String>,
     /// The networks for a config that names none.
     usual_networks: String,
@@ -28,6 +29,7 @@ impl Origin {
     pub(crate) fn new(setup: &Setup, nis: &[Interface]) -> Self {
         Self {
             files: setup.files.clone(),
+            options: setup.options.clone(),
             networks: setup.networks.clone(),
             usual_networks: setup::networks_value(nis),
             last: Arc::new(setup.config.clone()),
@@ -66,7 +68,7 @@ impl Origin {
             )
             .with_fix("use `lnet import`"));
         }
-        let config = setup::load(&self.files, self.networks.as_deref())?;
+        let config = setup::load(&self.files, &self.options, self.networks.as_deref())?;
         self.refuse_losses(&config)?;
         let mut change = self.plan(&config)?;
         change.warnings.splice(..0, config.warnings().iter().map(ToString::to_string));

@@ -43,7 +43,16 @@ pub(crate) struct Arguments {
     /// How long to run before measuring [default: a twentieth of the duration, up to 1s]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     pub(super) warm_up: Option<Duration>,
-    /// How much of the data to verify: none, simple or full
+    /// Print the rate of each interval of this length, as it ends
+    #[arg(long, value_name = "TIME", value_parser = units::positive_duration)]
+    pub(super) interval: Option<Duration>,
+    /// Run the writes and the reads at once
+    #[arg(long, conflicts_with = "raw")]
+    pub(super) bidirectional: bool,
+    /// Exit 1 if writes or reads of the largest size stay below this rate, as in 90Gb/s or 500MiB/s
+    #[arg(long, value_name = "RATE", value_parser = units::rate)]
+    pub(super) expect: Option<f64>,
+    /// How much of the measured data to verify: none, simple or full. The warm-up verifies every byte
     #[arg(long, value_name = "MODE", default_value = "none")]
     pub(super) check: Check,
     /// How long one operation may take, with its retries
@@ -55,7 +64,7 @@ pub(crate) struct Arguments {
     /// Take over nodes that are in another console's session
     #[arg(long)]
     pub(super) force: bool,
-    /// Store the results and the hosts' settings, for `lnet compare`
+    /// Store the results and the hosts' settings, for `lnet compare` and `lnet report`
     #[arg(long, value_name = "FILE")]
     pub(super) save: Option<PathBuf>,
     /// Write the results as CSV; with no FILE, in place of the table
@@ -80,6 +89,8 @@ impl Arguments {
         plan.concurrencies = self.concurrency.clone().unwrap_or(plan.concurrencies);
         plan.duration = self.duration.unwrap_or(plan.duration);
         plan.warm_up = self.warm_up;
+        plan.interval = self.interval;
+        plan.bidirectional = self.bidirectional;
         plan.check = self.check;
         plan.timeout = self.timeout;
         plan.force = self.force;

@@ -8,7 +8,6 @@ use lnet::{
     selftest::{self, Plan, Skipped, console::Console},
 };
 
-use super::Arguments;
 use crate::{
     companion::Companion,
     host, identity,
@@ -49,19 +48,18 @@ pub(super) async fn on_this_host(setup: &Setup, plan: &mut Plan) -> Result<Bench
 
 pub(super) async fn against_peers(
     setup: &Setup,
-    arguments: &Arguments,
+    servers: &[Named],
+    clients: &[Named],
     plan: &mut Plan,
 ) -> Result<Bench, Error> {
-    let (servers, clients) =
-        (targets::parse(&arguments.to).await?, targets::parse(&arguments.from).await?);
     let mut skipped = Vec::new();
-    plan.servers = expand(setup, &servers, plan.timeout, &mut skipped).await?;
-    plan.clients = expand(setup, &clients, plan.timeout, &mut skipped).await?;
+    plan.servers = expand(setup, servers, plan.timeout, &mut skipped).await?;
+    plan.clients = expand(setup, clients, plan.timeout, &mut skipped).await?;
     if !clients.is_empty() && !plan.all_rails {
         // A host name offers all of its networks, and only those that the other side has count.
         let (named_servers, named_clients) = (plan.servers.clone(), plan.clients.clone());
-        narrow(&mut plan.servers, &servers, &named_clients);
-        narrow(&mut plan.clients, &clients, &named_servers);
+        narrow(&mut plan.servers, servers, &named_clients);
+        narrow(&mut plan.clients, clients, &named_servers);
     }
     skipped.retain(|skip| {
         plan.servers.iter().all(|server| server.nid.net().net_type().to_string() != skip.driver)

@@ -2,12 +2,14 @@
 
 mod arguments;
 mod bench;
+mod expect;
 mod html;
 mod outputs;
 
 use std::{future::Future, process::ExitCode, time::SystemTime};
 
 pub(crate) use arguments::Arguments;
+pub(crate) use html::page;
 use lnet::{
     Error, ErrorKind, NetType, Node,
     driver::Interface,
@@ -16,10 +18,11 @@ use lnet::{
 use outputs::Outputs;
 
 use crate::{
+    doctor::Diagnosis,
     inspector::Inspector,
-    progress,
+    names, progress,
     setup::{Setup, networks_value},
-    signals,
+    signals, targets,
 };
 
 pub(crate) async fn run(mut setup: Setup, arguments: Arguments) -> Result<ExitCode, Error> {
@@ -27,25 +30,54 @@ pub(crate) async fn run(mut setup: Setup, arguments: Arguments) -> Result<ExitCo
     let outputs = Outputs::new(&arguments, setup.json)?;
     setup.busy_poll = arguments.busy_poll;
     let mut plan = arguments.plan();
+    if arguments.expect.is_some() {
+        expect::check(&plan)?;
+    }
     plan.inspector = Some(Inspector::new(&setup));
+    let mut peers = Vec::new();
     let prepare = async {
         if arguments.to.is_empty() {
-            bench::on_this_host(&setup, &mut plan).await
-        } else {
-            bench::against_peers(&setup, &arguments, &mut plan).await
+            return bench::on_this_host(&setup, &mut plan).await;
         }
+        let servers = targets::parse_with_names(&arguments.to).await?;
+        let clients = targets::parse_with_names(&arguments.from).await?;
+        peers = [&servers[..], &clients].concat();
+        let [servers, clients] =
+            [servers, clients].map(|side| Vec::from_iter(side.into_iter().map(|(_, named)| named)));
+        bench::against_peers(&setup, &servers, &clients, &mut plan).await
     };
     let bench = tokio::select! {
-        bench = prepare => bench?,
+        bench = prepare => bench,
         () = &mut stop => return Err(Error::new(ErrorKind::ShutDown, "interrupted before anything was measured")),
     };
+    let diagnosis = Diagnosis::new(&setup, &peers, plan.timeout);
+    let bench = match bench {
+        Ok(bench) => bench,
+        Err(error) => return Err(diagnosis.explain(error).await),
+    };
     let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let report = measure(&bench.node, &plan, stop).await;
+    let mut report = measure(&bench.node, &plan, stop).await;
+    if let Some(report) =
+        report.as_mut().ok().filter(|it| it.failures.is_empty() && !it.interrupted)
+    {
+        report.warnings.extend(names::other_subnet(&setup, &bench.node, &peers).await);
+    }
     bench.node.shutdown().await;
     if let Some(companion) = bench.companion {
         companion.stop().await;
     }
-    let mut report = report?;
+    let mut report = match report {
+        Ok(report) => report,
+        Err(error) => return Err(diagnosis.explain(error).await),
+    };
+    let (hosts, interrupted) = (report.hosts.clone(), report.interrupted);
+    for failure in report.failures.iter_mut().filter(|_| !interrupted) {
+        if let Some(error) = failure.error.take() {
+            failure.reason = diagnosis.explain_run(error, &failure.net, &hosts).await.to_string();
+        }
+    }
+    let shortfalls = arguments.expect.map(|rate| expect::shortfalls(&plan, &report, rate));
+    report.failures.extend(shortfalls.into_iter().flatten());
     (report.skipped, report.started) = (bench.skipped, Some(started));
     outputs.present(&report, advice(&setup, &report, &bench.nis, !arguments.to.is_empty()))
 }

@@ -9,28 +9,21 @@ use lnet::{
 
 use super::{Arguments, html};
 use crate::{
-    destination::{self, Destination},
-    output, signals,
+    destination::Files,
+    output::{self, json},
+    signals,
     spreadsheet::{self, Cell},
 };
 
-type Layout = fn(&Report) -> String;
-
 pub(super) struct Outputs {
     json: bool,
-    files: Vec<(Destination, Layout)>,
+    files: Files<Report>,
 }
 
 impl Outputs {
-    /// Fails now, and not after the runs, if a file cannot be written.
     pub(super) fn new(arguments: &Arguments, as_json: bool) -> Result<Self, Error> {
-        let asked: [(_, Layout); 3] =
-            [(&arguments.save, json), (&arguments.csv, csv), (&arguments.html, html::page)];
-        let mut files = Vec::new();
-        for (path, layout) in asked {
-            files.extend(path.as_deref().map(Destination::new).transpose()?.map(|to| (to, layout)));
-        }
-        destination::check_distinct(files.iter().map(|(to, _)| to), as_json)?;
+        let Arguments { save, csv: table, html: page, .. } = arguments;
+        let files = Files::new(&[(save, json), (table, csv), (page, html::page)], as_json)?;
         Ok(Self { json: as_json, files })
     }
 
@@ -40,18 +33,8 @@ impl Outputs {
         advice: Option<String>,
     ) -> Result<ExitCode, Error> {
         let is_empty = report.runs.iter().all(|run| run.ops == 0);
-        let write = |(to, layout): &(Destination, Layout)| match to {
-            Destination::File(path) if is_empty && path.exists() => {
-                let name = destination::name(path);
-                output::note(format_args!("note: nothing was measured, so {name} stays as it was"));
-                Ok(())
-            }
-            _ => to.write(&layout(report)),
-        };
-        // One that fails must not lose the others.
-        let written = self.files.iter().map(write);
-        let problems: Vec<_> = written.filter_map(Result::err).collect();
-        if self.json || self.files.iter().any(|(to, _)| to.is_standard_output()) {
+        let problems = self.files.write(report, is_empty);
+        if self.json || self.files.take_standard_output() {
             if self.json {
                 output::print(json(report))?;
             } else {
@@ -75,10 +58,6 @@ impl Outputs {
         let sound = report.failures.is_empty() && problems.is_empty() && !is_cut_short;
         Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
-}
-
-fn json(report: &Report) -> String {
-    serde_json::to_string_pretty(report).expect("a report has only string keys") + "\n"
 }
 
 fn csv(report: &Report) -> String {

@@ -1,11 +1,14 @@
 //! The survey's command line.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 use lnet::{
     Error, ErrorKind,
-    selftest::survey::{self, Plan},
+    selftest::{
+        Test,
+        survey::{self, Plan},
+    },
 };
 
 use crate::units;
@@ -24,10 +27,10 @@ pub(crate) struct Survey {
     /// With many-to-one: the node that receives [default: the first that is up]
     #[arg(long, value_name = "NODE")]
     into: Option<String>,
-    /// What to measure
-    #[arg(long, value_enum, default_value = "write")]
+    /// What to measure: write or read for throughput, or ping for the round trip
+    #[arg(long, default_value = "write")]
     test: Test,
-    /// The size of the writes, up to 1M
+    /// The size of the writes or reads, up to 1M
     #[arg(long, default_value = "1M", value_parser = units::size)]
     size: usize,
     /// Operations in flight in each flow [default: 8, fewer for many senders at once, 1 for ping]
@@ -48,24 +51,25 @@ pub(crate) struct Survey {
     /// Take over nodes that are in another console's session
     #[arg(long)]
     force: bool,
+    /// Exit 1 if a flow stays below this rate, as in 90Gb/s or 500MiB/s. With many-to-one: their total
+    #[arg(long, value_name = "RATE", value_parser = units::rate)]
+    expect: Option<f64>,
+    /// Store the results, for `lnet compare` and `lnet report`
+    #[arg(long, value_name = "FILE")]
+    pub(super) save: Option<PathBuf>,
+    /// Write one self-contained page, with a heat map of the flows
+    #[arg(long, value_name = "FILE")]
+    pub(super) html: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Pattern {
     /// Each node with a few others, in as many rounds for any number of nodes
     Pairs,
-    /// Each node with every other, one pair at a time
+    /// Each node with every other, in rounds in which each node has one partner
     AllToAll,
     /// All nodes into one, at once
     ManyToOne,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Test {
-    /// Throughput
-    Write,
-    /// The round trip
-    Ping,
 }
 
 impl Survey {
@@ -96,7 +100,9 @@ impl Survey {
         };
         let plan = Plan {
             pattern,
-            size: (self.test == Test::Write).then_some(self.size),
+            test: self.test,
+            size: self.size,
+            expected: self.expect,
             concurrency: self.concurrency,
             duration: self.duration,
             timeout: self.timeout,

@@ -1,4 +1,4 @@
-//! A rank other than 0. It prints nothing, and tells rank 0 what goes wrong.
+//! A rank other than 0. It tells rank 0 what goes wrong, and leaves the printing to it.
 
 use std::{future::Future, io, net::SocketAddr, process::ExitCode, time::Duration};
 
@@ -15,7 +15,7 @@ use super::{
     rank::Rank,
     slurm::Step,
 };
-use crate::arguments::Common;
+use crate::{arguments::Common, output};
 
 /// Slurm signals every task at once. Rank 0 gets this long to end its session with this node.
 const GRACE: Duration = Duration::from_secs(3);
@@ -27,8 +27,14 @@ pub(super) async fn run(
     arguments: &Survey,
     stop: impl Future<Output = ()>,
 ) -> Result<ExitCode, Error> {
-    // Rank 0 says what is wrong with the plan, and surveys named nodes alone.
-    if step.is_spare || !arguments.nodes.is_empty() || arguments.plan(step.nodes.iter()).is_err() {
+    if !arguments.nodes.is_empty() {
+        output::note(
+            "note: the step's first task surveys the named nodes, and this one does nothing",
+        );
+        return Ok(ExitCode::SUCCESS);
+    }
+    // Rank 0 says what is wrong with the plan.
+    if step.is_spare || arguments.plan(step.nodes.iter()).is_err() {
         return Ok(ExitCode::SUCCESS);
     }
     let mut rank = Rank::new(common, true).await;

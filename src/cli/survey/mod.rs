@@ -5,52 +5,71 @@ mod fabric;
 mod follower;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
+mod html;
 mod leader;
 mod link;
 mod rank;
 mod slurm;
 
-use std::{future::Future, io::IsTerminal, process::ExitCode};
+use std::{
+    collections::{HashMap, HashSet},
+    future::Future,
+    process::ExitCode,
+    time::SystemTime,
+};
 
 use lnet::{
     Error, ErrorKind, Node,
-    config::expand_nids,
-    selftest::survey::{self, Member, Plan, Report},
+    selftest::survey::{self, Member, Plan, Report, Status},
 };
 
-pub(crate) use self::arguments::Survey;
 use self::slurm::Step;
+pub(crate) use self::{arguments::Survey, html::page};
 use crate::{
     arguments::Common,
-    identity, output,
+    destination::Files,
+    identity, names, output,
     progress::Meter,
-    setup::{Setup, wrong_config},
-    signals, targets,
+    setup::Setup,
+    signals,
+    targets::{self, Named},
 };
 
 /// Whether this is a task of a Slurm step other than the one that speaks for it.
-pub(crate) fn is_silent() -> bool {
-    Step::current().is_ok_and(|step| step.is_some_and(|step| !step.leads()))
+pub(crate) fn is_silent(arguments: &Survey) -> bool {
+    own_step(arguments).is_ok_and(|step| step.is_some_and(|step| !step.leads()))
+}
+
+/// A script inherits the variables of a step. It surveys the nodes that it names, whatever they say.
+fn own_step(arguments: &Survey) -> Result<Option<Step>, Error> {
+    if arguments.nodes.is_empty() || slurm::started_this_process() {
+        Step::current()
+    } else {
+        Ok(None)
+    }
 }
 
 pub(crate) async fn run(common: Common, arguments: Survey) -> Result<ExitCode, Error> {
-    let (json, stop) = (common.json, signals::stop_or_hangup()?);
-    let report = match Step::current()? {
-        Some(step) if !step.leads() => return follower::run(&step, common, &arguments, stop).await,
-        Some(step) if arguments.nodes.is_empty() => {
-            leader::run(&step, common, &arguments, stop).await?
-        }
-        _ => of_running_nodes(Setup::new(common, false).await?, &arguments, stop).await?,
-    };
-    if json {
-        let json = serde_json::to_string_pretty(&report).expect("a report has only string keys");
-        output::print(format_args!("{json}\n"))?;
-    } else if std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none() {
-        output::print(format_args!("{report:#}"))?;
-    } else {
-        output::print(&report)?;
+    let (json, stop, step) = (common.json, signals::stop_or_hangup()?, own_step(&arguments)?);
+    if let Some(step) = step.as_ref().filter(|step| !step.leads()) {
+        return follower::run(step, common, &arguments, stop).await;
     }
-    let sound = report.is_sound() && !(report.interrupted && signals::was_terminated());
+    let files = Files::new(&[(&arguments.save, output::json), (&arguments.html, page)], json)?;
+    let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    let mut report = match step.filter(|_| arguments.nodes.is_empty()) {
+        Some(step) => leader::run(&step, common, &arguments, stop).await?,
+        None => of_running_nodes(Setup::new(common, false).await?, &arguments, stop).await?,
+    };
+    report.started = Some(started);
+    let problems = files.write(&report, report.flows.iter().all(|flow| flow.rate.is_none()));
+    if json {
+        output::print(output::json(&report))?;
+    } else if !files.take_standard_output() {
+        output::print_in_colour(&report)?;
+    }
+    problems.iter().for_each(output::error);
+    let is_cut_short = report.interrupted && signals::was_terminated();
+    let sound = report.is_sound() && problems.is_empty() && !is_cut_short;
     Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -68,28 +87,49 @@ async fn of_running_nodes(
             "run `lnet survey 10.0.0.[1-8]@o2ib` against `lnet serve`, or `srun -N 8 lnet survey`",
         ));
     }
-    let mut names = Vec::new();
-    for list in &arguments.nodes {
-        names.extend(expand_nids(list).map_err(wrong_config)?);
-    }
-    let mut seen = std::collections::HashSet::new();
-    let named = names.into_iter().zip(targets::parse(&arguments.nodes).await?);
-    let (mut members, mut reached) = (Vec::new(), Vec::new());
-    for (name, named) in named.filter(|(name, _)| seen.insert(name.clone())) {
-        let target = named.guesses(&setup).first().copied();
-        let target =
-            target.ok_or_else(|| "this host is on no network".to_owned()).and_then(|target| {
-                setup.interfaces_for(&[target]).map(|_| target).map_err(|error| error.to_string())
-            });
+    let mut seen = HashSet::new();
+    let (mut members, mut reached, mut peers) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, named) in targets::parse_each(&arguments.nodes).await? {
+        if !seen.insert(name.clone()) {
+            continue;
+        }
+        peers.extend(named.clone().map(|named| (name.clone(), named)));
+        let target = named.map_err(|error| error.to_string()).and_then(|named| {
+            let target = *named.guesses(&setup).first().ok_or("this host is on no network")?;
+            setup.interfaces_for(&[target]).map(|_| target).map_err(|error| error.to_string())
+        });
         reached.extend(target.clone());
         members.push(Member { name, target });
     }
     let plan = arguments.plan(members.iter().map(|member| &member.name))?;
     let nis = setup.interfaces_for(&reached)?;
     let node = identity::start_client(&setup, &nis, &reached, |_| true).await?;
-    let report = conduct(&node, &plan, &members, stop).await;
+    let mut report = conduct(&node, &plan, &members, stop).await;
+    if let Ok(report) = &mut report {
+        say_where_names_led(&setup, &node, &peers, report).await;
+    }
     node.shutdown().await;
     report
+}
+
+async fn say_where_names_led(
+    setup: &Setup,
+    node: &Node,
+    peers: &[(String, Named)],
+    report: &mut Report,
+) {
+    let (mut peers, mut up): (HashMap<_, _>, _) = (peers.iter().cloned().collect(), Vec::new());
+    for node in &mut report.nodes {
+        let Some((name, named)) = peers.remove_entry(&node.name) else { continue };
+        if node.status < Status::Failed {
+            up.push((name, named));
+        } else if let Some((reason, note)) =
+            node.reason.as_mut().zip(names::resolution(setup, &name, named))
+        {
+            *reason += &format!(". {note}");
+        }
+    }
+    report.notes.extend(names::other_subnet(setup, node, &up).await);
 }
 
 async fn conduct(

@@ -81,6 +81,11 @@ impl Step {
     }
 }
 
+/// Whether `srun` started this very process, and not a script that has called it.
+pub(super) fn started_this_process() -> bool {
+    std::env::var("SLURM_TASK_PID").is_ok_and(|pid| pid == std::process::id().to_string())
+}
+
 async fn resolve(name: &str) -> Vec<IpAddr> {
     let found = timeout(LOOKUP_TIMEOUT, lookup_host((name, 0))).await;
     found.ok().and_then(Result::ok).into_iter().flatten().map(|address| address.ip()).collect()

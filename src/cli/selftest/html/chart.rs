@@ -2,13 +2,13 @@
 
 use lnet::selftest::text::Figure;
 
-use super::Text;
+use crate::page::Text;
 
-const WIDTH: f64 = 380.0;
-const HEIGHT: f64 = 190.0;
-const LEFT: f64 = 42.0;
-const TOP: f64 = 14.0;
-const BOTTOM: f64 = HEIGHT - 22.0;
+pub(super) const WIDTH: f64 = 380.0;
+pub(super) const HEIGHT: f64 = 190.0;
+pub(super) const LEFT: f64 = 42.0;
+pub(super) const TOP: f64 = 14.0;
+pub(super) const BOTTOM: f64 = HEIGHT - 22.0;
 const WIDEST_BAR: f64 = 44.0;
 /// The width of a digit in a mark's label.
 const DIGIT: f64 = 6.2;
@@ -59,13 +59,7 @@ pub(super) fn figure(
     let (low, high) = (scale(ticks[0]), scale(ticks[ticks.len() - 1]));
     let y = |value: f64| BOTTOM - (scale(value) - low) / (high - low) * (BOTTOM - TOP);
 
-    let mut svg =
-        format!(r#"<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{title}">"#);
-    for &tick in &ticks {
-        let (y, label) = (y(tick), short(tick));
-        svg += &format!(r#"<line class="grid" x1="{LEFT}" x2="{WIDTH}" y1="{y:.1}" y2="{y:.1}"/>"#);
-        svg += &text("", LEFT - 6.0, y + 4.0, "end", &label);
-    }
+    let mut svg = grid(title, &ticks, y);
     let span = (WIDTH - LEFT) / groups.len() as f64;
     let slot = (span * 0.84 / all.len() as f64).min(WIDEST_BAR);
     let longest = groups.iter().map(String::len).fold(1, usize::max);
@@ -107,6 +101,18 @@ pub(super) fn figure(
     format!("<figure>{caption}{svg}</svg></figure>")
 }
 
+/// The start of a chart: its frame, and a labelled line for each tick.
+pub(super) fn grid(title: &str, ticks: &[f64], y: impl Fn(f64) -> f64) -> String {
+    let mut svg =
+        format!(r#"<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{title}">"#);
+    for &tick in ticks {
+        let (y, label) = (y(tick), short(tick));
+        svg += &format!(r#"<line class="grid" x1="{LEFT}" x2="{WIDTH}" y1="{y:.1}" y2="{y:.1}"/>"#);
+        svg += &text("", LEFT - 6.0, y + 4.0, "end", &label);
+    }
+    svg
+}
+
 fn mark(kind: Kind, x: f64, slot: f64, y: f64, above: Option<f64>) -> String {
     let (half, height) = (slot / 2.0, BOTTOM - y);
     let (left, width) = (x - half * 0.82, slot * 0.82);
@@ -129,7 +135,7 @@ fn mark(kind: Kind, x: f64, slot: f64, y: f64, above: Option<f64>) -> String {
     mark + &line.unwrap_or_default()
 }
 
-fn text(class: &str, x: f64, y: f64, anchor: &str, words: &str) -> String {
+pub(super) fn text(class: &str, x: f64, y: f64, anchor: &str, words: &str) -> String {
     format!(
         r#"<text class="{class}" x="{x:.1}" y="{y:.1}" text-anchor="{anchor}">{}</text>"#,
         Text(words)
@@ -137,7 +143,7 @@ fn text(class: &str, x: f64, y: f64, anchor: &str, words: &str) -> String {
 }
 
 /// From 0 to at least `most`, in at most five round steps.
-fn even_ticks(most: f64) -> Vec<f64> {
+pub(super) fn even_ticks(most: f64) -> Vec<f64> {
     let most = most.clamp(1e-3, 1e15);
     let decade = 10f64.powf((most / 5.0).log10().floor());
     let mut steps = [1.0, 2.0, 5.0].into_iter().map(|step| step * decade);
@@ -153,7 +159,7 @@ fn decades(least: f64, most: f64) -> Vec<f64> {
 }
 
 /// As in `0.5`, `2400` or `37.5k`.
-fn short(value: f64) -> String {
+pub(super) fn short(value: f64) -> String {
     let (value, suffix) = match value {
         1e6.. => (value / 1e6, "M"),
         1e4.. => (value / 1e3, "k"),

@@ -1,37 +1,22 @@
-//! A report as one page, which needs no script and no network.
-//!
-//! Every name goes through [`Text`], and none into an attribute.
+//! A selftest's report as one page.
 
 mod chart;
 mod plots;
-
-use std::fmt::{self, Write};
+mod timeline;
 
 use lnet::selftest::{
-    CounterRise, Finding, Host, LimitKind, Report, Role, Run,
-    text::{Figure, Rate, plain},
+    CounterRise, Finding, Host, LimitKind, NodeRate, Report, Role, Run,
+    text::{Figure, Rate},
 };
+
+use crate::page::{Text, frame, list, prose};
 
 const COLOURS: usize = 6;
 /// The most hosts of one side that the title names.
 const MOST_NAMES: usize = 3;
 
-/// Displays as text, whatever markup it holds.
-struct Text<'a>(&'a str);
-
-impl fmt::Display for Text<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        plain(self.0).chars().try_for_each(|c| match c {
-            '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", u32::from(c)),
-            _ => f.write_char(c),
-        })
-    }
-}
-
-pub(super) fn page(report: &Report) -> String {
+pub(crate) fn page(report: &Report) -> String {
     let ends = format!("{} to {}", names(report, Role::Client), names(report, Role::Server));
-    let started =
-        report.started.as_deref().unwrap_or_default().replace('T', " ").replace('Z', " UTC");
     let failures: Vec<_> = report
         .failures
         .iter()
@@ -45,29 +30,13 @@ pub(super) fn page(report: &Report) -> String {
         ),
         list("summary", "", &[report.conclusions(), report.caveats()].concat()),
         plots::sections(report),
+        timeline::section(report),
         list("", "Ceilings and likely limits", &report.explanations()),
+        nodes(report),
         hosts(report),
         table(report),
     ];
-    format!(
-        r#"<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>LNet selftest, {ends}</title>
-<style>
-{style}</style>
-<h1>LNet selftest</h1>
-<p class=soft>{ends} · {started}</p>
-{body}
-</html>
-"#,
-        ends = Text(&ends),
-        started = Text(&started),
-        style = include_str!("style.css"),
-        body = body.join("\n"),
-    )
+    frame("LNet selftest", &ends, report.started.as_deref(), &body)
 }
 
 fn names(report: &Report, role: Role) -> String {
@@ -135,23 +104,25 @@ fn card(report: &Report, net: &str) -> String {
     )
 }
 
-/// What is between backticks is code.
-fn prose(text: &str) -> String {
-    let part = |(index, part): (usize, &str)| match index % 2 {
-        0 => Text(part).to_string(),
-        _ => format!("<code>{}</code>", Text(part)),
-    };
-    text.split('`').enumerate().map(part).collect()
-}
-
-fn list(class: &str, title: &str, items: &[String]) -> String {
-    if items.is_empty() {
-        return String::new();
+/// Each node's rate, where a side has several.
+fn nodes(report: &Report) -> String {
+    let mut rows = String::new();
+    for run in report.runs.iter().filter(|run| run.to.len() > 1 || run.from.len() > 1) {
+        for NodeRate { nid, role, ops_per_s, slow, .. } in &run.nodes {
+            rows += &format!(
+                "<tr><td>{}<td>{}<td>{role} {}<td>{}{}",
+                run.work(),
+                Text(&run.net),
+                Text(nid),
+                run.rate_in_words(*ops_per_s),
+                if *slow { r#" <span class="tag slow">slow</span>"# } else { "" },
+            );
+        }
     }
-    let header =
-        if title.is_empty() { String::new() } else { format!("<header><h2>{title}</h2></header>") };
-    let items: String = items.iter().map(|item| format!("<li>{}</li>", prose(item))).collect();
-    format!(r#"<section class="{class}">{header}<ul>{items}</ul></section>"#)
+    if rows.is_empty() {
+        return rows;
+    }
+    format!("<section><header><h2>Nodes</h2></header><table class=nodes>{rows}</table></section>")
 }
 
 fn hosts(report: &Report) -> String {

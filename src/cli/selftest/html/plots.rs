@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use lnet::selftest::{Report, Run, Test, text::Size};
 
 use super::{
-    Text,
     chart::{self, Kind, Point, Series},
     colour,
 };
+use crate::page::Text;
 
 /// For each test, a row of charts by size. A sweep adds one by concurrency.
 pub(super) fn sections(report: &Report) -> String {
@@ -20,7 +20,11 @@ pub(super) fn sections(report: &Report) -> String {
         let lnet = runs.iter().copied().filter(|run| !run.raw && run.size == largest);
         let by_depth: Vec<_> = lnet.collect();
         let is_sweep = by_depth.windows(2).any(|pair| pair[0].net == pair[1].net);
-        let name = if test == Test::Write { "Writes" } else { "Reads" };
+        let name = match test {
+            _ if by_depth.iter().any(|run| run.is_bidirectional()) => "Bidirectional transfers",
+            Test::Write => "Writes",
+            _ => "Reads",
+        };
         if test != Test::Ping {
             let note = if is_sweep { "by size, at the highest concurrency" } else { "by size" };
             html +=

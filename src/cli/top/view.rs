@@ -1,0 +1,129 @@
+//! The rates between two readings, as a table.
+
+use std::collections::HashMap;
+
+use lnet::selftest::text::{Figure, columns};
+use serde::Serialize;
+
+use super::reading::{Entry, FULL_HEALTH, Reading};
+
+/// It serialises as `--json` prints it.
+#[derive(Serialize)]
+pub(super) struct View {
+    pid: u32,
+    seconds: f64,
+    nis: Vec<Row>,
+    /// Those in trouble first, and then the busiest.
+    peers: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten)]
+    now: Entry,
+    send_mib_per_s: f64,
+    receive_mib_per_s: f64,
+    new_errors: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Style {
+    Plain,
+    Heading,
+    Trouble,
+}
+
+impl View {
+    pub(super) fn between(before: &Reading, after: &Reading) -> Self {
+        let seconds = (after.time_s - before.time_s).max(f64::EPSILON);
+        let mut peers = rows(&before.peers, &after.peers, seconds);
+        let rate = |row: &Row| row.send_mib_per_s + row.receive_mib_per_s;
+        peers.sort_by(|one, other| rate(other).total_cmp(&rate(one)));
+        peers.sort_by_key(|row| row.style() != Style::Trouble);
+        Self { pid: after.pid, seconds, nis: rows(&before.nis, &after.nis, seconds), peers }
+    }
+
+    /// The lines that stay at the top of the screen, and then one for each peer.
+    pub(super) fn lines(&self) -> [Vec<(String, Style)>; 2] {
+        let headings = |name, through| {
+            [
+                name,
+                through,
+                "out MiB/s",
+                "in MiB/s",
+                "RTT µs",
+                "credits",
+                "waiting",
+                "health",
+                "errors",
+                "",
+            ]
+            .map(String::from)
+        };
+        let mut table = vec![(headings("NI", "interface"), Style::Heading)];
+        table.extend(self.nis.iter().map(|row| (row.cells(), row.style())));
+        table.extend([
+            (Default::default(), Style::Plain),
+            (headings("peer", "from"), Style::Heading),
+        ]);
+        let fixed = table.len();
+        table.extend(self.peers.iter().map(|row| (row.cells(), row.style())));
+        let (cells, styles): (Vec<_>, Vec<_>) = table.into_iter().unzip();
+        let mut lines: Vec<_> = columns(&cells, &[0, 1, 9]).into_iter().zip(styles).collect();
+        let peers = lines.split_off(fixed);
+        let title = format!("PID {}, over the last {:.1} s", self.pid, self.seconds);
+        lines.splice(..0, [title, String::new()].map(|line| (line, Style::Plain)));
+        [lines, peers]
+    }
+}
+
+impl Row {
+    fn style(&self) -> Style {
+        if self.now.health < FULL_HEALTH || self.new_errors > 0 {
+            Style::Trouble
+        } else {
+            Style::Plain
+        }
+    }
+
+    fn cells(&self) -> [String; 10] {
+        let Entry { credits_in_use, errors, .. } = self.now;
+        [
+            self.now.name.clone(),
+            self.now.through.clone(),
+            Figure(self.send_mib_per_s).to_string(),
+            Figure(self.receive_mib_per_s).to_string(),
+            self.now.round_trip_us.map_or("-".into(), |time| Figure(time).to_string()),
+            self.now
+                .credits
+                .map_or(credits_in_use.to_string(), |all| format!("{credits_in_use}/{all}")),
+            self.now.waiting.to_string(),
+            self.now.health.to_string(),
+            if self.new_errors > 0 {
+                format!("{errors} (+{})", self.new_errors)
+            } else {
+                errors.to_string()
+            },
+            self.now.trouble.clone().unwrap_or_default(),
+        ]
+    }
+}
+
+fn rows(before: &[Entry], after: &[Entry], seconds: f64) -> Vec<Row> {
+    let before: HashMap<_, _> = before.iter().map(|it| ((&it.name, &it.through), it)).collect();
+    let row = |now: &Entry| {
+        // A count that is new, or has started again, has risen from zero.
+        let rise = |count: fn(&Entry) -> u64| {
+            let earlier = before.get(&(&now.name, &now.through)).map_or(0, |it| count(it));
+            count(now).checked_sub(earlier).unwrap_or(count(now))
+        };
+        let rate = |count| rise(count) as f64 / f64::from(1 << 20) / seconds;
+        Row {
+            send_mib_per_s: rate(|it| it.sent_bytes),
+            receive_mib_per_s: rate(|it| it.received_bytes),
+            new_errors: rise(|it| it.errors),
+            now: now.clone(),
+        }
+    };
+    after.iter().map(row).collect()
+}
