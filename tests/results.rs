@@ -1,4 +1,4 @@
-//! Saving a selftest's results, and comparing them.
+//! Saving the results of a selftest or a survey, showing them again, and comparing them.
 #![cfg(feature = "cli")]
 
 use std::{
@@ -12,6 +12,8 @@ use tempfile::TempDir;
 
 /// Saved by the first release, between two emulated hosts. It must always be readable: never edit it.
 const VERSION_1: &str = include_str!("results/version-1.json");
+/// Printed by the first release, for four hosts of which one is slow and one is down. Never edit it.
+const SURVEY_VERSION_1: &str = include_str!("results/survey-version-1.json");
 
 struct Folder(TempDir);
 
@@ -93,6 +95,52 @@ fn a_version_1_file_still_opens() {
     assert!(comparison["runs"][0]["a"]["spread"].as_f64().unwrap() > 0.0);
     let change = json!([{"of": "client node1", "name": "ens2.mtu", "a": "9000", "b": "1500"}]);
     assert_eq!(comparison["settings"], change);
+}
+
+/// Every value of `old` is in `new`, in the same place.
+fn holds(new: &Value, old: &Value) -> bool {
+    match old {
+        Value::Object(fields) => fields.iter().all(|(key, old)| holds(&new[key], old)),
+        Value::Array(items) => items.iter().enumerate().all(|(index, old)| holds(&new[index], old)),
+        _ => new == old,
+    }
+}
+
+#[test]
+fn report_shows_the_whole_of_a_version_1_file() {
+    for (text, words) in [(VERSION_1, "soft-RoCE"), (SURVEY_VERSION_1, "slow: 10.77.1.3@tcp")] {
+        let folder = Folder::new();
+        folder.write("a", text);
+        assert!(holds(&folder.json("report a", 0), &serde_json::from_str(text).unwrap()));
+        let (shown, _) = folder.lnet("report a --html page", 0);
+        assert!(shown.contains(words), "{shown}");
+        assert!(!shown.contains("verified"), "that release verified nothing: {shown}");
+        assert!(folder.read("page").contains("<svg"));
+        assert!(folder.lnet("report a --html a", 2).1.contains("named for two things"));
+        assert_eq!(folder.read("a"), text);
+    }
+}
+
+#[test]
+fn two_surveys_are_compared_node_by_node() {
+    let survey: Value = serde_json::from_str(SURVEY_VERSION_1).unwrap();
+    assert!(pair(&survey, &survey).lnet("compare a b", 0).0.ends_with("0 of 4 nodes changed.\n"));
+    let half = json!(survey["nodes"][1]["send"].as_f64().unwrap() / 2.0);
+    let mut suspect = survey.clone();
+    suspect["nodes"][1]["causes"] = json!(["mtu"]);
+    for (later, outcome) in [
+        (with(survey.clone(), "/nodes/1/send", half), "worse"),
+        (with(survey.clone(), "/nodes/1/status", json!("down")), "failed"),
+        (suspect, "worse"),
+    ] {
+        let outcomes = column(&pair(&survey, &later).json("compare a b", 1), "nodes", &["outcome"]);
+        assert_eq!(outcomes, json!([["same"], [outcome], ["same"], ["same"]]));
+        let back = pair(&later, &survey).json("compare a b", 0);
+        assert_eq!(back["nodes"][1]["outcome"], "better");
+    }
+    let reads = with(survey.clone(), "/test", json!("read"));
+    assert!(pair(&survey, &reads).lnet("compare a b", 2).1.contains("measured different things"));
+    assert!(pair(&survey, &saved(1.0, 0.0)).lnet("compare a b", 2).1.contains("survey"));
 }
 
 #[test]

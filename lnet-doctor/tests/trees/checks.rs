@@ -74,9 +74,59 @@ fn pfc_that_is_off_is_named() {
 fn our_tos_must_land_in_a_priority_with_pfc() {
     let mut tree = Tree::healthy();
     tree.config = "options lnet networks=o2ib(ens1)".into();
+    tree.names("lossless", Unknown, &["default cannot be read", "tos=106"]);
+    tree.set("sys/kernel/config/rdma_cm/mlx5_0/ports/1/default_roce_tos 0");
     tree.names("lossless", Warn, &["tos 0 lands in priority 0", "tos=106"]);
     tree.set("sys/kernel/config/rdma_cm/mlx5_0/ports/1/default_roce_tos 104");
     tree.names("lossless", Ok, &["tos 104 lands in priority 3"]);
+}
+
+#[test]
+fn a_traffic_class_that_the_driver_forces_overrides_ours() {
+    let file = "CARD/infiniband/mlx5_0/tc/1/traffic_class";
+    let mut tree = with(&format!("{file} Global tclass=8"));
+    tree.names("lossless", Warn, &["all RoCE traffic with tos 8", "tos 8 lands in priority 0"]);
+    tree.config = "options lnet networks=o2ib(ens1)".into();
+    tree.set(&format!("{file} Global tclass=106"));
+    tree.names("lossless", Ok, &["tos 106 lands in priority 3"]);
+}
+
+#[test]
+fn an_ipoib_partition_is_served_by_its_parents_device() {
+    let mut tree = with("NET/type 32\nNET/ifindex 4\nNET/iflink 4\nPORT/link_layer InfiniBand");
+    tree.config = "options lnet networks=o2ib(ens1)".into();
+    tree.interface = "ens1.8001";
+    tree.set("NET.8001/type 32\nNET.8001/ifindex 9\nNET.8001/iflink 4\nNET.8001/carrier 1");
+    tree.names("rdma-device", Ok, &["mlx5_0"]);
+    tree.set("NET.8001/iflink 9");
+    tree.names("rdma-device", Fail, &["no RDMA device serves"]);
+}
+
+#[test]
+fn an_iwarp_device_is_found_by_its_mac_address() {
+    let mut tree = with(
+        "CARD/infiniband/mlx5_0/node_type 4: RNIC
+         PORT/gids/0 0ac0:eb00:0007:0000:0000:0000:0000:0000
+         sys/class/net/ens7/type 1
+         sys/class/net/ens7/address 0a:c0:eb:00:00:07",
+    );
+    tree.config = "options lnet networks=o2ib(ens1)".into();
+    tree.interface = "ens7";
+    tree.names("rdma-device", Ok, &["mlx5_0"]);
+    tree.set("sys/class/net/ens7/address 0a:c0:eb:00:00:08");
+    tree.names("rdma-device", Fail, &["no RDMA device serves"]);
+}
+
+#[test]
+fn retries_show_under_each_vendors_names_and_unknown_names_are_not_zero() {
+    let tree = with("PORT/hw_counters/vendor_retries 70");
+    tree.remove("PORT/hw_counters/local_ack_timeout_err");
+    tree.names("counters", Unknown, &["mlx5_0 has no counter of retries with a known name"]);
+    tree.set("PORT/hw_counters/to_retransmits 0");
+    tree.names("counters", Ok, &[]);
+    let report = tree.report_after(|| tree.set("PORT/hw_counters/to_retransmits 50"));
+    let warned: Vec<_> = report.with_status(Warn).collect();
+    assert!(matches!(warned[..], [check] if check.found.contains("to_retransmits")), "{report}");
 }
 
 #[test]

@@ -82,6 +82,17 @@ fn a_bond_has_the_rate_of_the_ports_that_carry_traffic() {
 }
 
 #[test]
+fn a_bonds_hash_limits_the_ports_that_one_peer_can_use() {
+    let tree = bonded("802.3ad 4", "active");
+    let ports = |connections| tree.system().bond_ports_per_peer("bond0", connections);
+    assert_eq!([ports(1), ports(4)], [Some(1), Some(4)]);
+    tree.set("sys/class/net/bond0/bonding/xmit_hash_policy layer2 0");
+    assert_eq!(ports(4), Some(1));
+    tree.set("sys/class/net/bond0/bonding/mode balance-rr 0");
+    assert_eq!(ports(1), None);
+}
+
+#[test]
 fn the_difference_has_only_the_counters_that_rose() {
     let tree = Tree::healthy();
     tree.write("proc/net/snmp", "Tcp: MaxConn RetransSegs\nTcp: -1 10\n");
