@@ -10,11 +10,11 @@ use lnet_core::{Error, Nid, ProcessId, Refusal};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
-use crate::device::local_failure;
+use crate::device::{limit_behind, local_failure};
 use crate::proto::handshake::{Agreement, PrivateData, Request, pid_of};
-use crate::proto::wire::Reason;
+use crate::proto::wire::{Detail, Reason, Reject};
 use crate::rail::{Rail, Shift};
-use crate::setup::{Endpoint, retries};
+use crate::setup::{Endpoint, NoEndpoint, retries, warn_of_mismatch};
 use crate::verbs::{CmEvent, CmId, Completion};
 use crate::{connection, memory};
 
@@ -76,7 +76,7 @@ impl Applicant {
     pub(crate) fn screen(rail: Arc<Rail>, mut id: CmId, request: &Request) -> Option<Self> {
         let judged = judge(&rail, &mut id, request);
         let (peer, agreement, answer, slot) =
-            judged.map_err(|reason| id.reject(&rail.identity.reject(reason).encode())).ok()?;
+            judged.map_err(|reject| id.reject(&reject.encode())).ok()?;
         Some(Self { rail, id, peer, agreement, answer, slot })
     }
 
@@ -134,10 +134,10 @@ fn judge(
     rail: &Rail,
     id: &mut CmId,
     request: &Request,
-) -> Result<(ProcessId, Agreement, PrivateData, ConnectionSlot), Reason> {
+) -> Result<(ProcessId, Agreement, PrivateData, ConnectionSlot), Reject> {
     let refuse = |cause, detail: &str| {
         rail.ni.refuse(cause, origin(id), detail);
-        Reason::FATAL
+        rail.identity.reject(Reason::FATAL)
     };
     let (Some(address), Some(nid)) = (id.peer_address(), Nid::from_short(request.from.nid)) else {
         return Err(refuse(Refusal::Handshake, "its address or its NID is not valid"));
@@ -148,7 +148,7 @@ fn judge(
     let (agreement, answer) =
         rail.identity.answer(request).map_err(|reject| match reject.reason {
             // The initiator knew our last run, and tries again at once.
-            Reason::STALE => Reason::STALE,
+            Reason::STALE => reject,
             _ => refuse(
                 Refusal::Handshake,
                 &format!("{nid} is on another network, or its terms are impossible"),
@@ -156,9 +156,23 @@ fn judge(
         })?;
     let peer = ProcessId::new(nid, pid_of(request.from.stamp));
     let slot = rail.ni.admit(peer, (*address.ip()).into()).map_err(|cause| match cause {
-        Refusal::Connections | Refusal::Peers => Reason::NO_RESOURCES,
-        _ => Reason::FATAL,
+        Refusal::Connections => rail.identity.reject_at(Detail::Connections),
+        Refusal::Peers => rail.identity.reject_at(Detail::Peers),
+        _ => rail.identity.reject(Reason::FATAL),
     })?;
+    // Both ends of a connection send packets of the initiator's size, which this port would drop.
+    if let Some((path, mtu)) = id.path().zip(rail.port().ok().and_then(|port| port.mtu()))
+        && path.mtu() > mtu
+    {
+        let what = format_args!(
+            "it asks for RDMA packets of {} bytes, and this end carries {mtu}",
+            path.mtu()
+        );
+        warn_of_mismatch(rail, peer, what);
+        if let Some(reject) = rail.identity.reject_mtu(request, mtu) {
+            return Err(reject);
+        }
+    }
     let most = if memory::is_crowded() { FEW_CONNECTIONS } else { MOST_CONNECTIONS };
     // A restarted peer's first connection replaces all of its old ones.
     if slot.of_its_peer() > most && !rail.knows_another_run(peer, request.from.stamp) {
@@ -166,25 +180,30 @@ fn judge(
             "it has {most} connections or more; lower its `conns_per_peer`, or raise `ulimit -l` here"
         );
         rail.ni.refuse(Refusal::Resources, peer, detail);
-        return Err(Reason::NO_RESOURCES);
+        let limit =
+            if most == FEW_CONNECTIONS { Detail::LockedMemory } else { Detail::Connections };
+        return Err(rail.identity.reject_at(limit));
     }
     id.detach().map_err(|error| {
         rail.ni.refuse(Refusal::Resources, peer, local_failure("take a connection", &error));
-        Reason::NO_RESOURCES
+        rail.identity.reject_at(limit_behind(&error))
     })?;
     Ok((peer, agreement, answer, slot))
 }
 
 /// Rejects the request if this host has no room for it.
 async fn prepare(rail: &Rail, mut id: CmId, shard: usize, depth: u8) -> Result<Endpoint, Error> {
-    let no_resources = rail.identity.reject(Reason::NO_RESOURCES).encode();
-    let port = rail.port().inspect_err(|_| id.reject(&no_resources))?;
-    let watch = id
-        .watch()
-        .inspect_err(|_| id.reject(&no_resources))
-        .map_err(|error| local_failure("watch a connection", &error))?;
-    Endpoint::new(rail, &port, shard, id, watch, depth).await.map_err(|(id, error)| {
-        id.into_iter().for_each(|mut id| id.reject(&no_resources));
+    let reject = |id: &mut CmId, limit| id.reject(&rail.identity.reject_at(limit).encode());
+    let port = rail.port().inspect_err(|_| reject(&mut id, Detail::None))?;
+    let watch = id.watch().map_err(|error| {
+        reject(&mut id, limit_behind(&error));
+        local_failure("watch a connection", &error)
+    })?;
+    let endpoint = Endpoint::new(rail, &port, shard, id, watch, depth).await;
+    endpoint.map_err(|NoEndpoint { id, limit, error }| {
+        if let Some(mut id) = id {
+            reject(&mut id, limit);
+        }
         error
     })
 }

@@ -11,9 +11,9 @@ use tokio::sync::watch;
 use crate::O2ibOptions;
 use crate::memory::{self, Registry};
 use crate::proto::credits::receive_buffers;
-use crate::proto::wire::MESSAGE_SIZE;
+use crate::proto::wire::{Detail, MESSAGE_SIZE};
 use crate::sys::{self, Rdma};
-use crate::verbs::{CmId, Domain, Shape, device_names};
+use crate::verbs::{CmId, Domain, Shape, device_names, locked_memory_limit};
 
 /// Every NI on a device shares it, so that a buffer is registered there only once.
 static DEVICES: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
@@ -74,6 +74,15 @@ pub(crate) fn local_failure(action: &str, error: &io::Error) -> Error {
             .with_fix(format!("if `ulimit -l` shows a limit, {}", memory::RAISE_THE_LIMIT)),
         _ => Error::new(ErrorKind::Device, cause)
             .with_fix("check the device with `rdma link` and `dmesg`"),
+    }
+}
+
+/// The limit that such a failure shows to have been reached.
+pub(crate) fn limit_behind(error: &io::Error) -> Detail {
+    match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE) => Detail::Descriptors,
+        Some(libc::ENOMEM) if locked_memory_limit().is_some() => Detail::LockedMemory,
+        _ => Detail::None,
     }
 }
 
@@ -143,6 +152,10 @@ impl Port {
         }
         memory::check_limit(port.shape(port.max_depth(options)).locked_bytes())?;
         Ok(port)
+    }
+
+    pub(crate) fn mtu(&self) -> Option<u32> {
+        self.device.domain.mtu(self.number)
     }
 
     pub(crate) fn is_roce(&self) -> bool {

@@ -13,10 +13,11 @@ use tokio::time::{sleep, timeout};
 
 use crate::connection;
 use crate::device::{Port, local_failure};
+use crate::memory::RAISE_THE_LIMIT;
 use crate::proto::handshake::{Agreement, Failure, Initiator};
-use crate::proto::wire::{Reason, Reject};
+use crate::proto::wire::{Detail, Reason, Reject};
 use crate::rail::{Rail, Shift};
-use crate::setup::{Endpoint, retries};
+use crate::setup::{Endpoint, retries, warn_of_mismatch};
 use crate::verbs::{CmEvent, CmId, Watch};
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -107,7 +108,7 @@ impl<'a> Dial<'a> {
         let (id, watch) = self.resolve().await?;
         let endpoint =
             Endpoint::new(self.rail, &self.port, self.shard, id, watch, self.initiator.depth());
-        let mut endpoint = endpoint.await.map_err(|(_, error)| error)?;
+        let mut endpoint = endpoint.await.map_err(|failure| failure.error)?;
         endpoint
             .queue_pair
             .connect(&self.initiator.request(), retries(self.rail))
@@ -145,18 +146,26 @@ impl<'a> Dial<'a> {
         id.resolve_route(RESOLVE_TIMEOUT)
             .map_err(|error| self.unreachable(CmEvent::Failed(error)))?;
         self.resolved(&mut id, &watch).await?;
-        let Some((path, mtu)) = id.path().zip(self.rail.options.ib_mtu) else {
-            return Ok((id, watch));
-        };
+        let most = self.rail.options.ib_mtu.into_iter().chain(self.initiator.mtu()).min();
+        let Some((path, mtu)) = id.path().zip(most) else { return Ok((id, watch)) };
+        if self.initiator.mtu().is_some() {
+            let what = format_args!(
+                "that end carries RDMA packets of only {mtu} bytes, so the connection uses those"
+            );
+            warn_of_mismatch(self.rail, self.peer, what);
+        }
         // The request tells the peer the MTU from the kernel's copy of the path. That copy can be
         // set only on an id that has no route yet, so the first id serves just to find the path.
         let (mut id, watch) = self.resolve_address().await?;
         id.set_path(path.limit_mtu(mtu)).map_err(|error| {
             Error::new(
                 ErrorKind::Config,
-                format!("ib_mtu cannot take effect on {}: {error}", self.port.device.domain.name()),
+                format!(
+                    "an MTU of {mtu} cannot take effect on {}: {error}",
+                    self.port.device.domain.name()
+                ),
             )
-            .with_fix("remove it, and lower the interface's MTU instead")
+            .with_fix("remove any ib_mtu, and lower the interface's MTU instead")
         })?;
         self.resolved(&mut id, &watch).await?;
         Ok((id, watch))
@@ -275,7 +284,11 @@ impl Dial<'_> {
                 format!("the LNet at {} has no NI {nid}, does not let this NID in, or requires a privileged port", self.address),
                 "check the network's number in networks= on both hosts and that peer's log, or connect with use_privileged_port and CAP_NET_BIND_SERVICE".into(),
             ),
-            Failure::Rejected(Reason::NO_RESOURCES) => (ErrorKind::Rejected, format!("{peer} has no resources for another connection"), "its log names the limit: locked memory, descriptors, connections or peers".into()),
+            Failure::AtLimit(Detail::LockedMemory) => (ErrorKind::Rejected, format!("{peer} has reached its locked-memory limit, and has no room for another connection"), format!("on that host, {RAISE_THE_LIMIT}")),
+            Failure::AtLimit(Detail::Descriptors) => (ErrorKind::Rejected, format!("{peer} has no descriptors left for another connection"), "raise `ulimit -n` for that process".into()),
+            Failure::AtLimit(Detail::Connections) => (ErrorKind::Rejected, format!("{peer} has reached a limit on its connections"), "lower `conns_per_peer` here, or raise the limit that its log names".into()),
+            Failure::AtLimit(Detail::Peers) => (ErrorKind::Rejected, format!("{peer} has reached a limit on its peers"), "raise the limit that its log names".into()),
+            Failure::AtLimit(_) | Failure::Rejected(Reason::NO_RESOURCES) => (ErrorKind::Rejected, format!("{peer} has no resources for another connection"), "its log names the limit: locked memory, descriptors, connections or peers".into()),
             Failure::Rejected(Reason::EARLY) => (ErrorKind::Rejected, format!("{peer} is still starting"), "try again".into()),
             Failure::Rejected(Reason(reason)) => (ErrorKind::Rejected, format!("{peer} rejected the connection with o2iblnd reason {reason}"), "see that peer's log".into()),
             Failure::Malformed(what) => (ErrorKind::Protocol, format!("{peer} answered with {what}"), format!("check that it is LNet that listens on RDMA port {port} there")),

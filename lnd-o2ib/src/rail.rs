@@ -25,6 +25,7 @@ pub(crate) struct Rail {
     pub(crate) ni: Ni,
     pub(crate) options: O2ibOptions,
     pub(crate) identity: Identity,
+    pub(crate) warned_of_mismatch: Once,
     pub(crate) warned_of_mtu: Once,
     pub(crate) warned_of_tos: Once,
     /// Its interface has been deleted and made again.
@@ -56,6 +57,7 @@ impl Rail {
             },
             ni,
             options,
+            warned_of_mismatch: Once::new(),
             warned_of_mtu: Once::new(),
             warned_of_tos: Once::new(),
             replaced: Notify::new(),

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use lnet_core::{Error, ProcessId};
 
-use crate::device::{Device, Port, local_failure};
+use crate::device::{Device, Port, limit_behind, local_failure};
 use crate::memory::{self, Reservation};
+use crate::proto::wire::Detail;
 use crate::rail::Rail;
 use crate::verbs::{CmEvent, CmId, Completions, QueuePair, Retries, Watch};
 
@@ -30,9 +31,16 @@ pub(crate) struct Resources {
     pub(crate) device: Arc<Device>,
 }
 
+/// Why an endpoint could not be made.
+pub(crate) struct NoEndpoint {
+    /// It comes back if it can, so that a request can be rejected.
+    pub(crate) id: Option<CmId>,
+    pub(crate) limit: Detail,
+    pub(crate) error: Error,
+}
+
 impl Endpoint {
-    /// Call it on `shard`. On failure the id comes back if it can, so that a request can be
-    /// rejected.
+    /// Call it on `shard`.
     pub(crate) async fn new(
         rail: &Rail,
         port: &Port,
@@ -40,20 +48,23 @@ impl Endpoint {
         mut id: CmId,
         watch: Watch,
         depth: u8,
-    ) -> Result<Self, (Option<CmId>, Error)> {
+    ) -> Result<Self, NoEndpoint> {
         let (shape, device) = (port.shape(depth), port.device.clone());
         // Less than the handshake's time, whose end would blame the peer.
         let patience = rail.options.handshake_timeout() * 4 / 5;
         let rings = match memory::reserve_rings(shape.locked_bytes(), patience).await {
             Ok(rings) => rings,
-            Err(error) => return Err((Some(id), error)),
+            Err(error) => {
+                return Err(NoEndpoint { id: Some(id), limit: Detail::LockedMemory, error });
+            }
         };
         if port.is_roce() {
             // A kernel too old for the option keeps its own value.
             let _ = id.set_ack_timeout(ROCE_ACK_TIMEOUT);
         }
-        let failure = |error| {
-            local_failure(&format!("create a queue pair on {}", port.device.domain.name()), &error)
+        let failure = |id, error| {
+            let action = format!("create a queue pair on {}", port.device.domain.name());
+            NoEndpoint { id, limit: limit_behind(&error), error: local_failure(&action, &error) }
         };
         let (mut queue_pair, mut completions) = loop {
             match QueuePair::new(id, &device.domain, shape, shard) {
@@ -63,10 +74,10 @@ impl Endpoint {
                 {
                     id = back
                 }
-                Err((id, error)) => return Err((Some(id), failure(error))),
+                Err((id, error)) => return Err(failure(Some(id), error)),
             }
         };
-        queue_pair.post_receives(&mut completions).map_err(|error| (None, failure(error)))?;
+        queue_pair.post_receives(&mut completions).map_err(|error| failure(None, error))?;
         let busy_poll = rail.ni.shard(shard).busy_poll();
         Ok(Self {
             queue_pair,
@@ -112,6 +123,16 @@ impl Endpoint {
             });
         }
     }
+}
+
+/// Once for each NI.
+pub(crate) fn warn_of_mismatch(rail: &Rail, peer: ProcessId, what: std::fmt::Arguments<'_>) {
+    let interface = rail.ni.interface().name();
+    rail.warned_of_mismatch.call_once(|| {
+        tracing::warn!(
+            "MTU mismatch between {interface} and {peer}: {what}; give both the same MTU"
+        );
+    });
 }
 
 pub(crate) fn retries(rail: &Rail) -> Retries {

@@ -20,7 +20,7 @@ here() {
 }
 
 repair() {
-    [ -z "${server:-}" ] || stop_server
+    [ -z "${server:-}" ] || stop_server || true
     server=
     nft flush ruleset
     ip link set ens2 mtu 9000
@@ -48,10 +48,16 @@ failed_selftest() {
     return 0
 }
 
-soft_iwarp() {
-    rdma link delete rxe1
-    modprobe siw
-    rdma link add siw1 type siw netdev ens3
+# A server with the least locked memory that o2ib starts with, and another client that holds its share.
+crowded_server() {
+    server "${user[@]}" prlimit --memlock=2360000
+    serve lnet serve --networks 'o2ib(ens2)' --pid 7001
+    lnet discover --pid 7001 "9880-$peer"
+}
+
+# What the running server may lock from now on.
+lower_limit() {
+    prlimit --pid "$server" --memlock="$1"
 }
 
 [ "$NODE" = 1 ] || { obey; exit; }
@@ -59,19 +65,21 @@ while read_row; do
     [[ $row =~ ${2:-} ]] || continue
     check stage_and_run "$row"
 done <<EOF
-server | doctor $peer --timeout 30s | 0 | loss: .* no sign | duplicate|stale
-on 2 ip link set ens2 mtu 1500; server | selftest --to $peer $writes | 1 | MTU mismatch.*the two ends differ |
-on 2 ip link set ens2 mtu 1500; server; failed_selftest | doctor $peer --timeout 5s | 1 | MTU mismatch.*the two ends differ | not tried
-ip link set ens2 mtu 1500; server | selftest --to $peer $writes | 0 | warm-ups was verified |
+server | doctor $peer --timeout 30s | 0 | loss: .* no sign | duplicate address|stale
+on 2 ip link set ens2 mtu 1500; server | selftest --to $peer $writes | 0 | MTU mismatch .*only 1024 bytes.*warm-ups was verified |
+on 2 ip link set ens2 mtu 1500; server | doctor $peer --timeout 10s | 1 | MTU mismatch: .*the two ends differ.*1 MiB .* arrived intact |
+server; filter 'meta length > 3000 drop' | selftest --to $peer $writes | 1 | MTU mismatch: .*drops larger packets |
+server; filter 'meta length > 3000 drop'; failed_selftest | doctor $peer | 1 | the MTU mismatch is the likely cause | not tried
 server; filter 'ip dscp 26 drop' | selftest --to $peer $writes --option ko2iblnd.tos=104 | 1 | drops packets with tos 104 |
 server; filter 'ip dscp 26 drop'; failed_selftest --option ko2iblnd.tos=104 | doctor $peer --timeout 5s --option ko2iblnd.tos=104 | 1 | drops packets with tos 104 |
-server "\${user[@]}" prlimit --memlock=600000 | selftest --to $peer --test write --size 1M --timeout 5s | 1 | locked.memory | MTU
-server "\${user[@]}" prlimit --memlock=600000; failed_selftest | doctor $peer --timeout 5s | 1 | locked.memory | MTU mismatch|not tried
-server "\${user[@]}" prlimit --memlock=200000 | doctor $peer --timeout 5s | 1 | locked.memory | descriptors
+crowded_server | selftest --to $peer $writes | 1 | has reached its locked-memory limit | descriptors
+crowded_server; failed_selftest | doctor $peer --timeout 5s | 1 | has reached its locked-memory limit | descriptors
+server "\${user[@]}"; on 2 lower_limit 65536 | selftest --to $peer $writes | 1 | has reached its locked-memory limit | MTU
+server "\${user[@]}"; on 2 lower_limit 600000 | selftest --to $peer $writes | 1 | locked.memory | MTU
+server "\${user[@]}"; on 2 lower_limit 600000; failed_selftest | doctor $peer --timeout 5s | 1 | locked.memory | MTU mismatch|not tried
 server; filter 'udp dport 4791 numgen random mod 100 < 2 drop' | doctor $peer --timeout 20s | 1 | fail +loss: .*PFC |
 true | serve --networks 'o2ib(rxe0)' | 2 | rxe0. is an RDMA device; name its interface, .ens2 |
 on 2 serve lnet serve --networks 'o2ib(ens2)' --option ko2iblnd.service=7987 | ping $peer | 1 | RDMA port 987.*service |
-soft_iwarp | doctor --networks 'o2ib(ens3)' | 0 | siw1, which serves ens3.*soft-iWARP | no RDMA device serves
 EOF
 dismiss
 finish

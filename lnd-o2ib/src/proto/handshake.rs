@@ -6,8 +6,8 @@ use lnet_core::Pid;
 use lnet_core::driver::Stamp;
 
 use super::wire::{
-    Body, Checksum, Endpoint, MAX_FRAGMENTS, MESSAGE_SIZE, Malformed, Message, Reason, Reject,
-    Terms, VERSION,
+    Body, Checksum, Detail, Endpoint, MAX_FRAGMENTS, MESSAGE_SIZE, Malformed, Message, Reason,
+    Reject, Terms, VERSION,
 };
 
 /// The receiver's stamp in a request from any PID but 12345.
@@ -48,6 +48,7 @@ pub(crate) struct Initiator {
     peer_pid: Pid,
     offer: Terms,
     checksum: Option<Checksum>,
+    mtu: Option<u32>,
     retries: u32,
 }
 
@@ -68,6 +69,8 @@ pub(crate) enum Failure {
     OtherPid(Pid),
     /// For good, or too often.
     Rejected(Reason),
+    /// The peer has no resources, and has said which limit it reached.
+    AtLimit(Detail),
     Malformed(Malformed),
     /// The acceptance does not answer our request.
     Mismatch,
@@ -82,6 +85,7 @@ pub(crate) fn pid_of(stamp: u64) -> Pid {
 pub(crate) const NO_SUCH_NI: Reject = Reject {
     version: VERSION,
     reason: Reason::FATAL,
+    detail: Detail::None,
     stamp: 0,
     limits: Terms { depth: 0, fragments: 0, message_size: MESSAGE_SIZE as u32 },
 };
@@ -114,7 +118,17 @@ impl Identity {
     }
 
     pub(crate) fn reject(&self, reason: Reason) -> Reject {
-        Reject { version: VERSION, reason, stamp: self.endpoint.stamp, limits: self.limits() }
+        Reject { reason, stamp: self.endpoint.stamp, limits: self.limits(), ..NO_SUCH_NI }
+    }
+
+    pub(crate) fn reject_at(&self, limit: Detail) -> Reject {
+        Reject { detail: limit, ..self.reject(Reason::NO_RESOURCES) }
+    }
+
+    /// Asks for a new request with a path MTU of at most `mtu`. A kernel could not make one.
+    pub(crate) fn reject_mtu(&self, request: &Request, mtu: u32) -> Option<Reject> {
+        Stamp::new(request.from.stamp).pid()?;
+        Some(Reject { detail: Detail::Mtu(mtu), ..self.reject(Reason::PATH_MTU) })
     }
 
     fn limits(&self) -> Terms {
@@ -161,6 +175,7 @@ impl Initiator {
             peer_pid,
             offer: local.limits(),
             checksum: local.checksum.then_some(Checksum::Signed),
+            mtu: None,
             retries: 0,
         }
     }
@@ -168,6 +183,11 @@ impl Initiator {
     /// The depth that the next attempt must post buffers for.
     pub(crate) fn depth(&self) -> u8 {
         self.offer.depth as u8
+    }
+
+    /// The largest path MTU that the next attempt may have, if the peer has named one.
+    pub(crate) fn mtu(&self) -> Option<u32> {
+        self.mtu
     }
 
     pub(crate) fn request(&self) -> PrivateData {
@@ -193,7 +213,7 @@ impl Initiator {
 
     /// Returns how long to wait before the next attempt.
     pub(crate) fn handle_reject(&mut self, private_data: &[u8]) -> Result<Duration, Failure> {
-        let Reject { version, reason, stamp, limits } =
+        let Reject { version, reason, detail, stamp, limits } =
             Reject::decode(private_data).map_err(Failure::Malformed)?;
         if version != VERSION {
             return Err(Failure::Malformed(Malformed::Version(version)));
@@ -201,7 +221,13 @@ impl Initiator {
         if stamp != 0 {
             self.check_process(stamp)?;
         }
+        let detail = if Stamp::new(stamp).pid().is_some() { detail } else { Detail::None };
         match reason {
+            Reason::NO_RESOURCES if detail != Detail::None => return Err(Failure::AtLimit(detail)),
+            Reason::PATH_MTU => match detail {
+                Detail::Mtu(mtu) if self.mtu.is_none_or(|last| mtu < last) => self.mtu = Some(mtu),
+                _ => return Err(Failure::Rejected(reason)),
+            },
             Reason::RACE | Reason::STALE | Reason::EARLY => {}
             Reason::DEPTH if (1..self.offer.depth).contains(&limits.depth) => {
                 self.offer.depth = limits.depth

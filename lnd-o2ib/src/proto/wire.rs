@@ -94,9 +94,23 @@ pub(crate) struct Fragment {
 pub(crate) struct Reject {
     pub(crate) version: u16,
     pub(crate) reason: Reason,
+    pub(crate) detail: Detail,
     /// The rejecter's stamp, or 0 if it has no such NI.
     pub(crate) stamp: u64,
     pub(crate) limits: Terms,
+}
+
+/// What our acceptor adds to a reason. It travels in a byte that is padding to a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Detail {
+    None,
+    /// These four name the limit that was reached.
+    LockedMemory,
+    Descriptors,
+    Connections,
+    Peers,
+    /// The largest path MTU that its port carries: a power of two from 256 to 4096.
+    Mtu(u32),
 }
 
 /// A kernel adds bytes as C's `char`, and accepts only its own sum. That type is signed on x86
@@ -292,8 +306,8 @@ impl Reject {
         let (version, [reason]) = (reader.u16()?, *reader.array()?);
         let mut details =
             || Ok::<_, Malformed>((reader.array::<1>()?, reader.u64()?, reader.terms()?));
-        let (_, stamp, limits) = details().unwrap_or((&[0], 0, Terms::default()));
-        Ok(Self { version, reason: Reason(reason), stamp, limits })
+        let (&[detail], stamp, limits) = details().unwrap_or((&[0], 0, Terms::default()));
+        Ok(Self { version, reason: Reason(reason), detail: Detail::decode(detail), stamp, limits })
     }
 
     pub(crate) fn encode(&self) -> [u8; 24] {
@@ -301,10 +315,34 @@ impl Reject {
         let mut out = &mut bytes[..];
         out.put_u32_le(MAGIC);
         out.put_u16_le(self.version);
-        out.put_slice(&[self.reason.0, 0]);
+        out.put_slice(&[self.reason.0, self.detail.encode()]);
         out.put_u64_le(self.stamp);
         self.limits.encode(&mut out);
         bytes
+    }
+}
+
+impl Detail {
+    fn decode(byte: u8) -> Self {
+        match byte {
+            1 => Self::LockedMemory,
+            2 => Self::Descriptors,
+            3 => Self::Connections,
+            4 => Self::Peers,
+            8..=12 => Self::Mtu(1 << byte),
+            _ => Self::None,
+        }
+    }
+
+    fn encode(self) -> u8 {
+        match self {
+            Self::None => 0,
+            Self::LockedMemory => 1,
+            Self::Descriptors => 2,
+            Self::Connections => 3,
+            Self::Peers => 4,
+            Self::Mtu(bytes) => bytes.ilog2() as u8,
+        }
     }
 }
 
@@ -316,6 +354,8 @@ impl Reason {
     pub(crate) const FRAGMENTS: Self = Self(6);
     pub(crate) const DEPTH: Self = Self(7);
     pub(crate) const EARLY: Self = Self(9);
+    /// Our own, and never sent to a kernel.
+    pub(crate) const PATH_MTU: Self = Self(128);
 }
 
 impl Checksum {

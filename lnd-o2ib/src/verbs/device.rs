@@ -120,6 +120,12 @@ impl Domain {
         !self.is_iwarp() && self.query_port(port).is_ok_and(|port| port.link_layer == ETHERNET)
     }
 
+    /// The largest path MTU that the port carries now.
+    pub(crate) fn mtu(&self, port: u8) -> Option<u32> {
+        let code = self.query_port(port).ok()?.active_mtu;
+        (1..=sys::IBV_MTU_4096).contains(&code).then(|| 128 << code)
+    }
+
     /// The longest RDMA WRITE, if the device says.
     pub(crate) fn max_message(&self, port: u8) -> Option<usize> {
         self.query_port(port).ok().map(|port| port.max_msg_sz as usize).filter(|&bytes| bytes > 0)

@@ -23,6 +23,10 @@ impl CmId {
 }
 
 impl Path {
+    pub(crate) fn mtu(self) -> u32 {
+        128 << self.0.mtu.min(sys::IBV_MTU_4096 as u8)
+    }
+
     /// Lowers the MTU to at most `bytes`, a power of two from 256.
     pub(crate) fn limit_mtu(mut self, bytes: u32) -> Self {
         self.0.mtu = self.0.mtu.min((bytes / 128).ilog2() as u8);

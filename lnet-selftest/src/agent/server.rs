@@ -10,7 +10,9 @@ use std::{
     time::Duration,
 };
 
-use lnet_core::{Event, Handler, MatchBits, Nid, Node, Pool, ProcessId, Refusal, SharedBuffer};
+use lnet_core::{
+    ErrorKind, Event, Handler, MatchBits, Nid, Node, Pool, ProcessId, Refusal, SharedBuffer,
+};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -227,7 +229,10 @@ impl Handler for Server {
         }
         let Transfer { caller, request, work, .. } =
             self.transfers.lock().get(event.token as usize);
+        let is_short =
+            event.result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Exhausted);
         let status = match event.buffer.take() {
+            _ if is_short => Status::NO_MEMORY,
             _ if event.result.is_err() || event.accepted != work.size => Status::IO,
             Some(data) if !pattern::is_intact(&data, work.check) => Status::BAD_DATA,
             _ => Status::OK,

@@ -1,6 +1,6 @@
 //! Whether what a server sent back is right.
 
-use lnet_core::{Error, ErrorKind, Event, EventKind};
+use lnet_core::{Error, ErrorKind, Event, EventKind, NetType};
 
 use crate::{
     console::unreadable,
@@ -19,7 +19,9 @@ pub(super) fn reply(event: &Event, work: Work, sequence: u32) -> Result<(), Erro
         // The server's transfer of the data died.
         Status::IO => Err(failed(ErrorKind::Rejected).with_unknown_outcome()),
         Status::BAD_DATA => Err(failed(ErrorKind::Protocol)),
-        Status::NO_MEMORY => Err(failed(ErrorKind::Rejected)
+        Status::NO_MEMORY if peer.nid.net().net_type() == NetType::O2IB => Err(failed(ErrorKind::Exhausted)
+            .with_fix("that process has reached its locked-memory limit, or is short of memory: raise `ulimit -l` there, or lower the concurrency or the size")),
+        Status::NO_MEMORY => Err(failed(ErrorKind::Exhausted)
             .with_fix("lower the concurrency or the size, or give that process more memory")),
         _ => Err(failed(ErrorKind::Rejected)),
     }

@@ -43,7 +43,11 @@ pub(super) async fn check(hop: &Hop<'_>, reply: &PingReply) -> Finding {
         *value = earlier.map_or(0, |(_, earlier)| value.saturating_sub(*earlier));
         *value > 0
     });
-    let lost = late.min(risen.iter().map(|(_, rise)| rise).sum());
+    // A packet that arrives twice was only late, and has been counted at both ends.
+    let signed = |(name, rise): &(String, u64)| {
+        if name.contains(".dup") { -i128::from(*rise) } else { i128::from(*rise) }
+    };
+    let lost = risen.iter().map(signed).sum::<i128>().clamp(0, late.into()) as u64;
     if lost >= FEWEST_LOSSES {
         let risen: Vec<_> = risen.iter().map(|(name, rise)| format!("{name} +{rise}")).collect();
         let percent = 100.0 * lost as f64 / f64::from(pings.max(1));

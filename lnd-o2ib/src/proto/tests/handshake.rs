@@ -3,7 +3,9 @@ use lnet_core::driver::Stamp;
 
 use super::frames::{self, bytes};
 use crate::proto::handshake::*;
-use crate::proto::wire::{Checksum, Endpoint, Malformed, Message, Reason, Reject, Terms, VERSION};
+use crate::proto::wire::{
+    Checksum, Detail, Endpoint, Malformed, Message, Reason, Reject, Terms, VERSION,
+};
 
 const ONE: u64 = 0x0005_0000_0a0a_0001;
 const TWO: u64 = 0x0005_0000_0a0a_0002;
@@ -83,6 +85,26 @@ fn retries_outlast_a_kernels_race_and_then_end() {
         assert!((21..30).contains(&pauses.len()));
         assert!(pauses.iter().sum::<std::time::Duration>().as_secs() < 2);
     }
+}
+
+#[test]
+fn our_acceptor_names_the_limit_that_it_reached() {
+    for limit in [Detail::LockedMemory, Detail::Descriptors, Detail::Connections, Detail::Peers] {
+        let mut initiator = Initiator::new(process(ONE, Pid::LUSTRE, 8), TWO, Pid::LUSTRE);
+        let reject = process(TWO, Pid::LUSTRE, 8).reject_at(limit);
+        assert_eq!(initiator.handle_reject(&reject.encode()), Err(Failure::AtLimit(limit)));
+    }
+}
+
+#[test]
+fn our_initiators_follow_a_lower_mtu_and_kernels_are_not_asked_to() {
+    let server = process(TWO, Pid::LUSTRE, 8);
+    let mut initiator = Initiator::new(process(ONE, Pid::LUSTRE, 8), TWO, Pid::LUSTRE);
+    let reject = server.reject_mtu(&request(&initiator), 1024).unwrap().encode();
+    initiator.handle_reject(&reject).unwrap();
+    assert_eq!(initiator.mtu(), Some(1024));
+    assert_eq!(initiator.handle_reject(&reject), Err(Failure::Rejected(Reason::PATH_MTU)));
+    assert_eq!(server.reject_mtu(&Request::decode(&bytes(frames::CONNREQ)).unwrap(), 1024), None);
 }
 
 #[test]
@@ -166,6 +188,8 @@ fn kernel_reject(reason: Reason, depth: u16, fragments: u16) -> [u8; 24] {
     Reject {
         version: VERSION,
         reason,
+        // Whatever a kernel leaves in its padding means nothing.
+        detail: Detail::Descriptors,
         stamp: KERNEL_TWO,
         limits: Terms { depth, fragments, message_size: 4096 },
     }

@@ -101,8 +101,13 @@ fn data_fills_fragments_in_order() {
 fn a_reject_is_24_bytes() {
     let frame = bytes("911be90b120007000807060504030201100001010010000000000000");
     let limits = Terms { depth: 16, fragments: 257, message_size: 4096 };
-    let reject =
-        Reject { version: VERSION, reason: Reason::DEPTH, stamp: 0x0102_0304_0506_0708, limits };
+    let reject = Reject {
+        version: VERSION,
+        reason: Reason::DEPTH,
+        detail: Detail::None,
+        stamp: 0x0102_0304_0506_0708,
+        limits,
+    };
     assert_eq!(Reject::decode(&frame), Ok(reject));
     assert_eq!(reject.encode(), frame[..24]);
 }
