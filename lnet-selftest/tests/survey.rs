@@ -145,7 +145,7 @@ async fn a_bad_pair_is_named_as_a_pair() {
     assert_eq!((named(&report).as_str(), report.is_sound()), ("", false), "{report}");
     let text = report.to_string();
     assert!(text.contains(r"slow pair: a\u{1b}[2Jb to n2: ") && !text.contains('\x1b'), "{text}");
-    assert!(text.contains("failed pair: n5 to n0: nothing got through for 5s"), "{text}");
+    assert!(text.contains("failed pair: n5 to n0: nothing got through for 5.0s"), "{text}");
 }
 
 #[tokio::test(start_paused = true)]

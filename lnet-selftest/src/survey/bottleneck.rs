@@ -3,7 +3,7 @@
 //! The flows of a round that cross it in one direction share its rate, and no other flow is slow. So
 //! the slow flows say which nodes lie on opposite sides, and every round's rates test that guess.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{cmp::Reverse, collections::{BTreeMap, BTreeSet, VecDeque}};
 
 use super::{findings::quantile, schedule::Pair};
 
@@ -42,6 +42,30 @@ impl Split {
         loads.into_values().collect()
     }
 
+    fn sound_crossings(&self, rounds: &Rounds, floor: f64) -> usize {
+        let all = rounds.iter().flatten();
+        all.filter(|&&(pair, rate)| rate >= floor && self.is_crossed_by(pair)).count()
+    }
+
+    /// A node with no slow flow joins the side that most of its sound partners are on.
+    fn place_the_rest(&mut self, rounds: &Rounds, floor: f64) {
+        loop {
+            let mut votes = BTreeMap::<usize, i64>::new();
+            for &((from, to), _) in rounds.iter().flatten().filter(|&&(_, rate)| rate >= floor) {
+                for (node, partner) in [(from, to), (to, from)] {
+                    if let (None, Some(&side)) = (self.sides.get(&node), self.sides.get(&partner)) {
+                        *votes.entry(node).or_default() += if side { 1 } else { -1 };
+                    }
+                }
+            }
+            votes.retain(|_, votes| *votes != 0);
+            if votes.is_empty() {
+                return;
+            }
+            self.sides.extend(votes.into_iter().map(|(node, votes)| (node, votes > 0)));
+        }
+    }
+
     /// How many loads contradict one link, and how many were limited by it. Sets its rate.
     fn test(&mut self, rounds: &Rounds, floor: f64) -> (usize, usize) {
         let loads = self.loads(rounds, floor);
@@ -76,15 +100,18 @@ fn fit(rounds: &Rounds, floor: f64) -> Option<Split> {
         rounds.iter().flatten().filter(|&&(_, rate)| rate < floor).copied().collect();
     slow.sort_by(|one, other| one.1.total_cmp(&other.1));
     let mut split = Split { sides: BTreeMap::new(), rate: 0.0 };
-    for part in two_colour(&slow) {
+    let mut parts = two_colour(&slow);
+    parts.sort_by_key(|part| Reverse(part.len()));
+    for part in parts {
         // Nothing ties this part to the others, so it goes the way round that fits better.
         let turned = |flip: bool| {
             let mut split = split.clone();
             split.sides.extend(part.iter().map(|&(node, side)| (node, side ^ flip)));
-            (split.test(rounds, floor).0, split)
+            ((split.test(rounds, floor).0, split.sound_crossings(rounds, floor)), split)
         };
         split = [false, true].map(turned).into_iter().min_by_key(|(misfits, _)| *misfits)?.1;
     }
+    split.place_the_rest(rounds, floor);
     let (misfits, full) = split.test(rounds, floor);
     let crossing = slow.iter().filter(|&&(pair, _)| split.is_crossed_by(pair)).count();
     let larger = split.sides.values().filter(|&&side| side).count();

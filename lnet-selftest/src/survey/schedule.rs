@@ -8,7 +8,8 @@ pub(super) type Pair = (usize, usize);
 /// Gives each of `nodes` at least `partners` others, or all of them, in both directions.
 ///
 /// The rounds are those of a round-robin tournament, taken at even steps through it, so that a
-/// node's partners lie all over the list and not in one rack.
+/// node's partners lie all over the list and not in one rack. The steps differ a little, since equal
+/// ones can split the nodes into sets that never meet.
 pub(super) fn pairs(nodes: &[usize], partners: usize) -> Vec<Vec<Pair>> {
     if nodes.len() < 2 {
         return Vec::new();
@@ -17,7 +18,9 @@ pub(super) fn pairs(nodes: &[usize], partners: usize) -> Vec<Vec<Pair>> {
     let circle = (nodes.len() - 1) | 1;
     let count = partners.saturating_add(nodes.len() % 2).min(circle);
     let mut rounds = Vec::new();
-    for sum in (0..count).map(|step| step * circle / count) {
+    let start = |step: usize| step * circle / count;
+    for step in 0..count {
+        let sum = start(step) + step * (step + 1) / 2 % (start(step + 1) - start(step));
         let meeting = |one: usize| {
             let other = Some((sum + circle - one) % circle).filter(|&other| other != one);
             let other = other.unwrap_or(circle);
@@ -42,6 +45,22 @@ pub(super) fn take_round(pairs: &mut Vec<Pair>) -> Vec<Pair> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_default_partners_connect_all_nodes() {
+        for count in (2..130).chain([256, 512, 1000, 1024]) {
+            let flows = pairs(&Vec::from_iter(0..count), 7).concat();
+            let (mut reached, mut known) = (HashSet::from([0]), 0);
+            while reached.len() > std::mem::replace(&mut known, reached.len()) {
+                for (from, to) in &flows {
+                    if reached.contains(from) {
+                        reached.insert(*to);
+                    }
+                }
+            }
+            assert_eq!(reached.len(), count);
+        }
+    }
 
     #[test]
     fn every_node_gets_its_partners_and_never_two_at_once() {
