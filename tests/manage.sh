@@ -316,8 +316,9 @@ a_lost_rail_is_shown_and_logged() {
     holds "$second"' | .state == "up" and .["health stats"]["health value"] == 1000'
     "${a[@]}" ip link set ens3 down
     soon "$second"' | .state == "down" and .paths[0].reason != null' "${ctl[@]}" peer show -v
-    json "${ctl[@]}" net show -v --net tcp1
-    holds '.net[0]["local NI(s)"][0] | .status == "down" and (.reason | test("carrier")) and .["health stats"]["health value"] == 0'
+    # The kernel can take over a second to report the carrier, which is longer than silence takes.
+    soon '.net[0]["local NI(s)"][0] | .status == "down" and (.reason | test("carrier")) and .["health stats"]["health value"] == 0' \
+        "${ctl[@]}" net show -v --net tcp1
     "${ctl[@]}" peer show -v | tee "$scratch/peers.yaml"
     "${ctl[@]}" config check "$scratch/peers.yaml"
     "${a[@]}" ip link set ens3 up

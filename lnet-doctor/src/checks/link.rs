@@ -140,8 +140,8 @@ pub(super) fn mtu(case: &Case<'_>) -> Vec<Finding> {
 
 /// Describes the rails of each network whose rails differ in `property`.
 fn uneven(case: &Case<'_>, property: impl Fn(&Rail<'_>) -> Option<String>) -> Vec<String> {
-    // Interfaces that nobody asked for need not be one fabric.
-    let required = || case.rails.iter().filter(|rail| rail.required);
+    // Interfaces that nobody asked for need not be one fabric, and loopback is part of none.
+    let required = || case.rails.iter().filter(|rail| rail.required && rail.name() != "lo");
     let describe = |rail: &Rail<'_>| {
         let fellows = required().filter(|other| other.net == rail.net);
         let values: Vec<_> =

@@ -11,7 +11,7 @@ const MOST_CELLS: usize = 128;
 /// The most nodes whose cells have room for their figures.
 const MOST_FIGURES: usize = 20;
 /// The width of a character in a label, and the most characters that one has.
-const LETTER: f64 = 6.4;
+const LETTER: f64 = 7.4;
 const LONGEST_LABEL: usize = 40;
 
 pub(crate) fn page(report: &Report) -> String {
