@@ -33,7 +33,8 @@ async fn a_time_that_would_overflow_is_refused_or_cut() {
         let builder = Node::builder().timeout(Duration::MAX);
         builder.driver(TcpDriver::new(options)).interface(interface).start()
     };
-    let times: [(_, fn(&mut TcpOptions) -> &mut Duration); 3] = [
+    type Field = fn(&mut TcpOptions) -> &mut Duration;
+    let times: [(_, Field); 3] = [
         ("accept_timeout", |options| &mut options.accept_timeout),
         ("sock_timeout", |options| &mut options.sock_timeout),
         ("keepalive", |options| &mut options.keepalive),

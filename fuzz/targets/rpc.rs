@@ -147,8 +147,16 @@ impl Story {
         let id = [&[1, slot, sequence][..], &session.to_le_bytes()].concat();
         let (name, body) = match input.below(6) {
             _ if kind == 2 => (Job::NAME, segments(input)),
-            0..3 => (Job::NAME, map([("id", [&[0xc4, 11][..], &id].concat()), ("task", number(input.byte().into()))])),
-            3 | 4 => ("lnet.chunk", map(["stream", "index"].map(|name| (name, number(input.number()))))),
+            0..3 => (
+                Job::NAME,
+                map([
+                    ("id", [&[0xc4, 11][..], &id].concat()),
+                    ("task", number(input.byte().into())),
+                ]),
+            ),
+            3 | 4 => {
+                ("lnet.chunk", map(["stream", "index"].map(|name| (name, number(input.number())))))
+            }
             _ => (input.pick(&["lnet.ping", "unknown"]), vec![0xc7, 0, 0]),
         };
         let layout = if input.flag() { layout(input) } else { Vec::new() };
@@ -247,6 +255,7 @@ fn segments(input: &mut Input<'_>) -> Vec<u8> {
 
 fn layout(input: &mut Input<'_>) -> Vec<u8> {
     let (sources, sinks) = (segments(input), segments(input));
-    let [upload, download] = [0, 1].map(|_| vec![if input.flag() { input.byte() % 4 } else { 0xc0 }]);
+    let [upload, download] =
+        [0, 1].map(|_| vec![if input.flag() { input.byte() % 4 } else { 0xc0 }]);
     map([("sources", sources), ("sinks", sinks), ("upload", upload), ("download", download)])
 }

@@ -3,7 +3,10 @@
 //! The flows of a round that cross it in one direction share its rate, and no other flow is slow. So
 //! the slow flows say which nodes lie on opposite sides, and every round's rates test that guess.
 
-use std::{cmp::Reverse, collections::{BTreeMap, BTreeSet, VecDeque}};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, VecDeque},
+};
 
 use super::{findings::quantile, schedule::Pair};
 

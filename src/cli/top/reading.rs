@@ -54,7 +54,9 @@ impl Reading {
         // A client that has exited leaves a failed path behind, which is no fault.
         paths.retain(|path| path.connected || !path.peer.pid.is_user());
         // Nor is there anything to show of a path that was never tried.
-        paths.retain(|path| path.connected || path.failure.is_some() || path.sent_bytes + path.errors > 0);
+        paths.retain(|path| {
+            path.connected || path.failure.is_some() || path.sent_bytes + path.errors > 0
+        });
         let mut this = Self { pid: node.pid().get(), time_s, nis: Vec::new(), peers: Vec::new() };
         for ni in nis {
             let entry = |path: &PathInfo| Entry {
