@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """lnet's tcp driver against the bare socket and UCX, between two network namespaces.
 
+    cargo build --release --bins --example echo
     sudo benches/compare.py target/release/lnet [--ucx /opt/ucx/bin/ucx_perftest]
 
 With --rpc it measures RPC against tonic, Mercury and the selftest instead: see docs/rpc.md.
@@ -45,8 +46,11 @@ def rows(bench: Bench, lnet: str, ucx_builds: list[str]) -> list[Row]:
     polling = ours("ping", 1, 1, "--busy-poll")
     for peer in ucx("tag_lat", PING_PAYLOAD, 50_000):
         found.append(Row("ping, polling", "µs", polling, peer, 1))
+    pings, echo = ours("ping", 1, 256), str(Path(lnet).parent / "examples" / "echo")
+    bare = Tool("a bare echo", partial(bench.echo, echo))
+    found.append(Row("256 pings at once", "a second", pings, bare, 0.33))
     for work, many, size, target in (
-        ("256 pings at once", ours("ping", 1, 256), 64, 3),
+        ("256 pings at once", pings, 64, 3),
         ("256 writes of 4 KiB at once", ours("write", 4096, 256), 4096, 1),
     ):
         found += [

@@ -44,6 +44,12 @@ class Bench:
         run = json.loads(output)
         return {"a second": run["calls_per_s"], "p99 µs": run["p99_us"], "MiB/s": run["mib_per_s"]}
 
+    def echo(self, binary: str) -> Figures:
+        """The program of `benches/peers/echo.rs`."""
+        target = f"{SERVER_ADDRESS}:7001"
+        with self.pair.server.serving(7001, binary, "server", target):
+            return {"a second": float(self.pair.client.run(binary, "client", target, str(self.seconds)))}
+
     def iperf3(self) -> Figures:
         with self.pair.server.serving(5201, "iperf3", "--server", "--bind", SERVER_ADDRESS):
             output = self.pair.client.run(
