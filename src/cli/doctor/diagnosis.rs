@@ -84,7 +84,7 @@ impl<'a> Diagnosis<'a> {
         named.or(self.peers.first().filter(|_| self.peers.len() == 1))
     }
 
-    /// The worst finding, if there is one. `None` unless the cause `is_open` and the steps have ended.
+    /// The worst finding, if there is one. `None` unless the cause `is_open` and every step was taken.
     async fn examine(
         &self,
         error: &Error,
@@ -106,13 +106,15 @@ impl<'a> Diagnosis<'a> {
             walk = tokio::time::timeout(LONGEST, visit.walk(self.setup, named, self.timeout)) => walk.is_ok(),
             () = stop => return None,
         };
+        let is_complete =
+            has_ended && visit.steps.iter().all(|step| step.status != Status::Unknown);
         // A mismatch that loses packets is the cause of whatever step then failed.
         let all = visit.mtu.into_iter().filter(|_| visit.has_black_hole).chain(visit.steps);
         // A fault of the link may come and go, so that the steps pass with only a warning of it.
         let is_cause =
             |it: &Finding| it.status == Status::Fail || it.found.starts_with("connect: ");
         let worst = all.filter(is_cause).min_by_key(|finding| finding.status != Status::Fail);
-        (has_ended || worst.is_some()).then_some(worst)
+        (is_complete || worst.is_some()).then_some(worst)
     }
 }
 

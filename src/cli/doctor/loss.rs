@@ -12,7 +12,9 @@ use super::peer::Hop;
 
 /// Enough to meet a loss of 1% in one direction several times.
 const MOST_PINGS: u32 = 1500;
-const LONGEST: Duration = Duration::from_secs(3);
+/// The wait for late pings adds to the usual time, up to the longest.
+const USUAL_TIME: Duration = Duration::from_secs(3);
+const LONGEST: Duration = Duration::from_secs(8);
 /// Linux waits 200 ms before it sends a lone TCP segment again. An adapter waits much less.
 const TCP_DELAY: Duration = Duration::from_millis(150);
 const RDMA_DELAY: Duration = Duration::from_millis(4);
@@ -25,8 +27,9 @@ pub(super) async fn check(hop: &Hop<'_>, reply: &PingReply) -> Finding {
     let before = retries(hop, reply).await;
     let (started, mut quickest, mut pings, mut late) = (Instant::now(), Duration::MAX, 0, 0);
     let delay = if hop.is_o2ib() { RDMA_DELAY } else { TCP_DELAY };
+    let mut time = USUAL_TIME;
     while pings < MOST_PINGS
-        && started.elapsed() < LONGEST
+        && started.elapsed() < time.min(LONGEST)
         && (late < ENOUGH_LOSSES || hop.is_o2ib())
     {
         let Ok(answer) = hop.node.ping(peer, hop.timeout).await else {
@@ -34,7 +37,10 @@ pub(super) async fn check(hop: &Hop<'_>, reply: &PingReply) -> Finding {
             break;
         };
         quickest = quickest.min(answer.round_trip);
-        late += u64::from(answer.round_trip > quickest + delay);
+        if answer.round_trip > quickest + delay {
+            late += 1;
+            time += answer.round_trip;
+        }
         pings += 1;
     }
     let mut risen = retries(hop, reply).await;
@@ -80,7 +86,7 @@ async fn retries(hop: &Hop<'_>, reply: &PingReply) -> Vec<(String, u64)> {
     let own = own.iter().filter(|it| it.kind == CounterKind::Retry && counts(&it.name));
     let mut all: Vec<_> = own.map(|it| (format!("{} here", it.name), it.value)).collect();
     if !reply.kernel {
-        let console = Console::new(hop.node, "", hop.timeout.min(LONGEST / 2));
+        let console = Console::new(hop.node, "", hop.timeout.min(USUAL_TIME / 2));
         let far = console.counters(reply.peer).await.unwrap_or_default().into_iter();
         let far = far.filter(|it| it.kind == "retry" && counts(&it.name));
         all.extend(far.map(|it| (format!("{} there", it.name), it.value)));
