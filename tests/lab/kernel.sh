@@ -232,6 +232,7 @@ ipv6() {
     [ "$(on 2 kernel_peers)" = fd10::1@tcp ]
     lnet discover fd10::2@tcp
     on 2 no_kernel_errors
+    ip address add 10.11.0.1/24 dev ens3
 }
 
 # On node 2: records the traffic with one host, until `decode`.

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use lnet::{PingReply, selftest::console::Console};
+use lnet::{NiInfo, PingReply, selftest::console::Console};
 use lnet_doctor::{CounterKind, Finding, System};
 
 use super::peer::Hop;
@@ -15,9 +15,10 @@ const MOST_PINGS: u32 = 1500;
 /// The wait for late pings adds to the usual time, up to the longest.
 const USUAL_TIME: Duration = Duration::from_secs(3);
 const LONGEST: Duration = Duration::from_secs(8);
-/// Linux waits 200 ms before it sends a lone TCP segment again. An adapter waits much less.
-const TCP_DELAY: Duration = Duration::from_millis(150);
-const RDMA_DELAY: Duration = Duration::from_millis(4);
+/// Linux waits 200 ms before it sends a lone TCP segment again, and soft-RoCE longer. An adapter
+/// may wait much less.
+const SOFTWARE_DELAY: Duration = Duration::from_millis(150);
+const ADAPTER_DELAY: Duration = Duration::from_millis(4);
 /// Fewer may be chance, and with more the rest would only take time.
 const FEWEST_LOSSES: u64 = 3;
 const ENOUGH_LOSSES: u64 = 6;
@@ -26,7 +27,9 @@ pub(super) async fn check(hop: &Hop<'_>, reply: &PingReply) -> Finding {
     let (peer, name, system) = (reply.peer, hop.ni.name(), System::current());
     let before = retries(hop, reply).await;
     let (started, mut quickest, mut pings, mut late) = (Instant::now(), Duration::MAX, 0, 0);
-    let delay = if hop.is_o2ib() { RDMA_DELAY } else { TCP_DELAY };
+    let is_adapter = |ni: &NiInfo| ni.transport.rdma && !ni.transport.software_device;
+    let has_adapter = hop.node.interfaces().iter().any(is_adapter);
+    let delay = if has_adapter { ADAPTER_DELAY } else { SOFTWARE_DELAY };
     let mut time = USUAL_TIME;
     while pings < MOST_PINGS
         && started.elapsed() < time.min(LONGEST)
