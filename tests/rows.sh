@@ -5,7 +5,7 @@
 #
 # STAGE is shell code that runs after the caller's `reset`. COMMAND holds lnet's arguments, and runs
 # through the caller's `here`. If it starts with USER an ordinary user runs it, and PRINTED stands for
-# the command that the last server printed.
+# the command that the last server printed. STATUS is a pattern for the exit status.
 
 # Reads the next row of standard input into $row.
 read_row() {
@@ -28,7 +28,7 @@ stage_and_run() {
     set -f
     output=$(eval "here timeout -s KILL 100 ${prefix[*]} lnet $command" 2>&1) || status=$?
     echo "$output"
-    [ "$status" = "${fields[2]}" ] || { echo "exit status $status"; return 1; }
+    [[ $status =~ ^${fields[2]}$ ]] || { echo "exit status $status"; return 1; }
     [[ $output =~ ${fields[3]} ]]
     [[ -z ${fields[4]:-} || ! $output =~ ${fields[4]} ]]
 }

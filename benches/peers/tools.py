@@ -48,7 +48,9 @@ class Bench:
         """The program of `benches/peers/echo.rs`."""
         target = f"{SERVER_ADDRESS}:7001"
         with self.pair.server.serving(7001, binary, "server", target):
-            return {"a second": float(self.pair.client.run(binary, "client", target, str(self.seconds)))}
+            return {
+                "a second": float(self.pair.client.run(binary, "client", target, str(self.seconds)))
+            }
 
     def iperf3(self) -> Figures:
         with self.pair.server.serving(5201, "iperf3", "--server", "--bind", SERVER_ADDRESS):

@@ -78,6 +78,7 @@ server "\${user[@]}"; on 2 lower_limit 65536 | selftest --to $peer $writes | 1 |
 server "\${user[@]}"; on 2 lower_limit 600000 | selftest --to $peer $writes | 1 | locked.memory | MTU
 server "\${user[@]}"; on 2 lower_limit 600000; failed_selftest | doctor $peer --timeout 5s | 1 | locked.memory | MTU mismatch|not tried
 server; filter 'udp dport 4791 numgen random mod 100 < 2 drop' | doctor $peer --timeout 20s | 1 | fail +loss: .*PFC |
+server; filter 'udp dport 4791 numgen random mod 100 < 2 drop' | selftest --to $peer --test write --size 64K --timeout 20s | [01] | (packets are being lost|found: loss).*PFC | outage
 true | serve --networks 'o2ib(rxe0)' | 2 | rxe0. is an RDMA device; name its interface, .ens2 |
 on 2 serve lnet serve --networks 'o2ib(ens2)' --option ko2iblnd.service=7987 | ping $peer | 1 | RDMA port 987.*service |
 EOF

@@ -96,6 +96,10 @@ fn stall(run: &Run, _: &Circumstances) -> Found {
     let paused =
         busiest(run, |_, time| time.paused_s).filter(|&(_, paused)| paused >= stalled / 2.0);
     let timeouts = run.counters.iter().flatten().filter(|rise| rise.name == "tcp.TCPTimeouts");
+    // An outage leaves one gap in an RDMA connection's sequence, and a lossy path leaves many.
+    let gaps =
+        run.counters.iter().flatten().filter(|it| it.kind == "retry" && it.name.contains("_seq"));
+    let has_gaps = gaps.map(|it| it.rise).max().unwrap_or(0) as f64 >= FEWEST_LOSSES;
     let cause = match paused {
         Some((Role::Client, _)) if run.from.is_empty() => {
             "this process was stopped or frozen, so the server is not to blame".into()
@@ -106,7 +110,8 @@ fn stall(run: &Run, _: &Circumstances) -> Found {
         // Lost packets are the better explanation.
         None if timeouts.map(|rise| without_dials(run, rise)).sum::<f64>() * TCP_TIMEOUT
             >= run.seconds / 4.0
-            || run.retries > 0 =>
+            || run.retries > 0
+            || has_gaps =>
         {
             return None;
         }

@@ -49,7 +49,7 @@ fn run(size: usize, gigabits: f64, changes: Value) -> Run {
         "ops": ops as u64, "bytes": 0, "errors": 0, "retries": 0, "ops_per_s": ops,
         "mib_per_s": gigabits * 1e9 / f64::from(8 << 20), "cpu": {"client": cpu, "server": cpu},
         "check": "none", "warm_up_bytes": 0, "labels": [], "to": ["a"], "from": [],
-        "round_trip_us": 10.0, "counters": [],
+        "round_trip_us": 10.0, "counters": [], "stalls": [],
     });
     for (path, value) in changes.as_object().unwrap() {
         *run.pointer_mut(path).unwrap() = value.clone();
@@ -106,8 +106,16 @@ fn each_limit_is_named_from_its_evidence() {
     let (tcp, roce) = (link("tcp", "a", 100.0), link("o2ib", "a", 100.0));
     let (narrow, veth) = (on_card("1", roce.clone()), link("tcp", "a", 0.0));
     let resent = |rise: u64| json!({"/counters": [{"role": "client", "host": "", "name": "x", "kind": "retry", "rise": rise}]});
+    let stalled = |name: &str| {
+        json!({
+            "/stalls": [{"start_s": 0.2, "seconds": 0.5}],
+            "/counters": [{"role": "server", "host": "", "name": name, "kind": "retry", "rise": 500}],
+        })
+    };
     let mib = 1 << 20;
     let cases = [
+        (&roce, run(mib, 20.0, stalled("rxe0/1.duplicate_request")), Stall),
+        (&roce, run(mib, 20.0, stalled("rxe0/1.out_of_seq_request")), Loss),
         (&roce, run(mib, 97.0, json!({"/cpu/server/busiest_thread": 1.0})), Link),
         (&narrow, run(mib, 55.0, json!({})), Pcie),
         (&tcp, run(mib, 20.0, json!({"/cpu/server/busiest_thread": 0.97})), Cpu),

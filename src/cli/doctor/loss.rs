@@ -12,7 +12,7 @@ use super::peer::Hop;
 
 /// Enough to meet a loss of 1% in one direction several times.
 const MOST_PINGS: u32 = 1500;
-/// The wait for late pings adds to the usual time, up to the longest.
+/// It goes on for the longer time once a ping has been late.
 const USUAL_TIME: Duration = Duration::from_secs(3);
 const LONGEST: Duration = Duration::from_secs(8);
 /// Linux waits 200 ms before it sends a lone TCP segment again, and soft-RoCE longer. An adapter
@@ -30,9 +30,8 @@ pub(super) async fn check(hop: &Hop<'_>, reply: &PingReply) -> Finding {
     let is_adapter = |ni: &NiInfo| ni.transport.rdma && !ni.transport.software_device;
     let has_adapter = hop.node.interfaces().iter().any(is_adapter);
     let delay = if has_adapter { ADAPTER_DELAY } else { SOFTWARE_DELAY };
-    let mut time = USUAL_TIME;
     while pings < MOST_PINGS
-        && started.elapsed() < time.min(LONGEST)
+        && started.elapsed() < if late == 0 { USUAL_TIME } else { LONGEST }
         && (late < ENOUGH_LOSSES || hop.is_o2ib())
     {
         let Ok(answer) = hop.node.ping(peer, hop.timeout).await else {
@@ -40,10 +39,7 @@ pub(super) async fn check(hop: &Hop<'_>, reply: &PingReply) -> Finding {
             break;
         };
         quickest = quickest.min(answer.round_trip);
-        if answer.round_trip > quickest + delay {
-            late += 1;
-            time += answer.round_trip;
-        }
+        late += u64::from(answer.round_trip > quickest + delay);
         pings += 1;
     }
     let mut risen = retries(hop, reply).await;
@@ -75,6 +71,11 @@ pub(super) async fn check(hop: &Hop<'_>, reply: &PingReply) -> Finding {
     if late >= FEWEST_LOSSES && hop.is_o2ib() && !system.devices_that_hide_loss(name).is_empty() {
         return Finding::unknown(format!(
             "loss: {late} of {pings} pings to {peer} were late, and no counter says why"
+        ));
+    }
+    if lost > 0 {
+        return Finding::unknown(format!(
+            "loss: {lost} of {pings} pings to {peer} lost a packet, which is too few to tell from chance"
         ));
     }
     Finding::ok(format!("loss: {pings} pings to {peer} showed no sign of it"))
