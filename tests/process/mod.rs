@@ -5,11 +5,12 @@
 use std::{
     io::{BufRead, BufReader},
     net::TcpListener,
+    os::unix::process::CommandExt,
     process::{Child, Command, Output, Stdio},
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::signal::{SigHandler, Signal, kill, signal},
     unistd::Pid,
 };
 use serde_json::Value;
@@ -44,8 +45,14 @@ impl Running {
 
     /// Starts a selftest, and waits for its first line of progress.
     pub(crate) fn selftest(arguments: &str) -> Self {
-        let mut child =
-            lnet(&format!("selftest --json --duration 10m {arguments}")).spawn().unwrap();
+        let mut command = lnet(&format!("selftest --json --duration 10m {arguments}"));
+        // The tests may run under `nohup`, which the command would honour.
+        // SAFETY: `signal` may be called between `fork` and `exec`, and this installs no handler.
+        #[allow(unsafe_code)]
+        unsafe {
+            command.pre_exec(|| Ok(signal(Signal::SIGHUP, SigHandler::SigDfl).map(drop)?));
+        }
+        let mut child = command.spawn().unwrap();
         let mut line = String::new();
         BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
         assert!(line.starts_with("run 1 of "), "{line}");
