@@ -83,10 +83,13 @@ async fn the_allow_list_and_the_limits_decide_who_connects() {
     let (mut one_peer, mut one_connection) = (Limits::default(), Limits::default());
     (one_peer.peers, one_connection.connections) = (1, 1);
     let mut holder = first;
-    for (limits, cause) in [(one_peer, Refusal::Peers), (one_connection, Refusal::Connections)] {
+    for (limits, cause, words) in [
+        (one_peer, Refusal::Peers, "a limit on its peers"),
+        (one_connection, Refusal::Connections, "a limit on its connections"),
+    ] {
         let full = server().limits(limits).start().await.unwrap();
         once_reachable(&holder, &full).await;
-        expect(second.ping(id(&full), PATIENCE).await, ErrorKind::Rejected, "no resources");
+        expect(second.ping(id(&full), PATIENCE).await, ErrorKind::Rejected, words);
         assert!(full.statistics().refusals.get(cause) > 0);
         holder.shutdown().await;
         once_reachable(&second, &full).await;
