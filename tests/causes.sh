@@ -51,6 +51,15 @@ servers() {
     done
 }
 
+# As under Slurm's default, on links that hold nothing back.
+servers_on_one_cpu() {
+    local host cpu
+    cpu=$(awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)
+    plug c eth1 10.77.1.3
+    plug d eth1 10.77.1.4
+    for host in a b c d; do serve ip netns exec "$lab-$host" taskset -c "$cpu" lnet serve; done
+}
+
 # filter HOST RULE: on what it receives.
 filter() {
     on "$1" nft "add table inet f; add chain inet f in { type filter hook input priority 0; }; add rule inet f in $2"
@@ -213,6 +222,7 @@ servers; mtu c 1500 | survey $cluster | 1 | suspect: 10.77.1.3@tcp: has MTU 1500
 servers; loses d 2 | survey $four --threshold 40 | 1 | 10.77.1.4@tcp: .*loses packets | : 10.77.1.[123]@
 credits b 4; servers | survey $cluster | 1 | 10.77.1.2@tcp: .*tcp.peer_credits = 4 | : 10.77.1.[134]@
 servers 20mbit; thin_uplink b d | survey $four | 1 | bottleneck: .*  10.77.1.1@tcp 10.77.1.3@tcp.  10.77.1.2@tcp 10.77.1.4@tcp | slow pair|slow: 
+servers_on_one_cpu | survey $four --duration 500ms --threshold 10 | 0 | the CPU is the limit.*only 1 CPU.*--cpus-per-task |
 servers | survey $cluster nowhere.invalid | 1 | down: nowhere.invalid: cannot find | : 10.77.1
 servers | survey $cluster --expect 200Mb/s | 1 | 12 of 12 flows are below | stands out
 servers; export SLURM_STEP_NODELIST=x,y SLURMD_NODENAME=y SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_LOCALID=0 | survey $cluster | 0 | No node or pair stands out |

@@ -53,9 +53,11 @@ impl Survey<'_> {
 
     /// Says so if the CPU, and not the network, limits most flows.
     pub(super) fn cpu_note(&self) -> Option<String> {
-        let busiest = self.measurements.values();
-        let busiest =
-            busiest.filter_map(|it| it.busiest_thread.into_iter().flatten().reduce(f64::max));
+        // Two ends on one host can take turns on a CPU, so that neither alone is saturated.
+        let busiest = self.measurements.values().filter_map(|flow| {
+            let shares = flow.busiest_thread.into_iter().flatten();
+            if flow.is_on_one_host { Some(shares.sum()) } else { shares.reduce(f64::max) }
+        });
         quantile(busiest, 0.5).filter(|&share| share >= FULL && self.plan.test != Test::Ping)?;
         let cpus = self.seats.iter().filter_map(|seat| seat.facts.as_ref()?.cpus);
         let fix = match usual(cpus) {
@@ -63,7 +65,7 @@ impl Survey<'_> {
             _ => "",
         };
         Some(format!(
-            "the CPU is the limit, and the network may be faster: in most flows a thread was saturated{fix}"
+            "the CPU is the limit, and the network may be faster: most flows kept a CPU busy{fix}"
         ))
     }
 

@@ -50,6 +50,8 @@ pub(super) struct Measurement {
     /// These two are the client's and the server's. A kernel does not tell.
     pub(super) resent_packets: [Option<u64>; 2],
     pub(super) busiest_thread: [Option<f64>; 2],
+    /// Whether both ends run under one kernel.
+    pub(super) is_on_one_host: bool,
 }
 
 /// A flow that has warmed up.
@@ -185,6 +187,8 @@ impl Measurement {
         let busy = busy.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let busy = busy.filter(|busy| !busy.is_zero());
         self.moved.time = busy.map_or(self.moved.time, |busy| busy.min(self.moved.time));
+        let [client, server] = readings.map(|pair| pair?.1.0.host.as_ref());
+        self.is_on_one_host = client.is_some() && client == server;
         self.resent_packets = readings.map(|pair| {
             let ((_, before), (_, after)) = pair?;
             (*after)?.checked_sub((*before)?)
