@@ -33,6 +33,7 @@ pub mod survey;
 // For the `lnet` command's other layouts of a report.
 #[doc(hidden)]
 pub mod text;
+mod thresholds;
 mod wire;
 
 pub use agent::{Agent, AgentOptions, Consoles};

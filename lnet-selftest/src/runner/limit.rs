@@ -4,26 +4,18 @@ use super::ceiling::{End, packet_payload};
 use crate::{
     CounterRise, CpuTime, Limit, LimitKind, Role, Run, Test,
     text::{Figure, Rate},
+    thresholds::{FEWEST_LOSSES, FULL, RDMA_LOSS, RELAXED, TCP_LOSS},
 };
 
-/// The share of the ceiling, or of a core's time, that counts as all of it.
-const FULL: f64 = 0.85;
-/// A thread that is in demand for less than this is waiting for something else.
-const RELAXED: f64 = 0.6;
 /// The share of what the round trip allows, above which it is the limit. It was timed at rest, on
 /// the quickest of several messages.
 const NEAR: f64 = 0.5;
 /// The bytes of LNet's and the selftest's own messages that go along with each operation's data.
 const OVERHEAD: f64 = 352.0;
-/// The share of packets sent again that slows TCP, and RDMA, which resends all that followed too.
-const TCP_LOSS: f64 = 0.005;
-const RDMA_LOSS: f64 = 0.0001;
 /// Several TCP senders that fill one link lose this much by themselves.
 const CROWD_LOSS: f64 = 0.03;
 /// The share of a run that stalls must take, to be its limit.
 const STALLED: f64 = 0.1;
-/// Fewer are chance, however short the run.
-const FEWEST_LOSSES: f64 = 5.0;
 /// The least that a TCP timeout costs, in seconds.
 const TCP_TIMEOUT: f64 = 0.2;
 

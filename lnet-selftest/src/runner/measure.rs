@@ -27,6 +27,11 @@ use crate::{
 /// An operation of this size shows how long a larger one may take. Less in flight is never too much.
 pub(crate) const PROBE_SIZE: usize = 64 << 10;
 
+/// The time to allow one operation of `size` bytes, on a path on which the probe took `probe`.
+pub(crate) fn patience_after(probe: Duration, size: usize) -> Duration {
+    probe.mul_f64(3.0 * size as f64 / PROBE_SIZE as f64)
+}
+
 /// What one run did.
 pub(super) struct Measured {
     pub(super) concurrency: u32,
@@ -149,7 +154,7 @@ impl Measuring<'_> {
         let (timeout, wanted) = (self.network.plan.timeout, self.result.concurrency);
         if work.size > PROBE_SIZE {
             let probe = self.verify(Work { size: PROBE_SIZE, ..work }, 1, None).await?;
-            let patience = probe.mul_f64(3.0 * work.size as f64 / PROBE_SIZE as f64);
+            let patience = patience_after(probe, work.size);
             if patience > timeout && self.goes_on() {
                 self.network.set_patience(patience).await?;
             }

@@ -23,7 +23,7 @@ use std::{
 };
 
 use lnet_core::{Error, Net, Node, Pid, PingReply, ProcessId, Target};
-pub(crate) use measure::PROBE_SIZE;
+pub(crate) use measure::{PROBE_SIZE, patience_after};
 pub use plan::Plan;
 use tokio_util::sync::CancellationToken;
 

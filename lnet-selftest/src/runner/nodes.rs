@@ -18,7 +18,8 @@ impl Network<'_> {
             Some((nid, ops, journey.and_then(|journey| journey.busy_s)))
         };
         let clients = measured.by_client.iter().enumerate().filter_map(client).collect();
-        let server = |server: &PingReply| match measured.rails() {
+        let rails = measured.rails();
+        let server = |server: &PingReply| match &rails {
             _ if self.servers.len() == 1 => Some((server.peer.nid, measured.ops, None)),
             Some(rails) => {
                 let own = || rails.iter().filter(|rail| self.leads_to(rail, server));

@@ -8,17 +8,15 @@ use super::{
     findings::{Findings, Side, quantile},
     rounds::Survey,
 };
-use crate::{Test, inspect::Link, text::Rate};
+use crate::{
+    Test,
+    inspect::Link,
+    text::Rate,
+    thresholds::{FEWEST_LOSSES, FULL, RDMA_LOSS, RELAXED, TCP_LOSS},
+};
 
-/// The share of packets sent again from which a flow is lossy, on tcp and on RDMA. It must also be
-/// this many times the usual share, and more than a few packets.
-const TCP_LOSS: f64 = 0.005;
-const RDMA_LOSS: f64 = 0.0001;
+/// A lossy flow also sends this many times the usual share of its packets again.
 const UNUSUAL: f64 = 4.0;
-const FEWEST_LOSSES: u64 = 5;
-/// The share of the time from which a thread is saturated, and below which it is at ease.
-const FULL: f64 = 0.85;
-const RELAXED: f64 = 0.6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -135,7 +133,8 @@ impl Survey<'_> {
             let mtu = [from, to].iter().filter_map(|end| links.get(end).and_then(mtu)).min();
             let packets =
                 measurement.moved.ops as f64 * (size / f64::from(mtu.unwrap_or(1500))).max(1.0);
-            let share = if resent < FEWEST_LOSSES { 0.0 } else { resent as f64 / packets.max(1.0) };
+            let resent = resent as f64;
+            let share = if resent < FEWEST_LOSSES { 0.0 } else { resent / packets.max(1.0) };
             shares.insert((from, to), (share, if link.rdma { RDMA_LOSS } else { TCP_LOSS }));
         }
         let usual = quantile(shares.values().map(|&(share, _)| share), 0.25).unwrap_or(0.0);

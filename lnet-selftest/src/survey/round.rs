@@ -18,9 +18,7 @@ use crate::{
     Test,
     agent::TEST_TIMEOUT,
     console::{Console, TestSpec},
-    inspect::Counter,
-    query::Ask,
-    runner::PROBE_SIZE,
+    runner::{PROBE_SIZE, patience_after},
     sample::Sample,
     wire::Work,
 };
@@ -63,10 +61,6 @@ struct Ready {
 
 /// A node's clocks, and its count of packets that were sent again.
 type Reading = (Sample, Option<u64>);
-
-pub(super) fn warm_up_time(duration: Duration) -> Duration {
-    (duration / 5).min(Duration::from_secs(1))
-}
 
 impl Round<'_> {
     pub(super) async fn measure(&self) -> Vec<Result<Measurement, Error>> {
@@ -125,7 +119,8 @@ impl Round<'_> {
         };
         let added: HashMap<_, _> = self.console.each(servers, expect).await.into_iter().collect();
 
-        let (patience, time) = (self.plan.timeout, warm_up_time(self.plan.duration));
+        let patience = self.plan.timeout;
+        let time = (self.plan.duration / 5).min(Duration::from_secs(1));
         let warm = |console: Console, [client, server]: &[&PingReply; 2]| {
             let (client, server) = (client.peer, server.peer);
             let moved = added[&server].clone();
@@ -138,8 +133,7 @@ impl Round<'_> {
                     let probe = Work { size: PROBE_SIZE, ..spec.work };
                     flow.add(&console, TestSpec { work: probe, loops: Some(1), ..spec }).await?;
                     let time = flow.run(&console, batch, None).await?.time;
-                    flow.patience =
-                        patience.max(time.mul_f64(3.0 * work.size as f64 / PROBE_SIZE as f64));
+                    flow.patience = patience.max(patience_after(time, work.size));
                     verified_bytes = PROBE_SIZE as u64;
                 }
                 flow.add(&console, TestSpec { batch: batch + 1, ..spec }).await?;
@@ -170,7 +164,7 @@ impl Round<'_> {
             let sample = console.sample(peer, TEST_TIMEOUT).await.ok()?;
             let mut counters = None;
             if has_data && sample.queries > 0 {
-                counters = console.query::<Vec<Counter>>(peer, Ask::Counters).await.ok();
+                counters = console.counters(peer).await.ok();
             }
             let resent =
                 counters.iter().flatten().filter(|counter| counter.counts_resent_packets());

@@ -14,7 +14,7 @@ use super::{
     Member, Pattern, Plan, Report,
     bottleneck::{self, Split},
     findings::{Findings, Outcomes},
-    round::{self, BATCHES, Measurement, Round},
+    round::{BATCHES, Measurement, Round},
     schedule::{self, Pair},
 };
 use crate::{
@@ -48,8 +48,6 @@ pub(super) struct Survey<'a> {
     pub(super) split: Option<Split>,
     /// How many flows were slow at first, and sound when they were measured again.
     pub(super) cleared: usize,
-    /// The rates in each round of the schedule.
-    schedule: Vec<Vec<(Pair, f64)>>,
     /// The flows that got a small share in a crowd, through no fault of their own.
     pub(super) crowded_out: BTreeSet<Pair>,
     /// The nodes that may hold the session.
@@ -80,7 +78,7 @@ impl<'a> Survey<'a> {
             failed_with: BTreeSet::new(),
         };
         let mut console = Console::new(node, "lnet-survey", plan.timeout);
-        console.run_time = Some(round::warm_up_time(plan.duration).max(plan.duration));
+        console.run_time = Some(plan.duration);
         Self {
             console,
             plan,
@@ -90,7 +88,6 @@ impl<'a> Survey<'a> {
             verified_bytes: 0,
             split: None,
             cleared: 0,
-            schedule: Vec::new(),
             crowded_out: BTreeSet::new(),
             joined: Arc::default(),
             batch: 0,
@@ -126,16 +123,16 @@ impl<'a> Survey<'a> {
             }
         };
         let total = rounds.len();
-        for (done, round) in rounds.iter().enumerate() {
+        let mut rates = Vec::new();
+        for (done, round) in rounds.into_iter().enumerate() {
             on_round(done, total);
-            let rates = self.play(round.clone()).await;
-            self.schedule.push(rates);
+            rates.push(self.play(round).await);
         }
         if self.plan.is_many_to_one() {
             self.try_alone().await;
         } else {
             if self.plan.test != Test::Ping {
-                self.split = bottleneck::find(&self.schedule, self.typical(), self.plan.threshold);
+                self.split = bottleneck::find(&rates, self.typical(), self.plan.threshold);
             }
             self.look_again().await;
         }
