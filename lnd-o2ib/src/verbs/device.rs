@@ -5,7 +5,7 @@ use std::path::Path;
 use std::ptr::NonNull;
 use std::{io, slice};
 
-use super::{CmId, check_code, check_pointer, note_destroyed};
+use super::{CmId, check_code, check_pointer, mtu_in_bytes, note_destroyed};
 use crate::sys::{self, Rdma};
 
 /// The devices that this process can see and has a provider for.
@@ -123,7 +123,7 @@ impl Domain {
     /// The largest path MTU that the port carries now.
     pub(crate) fn mtu(&self, port: u8) -> Option<u32> {
         let code = self.query_port(port).ok()?.active_mtu;
-        (1..=sys::IBV_MTU_4096).contains(&code).then(|| 128 << code)
+        (1..=sys::IBV_MTU_4096).contains(&code).then(|| mtu_in_bytes(code))
     }
 
     /// The longest RDMA WRITE, if the device says.

@@ -28,6 +28,11 @@ pub(crate) use memory::{Access, MemoryRegion, locked_memory_limit, page_size};
 pub(crate) use queue_pair::{Mark, QueuePair, Window};
 pub(crate) use shape::Shape;
 
+/// The bytes that a value of `enum ibv_mtu` stands for.
+fn mtu_in_bytes(code: u32) -> u32 {
+    128 << code.min(crate::sys::IBV_MTU_4096)
+}
+
 /// For calls that return -1 and set `errno`, as librdmacm's do.
 fn check_errno(result: libc::c_int) -> io::Result<()> {
     match result {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::CmId;
+use super::{CmId, mtu_in_bytes};
 use crate::sys;
 
 /// A resolved route.
@@ -24,7 +24,7 @@ impl CmId {
 
 impl Path {
     pub(crate) fn mtu(self) -> u32 {
-        128 << self.0.mtu.min(sys::IBV_MTU_4096 as u8)
+        mtu_in_bytes(self.0.mtu.into())
     }
 
     /// Lowers the MTU to at most `bytes`, a power of two from 256.

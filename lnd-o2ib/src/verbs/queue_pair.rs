@@ -10,7 +10,7 @@ use super::memory::{RawWindow, Ring};
 use super::shape::{Shape, create};
 use super::{
     CmEvent, CmId, Completions, Domain, MemoryRegion, Retries, Watch, check_code, check_errno,
-    note_destroyed,
+    mtu_in_bytes, note_destroyed,
 };
 use crate::sys;
 
@@ -140,7 +140,7 @@ impl QueuePair {
             self.id.rdma.ibv_query_qp(self.raw(), &mut attributes, mask, &mut initial)
         })?;
         Ok((
-            128 << attributes.path_mtu.min(sys::IBV_MTU_4096),
+            mtu_in_bytes(attributes.path_mtu),
             // Within an InfiniBand subnet, packets have no header that holds it.
             (attributes.ah_attr.is_global != 0).then_some(attributes.ah_attr.grh.traffic_class),
         ))
