@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use lnet_core::{Error, ErrorKind, Fault, Node, ProcessId, Rails};
+use lnet_core::{Error, ErrorKind, Fault, Node, PathInfo, ProcessId, Rails};
 
 /// How often the rails of waiting operations are looked at, and the pause between attempts.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// Attempts beyond one for each path, while a path still looks sound.
 const SPARE_ATTEMPTS: usize = 4;
-const FULL_HEALTH: u16 = 1000;
 
 /// The failed attempts at one operation.
 #[derive(Default)]
@@ -39,7 +38,7 @@ impl Failures {
             return Ok(Duration::ZERO);
         }
         let paths = node.explain(peer, rails).unwrap_or_default();
-        let sound = paths.iter().any(|path| path.health == FULL_HEALTH);
+        let sound = paths.iter().any(|path| path.health == PathInfo::FULL_HEALTH);
         let allowed = paths.len() + if sound { SPARE_ATTEMPTS } else { 0 };
         // The peer's own host has said that nobody listens, and no pause will change that.
         let has_gone = is_refused && paths.iter().all(|path| path.gateway.is_none());

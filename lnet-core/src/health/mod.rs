@@ -50,7 +50,7 @@ pub struct PathInfo {
     pub local: Nid,
     /// The peer or gateway.
     pub peer: ProcessId,
-    /// From 0 to 1000.
+    /// From 0 to [`PathInfo::FULL_HEALTH`].
     pub health: u16,
     /// Its last failure, while it is not in full health.
     pub failure: Option<Error>,
@@ -68,6 +68,11 @@ pub struct PathInfo {
     pub received_bytes: u64,
     /// Messages that failed on their way out or in.
     pub errors: u64,
+}
+
+impl PathInfo {
+    /// The health of a sound path, which is 1000.
+    pub const FULL_HEALTH: u16 = FULL_HEALTH;
 }
 
 impl Node {

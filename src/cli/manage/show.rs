@@ -14,8 +14,6 @@ use super::{
 };
 use crate::{host, setup::wrong_config};
 
-const FULL_HEALTH: u16 = 1000;
-
 pub(super) fn nets(
     node: &Node,
     plan: &Plan,
@@ -111,7 +109,7 @@ fn net_items(
                 "drop_count": live.statistics.dropped_messages,
             });
             let best = best_health(paths.iter().filter(|path| path.local == ni.nid));
-            let health = if down.is_some() { 0 } else { best.unwrap_or(FULL_HEALTH) };
+            let health = if down.is_some() { 0 } else { best.unwrap_or(PathInfo::FULL_HEALTH) };
             item["health stats"] = json!({ "health value": health });
             item["tunables"] = json!({ "peer_credits": live.transport.peer_credits, "credits": live.transport.credits });
             item["lnd tunables"] = json!({

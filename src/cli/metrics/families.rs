@@ -15,7 +15,6 @@ use prometheus_client::{
 
 /// The most paths, and the most routes, that get series of their own. The worst come first.
 const MOST_SERIES: usize = 512;
-const FULL_HEALTH: u16 = 1000;
 
 type Labels = Vec<(&'static str, String)>;
 type Count = fn(&Statistics) -> u64;
@@ -109,7 +108,7 @@ impl Snapshot {
         // A client that has exited leaves a failed path behind, which is no fault.
         let is_gone = |path: &PathInfo| path.peer.pid.is_user() && path.failure.is_some();
         let peers = worst_first(self.paths.iter().filter(|path| !is_gone(path)).map(|path| {
-            let lost_health = FULL_HEALTH.saturating_sub(path.health);
+            let lost_health = PathInfo::FULL_HEALTH.saturating_sub(path.health);
             (
                 (path.peer.nid, path.local),
                 Peer { lost_health, load: path.load, waiting: path.waiting },
@@ -134,8 +133,9 @@ impl Snapshot {
                 (vec![("peer", nid.to_string()), ("nid", local.to_string())], value(peer))
             })
         };
-        let health =
-            |peer: &Peer| f64::from(FULL_HEALTH - peer.lost_health) / f64::from(FULL_HEALTH);
+        let health = |peer: &Peer| {
+            f64::from(PathInfo::FULL_HEALTH - peer.lost_health) / f64::from(PathInfo::FULL_HEALTH)
+        };
         gauge(out, "peer_health_ratio", "The path's health, from 0 to 1", each(health))?;
         let help = "Bytes in flight on the path, with 1 KiB added for each operation";
         gauge(out, "peer_load_bytes", help, each(|peer| peer.load as f64))?;
@@ -164,7 +164,9 @@ fn worst_first(paths: impl Iterator<Item = ((Nid, Nid), Peer)>) -> Vec<((Nid, Ni
     let mut peers = BTreeMap::<_, Peer>::new();
     for (key, path) in paths {
         // Any process that answers proves the path, and a search for a PID leaves failures behind.
-        let peer = peers.entry(key).or_insert(Peer { lost_health: FULL_HEALTH, ..Peer::default() });
+        let peer = peers
+            .entry(key)
+            .or_insert(Peer { lost_health: PathInfo::FULL_HEALTH, ..Peer::default() });
         peer.lost_health = peer.lost_health.min(path.lost_health);
         peer.load += path.load;
         peer.waiting += path.waiting;

@@ -14,7 +14,6 @@ use tokio::task::JoinSet;
 /// The most peers that one reading pings. The busiest come first.
 const MOST_PINGS: usize = 64;
 const PING_TIMEOUT: Duration = Duration::from_millis(500);
-pub(super) const FULL_HEALTH: u16 = 1000;
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -80,7 +79,7 @@ impl Reading {
             let peers: Vec<_> = own.map(entry).collect();
             let mut times: Vec<_> = peers.iter().filter_map(|peer| peer.round_trip_us).collect();
             times.sort_by(f64::total_cmp);
-            let best = peers.iter().map(|peer| peer.health).max().unwrap_or(FULL_HEALTH);
+            let best = peers.iter().map(|peer| peer.health).max().unwrap_or(PathInfo::FULL_HEALTH);
             this.nis.push(Entry {
                 name: ni.interface.nid().to_string(),
                 through: ni.interface.name().into(),

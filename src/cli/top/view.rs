@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 
-use lnet::selftest::text::{Figure, columns};
+use lnet::{
+    PathInfo,
+    selftest::text::{Figure, columns},
+};
 use serde::Serialize;
 
-use super::reading::{Entry, FULL_HEALTH, Reading};
+use super::reading::{Entry, Reading};
 
 /// It serialises as `--json` prints it.
 #[derive(Serialize)]
@@ -79,7 +82,7 @@ impl View {
 
 impl Row {
     fn style(&self) -> Style {
-        if self.now.health < FULL_HEALTH || self.new_errors > 0 {
+        if self.now.health < PathInfo::FULL_HEALTH || self.new_errors > 0 {
             Style::Trouble
         } else {
             Style::Plain
