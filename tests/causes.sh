@@ -167,6 +167,17 @@ pause() {
     started+=($!)
 }
 
+# The switch drops everything for half a second, once the measured run is under way.
+outage() {
+    {
+        carries a eth1 4
+        on switch tc qdisc add dev b-eth1 root pfifo limit 0
+        sleep 0.5
+        on switch tc qdisc del dev b-eth1 root
+    } &
+    started+=($!)
+}
+
 # thin_uplink HOST HOST: these move to a second bridge, which a link of one host's rate joins to the first.
 thin_uplink() {
     local host
@@ -211,6 +222,8 @@ server; limit 200mbit a eth1; loses b 3 | selftest --to $peer --test write --siz
 second_rail; server --networks 'tcp(eth1,eth2)'; filter b 'iifname eth2 drop' | selftest --networks 'tcp(eth1,eth2)' --to $peer $writes | 0 | rail 10.77.2.1@tcp -> 10.77.2.2@tcp does not answer | being lost
 second_rail; server --networks 'tcp(eth1,eth2)'; filter b 'iifname eth2 drop' | doctor --networks 'tcp(eth1,eth2)' $peer --timeout 1s | 1 | rail to 10.77.2.2@tcp carries nothing |
 server; limit 50mbit a eth1; pause \$server | selftest --to $peer $writes --duration 4s | 0 | stalled for 2\.[0-4] s.*server's process was stopped | rate limit
+server; limit 50mbit a eth1; outage | selftest --to $peer $writes --duration 4s | 0 | look for an outage on the way | being lost
+server; limit 50mbit a eth1; loses b 3; outage | selftest --to $peer $writes --duration 4s | 0 | stalled for.*packets are being lost | look for an outage
 server; limit 50mbit a eth1; pause | selftest --to $peer $writes --duration 4s | 0 | the server is not to blame | rate limit
 server; limit 50mbit a eth1 | selftest --to $peer $quick --expect 90Mb/s | 1 | below the expected 10.7 MiB/s |
 server; limit 1mbit a eth1 | selftest --to $peer --test write --size 256K --timeout 3s --duration 1s | 0 | too slow for 8 | error:

@@ -103,6 +103,7 @@ const TCP: &[(CounterKind, &str, &str, &str)] = &[
     (CounterKind::Retry, "snmp", "Tcp:", "RetransSegs"),
     (CounterKind::Retry, "netstat", "TcpExt:", "TCPTimeouts"),
     (CounterKind::Retry, "netstat", "TcpExt:", "TCPSynRetrans"),
+    (CounterKind::Retry, "netstat", "TcpExt:", "TCPSackRecovery"),
     (CounterKind::Congestion, "netstat", "TcpExt:", "TCPDeliveredCE"),
 ];
 

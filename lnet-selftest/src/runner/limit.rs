@@ -80,18 +80,13 @@ fn ceiling(run: &Run, _: &Circumstances) -> Found {
         .then(|| (ceiling.bound, format!("the {what} is full, at {share} of the ceiling{headers}")))
 }
 
-fn stall(run: &Run, _: &Circumstances) -> Found {
+fn stall(run: &Run, with: &Circumstances) -> Found {
     let stalled: f64 = run.stalls.iter().map(|stall| stall.seconds).sum();
     if stalled < STALLED * run.seconds {
         return None;
     }
     let paused =
         busiest(run, |_, time| time.paused_s).filter(|&(_, paused)| paused >= stalled / 2.0);
-    let timeouts = run.counters.iter().flatten().filter(|rise| rise.name == "tcp.TCPTimeouts");
-    // An outage leaves one gap in an RDMA connection's sequence, and a lossy path leaves many.
-    let gaps =
-        run.counters.iter().flatten().filter(|it| it.kind == "retry" && it.name.contains("_seq"));
-    let has_gaps = gaps.map(|it| it.rise).max().unwrap_or(0) as f64 >= FEWEST_LOSSES;
     let cause = match paused {
         Some((Role::Client, _)) if run.from.is_empty() => {
             "this process was stopped or frozen, so the server is not to blame".into()
@@ -99,14 +94,7 @@ fn stall(run: &Run, _: &Circumstances) -> Found {
         Some((role, seconds)) => {
             format!("the {role}'s process was stopped or frozen for {seconds:.1} s")
         }
-        // Lost packets are the better explanation.
-        None if timeouts.map(|rise| without_dials(run, rise)).sum::<f64>() * TCP_TIMEOUT
-            >= run.seconds / 4.0
-            || run.retries > 0
-            || has_gaps =>
-        {
-            return None;
-        }
+        None if stalls_come_from_loss(run, with) => return None,
         None if run.cpu.server.is_some() && run.cpu.client.is_some() => {
             "neither process was paused, so look for an outage on the way".into()
         }
@@ -117,6 +105,24 @@ fn stall(run: &Run, _: &Circumstances) -> Found {
         LimitKind::Stall,
         format!("nothing completed for {stalled:.1} s, {share} of the run: {cause}"),
     ))
+}
+
+/// Whether the counters show more trouble than one outage would leave behind.
+fn stalls_come_from_loss(run: &Run, with: &Circumstances) -> bool {
+    let retries = || run.counters.iter().flatten().filter(|counter| counter.kind == "retry");
+    // An outage leaves one gap in a connection's sequence, and a lossy path leaves many.
+    let gaps = retries().filter(|it| it.name.contains("_seq") || it.name == "tcp.TCPSackRecovery");
+    let has_gaps = gaps.map(|it| it.rise).max().unwrap_or(0) as f64 >= FEWEST_LOSSES;
+    let timeouts = retries().filter(|counter| counter.name == "tcp.TCPTimeouts");
+    let timeouts: f64 = timeouts.map(|counter| without_dials(run, counter)).sum();
+    // In an outage, both ends of each operation in flight can time out, with waits that double.
+    let from_an_outage = match &run.stalls[..] {
+        [only] => 2.0 * run.concurrency as f64 * (only.seconds / TCP_TIMEOUT + 1.0).log2(),
+        _ => 0.0,
+    };
+    (timeouts - from_an_outage) * TCP_TIMEOUT >= run.seconds / 4.0
+        || run.retries > 0
+        || has_gaps && loss(run, with).is_some()
 }
 
 /// TCP's counters also count each new try at a connection, as to a rail that is dead.

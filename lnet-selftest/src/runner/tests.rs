@@ -112,10 +112,21 @@ fn each_limit_is_named_from_its_evidence() {
             "/counters": [{"role": "server", "host": "", "name": name, "kind": "retry", "rise": 500}],
         })
     };
+    let stalled_tcp = |resent: u64, timeouts: u64, recoveries: u64| {
+        let counters = [("RetransSegs", resent), ("TCPTimeouts", timeouts), ("TCPSackRecovery", recoveries)]
+            .map(|(name, rise)| {
+                json!({"role": "client", "host": "", "name": format!("tcp.{name}"), "kind": "retry", "rise": rise})
+            });
+        json!({"/stalls": [{"start_s": 0.2, "seconds": 0.3}], "/counters": counters})
+    };
     let mib = 1 << 20;
     let cases = [
         (&roce, run(mib, 20.0, stalled("rxe0/1.duplicate_request")), Stall),
         (&roce, run(mib, 20.0, stalled("rxe0/1.out_of_seq_request")), Loss),
+        (&tcp, run(mib, 20.0, stalled_tcp(5000, 1, 200)), Loss),
+        (&tcp, run(mib, 20.0, stalled_tcp(5000, 6, 1)), Stall),
+        (&tcp, run(mib, 20.0, stalled_tcp(20, 1, 10)), Stall),
+        (&tcp, run(mib, 20.0, stalled_tcp(40, 40, 0)), Loss),
         (&roce, run(mib, 97.0, json!({"/cpu/server/busiest_thread": 1.0})), Link),
         (&narrow, run(mib, 55.0, json!({})), Pcie),
         (&tcp, run(mib, 20.0, json!({"/cpu/server/busiest_thread": 0.97})), Cpu),
