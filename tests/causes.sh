@@ -222,6 +222,7 @@ server; limit 200mbit a eth1; loses b 3 | selftest --to $peer --test write --siz
 second_rail; server --networks 'tcp(eth1,eth2)'; filter b 'iifname eth2 drop' | selftest --networks 'tcp(eth1,eth2)' --to $peer $writes | 0 | rail 10.77.2.1@tcp -> 10.77.2.2@tcp does not answer | being lost
 second_rail; server --networks 'tcp(eth1,eth2)'; filter b 'iifname eth2 drop' | doctor --networks 'tcp(eth1,eth2)' $peer --timeout 1s | 1 | rail to 10.77.2.2@tcp carries nothing |
 server; limit 50mbit a eth1; pause \$server | selftest --to $peer $writes --duration 4s | 0 | stalled for 2\.[0-4] s.*server's process was stopped | rate limit
+server; loses b 2 | selftest --to $peer --test read --size 64K --concurrency 1 --duration 3s | 0 | packets are being lost | rate limit|look for an outage
 server; limit 50mbit a eth1; outage | selftest --to $peer $writes --duration 4s | 0 | look for an outage on the way | being lost
 server; limit 50mbit a eth1; loses b 3; outage | selftest --to $peer $writes --duration 4s | 0 | stalled for.*packets are being lost | look for an outage
 server; limit 50mbit a eth1; pause | selftest --to $peer $writes --duration 4s | 0 | the server is not to blame | rate limit

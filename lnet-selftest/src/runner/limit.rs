@@ -123,6 +123,34 @@ fn stalls_come_from_loss(run: &Run, with: &Circumstances) -> bool {
     (timeouts - from_an_outage) * TCP_TIMEOUT >= run.seconds / 4.0
         || run.retries > 0
         || has_gaps && loss(run, with).is_some()
+        || wait_for_resends(run).is_some()
+}
+
+/// The count of TCP's resent packets, if the run spent most of its time waiting for them.
+///
+/// With few packets in flight, each loss costs a timeout's wait, which the kernel counts as a
+/// probe and not as a timeout. A tiny share of the packets then makes a few operations very slow.
+fn wait_for_resends(run: &Run) -> Option<&CounterRise> {
+    let latency = run.latency_us.as_ref()?;
+    // A slow node or rail among several would make a few operations slow too.
+    let has_one_path = !is_crowd(run) && run.rails.as_ref().is_none_or(|rails| rails.len() <= 1);
+    let in_flight = run.concurrency as f64 * run.direction_count();
+    let at_usual_pace = run.ops as f64 * latency.p50 / 1e6 / in_flight;
+    // The longest stall may be an outage.
+    let longest_stall = run.stalls.iter().map(|stall| stall.seconds).fold(0.0, f64::max);
+    let waited = run.seconds - longest_stall - at_usual_pace;
+    let has_waited =
+        latency.max / 1e6 >= TCP_TIMEOUT && waited >= (2.0 * at_usual_pace).max(run.seconds / 4.0);
+    let resent = || run.counters.iter().flatten().filter(|it| it.name == "tcp.RetransSegs");
+    let packets: f64 = resent().map(|counter| without_dials(run, counter)).sum();
+    let explains_it = packets >= FEWEST_LOSSES && packets * TCP_TIMEOUT >= waited / 2.0;
+    resent()
+        .max_by_key(|counter| counter.rise)
+        .filter(|_| has_one_path && has_waited && explains_it)
+}
+
+fn is_crowd(run: &Run) -> bool {
+    run.to.len() > 1 || run.from.len() > 1
 }
 
 /// TCP's counters also count each new try at a connection, as to a rail that is dead.
@@ -138,15 +166,15 @@ fn without_dials(run: &Run, counter: &CounterRise) -> f64 {
 
 fn loss(run: &Run, with: &Circumstances) -> Found {
     let packets = run.ops as f64 * (run.size as f64 / with.packet).max(1.0);
-    let is_crowd = run.to.len() > 1 || run.from.len() > 1;
-    let tcp_loss = if is_crowd { CROWD_LOSS } else { TCP_LOSS };
+    let tcp_loss = if is_crowd(run) { CROWD_LOSS } else { TCP_LOSS };
     let allowed = packets * if with.rdma { RDMA_LOSS } else { tcp_loss };
     let telling = run.counters.iter().flatten().find(|counter| {
         let rise = without_dials(run, counter);
         let stalls = counter.name == "tcp.TCPTimeouts" && rise * TCP_TIMEOUT >= run.seconds / 4.0;
-        counter.kind == "retry" && (rise >= allowed.max(FEWEST_LOSSES) || (stalls && !is_crowd))
+        counter.kind == "retry"
+            && (rise >= allowed.max(FEWEST_LOSSES) || (stalls && !is_crowd(run)))
     });
-    let evidence = match telling {
+    let evidence = match telling.or_else(|| wait_for_resends(run)) {
         Some(counter) => format!(
             "the {}'s {} rose by {} in about {packets:.0} packets",
             counter.role, counter.name, counter.rise

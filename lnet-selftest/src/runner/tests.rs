@@ -49,7 +49,7 @@ fn run(size: usize, gigabits: f64, changes: Value) -> Run {
         "ops": ops as u64, "bytes": 0, "errors": 0, "retries": 0, "ops_per_s": ops,
         "mib_per_s": gigabits * 1e9 / f64::from(8 << 20), "cpu": {"client": cpu, "server": cpu},
         "check": "none", "warm_up_bytes": 0, "labels": [], "to": ["a"], "from": [],
-        "round_trip_us": 10.0, "counters": [], "stalls": [],
+        "round_trip_us": 10.0, "counters": [], "stalls": [], "latency_us": null,
     });
     for (path, value) in changes.as_object().unwrap() {
         *run.pointer_mut(path).unwrap() = value.clone();
@@ -119,6 +119,15 @@ fn each_limit_is_named_from_its_evidence() {
             });
         json!({"/stalls": [{"start_s": 0.2, "seconds": 0.3}], "/counters": counters})
     };
+    // At 1 Gb/s, 8 writes of 1 MiB in flight take 67 ms each on average.
+    let few_resent = |p50: f64, max: f64, stalls: Value| {
+        json!({
+            "/latency_us": {"p50": p50, "p99": max, "p999": max, "max": max},
+            "/counters": [{"role": "client", "host": "", "name": "tcp.RetransSegs", "kind": "retry", "rise": 8}],
+            "/stalls": stalls,
+        })
+    };
+    let outage = json!([{"start_s": 0.1, "seconds": 0.8}]);
     let mib = 1 << 20;
     let cases = [
         (&roce, run(mib, 20.0, stalled("rxe0/1.duplicate_request")), Stall),
@@ -127,6 +136,10 @@ fn each_limit_is_named_from_its_evidence() {
         (&tcp, run(mib, 20.0, stalled_tcp(5000, 6, 1)), Stall),
         (&tcp, run(mib, 20.0, stalled_tcp(20, 1, 10)), Stall),
         (&tcp, run(mib, 20.0, stalled_tcp(40, 40, 0)), Loss),
+        (&tcp, run(mib, 1.0, few_resent(5e3, 210e3, json!([]))), Loss),
+        (&tcp, run(mib, 1.0, few_resent(60e3, 210e3, json!([]))), Path),
+        (&tcp, run(mib, 1.0, few_resent(5e3, 100e3, json!([]))), Path),
+        (&tcp, run(mib, 1.0, few_resent(5e3, 800e3, outage)), Stall),
         (&roce, run(mib, 97.0, json!({"/cpu/server/busiest_thread": 1.0})), Link),
         (&narrow, run(mib, 55.0, json!({})), Pcie),
         (&tcp, run(mib, 20.0, json!({"/cpu/server/busiest_thread": 0.97})), Cpu),
