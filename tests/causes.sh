@@ -69,6 +69,14 @@ loses() {
     filter "$1" "numgen random mod 100 < $2 drop"
 }
 
+# loses_single_packets HOST PERCENT: of the four servers. A veth passes up to 64 KiB as one packet, so
+# with `loses` alone a short flow on a slow link meets so few drops that it may meet none.
+loses_single_packets() {
+    local host
+    for host in a b c d; do on "$host" ip link set eth1 gso_max_segs 1; done
+    loses "$@"
+}
+
 allowing() {
     printf '[lnet]\nallow = ["%s"]\n' "$1" >"$scratch/b.toml"
     server --config "$scratch/b.toml"
@@ -233,7 +241,7 @@ servers 20mbit | selftest --from 10.77.1.[1-3]@tcp --to 10.77.1.[1-3]@tcp $write
 
 # The survey.
 servers; mtu c 1500 | survey $cluster | 1 | suspect: 10.77.1.3@tcp: has MTU 1500 | : 10.77.1.[124]@
-servers; loses d 2 | survey $four --threshold 40 | 1 | 10.77.1.4@tcp: .*loses packets | : 10.77.1.[123]@
+servers; loses_single_packets d 2 | survey $four --threshold 40 | 1 | 10.77.1.4@tcp: .*loses packets | : 10.77.1.[123]@
 credits b 4; servers | survey $cluster | 1 | 10.77.1.2@tcp: .*tcp.peer_credits = 4 | : 10.77.1.[134]@
 servers 20mbit; thin_uplink b d | survey $four | 1 | bottleneck: .*  10.77.1.1@tcp 10.77.1.3@tcp.  10.77.1.2@tcp 10.77.1.4@tcp | slow pair|slow: 
 servers_on_one_cpu | survey $four --duration 500ms --threshold 10 | 0 | the CPU is the limit.*only 1 CPU.*--cpus-per-task |
@@ -256,7 +264,7 @@ ip_router; on a ip route replace default via 10.77.1.8 | selftest --to 10.77.2.2
 server; LST_SESSION=1 on b lnet lst new_session theirs; LST_SESSION=1 on b lnet lst add_group all $peer | selftest --to $peer $quick | 1 | session .theirs.*--force |
 
 # Two faults at once.
-servers; mtu c 1500; loses d 2 | survey $four --threshold 40 | 1 | 3@tcp: has MTU 1500.*4@tcp: .*loses packets|4@tcp: .*loses packets.*3@tcp: has MTU 1500 | : 10.77.1.[12]@
+servers; mtu c 1500; loses_single_packets d 2 | survey $four --threshold 40 | 1 | 3@tcp: has MTU 1500.*4@tcp: .*loses packets|4@tcp: .*loses packets.*3@tcp: has MTU 1500 | : 10.77.1.[12]@
 servers; limit 10mbit b eth1; on switch ip link set d-eth1 nomaster | survey $cluster --timeout 2s | 1 | down: 10.77.1.4@tcp.*slow: 10.77.1.2@tcp: sends | : 10.77.1.[13]@
 server; mtu b 1500; loses b 3 | doctor $peer | 1 | the two ends differ.*fail +loss: |
 name 10.77.1.2; server; duplicate 10.77.1.2 | selftest --to node $quick | 1 | duplicate address.*node. resolves to 10.77.1.2 |
