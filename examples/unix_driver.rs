@@ -8,23 +8,18 @@
 //! Every process listens on an abstract socket that is named after it. A connection carries
 //! messages one way: a hello that names the sender, and then each header with its payload.
 
-use std::{
-    collections::HashMap,
-    convert::Infallible,
-    io,
-    pin::Pin,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{convert::Infallible, io, pin::Pin, sync::Arc, time::Duration};
 
 use lnet::{
     Error, ErrorKind, Net, NetType, Nid, Node, NodeBuilder, Pid, ProcessId,
-    driver::{Driver, Header, Interface, Ni, Outgoing, Transport, TransportInfo},
+    driver::{
+        Closing, Connection, Driver, Header, Interface, Ni, Stamp, Terms, Transport, TransportInfo,
+        Verdict,
+    },
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{UnixListener, UnixStream},
-    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
     time::{Instant, sleep, timeout_at},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -64,8 +59,8 @@ impl Driver for UnixDriver {
             let kind = if taken { ErrorKind::PortInUse } else { ErrorKind::Exhausted };
             Error::new(kind, format!("cannot listen as {id}: {error}"))
         })?;
-        let (queues, tasks, stop) = Default::default();
-        let port = Port { ni, queues, tasks, stop };
+        let (tasks, stop) = Default::default();
+        let port = Port { ni, tasks, stop };
         port.spawn(port.clone().accept(listener));
         Ok(Arc::new(port))
     }
@@ -75,24 +70,13 @@ impl Driver for UnixDriver {
 #[derive(Clone)]
 struct Port {
     ni: Ni,
-    /// The core's credits bound each peer's queue.
-    queues: Arc<Mutex<HashMap<ProcessId, UnboundedSender<Outgoing>>>>,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
 
 impl Transport for Port {
-    fn send(&self, message: Outgoing) {
-        let peer = message.next_hop();
-        let mut queues = self.queues.lock().unwrap();
-        let queue = queues.entry(peer).or_insert_with(|| {
-            let (queue, messages) = mpsc::unbounded_channel();
-            self.spawn(self.clone().serve_queue(peer, messages));
-            queue
-        });
-        if let Err(returned) = queue.send(message) {
-            returned.0.finish(Err(Error::shut_down()));
-        }
+    fn connect(&self, peer: ProcessId) {
+        self.spawn(self.clone().send_to(peer));
     }
 
     fn info(&self) -> TransportInfo {
@@ -113,34 +97,28 @@ impl Port {
         self.ni.shard(0).spawn(self.tasks.track_future(async { drop(task.await) }));
     }
 
-    /// Sends a peer's messages, and connects again for as long as any wait.
-    async fn serve_queue(self, peer: ProcessId, mut queue: UnboundedReceiver<Outgoing>) {
-        while let Some(first) = self.next_or_retire(peer, &mut queue) {
-            match self.connect(peer).await {
-                Ok(stream) => {
-                    let Err(error) = write_messages(stream, first, &mut queue).await;
-                    let cause = format!("the connection to {peer} broke: {error}");
-                    self.ni.peer_lost(peer, Error::new(ErrorKind::ConnectionLost, cause));
-                }
-                Err(error) => {
-                    let cause = format!("cannot connect to {peer}: {error}");
-                    first.finish(Err(Error::new(ErrorKind::Refused, cause)));
-                }
+    /// Dials, and sends the peer's messages until the connection breaks.
+    async fn send_to(self, peer: ProcessId) {
+        let stream = match self.dial(peer).await {
+            Ok(stream) => stream,
+            Err(error) => {
+                let cause = format!("cannot connect to {peer}: {error}");
+                return self.ni.dial_ended(peer, Err(Error::new(ErrorKind::Refused, cause)));
             }
-        }
+        };
+        // Only this end dials, so there is no race to settle and no earlier run to tell apart.
+        let connection =
+            self.ni.open_connection(peer, Terms::new(Stamp::new(0)), |_| Verdict::Join);
+        self.ni.dial_ended(peer, Ok(()));
+        let Some(mut connection) = connection else { return };
+        let closing = write_messages(stream, &mut connection).await.unwrap_or_else(|error| {
+            let cause = format!("the connection to {peer} broke: {error}");
+            Closing::Abort(Error::new(ErrorKind::ConnectionLost, cause))
+        });
+        connection.close(closing);
     }
 
-    /// The lock keeps `send` from adding to a queue that nobody will read.
-    fn next_or_retire(
-        &self,
-        peer: ProcessId,
-        queue: &mut UnboundedReceiver<Outgoing>,
-    ) -> Option<Outgoing> {
-        let mut queues = self.queues.lock().unwrap();
-        queue.try_recv().inspect_err(|_| drop(queues.remove(&peer))).ok()
-    }
-
-    async fn connect(&self, peer: ProcessId) -> io::Result<UnixStream> {
+    async fn dial(&self, peer: ProcessId) -> io::Result<UnixStream> {
         let mut stream = UnixStream::connect(address(peer)).await?;
         stream.write_u8(VERSION).await?;
         stream.write_all(&self.ni.nid().to_large()).await?;
@@ -159,26 +137,32 @@ impl Port {
     }
 }
 
+/// Ends when the core says so.
 async fn write_messages(
     mut stream: UnixStream,
-    mut message: Outgoing,
-    queue: &mut UnboundedReceiver<Outgoing>,
-) -> io::Result<Infallible> {
+    connection: &mut Connection,
+) -> io::Result<Closing> {
+    let mut messages = Vec::new();
     loop {
-        let deadline = message.deadline();
-        if Instant::now() < deadline {
+        if let Some(closing) = connection.take_outgoing(|message| messages.push(message)) {
+            return Ok(closing);
+        }
+        for message in messages.drain(..) {
+            let deadline = message.deadline();
+            if deadline <= Instant::now() {
+                message.finish(Err(Error::new(ErrorKind::TimedOut, "the message waited too long")));
+                continue;
+            }
             // A failure drops the message, which tells its sender that the outcome is unknown.
             timeout_at(deadline, stream.write_all(&message.header().encode_large())).await??;
             timeout_at(deadline, stream.write_all(message.payload())).await??;
             message.finish(Ok(()));
-        } else {
-            message.finish(Err(Error::new(ErrorKind::TimedOut, "the message waited too long")));
         }
-        message = tokio::select! {
-            Some(next) = queue.recv() => next,
+        tokio::select! {
+            () = connection.ready() => {}
             // The peer never writes, so a read ends only when it has gone.
             _ = stream.read_u8() => return Err(io::ErrorKind::ConnectionReset.into()),
-        };
+        }
     }
 }
 

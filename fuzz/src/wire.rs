@@ -29,8 +29,8 @@ pub struct Wire {
     queue: Queue,
 }
 
-/// What the node has sent. `None` once the network is dead.
-type Queue = Arc<Mutex<Option<Vec<Outgoing>>>>;
+/// The peers for which messages wait. `None` once the network is dead.
+type Queue = Arc<Mutex<Option<Vec<(Ni, ProcessId)>>>>;
 
 impl Wire {
     pub async fn start() -> Self {
@@ -85,7 +85,18 @@ impl Wire {
     }
 
     pub fn take_sent(&self) -> Vec<Outgoing> {
-        self.queue.lock().as_mut().map(std::mem::take).unwrap_or_default()
+        let (wanted, mut sent) = (self.queue.lock().as_mut().map(std::mem::take), Vec::new());
+        for (ni, peer) in wanted.unwrap_or_default() {
+            ni.take_waiting(peer, &mut sent);
+        }
+        sent
+    }
+
+    fn kill_network(&self) {
+        let wanted = self.queue.lock().take();
+        for (ni, peer) in wanted.unwrap_or_default() {
+            refuse(&ni, peer);
+        }
     }
 
     pub fn lose(&self, peer: ProcessId) {
@@ -94,8 +105,7 @@ impl Wire {
 
     /// Refuses every message for `time`, and checks that the node then holds nothing for a peer.
     pub async fn fall_silent(&self, time: Duration) {
-        let queued = self.queue.lock().take();
-        drop(queued);
+        self.kill_network();
         tokio::time::sleep(time).await;
         // The node's own pings come and go.
         for _ in 0..20 {
@@ -108,8 +118,7 @@ impl Wire {
     }
 
     pub async fn shutdown(self) {
-        let queued = self.queue.lock().take();
-        drop(queued);
+        self.kill_network();
         self.node.shutdown().await;
     }
 
@@ -200,21 +209,24 @@ impl Driver for Plug {
     }
 
     fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error> {
-        self.0.lock().push(ni);
-        Ok(Arc::new(Outlet(self.1.clone())))
+        self.0.lock().push(ni.clone());
+        Ok(Arc::new(Outlet(ni, self.1.clone())))
     }
 }
 
-struct Outlet(Queue);
+struct Outlet(Ni, Queue);
+
+fn refuse(ni: &Ni, peer: ProcessId) {
+    ni.dial_ended(peer, Err(Error::new(ErrorKind::Refused, "nobody listens")));
+}
 
 impl Transport for Outlet {
-    fn send(&self, message: Outgoing) {
-        let mut queue = self.0.lock();
-        if let Some(queue) = &mut *queue {
-            return queue.push(message);
+    fn connect(&self, peer: ProcessId) {
+        let ni = self.0.clone();
+        match &mut *self.1.lock() {
+            Some(queue) => queue.push((ni, peer)),
+            None => drop(tokio::spawn(async move { refuse(&ni, peer) })),
         }
-        drop(queue);
-        message.finish(Err(Error::new(ErrorKind::Refused, "nobody listens")));
     }
 
     fn info(&self) -> TransportInfo {

@@ -1,14 +1,14 @@
 //! Answering connection requests.
 
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use lnet_core::driver::ConnectionSlot;
+use lnet_core::driver::{ConnectionSlot, PendingHandshake, PendingHandshakes};
 use lnet_core::{Error, Nid, ProcessId, Refusal};
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::device::{limit_behind, local_failure};
 use crate::proto::handshake::{Agreement, PrivateData, Request, pid_of};
@@ -18,27 +18,15 @@ use crate::setup::{Endpoint, NoEndpoint, retries, warn_of_mismatch};
 use crate::verbs::{CmEvent, CmId, Completion};
 use crate::{connection, memory};
 
-/// Each handshake pins a connection's rings, so fewer are let in than on tcp.
-const MOST_HANDSHAKES: usize = 256;
+/// Each handshake pins a connection's rings, so fewer are let in than on tcp. Further requests
+/// wait in the kernel's backlog.
+pub(crate) const MOST_HANDSHAKES: usize = 256;
 /// The connections that one peer may open, as on tcp.
 const MOST_CONNECTIONS: usize = 257;
 /// The same once locked memory is getting short, so that some is left for other peers.
 const FEW_CONNECTIONS: usize = 2;
 /// How long an initiator may keep us waiting while another wants its place.
 const GRACE: Duration = Duration::from_secs(2);
-
-/// The handshakes under way on one port. Further requests wait in the kernel's backlog.
-pub(crate) struct Lobby {
-    places: Arc<Semaphore>,
-    /// Ends those that are past their grace.
-    crowded: Notify,
-}
-
-/// One handshake's place in the lobby.
-pub(crate) struct Place {
-    lobby: Arc<Lobby>,
-    _permit: OwnedSemaphorePermit,
-}
 
 /// A request that will be accepted if there is room.
 pub(crate) struct Applicant {
@@ -52,25 +40,6 @@ pub(crate) struct Applicant {
 
 type Refused = (Refusal, String);
 
-impl Lobby {
-    pub(crate) fn new(limit: usize) -> Arc<Self> {
-        let places = Arc::new(Semaphore::new(limit.clamp(1, MOST_HANDSHAKES)));
-        Arc::new(Self { places, crowded: Notify::new() })
-    }
-
-    pub(crate) async fn enter(self: &Arc<Self>) -> Place {
-        loop {
-            if self.places.available_permits() == 0 {
-                self.crowded.notify_waiters();
-            }
-            if let Ok(Ok(_permit)) = timeout(GRACE / 20, self.places.clone().acquire_owned()).await
-            {
-                return Place { lobby: self.clone(), _permit };
-            }
-        }
-    }
-}
-
 impl Applicant {
     /// Rejects a request that may not come in, before it has cost a descriptor or any rings.
     pub(crate) fn screen(rail: Arc<Rail>, mut id: CmId, request: &Request) -> Option<Self> {
@@ -80,33 +49,32 @@ impl Applicant {
         Some(Self { rail, id, peer, agreement, answer, slot })
     }
 
-    pub(crate) fn accept(self, place: Place) {
-        let rail = self.rail.clone();
+    /// Waits for a place among the handshakes, and starts this one. Cancel-safe.
+    pub(crate) async fn accept(self, pending: &PendingHandshakes) {
+        let from =
+            self.id.peer_address().map_or(self.peer.nid.ip(), |address| IpAddr::V4(*address.ip()));
+        let (place, rail) = (pending.enter(from, GRACE).await, self.rail.clone());
         let shard = rail.ni.next_shard_index();
-        rail.ni.shard(shard).spawn(self.run(shard, place, rail.shift()));
+        rail.ni.shard(shard).spawn(self.run(shard, pending.clone(), place, rail.shift()));
     }
 
-    async fn run(self, shard: usize, place: Place, mut shift: Shift) {
+    async fn run(
+        self,
+        shard: usize,
+        pending: PendingHandshakes,
+        mut place: PendingHandshake,
+        mut shift: Shift,
+    ) {
         let Self { rail, id, peer, agreement, answer, slot: _slot } = self;
         let handshake = async {
             let mut endpoint =
                 prepare(&rail, id, shard, agreement.depth).await.map_err(|error| {
-                    place.lobby.crowded.notify_waiters();
+                    let detail = "it left its handshake unfinished while others waited";
+                    while pending.evict(GRACE, Refusal::Handshakes, detail) {}
                     (Refusal::Resources, error.to_string())
                 })?;
-            let crowded_out = async {
-                sleep(GRACE).await;
-                place.lobby.crowded.notified().await;
-            };
-            tokio::select! {
-                biased;
-                established = establish(&rail, &mut endpoint, &answer) => established?,
-                () = crowded_out => {
-                    let detail = "it left its handshake unfinished while others waited";
-                    return Err((Refusal::Handshakes, detail.into()));
-                }
-            }
-            Ok(endpoint)
+            place.unless_evicted(establish(&rail, &mut endpoint, &answer)).await??;
+            Ok::<_, Refused>(endpoint)
         };
         let patience = rail.options.handshake_timeout();
         match shift.unless_stopped(timeout(patience, handshake)).await {
@@ -175,7 +143,10 @@ fn judge(
     }
     let most = if memory::is_crowded() { FEW_CONNECTIONS } else { MOST_CONNECTIONS };
     // A restarted peer's first connection replaces all of its old ones.
-    if slot.of_its_peer() > most && !rail.knows_another_run(peer, request.from.stamp) {
+    let has_restarted = || {
+        rail.ni.existing(peer).connections.iter().any(|old| old.stamp.get() != request.from.stamp)
+    };
+    if slot.of_its_peer() > most && !has_restarted() {
         let detail = format_args!(
             "it has {most} connections or more; lower its `conns_per_peer`, or raise `ulimit -l` here"
         );

@@ -4,8 +4,8 @@ use std::io;
 use std::net::{IpAddr, SocketAddrV4};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU16, AtomicU32};
 use std::time::Duration;
 
 use lnet_core::{Error, ErrorKind, Pid, ProcessId};
@@ -16,7 +16,7 @@ use crate::device::{Port, local_failure};
 use crate::memory::RAISE_THE_LIMIT;
 use crate::proto::handshake::{Agreement, Failure, Initiator};
 use crate::proto::wire::{Detail, Reason, Reject};
-use crate::rail::{Rail, Shift};
+use crate::rail::{Rail, Shift, names_no_port};
 use crate::setup::{Endpoint, retries, warn_of_mismatch};
 use crate::verbs::{CmEvent, CmId, Watch};
 
@@ -29,17 +29,43 @@ const KERNEL_SERVICE: u16 = 987;
 const INVALID_SERVICE_ID: i32 = 8;
 const STALE_CONNECTION: i32 = 10;
 
-/// Connects to `peer` and runs the connection, or fails the messages that wait for it.
-pub(crate) async fn run(rail: Arc<Rail>, peer: ProcessId, shard: usize, mut shift: Shift) {
+/// Opens `conns_per_peer` connections side by side.
+pub(crate) fn start(rail: &Arc<Rail>, peer: ProcessId) {
+    let unfinished = Arc::new(AtomicU32::new(rail.options.conns_per_peer));
+    for _ in 0..rail.options.conns_per_peer {
+        let shard = rail.ni.next_shard_index();
+        rail.ni.shard(shard).spawn(run(
+            rail.clone(),
+            peer,
+            shard,
+            unfinished.clone(),
+            rail.shift(),
+        ));
+    }
+}
+
+/// Connects to `peer` and runs the connection. The last dial to end tells the core.
+async fn run(
+    rail: Arc<Rail>,
+    peer: ProcessId,
+    shard: usize,
+    unfinished: Arc<AtomicU32>,
+    mut shift: Shift,
+) {
+    let end = |result| {
+        if unfinished.fetch_sub(1, Relaxed) == 1 {
+            rail.ni.dial_ended(peer, result);
+        }
+    };
     let connected = async { Dial::new(&rail, peer, shard)?.connect().await };
     match shift.unless_stopped(connected).await.unwrap_or_else(|| Err(Error::shut_down())) {
         Ok((endpoint, agreement)) => {
             endpoint.check_path(&rail, peer, true);
-            connection::run(&rail, endpoint, peer, agreement, || rail.dial_ended(peer, None)).await;
+            connection::run(&rail, endpoint, peer, agreement, || end(Ok(()))).await;
         }
         Err(error) => {
             tracing::debug!(%peer, %error, "cannot connect");
-            rail.dial_ended(peer, Some(error));
+            end(Err(error));
         }
     }
 }
@@ -72,7 +98,7 @@ impl<'a> Dial<'a> {
         };
         let Some(service) = peer.pid.port(rail.options.service) else {
             if !peer.pid.is_user() {
-                return Err(crate::listener::names_no_port(peer.pid));
+                return Err(names_no_port(peer.pid));
             }
             return Err(Error::new(
                 ErrorKind::Refused,

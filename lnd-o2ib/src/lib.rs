@@ -29,7 +29,6 @@ mod link;
 mod listener;
 mod memory;
 mod options;
-mod peers;
 mod proto;
 mod rail;
 mod setup;
@@ -37,6 +36,7 @@ mod sys;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod transport;
 mod verbs;
 
 use std::net::IpAddr;
@@ -69,7 +69,7 @@ impl Driver for O2ibDriver {
     }
 
     fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error> {
-        Ok(rail::Rail::start(ni, self.options.clone())?)
+        Ok(Arc::new(transport::O2ibTransport::start(ni, self.options.clone())?))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::proto::wire::{Body, Checksum, Descriptor, Message};
 use crate::transfer::Transfer;
 use crate::verbs::{Mark, QueuePair};
 
-/// Transfers that the device is done with, for the core to hear of once no lock is held.
+/// Transfers that the device is done with, for the core to hear of.
 pub(crate) type Finished = Vec<(Transfer, Outcome<io::Error>)>;
 
 pub(crate) struct VerbsLink {

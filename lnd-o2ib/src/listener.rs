@@ -6,15 +6,16 @@ use std::net::SocketAddrV4;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use lnet_core::driver::PendingHandshakes;
 use lnet_core::{Error, ErrorKind, Refusal};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::accept::{Applicant, Lobby, origin};
+use crate::accept::{Applicant, MOST_HANDSHAKES, origin};
 use crate::device::{Port, local_failure};
 use crate::proto::handshake::{NO_SUCH_NI, Request};
-use crate::rail::{Rail, Shift};
+use crate::rail::{Rail, Shift, names_no_port};
 use crate::verbs::{CmEvent, CmId, DeviceEvent, Events, forget_removed_devices};
 
 const BACKLOG: i32 = 1024;
@@ -34,7 +35,7 @@ struct Listener {
     address: SocketAddrV4,
     id: Mutex<CmId>,
     rails: Mutex<Vec<Arc<Rail>>>,
-    lobby: Arc<Lobby>,
+    pending: PendingHandshakes,
     /// The device no longer serves the address.
     lost: watch::Sender<bool>,
 }
@@ -115,7 +116,7 @@ impl Membership {
             let reason = match poll_fn(|cx| listener.id.lock().poll_event(cx, &watch)).await {
                 Ok(CmEvent::ConnectRequest(id, private_data)) => {
                     if let Some(applicant) = self.screen(id, &private_data) {
-                        applicant.accept(listener.lobby.enter().await);
+                        applicant.accept(&listener.pending).await;
                     }
                     continue;
                 }
@@ -191,7 +192,7 @@ impl Listener {
             address,
             id: Mutex::new(id),
             rails: Mutex::default(),
-            lobby: Lobby::new(rail.ni.limits().handshakes),
+            pending: PendingHandshakes::new(rail.ni.limits().handshakes.min(MOST_HANDSHAKES)),
             lost: watch::Sender::new(false),
         })
     }
@@ -207,11 +208,6 @@ impl Listener {
     fn rail_for(&self, nid: u64) -> Option<Arc<Rail>> {
         self.rails.lock().iter().find(|rail| rail.identity.endpoint.nid == nid).cloned()
     }
-}
-
-pub(crate) fn names_no_port(pid: lnet_core::Pid) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("PID {pid} names no port of its own"))
-        .with_fix("the process on the service port is PID 12345")
 }
 
 fn explain(rail: &Rail, address: SocketAddrV4, error: &io::Error) -> Error {

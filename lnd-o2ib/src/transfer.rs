@@ -55,8 +55,24 @@ impl Transfer {
         }
     }
 
-    /// Tells the core, which runs handlers: hold no lock. `closed` is why the connection closed,
-    /// if it has.
+    /// Returns a message that has simply been sent, for the core to take with others. Anything else is
+    /// finished here.
+    #[inline]
+    pub(crate) fn finish_unless_sent(
+        self,
+        outcome: Outcome<io::Error>,
+        peer: ProcessId,
+    ) -> Option<Outgoing> {
+        match self.operation {
+            Operation::Send(message) if matches!(outcome, Outcome::Queued) => Some(message),
+            _ => {
+                self.finish(outcome, peer, None);
+                None
+            }
+        }
+    }
+
+    /// Tells the core, which runs handlers. `closed` is why the connection closed, if it has.
     pub(crate) fn finish(
         self,
         outcome: Outcome<io::Error>,
@@ -88,7 +104,7 @@ impl link::Transfer for Transfer {
         let (Operation::Send(message) | Operation::Get(message, _)) = &self.operation else {
             unreachable!("only our own messages are queued as messages");
         };
-        message.header().encode_short().expect("`Rail::send` admits only short NIDs")
+        message.header().encode_short().expect("`State::send` admits only short NIDs")
     }
 
     fn payload(&self) -> &[u8] {

@@ -4,10 +4,8 @@
 //! that costs much CPU and gains nothing. So a host whose default is BBR keeps it only for peers
 //! in other subnets, unless the config names an algorithm.
 
-use std::net::TcpStream;
-
 use lnet_core::{Error, ErrorKind};
-use socket2::{SockRef, Socket};
+use socket2::Socket;
 
 /// Sets the algorithm of a new socket, which is right for a peer in the same subnet.
 pub(crate) fn choose(socket: &Socket, configured: Option<&str>) -> Result<(), Error> {
@@ -25,8 +23,8 @@ pub(crate) fn choose(socket: &Socket, configured: Option<&str>) -> Result<(), Er
 }
 
 /// Gives a connection to another subnet the host's default again.
-pub(crate) fn restore_default(stream: &TcpStream) {
+pub(crate) fn restore_default(socket: &Socket) {
     if let Ok(name) = std::fs::read("/proc/sys/net/ipv4/tcp_congestion_control") {
-        let _ = SockRef::from(stream).set_tcp_congestion(name.trim_ascii());
+        let _ = socket.set_tcp_congestion(name.trim_ascii());
     }
 }

@@ -11,16 +11,21 @@ use std::{
     time::Duration,
 };
 
-use lnet_core::{Error, ErrorKind, Refusal, driver::Outgoing};
+use lnet_core::{
+    Error, ErrorKind, ProcessId, Refusal,
+    driver::{self, Closing, ConnectionSlot},
+};
+use socket2::Socket;
 use tokio::time::{Instant, Sleep};
 
 use crate::{
     congestion,
     endpoint::Endpoint,
     failure,
-    link::{Closing, Link},
-    peer::Peer,
-    proto::{frame::KEEPALIVE_COOKIE, hello::Kind},
+    proto::{
+        frame::KEEPALIVE_COOKIE,
+        hello::{Kind, Version},
+    },
     reader::Reader,
     stream::{Moved, Stream},
     turn,
@@ -42,44 +47,51 @@ thread_local! {
     static LOOK_AHEAD: RefCell<Box<[u8]>> = RefCell::new(vec![0; 256 << 10].into());
 }
 
+/// A connection whose handshake is over.
+pub(crate) struct Established {
+    pub(crate) endpoint: Arc<Endpoint>,
+    /// It is there if the peer opened the connection.
+    pub(crate) slot: Option<ConnectionSlot>,
+    pub(crate) core: driver::Connection,
+    pub(crate) kind: Kind,
+    pub(crate) version: Version,
+}
+
 /// Serves the socket until it closes. `answer` is the acceptor's hello, or empty.
 pub(crate) fn run(
-    peer: Arc<Peer>,
-    link: Arc<Link>,
-    stream: std::net::TcpStream,
+    established: Established,
+    socket: Arc<Socket>,
     answer: Vec<u8>,
 ) -> impl Future<Output = ()> {
-    let ends = Ends {
-        reader: Reader::new(peer.endpoint.ni.clone(), peer.id, link.version),
-        writer: Writer::new(link.clone()),
-        collected: Vec::new(),
-        closing: Closing::Abort(Error::shut_down()),
-        peer,
-        link,
-    };
-    ends.serve(stream, answer)
+    let Established { endpoint, slot, core, kind, version } = established;
+    let (peer, closing) = (core.peer(), Closing::Abort(Error::shut_down()));
+    let (reader, writer) = (Reader::new(peer, version), Writer::new(version));
+    Ends { endpoint, peer, kind, reader, writer, closing, _slot: slot, core }.serve(socket, answer)
 }
 
 /// What a connection holds for others. Dropping it settles all of that, however the task ends.
 struct Ends {
-    peer: Arc<Peer>,
-    link: Arc<Link>,
+    endpoint: Arc<Endpoint>,
+    peer: ProcessId,
+    kind: Kind,
     reader: Reader,
     writer: Writer,
-    collected: Vec<Outgoing>,
     closing: Closing,
+    // Declared before the core's side, so that the place is free when the loss is reported.
+    _slot: Option<ConnectionSlot>,
+    core: driver::Connection,
 }
 
 impl Ends {
-    async fn serve(mut self, stream: std::net::TcpStream, answer: Vec<u8>) {
-        let Endpoint { ni, options, .. } = &*self.peer.endpoint;
-        if options.congestion_control.is_none() && !ni.interface().shares_subnet(self.peer.id.nid) {
-            congestion::restore_default(&stream);
+    async fn serve(mut self, socket: Arc<Socket>, answer: Vec<u8>) {
+        let Endpoint { ni, options, .. } = &*self.endpoint;
+        if options.congestion_control.is_none() && !ni.interface().shares_subnet(self.peer.nid) {
+            congestion::restore_default(&socket);
         }
         // A new socket's buffer always has room for a hello.
-        let closing = match (&stream).write_all(&answer) {
-            Ok(()) => Connection::new(Stream::new(stream.into()), &mut self).serve().await,
-            Err(error) => Closing::Abort(failure::lost(self.peer.id, error)),
+        let closing = match (&*socket).write_all(&answer) {
+            Ok(()) => Connection::new(Stream::new(socket), &mut self).serve().await,
+            Err(error) => Closing::Abort(failure::lost(self.peer, error)),
         };
         self.closing = closing;
         drop(self);
@@ -88,15 +100,9 @@ impl Ends {
 
 impl Drop for Ends {
     fn drop(&mut self) {
-        self.peer.link_closing(&self.link, &self.closing);
-        let reason = self.closing.reason();
-        self.reader.fail(reason);
-        self.writer.fail(reason);
-        self.link.collect(&mut self.collected);
-        for message in self.collected.drain(..) {
-            message.finish(Err(reason.clone()));
-        }
-        self.peer.link_ended();
+        self.core.close(self.closing.clone());
+        self.reader.fail(self.closing.reason());
+        self.writer.fail(self.closing.reason());
     }
 }
 
@@ -121,10 +127,9 @@ struct Draining {
 impl<'a> Connection<'a> {
     fn new(stream: Stream, ends: &'a mut Ends) -> Self {
         let now = Instant::now();
-        ends.link.socket.get_or_init(|| Arc::downgrade(&stream.socket));
         Self {
             stream,
-            busy_poll: ends.peer.endpoint.ni.shard(0).busy_poll(),
+            busy_poll: ends.endpoint.ni.shard(0).busy_poll(),
             ends,
             moved: 0,
             last_read: now,
@@ -143,8 +148,7 @@ impl<'a> Connection<'a> {
         if let Closing::Abort(reason) = &closing {
             let _ = self.stream.socket.set_linger(Some(Duration::ZERO));
             if reason.kind() == ErrorKind::Protocol {
-                let peer = &self.ends.peer;
-                peer.endpoint.ni.refuse(Refusal::Protocol, peer.id, reason);
+                self.ends.endpoint.ni.refuse(Refusal::Protocol, self.ends.peer, reason);
             }
         }
         closing
@@ -167,13 +171,13 @@ impl<'a> Connection<'a> {
             let writable = !self.ends.writer.is_empty() && !self.stream.is_full;
             if !wrote && !read && !writable {
                 self.arm_timer(context, now);
-                if spinning || !self.ends.link.try_sleep(context.waker()) {
+                if spinning || !self.ends.core.try_sleep(context.waker()) {
                     context.waker().wake_by_ref();
                 }
                 return Ok(());
             }
             // The tasks that a batch has woken answer it before the next is read.
-            if self.ends.reader.batch.take_full() || self.moved >= turn::bytes() {
+            if self.ends.reader.ahead.take_full() || self.moved >= turn::bytes() {
                 break;
             }
         }
@@ -184,10 +188,11 @@ impl<'a> Connection<'a> {
 
     /// Moves new messages and owed acknowledgements to the writer.
     fn collect(&mut self, now: Instant) -> Result<(), Closing> {
-        let Ends { link, reader, writer, collected, .. } = &mut *self.ends;
-        let closing = link.collect(collected);
-        collected.drain(..).for_each(|message| writer.push_message(message, now));
-        reader.cookies.drain(..).for_each(|cookie| writer.push_noop(cookie));
+        let Ends { core, reader, writer, .. } = &mut *self.ends;
+        let closing = core.take_outgoing(|message| writer.push_message(message, now));
+        for cookie in reader.cookies.drain(..) {
+            writer.push_noop(cookie);
+        }
         if writer.len() > MOST_FRAMES {
             return Err(self.stalled("it does not read its acknowledgements"));
         }
@@ -220,7 +225,7 @@ impl<'a> Connection<'a> {
         match moved.map_err(|error| self.lost(error))? {
             Moved::Bytes(count) => {
                 (self.last_write, self.moved) = (now, self.moved + count);
-                self.ends.writer.handle_written(count);
+                self.ends.writer.handle_written(count, &mut self.ends.core);
                 Ok(true)
             }
             Moved::Nothing => Ok(true),
@@ -230,12 +235,12 @@ impl<'a> Connection<'a> {
 
     /// Returns whether it should be called again before sleeping.
     fn read(&mut self, context: &mut Context<'_>, now: Instant) -> Result<bool, Closing> {
-        let (reader, peer) = (&mut self.ends.reader, self.ends.peer.id);
+        let (reader, core, peer) = (&mut self.ends.reader, &self.ends.core, self.ends.peer);
         let violation = |error| Closing::Abort(failure::about(peer, &error));
         if reader.is_paused() {
             // The wait is ours, so it does not count as the peer's stall.
             self.last_read = now;
-            reader.resume(context).map_err(violation)?;
+            reader.resume(context, &mut core.batch(now)).map_err(violation)?;
             return Ok(!reader.is_paused());
         }
         LOOK_AHEAD.with_borrow_mut(|ahead| {
@@ -246,7 +251,10 @@ impl<'a> Connection<'a> {
                 }
                 Moved::Bytes(count) => {
                     (self.last_read, self.moved) = (now, self.moved + count);
-                    reader.handle_read(context, count, ahead).map(|()| true).map_err(violation)
+                    reader
+                        .handle_read(context, &mut core.batch(now), count, ahead)
+                        .map(|()| true)
+                        .map_err(violation)
                 }
                 Moved::Nothing => Ok(true),
                 Moved::NotReady => Ok(false),
@@ -259,10 +267,10 @@ impl<'a> Connection<'a> {
             let clean = draining.half_closed;
             return Err(if clean { Closing::Drain } else { Closing::Abort }(draining.reason));
         }
-        let Ends { peer, link, reader, writer, .. } = &mut *self.ends;
+        let Ends { endpoint, kind, reader, writer, .. } = &mut *self.ends;
         reader.handle_timeout(now);
         writer.handle_timeout(now);
-        let options = &peer.endpoint.options;
+        let options = &endpoint.options;
         let (limit, keepalive) = (options.sock_timeout, options.keepalive);
         if !reader.is_between_frames() && now - self.last_read >= limit {
             return Err(
@@ -274,7 +282,7 @@ impl<'a> Connection<'a> {
         }
         let quiet = now - self.last_read.max(self.last_write);
         let due = !keepalive.is_zero() && quiet >= keepalive && self.draining.is_none();
-        if due && link.kind == Kind::Control && writer.is_empty() {
+        if due && *kind == Kind::Control && writer.is_empty() {
             writer.push_noop(KEEPALIVE_COOKIE);
         }
         Ok(())
@@ -282,9 +290,9 @@ impl<'a> Connection<'a> {
 
     /// The timer is moved only when it has fired or is too far off, so not for each message.
     fn arm_timer(&mut self, context: &mut Context<'_>, now: Instant) {
-        let Ends { peer, reader, .. } = &*self.ends;
+        let Ends { endpoint, reader, .. } = &*self.ends;
         let busy = self.stream.is_full || self.draining.is_some() || !reader.is_between_frames();
-        let wait = match peer.endpoint.options.keepalive {
+        let wait = match endpoint.options.keepalive {
             _ if busy => TICK,
             Duration::ZERO => Duration::from_secs(3600),
             keepalive => (keepalive / 2).clamp(TICK, Duration::from_secs(3600)),
@@ -298,13 +306,12 @@ impl<'a> Connection<'a> {
     }
 
     fn stalled(&self, reason: impl std::fmt::Display) -> Closing {
-        let peer = &self.ends.peer;
-        peer.endpoint.ni.refuse(Refusal::Stalled, peer.id, &reason);
+        self.ends.endpoint.ni.refuse(Refusal::Stalled, self.ends.peer, &reason);
         self.lost(reason)
     }
 
     fn lost(&self, reason: impl std::fmt::Display) -> Closing {
-        Closing::Abort(failure::lost(self.ends.peer.id, reason))
+        Closing::Abort(failure::lost(self.ends.peer, reason))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The initiator's side: opening a peer's connections, one after another.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use lnet_core::{Error, ErrorKind, Pid, Refusal};
 use tokio::{
@@ -9,8 +9,8 @@ use tokio::{
 };
 
 use crate::{
-    failure,
-    peer::Peer,
+    endpoint::Peer,
+    failure, open,
     ports::{self, Source},
     proto::{
         handshake,
@@ -22,24 +22,25 @@ use crate::{
 /// After this many refusals in a row, the connections that exist will do.
 const REFUSALS: u32 = 3;
 
-pub(crate) async fn run(peer: Arc<Peer>) {
+pub(crate) async fn run(peer: Peer) {
     let result = peer.endpoint.stopping.run_until_cancelled(open_all(&peer)).await;
     if let Some(Err(error)) = &result {
+        tracing::debug!(peer = %peer.id, %error, "could not connect");
         match error.kind() {
             ErrorKind::Protocol => peer.endpoint.ni.refuse(Refusal::Handshake, peer.id, error),
             ErrorKind::Exhausted => peer.endpoint.ni.refuse(Refusal::Resources, peer.id, error),
             _ => {}
         }
     }
-    peer.dialled(result.unwrap_or_else(|| Err(Error::shut_down())));
+    peer.endpoint.ni.dial_ended(peer.id, result.unwrap_or_else(|| Err(Error::shut_down())));
 }
 
-async fn open_all(peer: &Arc<Peer>) -> Result<(), Error> {
+async fn open_all(peer: &Peer) -> Result<(), Error> {
     let give_up = Instant::now() + peer.endpoint.options.accept_timeout;
     let (mut bulk_pairs, mut refusals, mut begun) = (peer.endpoint.bulk_pairs, 0, false);
     let mut wants_low_port = true;
     loop {
-        let open = peer.kinds();
+        let open = handshake::Session::of(&peer.endpoint.ni.existing(peer.id)).kinds;
         // A peer that closes what it has accepted must not keep us dialling.
         let closed_again = begun && open.is_empty();
         let next = handshake::next_kind(&open, bulk_pairs).filter(|_| !closed_again);
@@ -51,7 +52,7 @@ async fn open_all(peer: &Arc<Peer>) -> Result<(), Error> {
                     // A kernel takes each socket from a high port for a peer of its own.
                     bulk_pairs = 0;
                 }
-                peer.connected(stream, &answer);
+                open::dialled(peer, stream, &answer)?;
                 (refusals, begun) = (0, true);
             }
             Outcome::Refused if refusals >= REFUSALS && !open.is_empty() => return Ok(()),

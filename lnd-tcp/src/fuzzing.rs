@@ -3,14 +3,16 @@
 use std::{
     io::Read,
     task::{Context, Waker},
-    time::Duration,
 };
 
-use lnet_core::{Error, ErrorKind, ProcessId, driver::Ni};
+use lnet_core::{
+    Error, ErrorKind, ProcessId,
+    driver::{Ni, Terms, Verdict},
+};
 
 use crate::{
     proto::{
-        handshake::{self, Existing, Verdict},
+        handshake::{self, Session},
         hello::{Hello, Kind, Request, Version},
     },
     reader::Reader,
@@ -38,16 +40,14 @@ pub fn handshake(ni: &Ni, input: &mut &[u8]) -> Option<(ProcessId, bool)> {
         }
     }
     // Repeating it never gives the peer two control connections, or any number of others.
-    let mut kinds = Vec::new();
+    let mut session = Session { run: Some((hello.stamp, hello.version)), ..Session::default() };
     for _ in 0..300 {
-        let (stamp, version, dialled_ago) = (hello.stamp, hello.version, None::<Duration>);
-        let existing = Existing { stamp, version, kinds: &kinds, dialled_ago };
-        match handshake::judge(own, &hello, false, Some(existing)) {
-            Verdict::Join => kinds.push(hello.kind?),
+        match handshake::judge(own, &hello, false, &session) {
+            Verdict::Join => session.kinds.push(hello.kind?),
             Verdict::Replace | Verdict::Refuse => break,
         }
     }
-    assert!(kinds.len() < if hello.kind == Some(Kind::Control) { 2 } else { 300 });
+    assert!(session.kinds.len() < if hello.kind == Some(Kind::Control) { 2 } else { 300 });
     Some((peer, hello.version == Version::Large))
 }
 
@@ -65,13 +65,21 @@ pub fn read<'a>(
     mut pieces: impl Iterator<Item = &'a [u8]>,
 ) -> Result<Vec<u64>, Error> {
     let version = if large { Version::Large } else { Version::Short };
-    let (mut reader, mut ahead) = (Reader::new(ni.clone(), peer, version), vec![0; look_ahead]);
+    let (mut reader, mut ahead) = (Reader::new(peer, version), vec![0; look_ahead]);
+    let core = ni
+        .open_connection(peer, Terms::new(ni.stamp()), |_| Verdict::Join)
+        .ok_or_else(Error::shut_down)?;
     let context = &mut Context::from_waker(Waker::noop());
     let result = pieces.try_for_each(|mut piece| {
         while !piece.is_empty() {
             let count = piece.read_vectored(&mut reader.buffers(&mut ahead)).unwrap_or(0);
             assert!(count > 0, "a read with no room would pass for the end of the stream");
-            reader.handle_read(context, count, &ahead)?;
+            reader.handle_read(
+                context,
+                &mut core.batch(tokio::time::Instant::now()),
+                count,
+                &ahead,
+            )?;
         }
         Ok(())
     });

@@ -11,8 +11,8 @@ use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use crate::{
     Accept,
-    endpoint::Endpoint,
-    listen::Members,
+    endpoint::{Endpoint, Members},
+    open,
     proto::{
         handshake,
         hello::{Hello, Kind, Request},
@@ -86,8 +86,8 @@ fn answer(
     match endpoint.ni.admit(peer, from.ip()) {
         Ok(slot) => {
             let welcome = answer(hello.kind.map(Kind::mirror));
-            if let Err(mut stream) = endpoint.peer(peer).accept(stream, slot, hello, welcome) {
-                let _ = stream.write_all(&answer(None));
+            if let Err(socket) = open::accepted(endpoint, peer, stream, slot, hello, welcome) {
+                let _ = (&*socket).write_all(&answer(None));
             }
         }
         Err(cause) if !is_kernel => {
@@ -100,7 +100,7 @@ fn answer(
         Err(Refusal::WrongAddress) if peer.pid == Pid::LUSTRE && from.port() < 1024 => {
             let _ = stream.write_all(&answer(None));
             if endpoint.dials.len() < MOST_CALLS {
-                endpoint.peer(peer).call_back();
+                endpoint.ni.dial(peer);
             }
         }
         Err(_) => {}

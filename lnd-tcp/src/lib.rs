@@ -15,7 +15,6 @@
 
 #[doc(hidden)]
 pub mod bare;
-mod batch;
 mod congestion;
 mod connection;
 mod dial;
@@ -25,17 +24,17 @@ mod failure;
 #[doc(hidden)]
 pub mod fuzzing;
 mod greet;
-mod link;
 mod listen;
-mod lobby;
+mod open;
 mod options;
-mod peer;
 mod ports;
 mod proto;
 mod pulse;
+mod read_ahead;
 mod reader;
 mod socket;
 mod stream;
+mod transport;
 mod turn;
 mod writer;
 
@@ -66,7 +65,7 @@ impl Driver for TcpDriver {
     }
 
     fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error> {
-        let transport = endpoint::TcpTransport::start(ni, self.options.clone())?;
+        let transport = transport::TcpTransport::start(ni, self.options.clone())?;
         Ok(Arc::new(transport))
     }
 }

@@ -10,18 +10,22 @@ use std::{
 
 use lnet_core::{
     Error, Nid, Refusal,
-    driver::{Interface, Stamp},
+    driver::{Interface, PendingHandshakes, Stamp},
 };
 use nix::sys::resource::{Resource, getrlimit};
 use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Notify,
-    task::{AbortHandle, JoinHandle, JoinSet},
+    task::{JoinHandle, JoinSet},
     time::{Instant, sleep, timeout},
 };
 
-use crate::{Accept, TcpOptions, endpoint::Endpoint, failure, greet, lobby::Lobby, socket};
+use crate::{
+    Accept, TcpOptions,
+    endpoint::{Endpoint, Members},
+    failure, greet, socket,
+};
 
 /// A handshake younger than this makes way for nobody. A real peer's follows its connection at once.
 const GRACE: Duration = Duration::from_millis(20);
@@ -42,8 +46,6 @@ struct Listener {
     stale: Arc<Notify>,
     task: Mutex<Option<JoinHandle<()>>>,
 }
-
-pub(crate) type Members = Arc<Mutex<Vec<Arc<Endpoint>>>>;
 
 /// One NI's share of a listener.
 pub(crate) struct Membership {
@@ -162,10 +164,7 @@ async fn accept_all(listener: std::net::TcpListener, acceptor: &mut Acceptor) {
     loop {
         let accepted = tokio::select! {
             biased;
-            Some(ended) = acceptor.handshakes.join_next() => {
-                acceptor.handle_end(ended.ok());
-                continue;
-            }
+            Some(_) = acceptor.tasks.join_next() => continue,
             accepted = listener.accept() => accepted,
         };
         match accepted.map_err(|error| failure::shortage(&error)) {
@@ -175,7 +174,11 @@ async fn accept_all(listener: std::net::TcpListener, acceptor: &mut Acceptor) {
                     last_shortage = Some(Instant::now());
                     refuse(&acceptor.members, Refusal::Resources, &"new connections", &error);
                 }
-                acceptor.make_way(SHORTAGE_GRACE, Refusal::Resources, &error).await;
+                acceptor.pending.evict(SHORTAGE_GRACE, Refusal::Resources, &error);
+                tokio::select! {
+                    Some(_) = acceptor.tasks.join_next() => {}
+                    () = sleep(GRACE) => {}
+                }
             }
             // Linux reports here what has already happened to the new connection.
             Err(None) => sleep(Duration::from_millis(1)).await,
@@ -186,10 +189,8 @@ async fn accept_all(listener: std::net::TcpListener, acceptor: &mut Acceptor) {
 struct Acceptor {
     options: TcpOptions,
     members: Members,
-    most: usize,
-    /// Each ends with its ticket.
-    handshakes: JoinSet<u64>,
-    lobby: Lobby<AbortHandle>,
+    pending: PendingHandshakes,
+    tasks: JoinSet<()>,
 }
 
 impl Acceptor {
@@ -200,9 +201,8 @@ impl Acceptor {
         Self {
             options: endpoint.options.clone(),
             members,
-            most: endpoint.ni.limits().handshakes.min(share).max(1),
-            handshakes: JoinSet::new(),
-            lobby: Lobby::new(),
+            pending: PendingHandshakes::new(endpoint.ni.limits().handshakes.min(share)),
+            tasks: JoinSet::new(),
         }
     }
 
@@ -211,46 +211,20 @@ impl Acceptor {
             let detail = "accept=secure takes only ports below 1024";
             return refuse(&self.members, Refusal::NotAllowed, &from, &detail);
         }
-        while self.lobby.len() >= self.most {
-            let detail = format!(
-                "it has waited longest of {} handshakes; see `max_handshakes` and `ulimit -n`",
-                self.most
-            );
-            self.make_way(GRACE, Refusal::Handshakes, &detail).await;
-        }
+        let mut place = self.pending.enter(from.ip(), GRACE).await;
         let (members, patience) = (self.members.clone(), self.options.accept_timeout);
-        self.lobby.enter(from, Instant::now(), |ticket| {
-            self.handshakes.spawn(async move {
-                match timeout(patience, greet::run(stream, from, &members)).await {
-                    Ok(Ok(())) => {}
-                    Ok(Err(error)) => refuse(&members, Refusal::Handshake, &from, &error),
-                    Err(_) => {
-                        let detail = format_args!("it made no handshake within {patience:?}");
-                        refuse(&members, Refusal::Silent, &from, &detail);
-                    }
+        self.tasks.spawn(async move {
+            let handshake = timeout(patience, greet::run(stream, from, &members));
+            let (cause, detail) = match place.unless_evicted(handshake).await {
+                Ok(Ok(Ok(()))) => return,
+                Ok(Ok(Err(error))) => (Refusal::Handshake, error.to_string()),
+                Ok(Err(_)) => {
+                    (Refusal::Silent, format!("it made no handshake within {patience:?}"))
                 }
-                ticket
-            })
+                Err(eviction) => eviction,
+            };
+            refuse(&members, cause, &from, &detail);
         });
-    }
-
-    /// Closes one handshake that has had its `grace`, or waits a moment for any to end.
-    async fn make_way(&mut self, grace: Duration, cause: Refusal, detail: &(impl Display + Sync)) {
-        if let Some((from, task)) = self.lobby.evict(Instant::now(), grace)
-            && !task.is_finished()
-        {
-            task.abort();
-            refuse(&self.members, cause, &from, detail);
-        }
-        tokio::select! {
-            Some(ended) = self.handshakes.join_next() => self.handle_end(ended.ok()),
-            () = sleep(GRACE) => {}
-        }
-    }
-
-    /// A handshake that was closed has no ticket, and has left already.
-    fn handle_end(&mut self, ticket: Option<u64>) {
-        ticket.and_then(|ticket| self.lobby.leave(ticket));
     }
 }
 

@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::{failure, peer::Peer, socket};
+use crate::{endpoint::Peer, failure, socket};
 
 const LOW_PORTS: Range<u16> = 512..1024;
 /// How long after a vain search of all low ports a connection tries only a few.

@@ -1,15 +1,15 @@
 //! What TCP knows of a peer that has gone quiet.
 
-use std::{mem::MaybeUninit, os::fd::AsRawFd, time::Duration};
+use std::{mem::MaybeUninit, os::fd::AsRawFd, sync::Weak, time::Duration};
 
 use lnet_core::driver::Pulse;
 use socket2::Socket;
 
-/// A peer's sockets together. Life on any of them shows that the path works.
-pub(crate) fn of_all<'a>(sockets: impl Iterator<Item = &'a Socket>, within: Duration) -> Pulse {
-    let pulses: Vec<_> = sockets.filter_map(info).map(|info| judge(&info, within)).collect();
-    let known = [Pulse::Moving, Pulse::Silent, Pulse::Waiting];
-    known.into_iter().find(|pulse| pulses.contains(pulse)).unwrap_or(Pulse::Unknown)
+pub(crate) fn of(socket: &Weak<Socket>, within: Duration) -> Pulse {
+    socket
+        .upgrade()
+        .and_then(|socket| info(&socket))
+        .map_or(Pulse::Unknown, |info| judge(&info, within))
 }
 
 fn judge(info: &libc::tcp_info, within: Duration) -> Pulse {

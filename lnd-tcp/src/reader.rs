@@ -10,16 +10,16 @@ use std::{
 
 use lnet_core::{
     Error, ErrorKind, ProcessId,
-    driver::{Ni, Sink},
+    driver::{Batch, Sink},
 };
 use tokio::time::Instant;
 
 use crate::{
-    batch::Batch,
     proto::{
         frame::{Announced, HeadDecoder},
         hello::Version,
     },
+    read_ahead::ReadAhead,
     turn,
 };
 
@@ -27,13 +27,12 @@ use crate::{
 pub(crate) const SMALL: usize = 8192;
 
 pub(crate) struct Reader {
-    ni: Ni,
     peer: ProcessId,
     heads: HeadDecoder,
     payload: Option<Payload>,
     /// A message for which a router has no buffer yet, and the bytes that were read after its head.
     paused: Option<(Announced, Vec<u8>)>,
-    pub(crate) batch: Batch,
+    pub(crate) ahead: ReadAhead,
     /// Cookies of payloads that have been read, which the peer wants back.
     pub(crate) cookies: Vec<u64>,
 }
@@ -47,15 +46,14 @@ struct Payload {
 }
 
 impl Reader {
-    pub(crate) fn new(ni: Ni, peer: ProcessId, version: Version) -> Self {
+    pub(crate) fn new(peer: ProcessId, version: Version) -> Self {
         let heads = HeadDecoder::new(version);
         Self {
-            ni,
             peer,
             heads,
             payload: None,
             paused: None,
-            batch: Batch::new(),
+            ahead: ReadAhead::new(),
             cookies: Vec::new(),
         }
     }
@@ -70,7 +68,7 @@ impl Reader {
             None => (Default::default(), 0),
         };
         let to_next_payload = unread - direct.len() + self.heads.missing();
-        let len = to_next_payload.max(self.batch.reach()).min(ahead.len());
+        let len = to_next_payload.max(self.ahead.reach()).min(ahead.len());
         [IoSliceMut::new(direct), IoSliceMut::new(&mut ahead[..len])]
     }
 
@@ -78,6 +76,7 @@ impl Reader {
     pub(crate) fn handle_read(
         &mut self,
         context: &mut Context<'_>,
+        batch: &mut Batch<'_>,
         mut count: usize,
         ahead: &[u8],
     ) -> Result<(), Error> {
@@ -86,8 +85,8 @@ impl Reader {
             payload.read += direct;
             count -= direct;
         }
-        self.batch.handle_read(count, ahead.len());
-        self.consume(context, None, &ahead[..count])
+        self.ahead.handle_read(count, ahead.len());
+        self.consume(context, batch, None, &ahead[..count])
     }
 
     /// Nothing may be read until [`Self::resume`] has ended the pause.
@@ -95,9 +94,13 @@ impl Reader {
         self.paused.is_some()
     }
 
-    pub(crate) fn resume(&mut self, context: &mut Context<'_>) -> Result<(), Error> {
+    pub(crate) fn resume(
+        &mut self,
+        context: &mut Context<'_>,
+        batch: &mut Batch<'_>,
+    ) -> Result<(), Error> {
         let Some((announced, rest)) = self.paused.take() else { return Ok(()) };
-        self.consume(context, Some(announced), &rest)
+        self.consume(context, batch, Some(announced), &rest)
     }
 
     pub(crate) fn is_between_frames(&self) -> bool {
@@ -107,6 +110,7 @@ impl Reader {
     fn consume(
         &mut self,
         context: &mut Context<'_>,
+        batch: &mut Batch<'_>,
         mut waiting: Option<Announced>,
         mut input: &[u8],
     ) -> Result<(), Error> {
@@ -126,20 +130,20 @@ impl Reader {
             };
             let len = announced.header.payload_len();
             if len <= SMALL {
-                self.batch.handle_small(len);
+                self.ahead.handle_small(len);
                 turn::count_small();
             } else {
-                self.batch.handle_large();
+                self.ahead.handle_large();
                 turn::count_large();
             }
             let Announced { ref header, cookie } = announced;
             if let Some((whole, rest)) = input.split_at_checked(len) {
-                if self.ni.poll_deliver(context, self.peer, header, whole)?.is_ready() {
+                if batch.poll_deliver(context, header, whole)?.is_ready() {
                     self.owe(cookie);
                     input = rest;
                     continue;
                 }
-            } else if let Poll::Ready(sink) = self.ni.poll_receive(context, self.peer, header)? {
+            } else if let Poll::Ready(sink) = batch.poll_receive(context, header)? {
                 self.payload = Some(Payload { sink, read: 0, len, cookie });
                 continue;
             }

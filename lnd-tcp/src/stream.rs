@@ -29,8 +29,8 @@ pub(crate) enum Moved {
 }
 
 impl Stream {
-    pub(crate) fn new(socket: Socket) -> Self {
-        Self { socket: Arc::new(socket), watch: None, is_full: false }
+    pub(crate) fn new(socket: Arc<Socket>) -> Self {
+        Self { socket, watch: None, is_full: false }
     }
 
     /// While nothing watches a socket, the kernel has nobody to notify of each packet.

@@ -3,14 +3,16 @@
 //! The kernel pays for each slice that it is given, so heads and small payloads are copied
 //! together. Larger payloads are written from where they lie.
 
-use std::{cell::RefCell, collections::VecDeque, io::IoSlice, sync::Arc};
+use std::{cell::RefCell, collections::VecDeque, io::IoSlice};
 
 use arrayvec::ArrayVec;
-use lnet_core::{Error, ErrorKind, driver::Outgoing};
+use lnet_core::{
+    Error, ErrorKind,
+    driver::{Connection, Outgoing},
+};
 use tokio::time::Instant;
 
 use crate::{
-    link::Link,
     proto::{frame, hello::Version},
     reader, turn,
 };
@@ -27,7 +29,7 @@ thread_local! {
 }
 
 pub(crate) struct Writer {
-    link: Arc<Link>,
+    version: Version,
     frames: VecDeque<Frame>,
     /// How much of the first frame is already written.
     written: usize,
@@ -39,8 +41,8 @@ enum Frame {
 }
 
 impl Writer {
-    pub(crate) fn new(link: Arc<Link>) -> Self {
-        Self { link, frames: VecDeque::new(), written: 0 }
+    pub(crate) fn new(version: Version) -> Self {
+        Self { version, frames: VecDeque::new(), written: 0 }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -56,11 +58,11 @@ impl Writer {
         let is_short =
             [header.source(), header.destination()].map(|id| id.nid.to_short().is_some());
         if is_short != [true; 2]
-            && let Err(error) = frame::put_message(&mut Vec::new(), header, self.link.version)
+            && let Err(error) = frame::put_message(&mut Vec::new(), header, self.version)
         {
-            self.link.finish(message, Err(error));
+            message.finish(Err(error));
         } else if message.deadline() <= now {
-            self.expire(message);
+            expire(message);
         } else {
             self.frames.push_back(Frame::Message(message));
         }
@@ -77,8 +79,8 @@ impl Writer {
             let mut large = ArrayVec::<_, MOST_LARGE>::new();
             let (mut total, most) = (0, self.written + turn::bytes());
             for frame in &self.frames {
-                total += frame.len(self.link.version);
-                match frame.put_head(gathered, self.link.version) {
+                total += frame.len(self.version);
+                match frame.put_head(gathered, self.version) {
                     payload if payload.len() <= SMALL => gathered.extend_from_slice(payload),
                     payload => large.push((gathered.len(), payload)),
                 }
@@ -100,20 +102,20 @@ impl Writer {
         })
     }
 
-    pub(crate) fn handle_written(&mut self, count: usize) {
+    pub(crate) fn handle_written(&mut self, count: usize, core: &mut Connection) {
+        let (version, mut whole) = (self.version, 0);
         self.written += count;
-        let version = self.link.version;
-        while let Some(rest) =
-            self.frames.front().and_then(|frame| self.written.checked_sub(frame.len(version)))
-        {
-            self.written = rest;
-            if let Some(Frame::Message(message)) = self.frames.pop_front() {
-                if message.header().payload_len() > reader::SMALL {
-                    turn::count_large();
-                }
-                self.link.finish(message, Ok(()));
+        for frame in &self.frames {
+            let Some(rest) = self.written.checked_sub(frame.len(version)) else { break };
+            if self.written - rest > frame::head_len(version) + reader::SMALL {
+                turn::count_large();
             }
+            (self.written, whole) = (rest, whole + 1);
         }
+        core.finish_sent(self.frames.drain(..whole).filter_map(|frame| match frame {
+            Frame::Message(message) => Some(message),
+            Frame::Noop { .. } => None,
+        }));
     }
 
     /// Withdraws overdue messages, except one that has begun.
@@ -123,7 +125,7 @@ impl Writer {
             if !matches!(frame, Frame::Message(message) if message.deadline() <= now) {
                 index += 1;
             } else if let Some(Frame::Message(message)) = self.frames.remove(index) {
-                self.expire(message);
+                expire(message);
             }
         }
     }
@@ -132,15 +134,15 @@ impl Writer {
     pub(crate) fn fail(&mut self, error: &Error) {
         for frame in self.frames.drain(..) {
             if let Frame::Message(message) = frame {
-                self.link.finish(message, Err(error.clone()));
+                message.finish(Err(error.clone()));
             }
         }
     }
+}
 
-    fn expire(&self, message: Outgoing) {
-        let cause = format!("a message for {} waited too long to be sent", message.next_hop());
-        self.link.finish(message, Err(Error::new(ErrorKind::TimedOut, cause)));
-    }
+fn expire(message: Outgoing) {
+    let cause = format!("a message for {} waited too long to be sent", message.next_hop());
+    message.finish(Err(Error::new(ErrorKind::TimedOut, cause)));
 }
 
 impl Frame {

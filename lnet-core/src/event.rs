@@ -23,7 +23,7 @@ pub struct Event {
     /// The other process. For the [`EventKind::Unlink`] of an entry, this node's loopback.
     pub peer: ProcessId,
     /// How a PUT or GET from `peer` got here, which says whether its NID can be believed.
-    pub via: crate::Via,
+    pub via: Via,
     /// This node's NID in the exchange. Answer [from it](crate::Put::source).
     pub local: Nid,
     /// The portal addressed.
@@ -60,7 +60,7 @@ impl Event {
             result: Ok(()),
             unlinked: false,
             peer,
-            via: crate::Via::Direct,
+            via: Via::Direct,
             local,
             portal,
             match_bits,
@@ -72,6 +72,22 @@ impl Event {
             payload: None,
         }
     }
+}
+
+/// How a PUT or a GET reached this node. A service that trusts NIDs must look at this too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Via {
+    /// Straight from its source, at an address of that peer.
+    Direct,
+    /// Straight from its source, but from another address than its NID's. The NID is only a claim,
+    /// and [`Node::connected_from`](crate::Node::connected_from) gives the address.
+    Nat,
+    /// Through one of this node's gateways, which names the source.
+    Gateway,
+    /// Through a peer that is none of this node's gateways. Routes may be asymmetric, but that
+    /// peer can name any source.
+    OtherPeer,
 }
 
 /// The kinds of [`Event`].

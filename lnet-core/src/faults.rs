@@ -13,17 +13,16 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
-    Nid, Node, Portal,
-    driver::{Header, MessageType},
-    header::Body,
-    rails::NidSet,
+    Nid, Portal,
+    address::NidSet,
+    header::{Body, Header, MessageType},
 };
 
 /// The most memory that delayed messages hold. Further ones are dropped.
 const MOST_DELAYED: usize = 256 << 20;
 const LONGEST_DELAY: Duration = Duration::from_secs(86_400);
 
-/// Which arriving messages to drop or delay: see [`Node::add_fault`].
+/// Which arriving messages to drop or delay: see [`Node::add_fault`](crate::Node::add_fault).
 ///
 /// By default it takes every message.
 #[derive(Clone)]
@@ -137,17 +136,6 @@ impl FaultHandle {
     }
 }
 
-impl Node {
-    /// Drops or delays messages that arrive at this node, those that it would forward included.
-    /// The first rule that acts on a message decides its fate.
-    pub fn add_fault(&self, rule: FaultRule) -> FaultHandle {
-        let (faults, active) =
-            (&self.core().faults, Arc::new(Active { rule, tally: Mutex::default() }));
-        faults.change(|rules| rules.push(active.clone()));
-        FaultHandle { active, faults: Arc::downgrade(faults) }
-    }
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct Faults {
     any: AtomicBool,
@@ -183,9 +171,20 @@ pub(crate) struct Delay {
 }
 
 impl Faults {
+    pub(crate) fn add(self: &Arc<Self>, rule: FaultRule) -> FaultHandle {
+        let active = Arc::new(Active { rule, tally: Mutex::default() });
+        self.change(|rules| rules.push(active.clone()));
+        FaultHandle { active, faults: Arc::downgrade(self) }
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        !self.any.load(Relaxed)
+    }
+
     /// What the rules do to a message. `can_wait` is whether it can be delayed.
     pub(crate) fn judge(self: &Arc<Self>, header: &Header, can_wait: bool) -> Option<Fate> {
-        if !self.any.load(Relaxed) {
+        if self.is_empty() {
             return None;
         }
         let rules = self.rules.lock();

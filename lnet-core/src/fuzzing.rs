@@ -1,6 +1,6 @@
 //! What the fuzz targets cannot reach through the public API.
 
-use crate::ping::Advert;
+use crate::peers::Advert;
 
 /// A ping buffer that decodes must mean the same after it has been passed on.
 pub fn ping_buffer(bytes: &[u8]) {

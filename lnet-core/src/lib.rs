@@ -9,8 +9,8 @@
 
 mod address;
 mod buffer;
-mod credits;
 pub mod driver;
+mod engine;
 mod error;
 mod event;
 mod faults;
@@ -20,32 +20,42 @@ pub mod fuzzing;
 mod guard;
 mod header;
 mod health;
-mod loopback;
 mod node;
-mod operations;
+mod path;
 mod peers;
-mod ping;
 mod portals;
 mod rails;
 mod routing;
+mod shards;
+mod sizing;
 mod statistics;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod transport;
 
-pub use address::{Net, NetType, Nid, Pid, ProcessId, Target};
+pub use address::{MatchBits, Net, NetType, Nid, Pid, Portal, ProcessId, Target};
 pub use buffer::{Buffer, Pool, SharedBuffer};
+pub use engine::{
+    copy::PutCopy,
+    ping::PingReply,
+    request::{Completion, Get, Put},
+    select::Rail,
+};
 pub use error::{Error, ErrorKind, Fault};
-pub use event::{Event, EventKind, EventQueue, Handler, PeerEvent};
+pub use event::{Event, EventKind, EventQueue, Handler, PeerEvent, Via};
 pub use faults::{FaultHandle, FaultRule};
-pub use guard::{Admission, Limits, Refusal, Refusals, Via};
+pub use guard::{Admission, Limits, Refusal, Refusals};
 pub use health::{HealthOptions, PathInfo};
-pub use node::{Completion, Get, NiInfo, Node, NodeBuilder, Put, WeakNode};
+pub use node::{NiInfo, Node, NodeBuilder, WeakNode};
 pub use peers::PeerInfo;
-pub use ping::PingReply;
-pub use portals::{Descriptor, EntryHandle, MatchBits, MatchEntry, Portal};
-pub use rails::{Choice, Policy, Rail, Rails};
+pub use portals::{Descriptor, EntryHandle, Incoming, Listening, MatchEntry, Receiver};
+pub use rails::{Choice, Policy, Rails};
 pub use routing::{Route, RouteInfo, RoutingOptions};
 pub use statistics::Statistics;
 
 /// The largest payload of one message, in bytes.
 pub const MAX_PAYLOAD: usize = 1 << 20;
+
+/// The largest payload that [`Node::put_copy`] sends without allocating, and that a [`Receiver`] is
+/// shown, in bytes.
+pub const MAX_SMALL_PAYLOAD: usize = 1024;

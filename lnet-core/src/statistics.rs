@@ -3,7 +3,7 @@ use std::{
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
-use crate::{Refusals, guard::RefusalCounters};
+use crate::{Refusals, guard::RefusalCounters, sizing::STRIPES};
 
 /// Counts of traffic since the node started. Bytes are payload only.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,11 +56,8 @@ impl Add for Statistics {
     }
 }
 
-/// How many ways the per-message tables are split, so that threads seldom share a cache line.
-pub(crate) const STRIPES: usize = 16;
-
 /// The stripe that this thread uses.
-pub(crate) fn thread_stripe() -> usize {
+fn thread_stripe() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     thread_local!(static STRIPE: usize = NEXT.fetch_add(1, Relaxed) % STRIPES);
     STRIPE.with(|stripe| *stripe)
@@ -106,8 +103,8 @@ impl Stripe {
         self.errors.fetch_add(1, Relaxed);
     }
 
-    pub(crate) fn count_timeout(&self) {
-        self.timeouts.fetch_add(1, Relaxed);
+    pub(crate) fn count_timeouts(&self, count: usize) {
+        self.timeouts.fetch_add(count as u64, Relaxed);
     }
 
     pub(crate) fn count_resend(&self) {
@@ -133,12 +130,14 @@ impl Stripe {
 }
 
 impl Traffic {
+    #[inline]
     pub(crate) fn count(&self, bytes: usize) {
-        self.messages.fetch_add(1, Relaxed);
-        self.count_bytes(bytes);
+        self.count_many(1, bytes);
     }
 
-    pub(crate) fn count_bytes(&self, bytes: usize) {
+    #[inline]
+    pub(crate) fn count_many(&self, messages: usize, bytes: usize) {
+        self.messages.fetch_add(messages as u64, Relaxed);
         self.bytes.fetch_add(bytes as u64, Relaxed);
     }
 }

@@ -17,7 +17,7 @@ const BITS: MatchBits = MatchBits(1);
 
 /// A driver that keeps its messages for the test to finish.
 #[derive(Clone, Default)]
-struct Held(Arc<Mutex<(Option<Ni>, Vec<Outgoing>)>>);
+struct Held(Arc<Mutex<(Option<Ni>, Vec<ProcessId>)>>);
 
 impl Held {
     async fn node(&self) -> Node {
@@ -27,7 +27,15 @@ impl Held {
     }
 
     fn take(&self) -> Vec<Outgoing> {
-        std::mem::take(&mut self.0.lock().unwrap().1)
+        let (ni, peers) = {
+            let (ni, peers) = &mut *self.0.lock().unwrap();
+            (ni.clone().unwrap(), std::mem::take(peers))
+        };
+        let mut messages = Vec::new();
+        for peer in peers {
+            ni.take_waiting(peer, &mut messages);
+        }
+        messages
     }
 }
 
@@ -43,8 +51,8 @@ impl Driver for Held {
 }
 
 impl Transport for Held {
-    fn send(&self, message: Outgoing) {
-        self.0.lock().unwrap().1.push(message);
+    fn connect(&self, peer: ProcessId) {
+        self.0.lock().unwrap().1.push(peer);
     }
 
     fn info(&self) -> TransportInfo {

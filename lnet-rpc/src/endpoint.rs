@@ -27,11 +27,11 @@ use crate::{
     bulk::{Offer, Streams},
     client::Channels,
     encoding,
-    post::{Origin, Post},
+    post::{Body, Origin, Post},
     refuser::Refuser,
     roster::Roster,
     server::{Methods, Sessions},
-    wire::{BULK_PORTAL, Foreign, HEADER_LEN, Header, Kind},
+    wire::{BULK_PORTAL, Foreign, Header, Kind},
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -227,17 +227,22 @@ impl Shared {
         self.sessions.clear();
     }
 
-    pub(crate) fn receive(self: Arc<Self>, from: Origin, mut message: Buffer) {
-        let header = match Header::read(&message) {
-            Some(Ok(header)) => header,
-            Some(Err(foreign)) => return self.receive_foreign(from, &foreign),
-            None => return self.refuse(from.peer, "an RPC message is malformed"),
-        };
-        drop(message.split_to(HEADER_LEN));
+    /// A message that has none of this version has been dealt with.
+    #[inline]
+    pub(crate) fn read_header(&self, from: Origin, message: &[u8]) -> Option<Header> {
+        match Header::read(message) {
+            Some(Ok(header)) => return Some(header),
+            Some(Err(foreign)) => self.receive_foreign(from, &foreign),
+            None => self.refuse(from.peer, "an RPC message is malformed"),
+        }
+        None
+    }
+
+    pub(crate) fn receive(self: Arc<Self>, from: Origin, header: &Header, body: Body) {
         match header.kind {
-            Kind::Request | Kind::LargeRequest => self.receive_request(from, &header, message),
-            Kind::Cancel => self.receive_cancel(from, &header),
-            _ => self.channels.receive(from.peer, &header, message),
+            Kind::Request | Kind::LargeRequest => self.receive_request(from, header, body),
+            Kind::Cancel => self.receive_cancel(from, header),
+            _ => self.channels.receive(from.peer, header, body),
         }
     }
 

@@ -1,13 +1,16 @@
-//! Small messages, in and out. A few large entries take all that arrive, so a call attaches none.
+//! Small messages, in and out. A receiver takes the shortest, and a few large entries take the rest,
+//! so a call attaches none.
 
 use std::{
+    cell::RefCell,
     collections::VecDeque,
+    ops::Deref,
     sync::{Arc, Weak},
 };
 
 use lnet_core::{
-    Buffer, Descriptor, EntryHandle, Event, EventKind, Handler, MatchBits, MatchEntry, Nid, Node,
-    Pool, ProcessId, Put,
+    Buffer, Descriptor, EntryHandle, Event, EventKind, Handler, Incoming, Listening,
+    MAX_SMALL_PAYLOAD, MatchBits, MatchEntry, Nid, Node, Pool, ProcessId, Put, PutCopy,
 };
 use parking_lot::Mutex;
 
@@ -27,19 +30,52 @@ pub(crate) struct Origin {
     pub(crate) local: Nid,
 }
 
+/// What follows a message's header.
+pub(crate) enum Body {
+    Copied(Vec<u8>),
+    /// A part of an inbox, or what was fetched.
+    Lent(Buffer),
+}
+
+impl Body {
+    /// Lets go of the inbox, since a part of one holds all of it.
+    pub(crate) fn detach(&mut self) {
+        if let Self::Lent(buffer) = self {
+            *self = Self::Copied(buffer.to_vec());
+        }
+    }
+}
+
+impl Deref for Body {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Copied(bytes) => bytes,
+            Self::Lent(buffer) => buffer,
+        }
+    }
+}
+
+thread_local! {
+    /// Where a short message is put together, before the node copies it.
+    static SHORT: RefCell<[u8; MAX_SMALL_PAYLOAD]> = const { RefCell::new([0; MAX_SMALL_PAYLOAD]) };
+}
+
 pub(crate) struct Post {
     node: Node,
     /// By rising size.
-    envelopes: [Pool; 3],
+    envelopes: [Pool; 2],
     inboxes: Pool,
     /// `None` while it is closed.
     attached: Mutex<Option<Attached>>,
-    receiver: Arc<dyn Handler>,
+    receiver: Arc<Receiver>,
     pub(crate) ignore: Arc<dyn Handler>,
 }
 
 #[derive(Default)]
 struct Attached {
+    _listening: Option<Listening>,
     /// With their tokens, in the order in which they fill.
     entries: VecDeque<(u64, EntryHandle)>,
     next_token: u64,
@@ -52,7 +88,7 @@ impl Post {
         Self {
             node,
             // Every byte of an envelope that leaves was written for it, and none is ever a sink.
-            envelopes: [Pool::new(512, 2048), Pool::new(4096, 256), Pool::new(MOST_MESSAGE, 64)]
+            envelopes: [Pool::new(4096, 256), Pool::new(MOST_MESSAGE, 64)]
                 .map(Pool::holding_nothing_private),
             inboxes: Pool::new(INBOX_LEN, 4 * INBOXES),
             attached: Mutex::new(None),
@@ -62,7 +98,11 @@ impl Post {
     }
 
     pub(crate) fn open(&self) -> Result<(), lnet_core::Error> {
-        *self.attached.lock() = Some(Attached::default());
+        let listening = self
+            .node
+            .listen(MatchEntry::new(MESSAGE_PORTAL, MatchBits(0)), self.receiver.clone())?;
+        *self.attached.lock() =
+            Some(Attached { _listening: Some(listening), ..Attached::default() });
         self.node.set_lazy(MESSAGE_PORTAL, true);
         self.replace(None)
     }
@@ -73,6 +113,24 @@ impl Post {
         self.node.set_lazy(MESSAGE_PORTAL, false);
         attached.entries.into_iter().for_each(|(_, entry)| self.node.unlink(entry));
         true
+    }
+
+    /// Has `start` send the message as a copy. Returns `false` if it is too long for that.
+    #[inline]
+    pub(crate) fn put_short(
+        &self,
+        to: ProcessId,
+        header: &Header,
+        body: &[u8],
+        start: impl FnOnce(PutCopy<'_>),
+    ) -> bool {
+        SHORT.with_borrow_mut(|message| {
+            let Some(message) = message.get_mut(..HEADER_LEN + body.len()) else { return false };
+            header.write(message);
+            message[HEADER_LEN..].copy_from_slice(body);
+            start(self.node.put_copy(to, MESSAGE_PORTAL, MatchBits(0), message));
+            true
+        })
     }
 
     pub(crate) fn put(&self, to: ProcessId, header: &Header, body: &[u8]) -> Put<'_> {
@@ -87,7 +145,9 @@ impl Post {
 
     /// An answer that is lost is asked for again, so nobody waits for it to leave.
     pub(crate) fn answer(&self, to: Origin, header: &Header, body: &[u8]) {
-        self.put(to.peer, header, body).source(to.local).submit(self.ignore.clone(), 0);
+        if !self.put_short(to.peer, header, body, |put| put.source(to.local).send()) {
+            self.put(to.peer, header, body).source(to.local).submit(self.ignore.clone(), 0);
+        }
     }
 
     /// Replaces the oldest inbox if none has filled since the last call. All may be full of messages
@@ -135,7 +195,21 @@ impl Handler for Receiver {
             (event.kind, event.result, event.buffer)
         {
             message.truncate(event.accepted);
-            shared.receive(Origin { peer: event.peer, local: event.local }, message);
+            let from = Origin { peer: event.peer, local: event.local };
+            if let Some(header) = shared.read_header(from, &message) {
+                drop(message.split_to(HEADER_LEN));
+                shared.receive(from, &header, Body::Lent(message));
+            }
+        }
+    }
+}
+
+impl lnet_core::Receiver for Receiver {
+    fn receive(&self, put: &mut Incoming<'_>) {
+        let Some(shared) = self.0.upgrade() else { return };
+        let (from, message) = (Origin { peer: put.peer(), local: put.local() }, put.payload());
+        if let Some(header) = &shared.read_header(from, message) {
+            shared.receive(from, header, Body::Copied(message[HEADER_LEN..].to_vec()));
         }
     }
 }

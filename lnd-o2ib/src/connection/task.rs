@@ -4,31 +4,31 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use lnet_core::driver::Header;
+use lnet_core::driver::{Closing, Connection, Pulse, Stamp, Terms, Verdict};
 use lnet_core::{Error, ErrorKind, ProcessId};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::time::{Sleep, sleep_until};
 
 use super::failure::Blame;
-use super::{Connection, State};
+use super::state::State;
 use crate::device::local_failure;
-use crate::link::{Finished, VerbsLink};
+use crate::link::VerbsLink;
 use crate::memory::{self, Holder};
 use crate::proto::handshake::Agreement;
-use crate::proto::session::{Config, Delivery, Session};
-use crate::proto::wire::{Cookie, Message};
+use crate::proto::session::{Config, Session};
 use crate::rail::Rail;
 use crate::setup::{Endpoint, Resources};
-use crate::transfer::{Operation, Transfer};
 use crate::verbs::{CmEvent, Completion};
 
 /// Batches of completions that a task handles before it lets others run.
 const BATCHES_PER_TURN: usize = 8;
 /// How long a busy-polling shard spins after a connection's last completion.
 const SPIN: Duration = Duration::from_millis(100);
+/// How long a shutdown waits for transfers that are under way.
+const DRAIN: Duration = Duration::from_secs(1);
 
 /// Runs a connection from the end of its handshake until it has closed.
 pub(crate) async fn run(
@@ -48,45 +48,46 @@ pub(crate) async fn run(
         keepalive: options.keepalive,
     };
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    let (stamp, activity) = (
+        Stamp::new(agreement.peer.stamp),
+        Arc::new(Mutex::new(Activity { last_completion: now, is_idle: true })),
+    );
+    let (mut terms, watched) = (Terms::new(stamp), activity.clone());
+    terms.pulse = Some(Box::new(move |within| watched.lock().pulse(within)));
+    let core = rail.ni.open_connection(peer, terms, |_| Verdict::Join);
+    on_ready();
+    let Some(core) = core else { return };
     let Endpoint { queue_pair, resources } = endpoint;
+    let memory = Holder::new(waker.clone(), options.memory_patience());
     let state = State {
-        link: VerbsLink::new(
-            queue_pair,
-            resources.device.clone(),
-            agreement.checksum,
-            Holder::new(waker.clone(), options.memory_patience()),
-        ),
+        link: VerbsLink::new(queue_pair, resources.device.clone(), agreement.checksum, memory),
         session: Session::new(config, now),
-        corked: true,
-        last_completion: now,
-        timer: now,
-        drain_until: None,
-        failure: None,
-    };
-    let connection = Arc::new(Connection {
-        stamp: agreement.peer.stamp,
-        state: Mutex::new(Some(state)),
-        task: waker,
+        peer,
+        stamp,
         timeout: options.timeout,
-    });
+        held: VecDeque::new(),
+        // A shutdown that began meanwhile has missed this connection.
+        drain_until: rail.stopping.borrow().then_some(now),
+    };
     let mut task = Task {
         rail,
         peer,
-        connection,
-        finished: Vec::new(),
-        held: VecDeque::new(),
+        state: Some(state),
+        waker,
+        activity,
+        last_completion: now,
+        alarm: now,
         spin_until: now,
         flushed: false,
         reason: Error::shut_down(),
+        core,
         resources,
     };
     tracing::debug!(%peer, depth = agreement.depth, "connected");
-    rail.adopt(peer, &task.connection);
-    on_ready();
 
     let mut timer = pin!(sleep_until(now.into()));
     // An acceptor may hold a batch from before the handshake ended.
-    task.reason = match task.handle_batch() {
+    task.reason = match poll_fn(|cx| Poll::Ready(task.handle_batch(cx))).await {
         Ok(()) => {
             poll_fn(|cx| task.turn(cx, timer.as_mut()).err().map_or(Poll::Pending, Poll::Ready))
                 .await
@@ -101,27 +102,46 @@ pub(crate) async fn run(
     }
 }
 
-/// The part of a connection that its task owns. Dropping it closes the connection, so that also
-/// happens when the runtime goes first.
+/// What the core may ask about from another thread.
+struct Activity {
+    last_completion: Instant,
+    /// The send queue is empty, and nothing waits for the peer's credits.
+    is_idle: bool,
+}
+
+impl Activity {
+    /// The device acknowledges for its process, so an empty send queue shows a live host. A send
+    /// that has not completed shows nothing: it may be long, and the device gives up by itself.
+    fn pulse(&self, within: Duration) -> Pulse {
+        match self.is_idle {
+            _ if self.last_completion.elapsed() < within => Pulse::Moving,
+            true => Pulse::Waiting,
+            false => Pulse::Unknown,
+        }
+    }
+}
+
+/// Dropping it closes the connection, so that also happens when the runtime goes first.
 struct Task<'a> {
     rail: &'a Arc<Rail>,
     peer: ProcessId,
-    connection: Arc<Connection>,
-    /// Swapped with the link's list, so that neither is allocated again.
-    finished: Finished,
-    /// PUTs for which a router has no buffer yet. Each holds one of the peer's credits.
-    held: VecDeque<(Header, Cookie)>,
+    /// `None` only while the task is dropped.
+    state: Option<State>,
+    waker: Waker,
+    activity: Arc<Mutex<Activity>>,
+    last_completion: Instant,
+    /// When the timer fires.
+    alarm: Instant,
     spin_until: Instant,
     /// The device has stopped the queue pair, and its event will say why.
     flushed: bool,
     reason: Error,
+    core: Connection,
     resources: Resources,
 }
 
-type Locked<'a> = MutexGuard<'a, Option<State>>;
-
-fn open<'a>(locked: &'a mut Locked<'_>) -> &'a mut State {
-    locked.as_mut().expect("only dropping the task closes a connection")
+fn open(state: &mut Option<State>) -> &mut State {
+    state.as_mut().expect("only dropping the task closes a connection")
 }
 
 impl Task<'_> {
@@ -130,48 +150,49 @@ impl Task<'_> {
         self.check_device()?;
         let mut batches = 0;
         while batches < BATCHES_PER_TURN && self.fill(cx)? {
-            self.handle_batch()?;
+            self.handle_batch(cx)?;
             batches += 1;
         }
         if batches == 0 {
-            // Woken for something else: memory, a finished transfer or an instruction.
-            self.handle_batch()?;
+            // Woken for something else: a message to send, memory, or an order to close.
+            self.handle_batch(cx)?;
         } else if batches == BATCHES_PER_TURN {
             cx.waker().wake_by_ref();
         }
 
-        let mut locked = self.connection.state.lock();
-        let state = open(&mut locked);
-        if let Poll::Ready(event) = state.link.queue_pair.poll_event(cx, &self.resources.watch) {
-            drop(locked);
+        if let Poll::Ready(event) =
+            open(&mut self.state).link.queue_pair.poll_event(cx, &self.resources.watch)
+        {
             cx.waker().wake_by_ref();
             return self.handle_event(
+                cx,
                 event.map_err(|error| local_failure("read a connection event", &error))?,
             );
         }
         let fired = timer.as_mut().poll(cx).is_ready();
         if fired {
-            self.handle_timeout(state)?;
+            self.handle_timeout()?;
         }
-        let alarm = state.alarm(self.connection.timeout);
-        if fired || alarm < state.timer {
-            state.timer = alarm;
+        let state = open(&mut self.state);
+        let alarm = state.alarm();
+        if fired || alarm < self.alarm {
+            self.alarm = alarm;
             timer.reset(alarm.into());
             cx.waker().wake_by_ref();
         }
-        if !state.link.finished.is_empty() {
+        let is_sending = state.link.busy_since().is_some();
+        let is_idle = !is_sending && !state.session.is_starved();
+        *self.activity.lock() = Activity { last_completion: self.last_completion, is_idle };
+        if !state.link.finished.is_empty() || !self.core.try_sleep(cx.waker()) {
             cx.waker().wake_by_ref();
-        } else if state.drain_until.is_some()
-            && state.session.is_idle()
-            && state.link.busy_since().is_none()
-        {
+        } else if state.drain_until.is_some() && state.session.is_idle() && !is_sending {
             return Err(Error::shut_down());
         }
-        state.failure.clone().map_or(Ok(()), Err)
+        Ok(())
     }
 
     fn check_device(&self) -> Result<(), Error> {
-        let breakdown = self.resources.completions.breakdown(&self.connection.task);
+        let breakdown = self.resources.completions.breakdown(&self.waker);
         breakdown.map_or(Ok(()), |breakdown| Err(self.blame().breakdown(breakdown)))
     }
 
@@ -196,115 +217,41 @@ impl Task<'_> {
         filled.map_err(|error| local_failure("poll a completion queue", &error))
     }
 
-    fn handle_batch(&mut self) -> Result<(), Error> {
-        let now = Instant::now();
-        let mut locked = self.connection.state.lock();
-        open(&mut locked).corked = true;
-        while let Some(&(header, cookie)) = self.held.front()
-            && self.take_put(&mut locked, &header, cookie, now)?
-        {
-            self.held.pop_front();
-        }
+    /// Handles the completions that were fetched, and posts what that and the core have brought.
+    fn handle_batch(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
+        let (state, peer, now) = (open(&mut self.state), self.peer, Instant::now());
+        // With this, what the handlers send does not wake the task again.
+        take_outgoing(&mut self.core, state, now)?;
+        let mut batch = self.core.batch(now.into());
+        state.retry_held(cx, &mut batch, now)?;
+        let mut has_news = !state.link.finished.is_empty();
         for completion in self.resources.completions.batch() {
-            open(&mut locked).last_completion = now;
+            (self.last_completion, has_news) = (now, true);
             match completion {
-                Completion::Sent(mark) => open(&mut locked).link.handle_sent(mark),
-                Completion::Received(bytes) => {
-                    let held = self.receive(&mut locked, bytes, now)?;
-                    self.held.extend(held);
-                }
+                Completion::Sent(mark) => state.link.handle_sent(mark),
+                Completion::Received(bytes) => state.receive(cx, &mut batch, bytes, now)?,
                 Completion::Failed(error) => {
                     self.flushed = error.is_flush();
                     return Err(self.blame().work(error));
                 }
             }
         }
-        let link = &mut open(&mut locked).link;
-        link.queue_pair
-            .post_receives(&mut self.resources.completions)
-            .map_err(|error| local_failure("post receive buffers", &error))?;
-        if !link.finished.is_empty() {
-            std::mem::swap(&mut link.finished, &mut self.finished);
-            MutexGuard::unlocked(&mut locked, || {
-                self.finished
-                    .drain(..)
-                    .for_each(|(transfer, outcome)| transfer.finish(outcome, self.peer, None));
-            });
+        drop(batch);
+        // A message must not return the credits of buffers that are not posted again.
+        let posted = state.link.queue_pair.post_receives(&mut self.resources.completions);
+        posted.map_err(|error| local_failure("post receive buffers", &error))?;
+        if has_news {
+            let finished = state.link.finished.drain(..);
+            self.core.finish_sent(
+                finished
+                    .filter_map(|(transfer, outcome)| transfer.finish_unless_sent(outcome, peer)),
+            );
+            take_outgoing(&mut self.core, state, now)?;
         }
-        let state = open(&mut locked);
-        state.corked = false;
-        state.transmit(now);
-        Ok(())
+        state.transmit(now)
     }
 
-    /// Returns a PUT that has to wait.
-    fn receive(
-        &self,
-        locked: &mut Locked<'_>,
-        bytes: &[u8],
-        now: Instant,
-    ) -> Result<Option<(Header, Cookie)>, Error> {
-        let (ni, peer) = (&self.rail.ni, self.peer);
-        let message = Message::decode(bytes).map_err(|error| self.violation(error))?;
-        let State { session, link, .. } = open(locked);
-        match session.handle_message(message, link, now).map_err(|error| self.violation(error))? {
-            None => {}
-            Some(Delivery::Immediate(header, payload)) => {
-                let header = Header::decode_short(header)?;
-                if payload.len() < header.payload_len() {
-                    return Err(self.violation("less payload than its header announces"));
-                }
-                MutexGuard::unlocked(locked, || {
-                    ni.receive(peer, &header).map(|sink| sink.map(|sink| sink.finish_with(payload)))
-                })?;
-            }
-            Some(Delivery::Put(header, cookie)) => {
-                let header = Header::decode_short(header)?;
-                if !self.take_put(locked, &header, cookie, now)? {
-                    return Ok(Some((header, cookie)));
-                }
-            }
-            Some(Delivery::Get(header, cookie, sink)) => {
-                let header = Header::decode_short(header)?;
-                let source = MutexGuard::unlocked(locked, || ni.receive_direct_get(peer, &header))?;
-                open(locked).session.answer_get(
-                    cookie,
-                    sink,
-                    source.map(Operation::Serve).map(Transfer::new),
-                    now,
-                );
-            }
-        }
-        Ok(None)
-    }
-
-    /// Returns whether the PUT has been answered.
-    fn take_put(
-        &self,
-        locked: &mut Locked<'_>,
-        header: &Header,
-        cookie: Cookie,
-        now: Instant,
-    ) -> Result<bool, Error> {
-        let matched = MutexGuard::unlocked(locked, || {
-            let mut context = Context::from_waker(&self.connection.task);
-            self.rail.ni.poll_receive(&mut context, self.peer, header).map_ok(|mut sink| {
-                if let Some(empty) = sink.take_if(|sink| sink.is_empty()) {
-                    empty.finish(Ok(0));
-                }
-                sink
-            })
-        });
-        let Poll::Ready(sink) = matched? else { return Ok(false) };
-        open(locked).session.answer_put(
-            cookie,
-            sink.map(Operation::Receive).map(Transfer::new),
-            now,
-        );
-        Ok(true)
-    }
-
-    fn handle_event(&mut self, event: CmEvent) -> Result<(), Error> {
+    fn handle_event(&mut self, cx: &mut Context<'_>, event: CmEvent) -> Result<(), Error> {
         let removed = matches!(event, CmEvent::DeviceRemoved);
         let Some(error) = self.blame().event(event) else { return Ok(()) };
         if removed {
@@ -313,7 +260,7 @@ impl Task<'_> {
         // What the peer sent before it left still counts. A full queue is this many batches.
         for _ in 0..self.resources.completions.capacity_in_batches() {
             if !self.resources.completions.try_fill().unwrap_or(false)
-                || self.handle_batch().is_err()
+                || self.handle_batch(cx).is_err()
             {
                 break;
             }
@@ -321,8 +268,8 @@ impl Task<'_> {
         Err(error)
     }
 
-    fn handle_timeout(&self, state: &mut State) -> Result<(), Error> {
-        let now = Instant::now();
+    fn handle_timeout(&mut self) -> Result<(), Error> {
+        let (state, now) = (open(&mut self.state), Instant::now());
         if state.drain_until.is_some_and(|deadline| deadline <= now) {
             return Err(Error::shut_down());
         }
@@ -332,7 +279,7 @@ impl Task<'_> {
         if state.link.memory.must_give_way(now) {
             return Err(self.blame().hoarding());
         }
-        let stalled = state.stalls_at(self.connection.timeout).is_some_and(|due| due <= now);
+        let stalled = state.stalls_at().is_some_and(|due| due <= now);
         if stalled || state.session.handle_timeout(&mut state.link, now).is_err() {
             return Err(Error::new(
                 ErrorKind::TimedOut,
@@ -340,12 +287,7 @@ impl Task<'_> {
             )
             .with_fix("check the peer and the fabric, or allow more time"));
         }
-        state.transmit(now);
-        Ok(())
-    }
-
-    fn violation(&self, what: impl std::fmt::Display) -> Error {
-        Error::new(ErrorKind::Protocol, format!("{} sent {what}", self.peer))
+        state.transmit(now)
     }
 
     fn blame(&self) -> Blame<'_> {
@@ -357,22 +299,21 @@ impl Drop for Task<'_> {
     fn drop(&mut self) {
         let (peer, reason) = (self.peer, &self.reason);
         self.blame().closing(reason);
-        // What has been sent must count as sent before the loss is reported, or it would go on
-        // waiting for an answer.
-        let mut locked = self.connection.state.lock();
-        let sent = locked.as_mut().map(|state| std::mem::take(&mut state.link.finished));
-        drop(locked);
-        for (transfer, outcome) in sent.into_iter().flatten() {
-            transfer.finish(outcome, peer, Some(reason));
-        }
-        // Senders that lose the race with this find another connection, or dial.
-        self.rail.forget(peer, &self.connection, reason);
-        let Some(State { mut link, session, .. }) = self.connection.state.lock().take() else {
-            return;
-        };
+        self.core.close(Closing::Abort(reason.clone()));
+        let Some(State { mut link, session, .. }) = self.state.take() else { return };
         session.close(&mut link);
         for (transfer, outcome) in link.close() {
             transfer.finish(outcome, peer, Some(reason));
         }
     }
+}
+
+/// An error is the core's order to close at once.
+fn take_outgoing(core: &mut Connection, state: &mut State, now: Instant) -> Result<(), Error> {
+    match core.take_outgoing(|message| state.send(message, now)) {
+        Some(Closing::Abort(reason)) => return Err(reason),
+        Some(Closing::Drain(_)) => state.drain_until = Some(now + DRAIN),
+        None => {}
+    }
+    Ok(())
 }

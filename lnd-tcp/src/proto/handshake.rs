@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use lnet_core::{Error, ErrorKind, Pid, ProcessId, Refusal, driver::Stamp};
+use lnet_core::{
+    Error, ErrorKind, Pid, ProcessId, Refusal,
+    driver::{Existing, Stamp, Verdict},
+};
 
 use super::{
     hello::{Hello, Kind, Version},
@@ -10,7 +13,7 @@ use super::{
 };
 
 /// The most connections to one peer.
-const MOST_LINKS: usize = 257;
+const MOST_CONNECTIONS: usize = 257;
 /// For this long, a second control connection is the late loser of a race.
 const RACE_WINDOW: Duration = Duration::from_secs(1);
 
@@ -95,48 +98,67 @@ pub(crate) fn next_kind(open: &[Kind], bulk_pairs: usize) -> Option<Kind> {
     }
 }
 
-/// The connections that already exist to the sender of a hello.
-pub(crate) struct Existing<'a> {
-    pub(crate) stamp: Stamp,
+/// What the core keeps about a connection for us.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Label {
+    pub(crate) kind: Kind,
     pub(crate) version: Version,
-    pub(crate) kinds: &'a [Kind],
+    /// The shard of the peer's first connection.
+    pub(crate) home: usize,
+}
+
+impl Label {
+    const KINDS: [Kind; 4] = [Kind::Any, Kind::Control, Kind::BulkIn, Kind::BulkOut];
+
+    pub(crate) fn encode(self) -> u32 {
+        let kind = Self::KINDS.iter().position(|&kind| kind == self.kind).unwrap_or(0);
+        (self.home << 3 | usize::from(self.version == Version::Large) << 2 | kind) as u32
+    }
+
+    pub(crate) fn decode(label: u32) -> Self {
+        let version = if label & 4 == 0 { Version::Short } else { Version::Large };
+        Self { kind: Self::KINDS[label as usize & 3], version, home: label as usize >> 3 }
+    }
+}
+
+/// The connections to one run of a peer, which live and die together.
+#[derive(Default)]
+pub(crate) struct Session {
+    /// `None` if there are none.
+    pub(crate) run: Option<(Stamp, Version)>,
+    pub(crate) kinds: Vec<Kind>,
     /// How long ago this end opened the first. `None` if the peer did.
     pub(crate) dialled_ago: Option<Duration>,
 }
 
-impl Existing<'_> {
+impl Session {
+    pub(crate) fn of(Existing { connections, .. }: &Existing) -> Self {
+        let Some(first) = connections.first() else { return Self::default() };
+        Self {
+            run: Some((first.stamp, Label::decode(first.label).version)),
+            kinds: connections.iter().map(|each| Label::decode(each.label).kind).collect(),
+            dialled_ago: first.dialled_ago,
+        }
+    }
+
     pub(crate) fn is_same_run(&self, hello: &Hello) -> bool {
-        (self.stamp, self.version) == (hello.stamp, hello.version)
+        self.run == Some((hello.stamp, hello.version))
     }
 }
 
 /// What an acceptor does with a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    /// Adds it to those that exist.
-    Join,
-    /// Closes any that exist, since the peer has lost them, and starts afresh.
-    Replace,
-    Refuse,
-}
-
-pub(crate) fn judge(
-    own: ProcessId,
-    hello: &Hello,
-    dialling: bool,
-    existing: Option<Existing<'_>>,
-) -> Verdict {
+pub(crate) fn judge(own: ProcessId, hello: &Hello, dialling: bool, existing: &Session) -> Verdict {
     if dialling && sender(hello) < own {
         return Verdict::Refuse;
     }
-    let Some(existing) = existing.filter(|existing| existing.is_same_run(hello)) else {
+    if !existing.is_same_run(hello) {
         return Verdict::Replace;
-    };
+    }
     if hello.kind == Some(Kind::Control) && existing.kinds.contains(&Kind::Control) {
         let raced = existing.dialled_ago.is_some_and(|age| age < RACE_WINDOW);
         return if raced { Verdict::Refuse } else { Verdict::Replace };
     }
-    if existing.kinds.len() < MOST_LINKS { Verdict::Join } else { Verdict::Refuse }
+    if existing.kinds.len() < MOST_CONNECTIONS { Verdict::Join } else { Verdict::Refuse }
 }
 
 #[cfg(test)]
@@ -157,8 +179,14 @@ mod tests {
             (id("10.0.0.2@tcp"), id("10.0.1.1@tcp")),
             (id("7001-10.0.0.1@tcp"), id("12345-10.0.0.1@tcp")),
         ] {
-            assert_eq!(judge(high, &hello(low, high, Kind::Control), true, None), Verdict::Refuse);
-            assert_eq!(judge(low, &hello(high, low, Kind::Control), true, None), Verdict::Replace);
+            assert_eq!(
+                judge(high, &hello(low, high, Kind::Control), true, &Session::default()),
+                Verdict::Refuse
+            );
+            assert_eq!(
+                judge(low, &hello(high, low, Kind::Control), true, &Session::default()),
+                Verdict::Replace
+            );
         }
     }
 
@@ -167,8 +195,8 @@ mod tests {
         let (own, peer) = (id("10.0.0.2@tcp"), id("10.0.0.1@tcp"));
         let control = hello(peer, own, Kind::Control);
         let verdict = |hello: &Hello, dialled_ago| {
-            let (stamp, version, kinds) = (control.stamp, control.version, &[Kind::Control]);
-            judge(own, hello, false, Some(Existing { stamp, version, kinds, dialled_ago }))
+            let (run, kinds) = (Some((control.stamp, control.version)), vec![Kind::Control]);
+            judge(own, hello, false, &Session { run, kinds, dialled_ago })
         };
         let just_now = Some(Duration::ZERO);
         assert_eq!(verdict(&control, just_now), Verdict::Refuse);
@@ -184,6 +212,16 @@ mod tests {
         let shown = hello(own, kernel, Kind::Control);
         assert_eq!((shown.pid, sender(&shown)), (Pid::user(7001), own));
         assert_eq!(hello(kernel, own, Kind::Control).pid, Pid::LUSTRE);
+    }
+
+    #[test]
+    fn a_label_keeps_what_it_is_given() {
+        for (kind, version) in
+            Label::KINDS.into_iter().zip([Version::Short, Version::Large].repeat(2))
+        {
+            let label = Label { kind, version, home: 4097 };
+            assert_eq!(Label::decode(label.encode()), label);
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@ use std::{
     hash::{Hash, Hasher},
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     str::FromStr,
+    sync::Arc,
 };
 
 use super::{Net, NetType};
@@ -23,6 +24,9 @@ impl Hash for Nid {
         state.write_u32(u32::from_ne_bytes([a, b, c, d]));
     }
 }
+
+/// A set of NIDs, as a test.
+pub(crate) type NidSet = Arc<dyn Fn(Nid) -> bool + Send + Sync>;
 
 /// The network type of "any NID".
 const ANY_TYPE: u8 = 0xff;

@@ -1,18 +1,13 @@
-use std::{
-    collections::HashSet,
-    fmt,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
+use std::{fmt, sync::Arc, time::Duration};
+
+use super::{
+    Buffer, Region,
+    arena::Arena,
+    region::PAGE,
+    shelf::{Shelf, Slot},
+    view::View,
 };
-
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-
-use super::{Buffer, Region, View, arena::Arena, region::PAGE};
-use crate::{Error, ErrorKind, Node};
+use crate::{Error, ErrorKind};
 
 /// How long a taker waits before it asks the allocator again.
 const ALLOCATION_RETRY: Duration = Duration::from_millis(20);
@@ -25,7 +20,12 @@ const ALLOCATION_RETRY: Duration = Duration::from_millis(20);
 /// From 4 KiB up each starts on a multiple of 4 KiB, as `O_DIRECT`
 /// needs. Clones share the stock.
 #[derive(Clone)]
-pub struct Pool(Arc<Shelf>);
+pub struct Pool {
+    size: usize,
+    count: usize,
+    carving: Option<Carving>,
+    shelf: Arc<Shelf<Region>>,
+}
 
 impl Pool {
     /// A pool of at most `count` buffers of `size` bytes, allocated as they are first needed.
@@ -55,7 +55,7 @@ impl Pool {
         size: usize,
     ) -> Result<Self, Error> {
         let arena = Arena::new(memory);
-        let first = if size >= PAGE { arena.before_first_page() } else { 0 };
+        let first = if size >= PAGE { arena.before_alignment(PAGE) } else { 0 };
         let spare = arena.len().checked_sub(first.saturating_add(size)).filter(|_| size > 0);
         let Some(spare) = spare else {
             let cause = format!("{} bytes hold no aligned buffer of {size} bytes", arena.len());
@@ -82,14 +82,13 @@ impl Pool {
     /// ```
     #[must_use]
     pub fn holding_nothing_private(self) -> Self {
-        self.0.stock.lock().holds_nothing_private = true;
+        self.shelf.stock.lock().holds_nothing_private = true;
         self.release_idle();
         self
     }
 
     fn with(size: usize, count: usize, carving: Option<Carving>) -> Self {
-        let (stock, takers, returned) = Default::default();
-        Self(Arc::new(Shelf { size, count, carving, stock, takers, returned }))
+        Self { size, count, carving, shelf: Arc::new(Shelf::new()) }
     }
 
     /// A buffer, or `None` while all are in use or there is no memory for another.
@@ -102,10 +101,10 @@ impl Pool {
         if let Some(buffer) = self.try_take() {
             return buffer;
         }
-        let _waiting = Taker::new(&self.0.takers);
+        let _waiting = self.shelf.count_taker();
         loop {
             {
-                let mut returned = std::pin::pin!(self.0.returned.notified());
+                let mut returned = std::pin::pin!(self.shelf.returned.notified());
                 returned.as_mut().enable();
                 match self.take_or_allocate() {
                     Ok(Some(buffer)) => return buffer,
@@ -122,17 +121,17 @@ impl Pool {
     }
 
     /// `None` while all are in use.
-    fn take_or_allocate(&self) -> Result<Option<Buffer>, Error> {
-        let mut stock = self.0.stock.lock();
+    pub(crate) fn take_or_allocate(&self) -> Result<Option<Buffer>, Error> {
+        let mut stock = self.shelf.stock.lock();
         // The one used last is the likeliest to be in the cache, and registered.
         let region = if let Some(region) = stock.idle.pop() {
             drop(stock);
             region
         } else {
-            let Some(index) = stock.empty_slot(self.0.count) else { return Ok(None) };
+            let Some(index) = stock.empty_slot(self.count) else { return Ok(None) };
             let is_private = !stock.holds_nothing_private;
             drop(stock);
-            Arc::new(self.fill(Slot { shelf: Arc::downgrade(&self.0), index, is_private })?)
+            Arc::new(self.fill(Slot { shelf: Arc::downgrade(&self.shelf), index, is_private })?)
         };
         if region.is_private() {
             // SAFETY: the region is new, or was shelved when its last buffer went.
@@ -141,9 +140,9 @@ impl Pool {
         Ok(Some(Buffer(View::whole(region))))
     }
 
-    fn fill(&self, slot: Slot) -> Result<Region, Error> {
-        let size = self.0.size;
-        let mut region = match &self.0.carving {
+    fn fill(&self, slot: Slot<Region>) -> Result<Region, Error> {
+        let size = self.size;
+        let mut region = match &self.carving {
             None => Region::zeroed(size)?,
             Some(Carving { arena, first, stride }) => {
                 let start = first + slot.index * stride;
@@ -158,149 +157,33 @@ impl Pool {
     /// Frees the buffers that are not in use.
     pub(crate) fn release_idle(&self) {
         // Each takes the lock as it goes.
-        let idle = std::mem::take(&mut self.0.stock.lock().idle);
+        let idle = std::mem::take(&mut self.shelf.stock.lock().idle);
         drop(idle);
     }
 
     /// The length of each buffer.
     pub fn buffer_size(&self) -> usize {
-        self.0.size
+        self.size
     }
 
     /// How many buffers it has, in use or not.
     pub fn capacity(&self) -> usize {
-        self.0.count
-    }
-}
-
-impl Node {
-    /// Allocates the idle buffers of `pool` and registers them with this node's RDMA devices now,
-    /// so that no transfer waits for it.
-    ///
-    /// It blocks while the pages are pinned, and takers wait meanwhile, so call it at start-up.
-    ///
-    /// # Errors
-    ///
-    /// If the pool exceeds the locked-memory limit, cannot be allocated, or a device refuses its
-    /// memory. After the first the pool still works, and registers its buffers in turns.
-    pub fn register(&self, pool: &Pool) -> Result<(), Error> {
-        let infos: Vec<_> = self.interfaces().into_iter().map(|ni| ni.transport).collect();
-        let limited = || infos.iter().filter(|info| info.registered_limit.is_some());
-        let devices = limited().map(|info| &info.device).collect::<HashSet<_>>().len();
-        let pinned = pool.buffer_size().div_ceil(PAGE).saturating_mul(PAGE);
-        let needed = pinned.saturating_mul(pool.capacity()).saturating_mul(devices);
-        let limit = limited().filter_map(|info| info.registered_limit).min();
-        if let Some(limit) = limit.filter(|&limit| limit < needed) {
-            let (needed, limit) = (needed >> 10, limit >> 10);
-            let cause = format!("the pool needs {needed} KiB of locked memory, of {limit} KiB");
-            return Err(Error::new(ErrorKind::Exhausted, cause)
-                .with_fix("use a smaller pool, or raise the limit with `ulimit -l unlimited`"));
-        }
-        let buffers = std::iter::from_fn(|| pool.take_or_allocate().transpose());
-        let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
-        for transport in self.nis().iter().filter_map(|ni| ni.transport()) {
-            buffers.iter().try_for_each(|buffer| transport.register(buffer.region()))?;
-        }
-        Ok(())
+        self.count
     }
 }
 
 impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Pool({} x {} bytes)", self.0.count, self.0.size)
-    }
-}
-
-struct Shelf {
-    size: usize,
-    count: usize,
-    carving: Option<Carving>,
-    stock: Mutex<Stock>,
-    /// Those who wait. One counts itself before it locks the stock, so the lock orders the two.
-    takers: AtomicUsize,
-    returned: Notify,
-}
-
-impl Shelf {
-    fn restock(&self, change: impl FnOnce(&mut Stock)) {
-        change(&mut self.stock.lock());
-        if self.takers.load(Relaxed) > 0 {
-            self.returned.notify_one();
-        }
-    }
-}
-
-struct Taker<'a>(&'a AtomicUsize);
-
-impl<'a> Taker<'a> {
-    fn new(takers: &'a AtomicUsize) -> Self {
-        takers.fetch_add(1, Relaxed);
-        Self(takers)
-    }
-}
-
-impl Drop for Taker<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        write!(f, "Pool({} x {} bytes)", self.count, self.size)
     }
 }
 
 /// Where the slots lie in the caller's memory.
+#[derive(Clone)]
 struct Carving {
     arena: Arc<Arena>,
     first: usize,
     stride: usize,
-}
-
-#[derive(Default)]
-struct Stock {
-    idle: Vec<Arc<Region>>,
-    /// Slots from this one up have never had a region.
-    untouched: usize,
-    vacated: Vec<usize>,
-    holds_nothing_private: bool,
-}
-
-impl Stock {
-    fn empty_slot(&mut self, count: usize) -> Option<usize> {
-        if self.vacated.is_empty() && self.untouched < count {
-            self.untouched += 1;
-            return Some(self.untouched - 1);
-        }
-        self.vacated.pop()
-    }
-}
-
-/// A region's place in its pool.
-pub(super) struct Slot {
-    shelf: Weak<Shelf>,
-    index: usize,
-    pub(super) is_private: bool,
-}
-
-impl Drop for Slot {
-    /// Makes room for a new region in place of one that was freed, or never allocated.
-    fn drop(&mut self) {
-        if let Some(shelf) = self.shelf.upgrade() {
-            shelf.restock(|stock| stock.vacated.push(self.index));
-        }
-    }
-}
-
-/// Drops one reference to a region, and shelves the region if that was the last.
-///
-/// When the last two go at once, each may see the other. The region is then freed, and the pool
-/// makes another.
-pub(super) fn recycle(mut region: Arc<Region>) {
-    if region.slot.is_none()
-        || Arc::strong_count(&region) > 1
-        || Arc::get_mut(&mut region).is_none()
-    {
-        return;
-    }
-    if let Some(shelf) = region.slot.as_ref().and_then(|slot| slot.shelf.upgrade()) {
-        shelf.restock(|stock| stock.idle.push(region));
-    }
 }
 
 #[cfg(test)]

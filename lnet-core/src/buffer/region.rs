@@ -12,10 +12,10 @@ use std::{
 use nix::libc;
 use parking_lot::Mutex;
 
-use super::{arena::Arena, pool::Slot};
+use super::{arena::Arena, shelf::Slot};
 use crate::{Error, ErrorKind};
 
-pub(super) const PAGE: usize = 4096;
+pub(crate) const PAGE: usize = 4096;
 
 /// The allocation behind one or more buffers: the unit that a device registers.
 ///
@@ -29,7 +29,7 @@ pub struct Region {
     /// The bytes from here on are zeros. Whoever reads this has the only reference to the region,
     /// and getting that ordered it after every writer.
     written: AtomicUsize,
-    pub(super) slot: Option<Slot>,
+    pub(super) slot: Option<Slot<Self>>,
 }
 
 enum Backing {
@@ -160,6 +160,19 @@ pub(super) fn layout(len: usize) -> Option<Layout> {
     // Whole pages, so that registering a large region pins no neighbour.
     let align = if len >= PAGE { PAGE } else { align_of::<u64>() };
     Some(Layout::from_size_align(len.max(1), align).ok()?.pad_to_align())
+}
+
+/// Drops one reference to a region, and shelves the region if that was the last.
+///
+/// When the last two go at once, each may see the other. The region is then freed, and the pool
+/// makes another.
+pub(super) fn recycle(mut region: Arc<Region>) {
+    if region.slot.is_none() || Arc::get_mut(&mut region).is_none() {
+        return;
+    }
+    if let Some(shelf) = region.slot.as_ref().and_then(|slot| slot.shelf.upgrade()) {
+        shelf.restock(|stock| stock.idle.push(region));
+    }
 }
 
 impl Drop for Region {

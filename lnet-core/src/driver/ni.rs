@@ -2,103 +2,86 @@ use std::{
     fmt,
     net::IpAddr,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
 };
 
-use ipnet::IpNet;
+use tokio::time::Instant;
 
-use super::{ConnectionSlot, Header, Shard, Sink, Source, Stamp};
+use super::{Connection, Outgoing, Sink, Source};
 use crate::{
-    Error, Limits, Nid, Pid, ProcessId, Refusal,
-    node::{NiState, Watcher},
+    Error, Limits, NetType, Nid, Pid, ProcessId, Refusal,
+    address::{Interface, Stamp},
+    engine::{
+        admit, interfaces, loss,
+        ni::Watcher,
+        path::{Core, LocalNi, Path},
+        trust,
+    },
+    guard::ConnectionSlot,
+    header::Header,
+    path::{Closing, Existing, Terms, Verdict},
+    shards::Shard,
+    transport::Transport,
 };
 
-/// The host interface behind an NI.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Interface {
-    nid: Nid,
-    name: String,
-    prefix_len: u8,
-    pub(super) numa_nodes: Vec<usize>,
-}
+/// Carries messages over one type of network.
+pub trait Driver: Send + Sync + 'static {
+    /// The type of network.
+    fn net_type(&self) -> NetType;
 
-impl Interface {
-    /// The interface `name`, which has `nid`'s address in a subnet of `prefix_len` bits.
-    pub fn new(nid: Nid, name: impl Into<String>, prefix_len: u8) -> Self {
-        Self { nid, name: name.into(), prefix_len, numa_nodes: Vec::new() }
-    }
-
-    /// Has [workers](crate::NodeBuilder::workers) on these NUMA nodes serve the NI, in place of
-    /// those on its device's node. Nodes on which this process may not run are passed over.
-    #[must_use]
-    pub fn with_numa_nodes(self, nodes: impl IntoIterator<Item = usize>) -> Self {
-        Self { numa_nodes: nodes.into_iter().collect(), ..self }
-    }
-
-    /// The NI's NID.
-    pub fn nid(&self) -> Nid {
-        self.nid
-    }
-
-    /// The interface's name, such as `ens2`.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The length of its subnet's prefix, in bits.
-    pub fn prefix_len(&self) -> u8 {
-        self.prefix_len
-    }
-
-    /// Whether `other`'s address is in the interface's subnet.
-    pub fn shares_subnet(&self, other: Nid) -> bool {
-        IpNet::new(self.nid.ip(), self.prefix_len).is_ok_and(|subnet| subnet.contains(&other.ip()))
-    }
+    /// Brings up one NI. When this returns, the NI listens if its PID has a port.
+    ///
+    /// It is called inside a tokio runtime. Run tasks on the NI's [shards](Ni::shard).
+    fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error>;
 }
 
 /// A driver's handle to the core, for one local NI. Clones are cheap.
 #[derive(Clone)]
-pub struct Ni(pub(crate) Arc<NiState>);
+pub struct Ni {
+    pub(crate) core: Arc<Core>,
+    pub(crate) local: Arc<LocalNi>,
+}
 
 impl Ni {
     /// The NI's NID.
     pub fn nid(&self) -> Nid {
-        self.0.interface.nid
+        self.local.nid()
     }
 
     /// This process's PID, which also says [where it listens](Pid::port).
     pub fn pid(&self) -> Pid {
-        self.0.core.pid
+        self.core.pid
     }
 
     /// The stamp for this run's handshakes.
     pub fn stamp(&self) -> Stamp {
-        self.0.core.stamp
+        self.core.stamp
     }
 
     /// The host interface.
     pub fn interface(&self) -> &Interface {
-        &self.0.interface
+        &self.local.interface
     }
 
     /// This NI's shard at `index`, which wraps round.
     pub fn shard(&self, index: usize) -> &Shard {
-        self.0.shards.get(index)
+        self.local.shards.get(index)
     }
 
     /// How many shards serve this NI. At least 1.
     pub fn shard_count(&self) -> usize {
-        self.0.shards.len()
+        self.local.shards.len()
     }
 
     /// The index of the shard whose turn it is to take a new peer.
     pub fn next_shard_index(&self) -> usize {
-        self.0.shards.next_index()
+        self.local.shards.next_index()
     }
 
-    /// The node's limits. A driver keeps to [`Limits::handshakes`] itself.
+    /// The node's limits. A driver keeps to [`Limits::handshakes`] with
+    /// [`PendingHandshakes`](super::PendingHandshakes).
     pub fn limits(&self) -> &Limits {
-        &self.0.core.limits
+        &self.core.limits
     }
 
     /// Decides on a connection that comes from `address` and claims to be `peer`'s, by the node's
@@ -106,8 +89,7 @@ impl Ni {
     ///
     /// Keep the slot for as long as the connection lasts. A refusal has been counted and logged.
     pub fn admit(&self, peer: ProcessId, address: IpAddr) -> Result<ConnectionSlot, Refusal> {
-        self.0.admit(peer, address)?;
-        self.0.take_slot(peer, address)
+        trust::admit(&self.core, &self.local, peer, address)
     }
 
     /// Counts something that the driver has refused or closed, and logs it at a bounded rate as
@@ -116,16 +98,79 @@ impl Ni {
     /// It takes no lock that outlasts the call, and runs no handler. The driver also reports the
     /// errors of [`Self::receive`] and its like here, as [`Refusal::Protocol`].
     pub fn refuse(&self, cause: Refusal, peer: impl fmt::Display, detail: impl fmt::Display) {
-        self.0.refuse(cause, &peer, &detail);
+        self.local.refuse(cause, &peer, &detail);
     }
 
-    /// Reports a header that the directly connected process `from` sent.
+    /// Puts a connection to `peer` to use, unless `judge` refuses it or the NI has stopped.
+    ///
+    /// `judge` settles races: nothing about the peer's connections changes between what it sees and
+    /// its verdict. It must not call the core.
+    pub fn open_connection(
+        &self,
+        peer: ProcessId,
+        terms: Terms,
+        judge: impl FnOnce(&Existing) -> Verdict,
+    ) -> Option<Connection> {
+        Connection::open(self.path(peer)?, terms, judge)
+    }
+
+    /// The connections to `peer` as they are now.
+    pub fn existing(&self, peer: ProcessId) -> Existing {
+        let of = |path: Arc<Path>| path.look(|state| state.connections.existing(Instant::now()));
+        self.local.known_path(peer).map(of).unwrap_or_default()
+    }
+
+    /// Has [`Transport::connect`] called although no message waits, unless there is a connection or
+    /// a dial.
+    pub fn dial(&self, peer: ProcessId) {
+        if let Some(path) = self.path(peer) {
+            path.change(|state| state.connections.dial());
+        }
+    }
+
+    /// Ends what [`Transport::connect`] began. With an error, the messages that still have no
+    /// connection fail with it. Otherwise the core asks again if there are any.
+    pub fn dial_ended(&self, peer: ProcessId, result: Result<(), Error>) {
+        let Some(path) = self.local.known_path(peer) else { return };
+        let Err(error) = result else {
+            return path.change(|state| state.connections.handle_dial_ended());
+        };
+        let mut waiting = Vec::new();
+        self.take_waiting(peer, &mut waiting);
+        for message in waiting {
+            message.finish(Err(error.clone()));
+        }
+    }
+
+    /// Ends what [`Transport::connect`] began, and adds the messages that wait to `messages`, for a
+    /// driver that sends without a connection.
+    pub fn take_waiting(&self, peer: ProcessId, messages: &mut Vec<Outgoing>) {
+        let Some(path) = self.local.known_path(peer) else { return };
+        path.change(|state| {
+            let waiting = state.connections.take_waiting();
+            messages.extend(waiting.map(|message| Outgoing::new(path.clone(), None, message)));
+            state.connections.handle_dial_ended();
+        });
+    }
+
+    /// Tells all of the NI's connections to close.
+    pub fn close_connections(&self, closing: &Closing) {
+        for path in self.local.all_paths() {
+            match closing {
+                Closing::Abort(reason) => loss::reset(&path, reason),
+                Closing::Drain(_) => path.change(|state| state.connections.close_all(closing)),
+            }
+        }
+    }
+
+    /// Reports a header that the directly connected process `from` sent. A [`Batch`](super::Batch)
+    /// does the same for less, where there is a [`Connection`].
     ///
     /// With a sink, put the first [`Sink::len`] bytes of the payload in it, discard the rest and
     /// finish it; the length may be 0. With `None`, discard the whole payload. After an error,
     /// close the connection.
     pub fn receive(&self, from: ProcessId, header: &Header) -> Result<Option<Sink>, Error> {
-        match self.0.receive(from, header, None, None) {
+        match self.receive_with(from, header, None) {
             Poll::Ready(result) => result,
             Poll::Pending => Ok(None),
         }
@@ -141,25 +186,7 @@ impl Ni {
         from: ProcessId,
         header: &Header,
     ) -> Poll<Result<Option<Sink>, Error>> {
-        self.0.receive(from, header, None, Some(context.waker()))
-    }
-
-    /// [`Self::poll_receive`] and [`Sink::finish_with`] in one step, which is cheaper, for a
-    /// message whose whole `payload` is in memory. Its handler runs inside the call.
-    pub fn poll_deliver(
-        &self,
-        context: &mut Context<'_>,
-        from: ProcessId,
-        header: &Header,
-        payload: &[u8],
-    ) -> Poll<Result<(), Error>> {
-        match self.0.receive(from, header, Some(payload), Some(context.waker())) {
-            Poll::Ready(Ok(Some(sink))) => sink.finish_with(payload),
-            Poll::Ready(Ok(None)) => {}
-            Poll::Ready(Err(error)) => return Poll::Ready(Err(error)),
-            Poll::Pending => return Poll::Pending,
-        }
-        Poll::Ready(Ok(()))
+        self.receive_with(from, header, Some(context.waker()))
     }
 
     /// Reports a GET whose data the driver will write straight into the initiator's
@@ -171,20 +198,35 @@ impl Ni {
         from: ProcessId,
         header: &Header,
     ) -> Result<Option<Source>, Error> {
-        self.0.receive_direct_get(from, header)
+        self.path(from).map_or(Ok(None), |path| Source::find(&path, header, &mut false))
     }
 
-    /// Reports that established connections to `peer` have closed, for whatever reason.
+    /// Reports that `peer` has gone, for a driver that has no [`Connection`] to drop.
     ///
     /// Operations that were sent there and still await a response fail with `error`.
     pub fn peer_lost(&self, peer: ProcessId, error: Error) {
-        self.0.peer_lost(peer, error);
+        loss::peer_lost(&self.core, &self.local, peer, error);
     }
 
     /// Reports that the device has failed or gone, or with `None` that it is back. Meanwhile
     /// messages take other NIs where they can.
     pub fn set_fault(&self, fault: Option<Error>) {
-        self.0.set_fault(Watcher::Driver, fault);
+        interfaces::set_fault(&self.core, &self.local, Watcher::Driver, fault);
+    }
+
+    fn path(&self, peer: ProcessId) -> Option<Arc<Path>> {
+        Path::find(&self.core, &self.local, peer)
+    }
+
+    fn receive_with(
+        &self,
+        from: ProcessId,
+        header: &Header,
+        waker: Option<&Waker>,
+    ) -> Poll<Result<Option<Sink>, Error>> {
+        let Some(path) = self.path(from) else { return Poll::Ready(Ok(None)) };
+        admit::receive(&path, header, None, waker, &mut false)
+            .map_ok(|expected| Some(Sink::new(path, expected?)))
     }
 }
 

@@ -2,43 +2,60 @@ use std::{fmt, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{Header, Region, Sink};
+use super::{Sink, sink::abandoned};
 use crate::{
-    Error, ErrorKind, ProcessId, SharedBuffer,
-    node::{Envelope, Path},
+    Error, ProcessId, SharedBuffer,
+    buffer::Region,
+    engine::{path::Path, receive, send},
+    header::Header,
+    path::{ConnectionId, Envelope},
 };
 
 /// One message for a driver to send. It holds a send credit until it is finished.
-pub struct Outgoing(Option<(Arc<Path>, Envelope)>);
+pub struct Outgoing {
+    path: Arc<Path>,
+    connection: Option<ConnectionId>,
+    /// `None` once it is finished.
+    message: Option<Envelope<Path>>,
+}
 
 impl Outgoing {
-    pub(crate) fn new(path: Arc<Path>, message: Envelope) -> Self {
-        Self(Some((path, message)))
+    #[inline]
+    pub(super) fn new(
+        path: Arc<Path>,
+        connection: Option<ConnectionId>,
+        message: Envelope<Path>,
+    ) -> Self {
+        Self { path, connection, message: Some(message) }
     }
 
     /// The directly connected process to send it to.
+    #[inline]
     pub fn next_hop(&self) -> ProcessId {
-        self.parts().0.peer
+        self.path.peer
     }
 
     /// The header.
+    #[inline]
     pub fn header(&self) -> &Header {
-        &self.parts().1.header
+        &self.message().header
     }
 
     /// The payload. It does not move when the message does.
+    #[inline]
     pub fn payload(&self) -> &[u8] {
-        self.parts().1.payload.as_deref().unwrap_or_default()
+        self.message().bytes()
     }
 
-    /// The allocation that holds the payload, if there is one.
+    /// The allocation that holds the payload, if there is one. A payload of up to 1 KiB may have none.
     pub fn region(&self) -> Option<&Region> {
-        self.parts().1.payload.as_ref().map(SharedBuffer::region)
+        self.message().payload.as_ref().map(SharedBuffer::region)
     }
 
     /// When the sender stops waiting. Do not start to send it after this.
+    #[inline]
     pub fn deadline(&self) -> Instant {
-        self.parts().1.deadline
+        self.message().deadline
     }
 
     /// Takes a GET's buffer, for the target to write into directly in place of a REPLY.
@@ -46,8 +63,7 @@ impl Outgoing {
     /// The GET ends once both the sink and this message are finished, in either order. `None` if
     /// this is no GET, if its next hop is not its destination, or if it has already ended.
     pub fn direct_sink(&self) -> Option<Sink> {
-        let (path, message) = self.parts();
-        path.direct_sink(message)
+        Some(Sink::new(self.path.clone(), receive::direct_reply(&self.path, self.message())?))
     }
 
     /// Reports that the driver has finished with the message.
@@ -55,21 +71,36 @@ impl Outgoing {
     /// If any of it may have left this host, mark the error
     /// [accordingly](Error::with_unknown_outcome).
     pub fn finish(mut self, result: Result<(), Error>) {
-        if let Some((path, message)) = self.0.take() {
-            path.finish_send(message, result);
+        if let Some(message) = self.message.take() {
+            send::finish(&self.path, self.connection, message, result);
         }
     }
 
-    fn parts(&self) -> &(Arc<Path>, Envelope) {
-        self.0.as_ref().expect("only finishing empties a message")
+    /// Hands the message over if it came from this connection, and otherwise finishes it as sent.
+    #[inline]
+    pub(super) fn finish_unless_from(
+        mut self,
+        path: &Arc<Path>,
+        connection: ConnectionId,
+    ) -> Option<Envelope<Path>> {
+        if Arc::ptr_eq(&self.path, path) && self.connection == Some(connection) {
+            return self.message.take();
+        }
+        self.finish(Ok(()));
+        None
+    }
+
+    #[inline]
+    fn message(&self) -> &Envelope<Path> {
+        self.message.as_ref().expect("only finishing empties a message")
     }
 }
 
 impl Drop for Outgoing {
+    #[inline]
     fn drop(&mut self) {
-        if let Some((path, message)) = self.0.take() {
-            let error = abandoned(path.peer);
-            path.finish_send(message, Err(error));
+        if let Some(message) = self.message.take() {
+            send::finish(&self.path, self.connection, message, Err(abandoned(self.path.peer)));
         }
     }
 }
@@ -78,10 +109,4 @@ impl fmt::Debug for Outgoing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Outgoing").field(self.header()).finish()
     }
-}
-
-/// The failure of a transfer that its driver dropped without a reason.
-pub(super) fn abandoned(peer: ProcessId) -> Error {
-    Error::new(ErrorKind::ConnectionLost, format!("a transfer with {peer} was cut off"))
-        .with_unknown_outcome()
 }

@@ -1,14 +1,25 @@
 use std::{fmt, sync::Arc};
 
-use super::{Region, outgoing::abandoned};
-use crate::{Error, SharedBuffer, node::Path, portals::Claim};
+use super::sink::abandoned;
+use crate::{
+    Error, SharedBuffer,
+    buffer::Region,
+    engine::{admit, path::Path, receive},
+    header::Header,
+    portals::Claim,
+};
 
 /// The matched memory that answers one direct GET.
 pub struct Source(Option<(Arc<Path>, SharedBuffer, Claim)>);
 
 impl Source {
-    pub(crate) fn new(path: Arc<Path>, payload: SharedBuffer, claim: Claim) -> Self {
-        Self(Some((path, payload, claim)))
+    pub(super) fn find(
+        path: &Arc<Path>,
+        header: &Header,
+        is_heard: &mut bool,
+    ) -> Result<Option<Self>, Error> {
+        let matched = admit::receive_direct_get(path, header, is_heard)?;
+        Ok(matched.map(|(claim, payload)| Self(Some((path.clone(), payload, claim)))))
     }
 
     /// The bytes to write, which may be fewer than the GET asked for, or none. They do not move
@@ -25,7 +36,7 @@ impl Source {
     /// Reports that the device has finished reading them.
     pub fn finish(mut self, result: Result<(), Error>) {
         if let Some((path, payload, claim)) = self.0.take() {
-            path.finish_direct_get(payload, claim, result);
+            receive::finish_direct_get(&path, payload, &claim, result);
         }
     }
 
@@ -38,7 +49,7 @@ impl Drop for Source {
     fn drop(&mut self) {
         if let Some((path, payload, claim)) = self.0.take() {
             let error = abandoned(path.peer);
-            path.finish_direct_get(payload, claim, Err(error));
+            receive::finish_direct_get(&path, payload, &claim, Err(error));
         }
     }
 }

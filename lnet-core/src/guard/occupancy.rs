@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::Refusal;
-use crate::{Limits, ProcessId, node::NiState};
+use crate::{Limits, ProcessId, sizing::is_sparse};
 
 #[derive(Default)]
 pub(crate) struct Occupancy {
@@ -28,11 +28,11 @@ pub struct ConnectionSlot {
 }
 
 impl Occupancy {
-    pub(super) fn address_of(&self, peer: ProcessId) -> Option<IpAddr> {
+    pub(crate) fn address_of(&self, peer: ProcessId) -> Option<IpAddr> {
         self.peers.get(&peer).map(|occupant| occupant.address)
     }
 
-    pub(super) fn peers(&self) -> Vec<ProcessId> {
+    pub(crate) fn peers(&self) -> Vec<ProcessId> {
         self.peers.keys().copied().collect()
     }
 
@@ -56,39 +56,23 @@ impl Occupancy {
         self.connections -= 1;
         if let Some(occupant) = self.peers.remove(&peer).filter(|left| left.connections > 1) {
             self.peers.insert(peer, Occupant { connections: occupant.connections - 1, ..occupant });
-        } else if super::is_sparse(self.peers.len(), self.peers.capacity()) {
+        } else if is_sparse(self.peers.len(), self.peers.capacity()) {
             self.peers.shrink_to_fit();
         }
     }
 }
 
-impl NiState {
-    pub(crate) fn take_slot(
-        self: &Arc<Self>,
+impl ConnectionSlot {
+    pub(crate) fn take(
+        occupancy: &Arc<Mutex<Occupancy>>,
         peer: ProcessId,
         address: IpAddr,
-    ) -> Result<ConnectionSlot, Refusal> {
-        let limits = &self.core.limits;
-        let entered = self.occupancy.lock().enter(peer, address.to_canonical(), limits);
-        entered.inspect_err(|&cause| {
-            let (count, what) = match cause {
-                Refusal::Peers => (limits.peers, "peers"),
-                _ => (limits.connections, "connections"),
-            };
-            let nid = self.interface.nid();
-            self.refuse(cause, &peer, &format_args!("{nid} has {count} {what}; raise `{cause}`"));
-        })?;
-        // Its messages may be judged after this connection has gone, so they carry the fact along.
-        if self.foreign_address(peer).is_some()
-            && let Some(path) = self.path(peer)
-        {
-            path.judge_again();
-        }
-        Ok(ConnectionSlot { occupancy: self.occupancy.clone(), peer })
+        limits: &Limits,
+    ) -> Result<Self, Refusal> {
+        occupancy.lock().enter(peer, address.to_canonical(), limits)?;
+        Ok(Self { occupancy: occupancy.clone(), peer })
     }
-}
 
-impl ConnectionSlot {
     /// How many places its peer holds on this NI, with this one.
     pub fn of_its_peer(&self) -> usize {
         self.occupancy.lock().peers.get(&self.peer).map_or(0, |occupant| occupant.connections)

@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
-use super::HealthOptions;
-use crate::driver::Pulse;
+use super::{HealthOptions, PathInfo};
+use crate::transport::Pulse;
 
-pub(crate) const FULL_HEALTH: u16 = 1000;
-pub(super) const TICK: Duration = Duration::from_millis(100);
+pub(crate) const FULL_HEALTH: u16 = PathInfo::FULL_HEALTH;
+pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// How long a path that has failed is probed after the last message that would have taken it.
 const REMEMBERED: Duration = Duration::from_secs(30);
 /// How long another path must answer alone. A peer that wakes up answers on one of them first.
@@ -17,7 +17,7 @@ const OUTVOTED: Duration = Duration::from_millis(300);
 
 /// A path's health as selection sees it. Lower is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Standing(pub(super) u16);
+pub(crate) struct Standing(pub(crate) u16);
 
 impl Standing {
     pub(crate) const GOOD: Self = Self(0);
@@ -29,7 +29,7 @@ impl Standing {
     }
 }
 
-pub(super) struct Health {
+pub(crate) struct Health {
     score: u16,
     proven: bool,
     suspect: bool,
@@ -48,26 +48,26 @@ pub(super) struct Health {
 
 /// What has happened around a path since the last tick.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Seen {
-    pub(super) heard: bool,
+pub(crate) struct Seen {
+    pub(crate) heard: bool,
     /// An operation is in flight on it.
-    pub(super) loaded: bool,
+    pub(crate) loaded: bool,
     /// It has sent since it last heard.
-    pub(super) unanswered: bool,
-    pub(super) wanted: bool,
+    pub(crate) unanswered: bool,
+    pub(crate) wanted: bool,
     /// Its NI is down, or its peer cannot be dialled.
-    pub(super) blocked: bool,
-    pub(super) link_down: bool,
-    pub(super) others: Others,
+    pub(crate) blocked: bool,
+    pub(crate) link_down: bool,
+    pub(crate) others: Others,
     /// Another path to the peer is in trouble, and this one's answer would show whose fault it is.
-    pub(super) witness: bool,
+    pub(crate) witness: bool,
     /// The peer is a gateway, and another could stand in.
-    pub(super) replaceable: bool,
+    pub(crate) replaceable: bool,
 }
 
 /// The best of the peer's other paths.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Others {
+pub(crate) enum Others {
     #[default]
     None,
     Failed,
@@ -76,7 +76,7 @@ pub(super) enum Others {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Action {
+pub(crate) enum Action {
     Probe,
     /// Nothing has come for this long.
     GiveUp(Duration),
@@ -85,7 +85,7 @@ pub(super) enum Action {
 }
 
 impl Health {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             score: FULL_HEALTH,
             proven: false,
@@ -101,11 +101,11 @@ impl Health {
         }
     }
 
-    pub(super) fn score(&self) -> u16 {
+    pub(crate) fn score(&self) -> u16 {
         self.score
     }
 
-    pub(super) fn standing(&self) -> Standing {
+    pub(crate) fn standing(&self) -> Standing {
         match FULL_HEALTH - self.score {
             0 if self.suspect => Standing::SUSPECT,
             0 if self.proven => Standing::GOOD,
@@ -114,38 +114,38 @@ impl Health {
         }
     }
 
-    pub(super) fn is_answering(&self, options: &HealthOptions) -> bool {
+    pub(crate) fn is_answering(&self, options: &HealthOptions) -> bool {
         self.since_heard <= options.silence / 2
     }
 
-    pub(super) fn since_heard(&self) -> Duration {
+    pub(crate) fn since_heard(&self) -> Duration {
         self.since_heard
     }
 
     /// Whether further ticks would change nothing.
-    pub(super) fn is_at_rest(&self, seen: &Seen) -> bool {
+    pub(crate) fn is_at_rest(&self, seen: &Seen) -> bool {
         let mending = self.needs_proof(seen) && self.since_wanted < REMEMBERED;
         !(self.probing || mending || self.suspect || self.silent || seen.expects_answer())
     }
 
     /// Nobody is counting, so what was last seen must not pass for news later.
-    pub(super) fn handle_rest(&mut self) {
+    pub(crate) fn handle_rest(&mut self) {
         (self.since_heard, self.since_wanted) = (REMEMBERED, REMEMBERED);
     }
 
     /// The first message on a new connection.
-    pub(super) fn handle_contact(&mut self) {
+    pub(crate) fn handle_contact(&mut self) {
         self.proven = true;
         self.next_probe = Duration::ZERO;
     }
 
-    pub(super) fn handle_failure(&mut self, options: &HealthOptions) {
+    pub(crate) fn handle_failure(&mut self, options: &HealthOptions) {
         self.score = self.score.saturating_sub(options.sensitivity);
         (self.quiet, self.outvoted, self.suspect) = (Duration::ZERO, Duration::ZERO, false);
         (self.silent, self.since_heard) = (false, REMEMBERED);
     }
 
-    pub(super) fn handle_probe(&mut self, answered: bool, options: &HealthOptions) {
+    pub(crate) fn handle_probe(&mut self, answered: bool, options: &HealthOptions) {
         self.probing = false;
         if answered {
             let gain = if options.sensitivity == 0 { FULL_HEALTH } else { options.sensitivity };
@@ -158,7 +158,7 @@ impl Health {
     }
 
     /// `pulse` asks the driver about the last stretch of time.
-    pub(super) fn handle_tick(
+    pub(crate) fn handle_tick(
         &mut self,
         seen: &Seen,
         options: &HealthOptions,
@@ -198,7 +198,7 @@ impl Health {
         seen.has_rivals() && (self.score < FULL_HEALTH || !self.proven)
     }
 
-    /// Silence alone convicts no path: its peer may only be slow.
+    /// A slow answer does not mark a path as failed. That needs other evidence.
     fn is_dead(
         &mut self,
         seen: &Seen,

@@ -9,17 +9,19 @@ use std::{
     time::Duration,
 };
 
-use super::{Core, NiState, Node, lifecycle::Running, predecessors::Predecessors};
+use super::Node;
 use crate::{
-    Admission, Error, ErrorKind, Limits, Nid, Pid,
-    driver::{Driver, Interface, Shards, Workers},
-    health,
-    loopback::Loopback,
-    ping::Discovery,
+    Admission, Error, ErrorKind, Limits, Pid,
+    driver::{Driver, Interface, Ni, loopback::Loopback},
+    engine::{
+        discovery, interfaces,
+        lifecycle::Running,
+        monitor,
+        path::{Core, LocalNi},
+        predecessors::Predecessors,
+    },
+    shards::{Shards, Workers},
 };
-
-/// Longer timeouts are cut to this, so that no deadline overflows.
-pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 
 /// Describes a [`Node`].
 #[derive(Clone)]
@@ -47,6 +49,13 @@ impl Default for NodeBuilder {
             admission: Admission::default(),
             interfaces: Vec::new(),
         }
+    }
+}
+
+impl Node {
+    /// Begins to describe a node.
+    pub fn builder() -> NodeBuilder {
+        NodeBuilder::default()
     }
 }
 
@@ -91,7 +100,7 @@ impl NodeBuilder {
 
     /// Sets how long an operation waits by default: 50 s unless set.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout.min(LONGEST_TIMEOUT);
+        self.timeout = timeout;
         self
     }
 
@@ -138,15 +147,17 @@ impl NodeBuilder {
         let (pid, claim) = self.pid.map_or_else(unique_user_pid, |pid| (pid, None));
         let nis: Vec<_> = self.interfaces.iter().map(|(interface, _)| interface).collect();
         let shards = Shards::start(&self.workers, &nis).await?;
-        let core = Arc::new(Core::new(pid, self.timeout, self.limits, shards));
+        let (core, queues) = Core::new(pid, self.limits, shards);
+        core.set_timeout(self.timeout);
         core.admission.store(Arc::new(self.admission.clone()));
-        let discovery = Discovery::start(&core, self.discovery)?;
-        let loopback = NiState::start(&core, Interface::new(Nid::LOOPBACK, "", 0), &Loopback)?;
-        let node = Node(Running::start(loopback, discovery, claim));
-        core.belong_to(&node);
-        core.spawn(health::monitor(node.downgrade()));
+        let node = Node(Running::start(core.clone(), claim));
+        discovery::start(&core, self.discovery, queues.unverified)?;
+        let loopback =
+            |ni: &Arc<LocalNi>| Loopback.start(Ni { core: core.clone(), local: ni.clone() });
+        interfaces::start(&core, &core.loopback, loopback)?;
+        core.spawn(monitor::run(core.clone(), queues.to_watch));
         // A peer that pings the first NI while the others start must not learn half of the list.
-        node.advertise(self.interfaces.iter().map(|(interface, _)| interface.nid()).collect());
+        discovery::advertise(&core, Some(nis.iter().map(|interface| interface.nid()).collect()));
         let started = self.start_interfaces(&node).await;
         if started.is_err() {
             node.shutdown().await;

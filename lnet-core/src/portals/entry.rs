@@ -1,34 +1,4 @@
-use std::fmt;
-
-use crate::{Buffer, Nid, Pid, ProcessId, SharedBuffer, peers::Peers};
-
-/// One of a node's 64 mailboxes. Portal 0 belongs to LNet itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Portal(u8);
-
-impl Portal {
-    pub(crate) const COUNT: usize = 64;
-
-    /// The portal at `index`. `None` above 63.
-    pub const fn new(index: u32) -> Option<Self> {
-        if index < Self::COUNT as u32 { Some(Self(index as u8)) } else { None }
-    }
-
-    /// The portal's index.
-    pub const fn get(self) -> u32 {
-        self.0 as u32
-    }
-}
-
-impl fmt::Display for Portal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "portal {}", self.0)
-    }
-}
-
-/// The 64 bits by which a message picks an entry on a portal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct MatchBits(pub u64);
+use crate::{Buffer, MatchBits, Nid, Pid, Portal, ProcessId, SharedBuffer, peers::Peers};
 
 /// Which messages an entry takes.
 ///
@@ -95,7 +65,7 @@ impl MatchEntry {
     }
 
     #[inline]
-    pub(super) fn fits(&self, source: ProcessId, bits: u64, peers: &Peers) -> bool {
+    pub(crate) fn fits(&self, source: ProcessId, bits: u64, peers: &Peers) -> bool {
         (self.bits ^ bits) & !self.ignore == 0
             && self.pid.is_none_or(|pid| pid == source.pid)
             && self.nid.is_none_or(|nid| nid == source.nid || peers.is_rail_of(nid, source))

@@ -9,7 +9,12 @@ use super::{
     entry::{Descriptor, Key, MatchEntry},
     posted::{Posted, Request},
 };
-use crate::{Nid, event::Listener, guard::is_sparse, peers::Peers, statistics::STRIPES};
+use crate::{
+    Nid,
+    event::Listener,
+    peers::Peers,
+    sizing::{STRIPES, is_sparse},
+};
 
 /// Entries that ask the same of a message form a chain, linked through the slab so that attaching
 /// allocates nothing. A message is looked up once for each shape of entry that the list holds.

@@ -1,12 +1,13 @@
-//! The target's side: memory offered on portals, and the rules that match messages to it.
+//! Matching: which entry or receiver a PUT or a GET is for.
 
 mod entry;
-mod lazy;
 mod list;
 mod posted;
+mod receivers;
 mod table;
 
-pub use entry::{Descriptor, EntryHandle, MatchBits, MatchEntry, Portal};
-pub(crate) use lazy::{Reservation, Waiting};
+pub use entry::{Descriptor, EntryHandle, MatchEntry};
 pub(crate) use posted::{Grant, Request};
-pub(crate) use table::{Claim, Miss, Portals};
+pub use receivers::{Incoming, Listening, Receiver};
+pub(crate) use receivers::{Receivers, Snapshot};
+pub(crate) use table::{Claim, Miss, Portals, Waiting};

@@ -5,7 +5,9 @@ use std::ops::Range;
 use super::entry::{Descriptor, MatchEntry, Offered, Options};
 use crate::{
     Buffer, Event, EventKind, MAX_PAYLOAD, MatchBits, Nid, Pid, Portal, ProcessId, SharedBuffer,
-    buffer::Lender, driver::Landing, event::Listener, peers::Peers,
+    buffer::{Landing, Lender},
+    event::Listener,
+    peers::Peers,
 };
 
 /// An incoming PUT or GET, as far as matching cares.

@@ -3,48 +3,51 @@
 use std::{
     collections::VecDeque,
     sync::{
-        Arc, OnceLock,
+        OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use super::{
-    Descriptor, EntryHandle, Grant, MatchEntry, Portal, Request, Reservation, Waiting, list::List,
-    posted::Posted,
-};
+use super::{Descriptor, EntryHandle, Grant, MatchEntry, Request, list::List, posted::Posted};
 use crate::{
-    Buffer, Error, ErrorKind, Event, EventKind, MatchBits,
-    driver::Landing,
+    Buffer, Error, ErrorKind, Event, EventKind, MatchBits, Portal,
+    buffer::{Landing, Lender},
     event::Listener,
-    guard::is_sparse,
-    node::{Ack, Path},
     peers::Peers,
-    statistics::STRIPES,
+    sizing::{STRIPES, is_sparse},
 };
 
 /// The list of entries that ignore bits. The others are spread over the lists before it.
 const MASKED: usize = STRIPES;
 
-pub(crate) struct Portals([OnceLock<Box<State>>; Portal::COUNT]);
+/// `S` is what the caller keeps about the sender of a PUT that has to wait.
+pub(crate) struct Portals<S>([OnceLock<Box<State<S>>>; Portal::COUNT]);
 
-#[derive(Default)]
-struct State {
+struct State<S> {
     lists: [Mutex<List>; STRIPES + 1],
     has_masked: AtomicBool,
     unique: OnceLock<bool>,
     lazy: AtomicBool,
-    waiting: Mutex<VecDeque<Waiting>>,
-    overlapping: Mutex<Vec<Aside>>,
+    waiting: Mutex<VecDeque<Waiting<S>>>,
+    overlapping: Mutex<Vec<Overlapping<S>>>,
+}
+
+/// A PUT that was received whole, and waits on a lazy portal for an entry.
+pub(crate) struct Waiting<S> {
+    pub(crate) request: Request,
+    pub(crate) payload: Buffer,
+    pub(crate) expires: Instant,
+    pub(crate) sender: S,
 }
 
 /// A PUT that was received aside, until the range that it overlaps is free.
-struct Aside {
+struct Overlapping<S> {
     claim: Claim,
-    ack: Option<Ack>,
     payload: Buffer,
-    _room: Reservation,
+    sender: S,
 }
 
 /// One matched operation. Its entry stays until it is settled.
@@ -55,7 +58,7 @@ pub(crate) struct Claim {
     start: usize,
     accepted: u32,
     /// The entry's memory is lent, and not handed over.
-    lends: bool,
+    pub(crate) lends: bool,
     pub(crate) may_ack: bool,
 }
 
@@ -69,7 +72,7 @@ pub(crate) enum Miss {
 /// An entry's last event, which the caller must raise.
 pub(crate) type Last = (Listener, Event);
 
-impl Portals {
+impl<S> Portals<S> {
     pub(crate) fn new() -> Self {
         Self([const { OnceLock::new() }; Portal::COUNT])
     }
@@ -133,83 +136,47 @@ impl Portals {
         Err(Miss::NoEntry)
     }
 
-    /// Ends a PUT, and any that waited for its range.
-    #[inline]
-    pub(crate) fn settle_put(
-        &self,
-        path: &Arc<Path>,
-        claim: &Claim,
-        ack: Option<Ack>,
-        landing: Landing,
-        result: Result<(), Error>,
-    ) {
-        match landing {
-            Landing::Owned(buffer) if !claim.lends => {
-                self.settle_and_ack(claim, ack, Some(buffer), result);
+    /// A PUT has finished with memory that its entry [lends](Claim::lends). Returns the PUTs that
+    /// waited for that range and are stored now, for the caller to settle.
+    pub(crate) fn take_back(&self, claim: &Claim, landing: Landing) -> Vec<(Claim, S)> {
+        self.store_overlapping(claim.handle, |lender, _| {
+            if let Landing::Lent(loan) = landing {
+                lender.take_back(loan);
             }
-            landing => self.settle_overwrite(path, *claim, ack, landing, result),
-        }
+        })
     }
 
-    fn settle_overwrite(
+    /// A PUT was received aside because its range was lent. Returns the PUTs that are stored now,
+    /// which may include this one.
+    pub(crate) fn store_when_free(
         &self,
-        path: &Arc<Path>,
         claim: Claim,
-        ack: Option<Ack>,
-        landing: Landing,
-        mut result: Result<(), Error>,
-    ) {
-        let handle = claim.handle;
-        let mut list = self.list(handle).lock();
-        let Some(lender) = list.get(handle.key).and_then(Posted::lender) else { return };
-        let mut overlapping = self.state(handle.portal).overlapping.lock();
-        let mut finished = None;
-        match landing {
-            Landing::Owned(payload) => match Reservation::new(path, payload.len()) {
-                Some(_room) if result.is_ok() => {
-                    overlapping.push(Aside { claim, ack, payload, _room })
-                }
-                _ => {
-                    let cause = "too many PUTs wait for another to finish with the same range";
-                    result = result.and(Err(Error::new(ErrorKind::Exhausted, cause)));
-                    finished = Some((claim, ack));
-                }
-            },
-            Landing::Lent(loan) => {
-                lender.take_back(loan);
-                finished = Some((claim, ack));
-            }
-        }
-        let copied: Vec<_> = overlapping
-            .extract_if(.., |Aside { claim, payload, .. }| {
-                let loan = (claim.handle == handle)
-                    .then(|| lender.lend(claim.start..claim.start + claim.accepted()));
-                let Some(mut loan) = loan.flatten() else { return false };
-                loan.bytes().copy_from_slice(payload);
-                lender.take_back(loan);
-                true
-            })
-            .collect();
-        drop((overlapping, list));
-        if let Some((claim, ack)) = finished {
-            self.settle_and_ack(&claim, ack, None, result);
-        }
-        for Aside { claim, ack, .. } in copied {
-            self.settle_and_ack(&claim, ack, None, Ok(()));
-        }
+        payload: Buffer,
+        sender: S,
+    ) -> Vec<(Claim, S)> {
+        self.store_overlapping(claim.handle, |_, list| {
+            list.push(Overlapping { claim, payload, sender })
+        })
     }
 
-    #[inline]
-    fn settle_and_ack(
+    fn store_overlapping(
         &self,
-        claim: &Claim,
-        ack: Option<Ack>,
-        buffer: Option<Buffer>,
-        result: Result<(), Error>,
-    ) {
-        let ack = ack.filter(|_| result.is_ok());
-        self.settle(claim, buffer, result);
-        ack.into_iter().for_each(|ack| ack.send(&claim.request, claim.accepted()));
+        handle: EntryHandle,
+        change: impl FnOnce(&mut Lender, &mut Vec<Overlapping<S>>),
+    ) -> Vec<(Claim, S)> {
+        let mut list = self.list(handle).lock();
+        let Some(lender) = list.get(handle.key).and_then(Posted::lender) else { return Vec::new() };
+        let mut overlapping = self.state(handle.portal).overlapping.lock();
+        change(lender, &mut overlapping);
+        let stored = overlapping.extract_if(.., |Overlapping { claim, payload, .. }| {
+            let loan = (claim.handle == handle)
+                .then(|| lender.lend(claim.start..claim.start + claim.accepted()));
+            let Some(mut loan) = loan.flatten() else { return false };
+            loan.bytes().copy_from_slice(payload);
+            lender.take_back(loan);
+            true
+        });
+        stored.map(|put| (put.claim, put.sender)).collect()
     }
 
     /// Raises an operation's event, and ends its entry if that is due.
@@ -251,7 +218,7 @@ impl Portals {
 
     /// The PUTs that wait on a lazy portal. Match while holding the lock, so that an entry which
     /// is attached meanwhile cannot be missed.
-    pub(crate) fn waiting(&self, portal: Portal) -> &Mutex<VecDeque<Waiting>> {
+    pub(crate) fn waiting(&self, portal: Portal) -> &Mutex<VecDeque<Waiting<S>>> {
         &self.state(portal).waiting
     }
 
@@ -270,12 +237,12 @@ impl Portals {
         self.in_use().map(|(portal, _)| portal)
     }
 
-    fn in_use(&self) -> impl Iterator<Item = (Portal, &State)> {
+    fn in_use(&self) -> impl Iterator<Item = (Portal, &State<S>)> {
         (0..).zip(&self.0).filter_map(|(index, state)| Some((Portal::new(index)?, &**state.get()?)))
     }
 
-    fn state(&self, portal: Portal) -> &State {
-        self.0[portal.get() as usize].get_or_init(Box::default)
+    fn state(&self, portal: Portal) -> &State<S> {
+        self.0[portal.get() as usize].get_or_init(State::new)
     }
 
     fn list(&self, handle: EntryHandle) -> &Mutex<List> {
@@ -283,7 +250,12 @@ impl Portals {
     }
 }
 
-impl State {
+impl<S> State<S> {
+    fn new() -> Box<Self> {
+        let (lists, has_masked, unique, lazy, waiting, overlapping) = Default::default();
+        Box::new(Self { lists, has_masked, unique, lazy, waiting, overlapping })
+    }
+
     fn refusal(&self, entry: &MatchEntry, descriptor: &Descriptor) -> Option<Error> {
         let invalid = |cause: String, fix| Error::new(ErrorKind::InvalidInput, cause).with_fix(fix);
         if descriptor.options.is_exhausted(descriptor.len()) {

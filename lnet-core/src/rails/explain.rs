@@ -1,15 +1,19 @@
 //! Why a message would take one way and not another.
 
-use std::sync::Arc;
-
-use super::{Purpose, Rails, Way, Wish, policy::UNSET, select::Merit, ways::Rank};
+use super::{
+    Candidate, Destination, Needs, PathView, Purpose, Rails, Selector,
+    destination::Rank,
+    needs::Score,
+    policy::UNSET,
+    select::{no_rail, widen},
+};
 use crate::{
-    Error, Nid, Node, ProcessId,
+    Error, Nid, ProcessId,
     health::{FULL_HEALTH, Standing},
     routing::Condition,
 };
 
-/// One way to a peer, from [`Node::explain`].
+/// One way to a peer, from [`Node::explain`](crate::Node::explain).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Choice {
@@ -29,98 +33,107 @@ pub struct Choice {
     pub reason: String,
 }
 
-impl Node {
-    /// Every way that a message to `target` could take, the best first. It sends nothing, so it
-    /// knows a peer's other NIDs only once they are [discovered](Self::discover).
-    pub fn explain(&self, target: ProcessId, rails: Rails) -> Result<Vec<Choice>, Error> {
-        if self.is_self(target) {
-            let (local, peer, reason) = (Nid::LOOPBACK, target.nid, "it is this process".into());
-            let health = FULL_HEALTH;
-            let (gateway, chosen, is_missed) = (None, true, false);
-            return Ok(vec![Choice { local, peer, gateway, health, chosen, is_missed, reason }]);
-        }
-        let ways = self.with_ways(target, Arc::clone);
-        let wish = self.widen(&ways, &Wish::new(target, rails, Purpose::Ping));
-        // A gateway whose PID is not known yet is one way, not two.
-        let listed = ways.list.iter().filter(|way| !way.rank.second_pid);
-        let mut merits: Vec<_> = listed.map(|way| (way, wish.merit(way, 0))).collect();
-        merits.sort_by_key(|&(way, merit)| (!wish.allows(way), merit));
-        let first = merits.first().filter(|(way, _)| wish.allows(way));
-        let &(winner, best) = first.ok_or_else(|| self.no_way(&wish))?;
-        let equals = merits.iter().filter(|&&(way, merit)| wish.allows(way) && merit == best);
-        let equals = equals.count();
+impl Choice {
+    pub(crate) fn own(peer: Nid) -> Self {
+        let (local, health, reason) = (Nid::LOOPBACK, FULL_HEALTH, "it is this process".into());
+        Self { local, peer, gateway: None, health, chosen: true, is_missed: false, reason }
+    }
+}
 
-        let describe = |&(way, merit): &(&Way, Merit)| {
-            let chosen = wish.allows(way) && merit == best && best.condition != Condition::Down;
-            let reason = if !wish.allows(way) {
-                format!("only {} was asked for", scope(&wish))
-            } else if chosen {
-                victory(way, merit, merits.len(), equals)
-            } else {
-                defeat(way, merit, winner, best)
-            };
-            Choice {
-                local: way.local(),
-                peer: way.nid,
-                gateway: way.via.as_ref().map(|_| way.path.peer.nid),
-                health: way.path.vitals.score(),
-                chosen,
-                is_missed: wish.allows(way) && !chosen && !way.spare && merit.order <= best.order,
-                reason,
-            }
+/// Every candidate, the best first.
+pub(crate) fn explain<P: PathView>(
+    node: &impl Selector<P>,
+    destination: &Destination<P>,
+    target: ProcessId,
+    rails: Rails,
+) -> Result<Vec<Choice>, Error> {
+    let needs = widen(node, destination, &Needs::new(target, rails, Purpose::Ping));
+    // A gateway whose PID is not known yet is one way, not two.
+    let listed = destination.candidates.iter().filter(|rail| !rail.rank.second_pid);
+    let mut scores: Vec<_> = listed.map(|rail| (rail, needs.score(rail, 0))).collect();
+    scores.sort_by_key(|&(rail, score)| (!needs.allows(rail), score));
+    let first = scores.first().filter(|(rail, _)| needs.allows(rail));
+    let &(winner, best) = first.ok_or_else(|| no_rail(node, &needs))?;
+    let equals = scores.iter().filter(|&&(rail, score)| needs.allows(rail) && score == best);
+    let equals = equals.count();
+
+    let describe = |&(rail, score): &(&Candidate<P>, Score)| {
+        let chosen = needs.allows(rail) && score == best && best.condition != Condition::Down;
+        let reason = if !needs.allows(rail) {
+            format!("only {} was asked for", scope(&needs))
+        } else if chosen {
+            victory(rail, score, scores.len(), equals)
+        } else {
+            defeat(rail, score, winner, best)
         };
-        Ok(merits.iter().map(describe).collect())
+        Choice {
+            local: rail.local,
+            peer: rail.nid,
+            gateway: rail.via.as_ref().map(|_| rail.path.peer().nid),
+            health: rail.path.with_health(|record| record.health.score()),
+            chosen,
+            is_missed: needs.allows(rail) && !chosen && !rail.spare && score.order <= best.order,
+            reason,
+        }
+    };
+    Ok(scores.iter().map(describe).collect())
+}
+
+fn scope<P>(needs: &Needs<'_, P>) -> String {
+    match needs.rails {
+        Rails::Network => format!("network {}", needs.target.nid.net()),
+        _ => needs.target.nid.to_string(),
     }
 }
 
-fn scope(wish: &Wish<'_>) -> String {
-    match wish.rails {
-        Rails::Network => format!("network {}", wish.target.nid.net()),
-        _ => wish.target.nid.to_string(),
-    }
-}
-
-fn victory(way: &Way, merit: Merit, ways: usize, equals: usize) -> String {
+fn victory<P: PathView>(rail: &Candidate<P>, score: Score, ways: usize, equals: usize) -> String {
     let place = match (ways, equals) {
         (1, _) => "the only way".into(),
         (_, 1) => "the best way".into(),
         _ => format!("one of {equals} equal ways, which share the load"),
     };
-    match trouble(way, merit) {
+    match trouble(rail, score) {
         Some(trouble) => format!("{place}, although {trouble}"),
         None => place,
     }
 }
 
-fn defeat(way: &Way, merit: Merit, winner: &Way, best: Merit) -> String {
-    let trouble = trouble(way, merit);
-    if merit.condition == best.condition && merit.spare && !best.spare {
-        let (interface, hop) = (way.path.ni.interface.name(), way.path.peer.nid);
+fn defeat<P: PathView>(
+    rail: &Candidate<P>,
+    score: Score,
+    winner: &Candidate<P>,
+    best: Score,
+) -> String {
+    let trouble = trouble(rail, score);
+    if score.condition == best.condition && score.spare && !best.spare {
+        let (interface, hop) = (rail.path.interface().name(), rail.path.peer().nid);
         return format!("another interface than {interface} is in the subnet of {hop}");
     }
     match trouble {
         Some(trouble) => trouble,
-        None if merit.order > best.order => outranked(way.rank, winner.rank, winner),
+        None if score.order > best.order => outranked(rail.rank, winner.rank, winner),
         None => "it is untried, and will be probed once there is traffic".into(),
     }
 }
 
-fn trouble(way: &Way, merit: Merit) -> Option<String> {
-    let (path, vitals) = (&way.path, &way.path.vitals);
-    if let Some(error) = path.ni.fault().or_else(|| way.via.as_ref()?.route.failure()) {
+fn trouble<P: PathView>(rail: &Candidate<P>, score: Score) -> Option<String> {
+    let path = &rail.path;
+    if let Some(error) = path.fault().or_else(|| rail.via.as_ref()?.route.failure()) {
         return Some(error.cause().into());
     }
     if path.is_blocked() {
-        return Some(format!("{} listens nowhere, and has not connected here", path.peer));
+        return Some(format!("{} listens nowhere, and has not connected here", path.peer()));
     }
-    if merit.standing == Standing::SUSPECT {
-        return Some(format!("{} is slow to answer a probe", path.peer));
+    if score.standing == Standing::SUSPECT {
+        return Some(format!("{} is slow to answer a probe", path.peer()));
     }
-    let failure = vitals.last_failure().filter(|_| merit.standing.has_failed())?;
-    Some(format!("its health is {}: {}", vitals.score(), failure.cause()))
+    let (health, failure) =
+        path.with_health(|record| (record.health.score(), record.failure.clone()));
+    let failure = failure.filter(|_| score.standing.has_failed())?;
+    Some(format!("its health is {health}: {}", failure.cause()))
 }
 
-fn outranked(own: Rank, best: Rank, winner: &Way) -> String {
+fn outranked<P>(own: Rank, best: Rank, winner: &Candidate<P>) -> String {
     let worse = |what: &str, own: u32, best: u32| {
         let own = if own == UNSET { "none".into() } else { own.to_string() };
         format!("the priority of {what} is {own}, against {best}")
@@ -138,7 +151,7 @@ fn outranked(own: Rank, best: Rank, winner: &Way) -> String {
     } else if own.net.local_priority != best.net.local_priority {
         worse("the local network", own.net.local_priority, best.net.local_priority)
     } else if own.net.no_rdma != best.net.no_rdma {
-        format!("it is the fallback for {}, which has RDMA", winner.local().net())
+        format!("it is the fallback for {}, which has RDMA", winner.local.net())
     } else if own.local_priority != best.local_priority {
         worse("the local NI", own.local_priority, best.local_priority)
     } else if own.peer_priority != best.peer_priority {
@@ -146,6 +159,6 @@ fn outranked(own: Rank, best: Rank, winner: &Way) -> String {
     } else if own.unpaired != best.unpaired {
         "a policy pairs the local NI with another NID".into()
     } else {
-        format!("the peer is not known to be multi-rail, so it sees only {}", winner.local())
+        format!("the peer is not known to be multi-rail, so it sees only {}", winner.local)
     }
 }

@@ -2,8 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::NidSet;
-use crate::Nid;
+use crate::{Nid, address::NidSet};
 
 /// The priority of whatever no policy names.
 pub(super) const UNSET: u32 = u32::MAX;
@@ -18,7 +17,7 @@ pub struct Policy(Rule);
 #[derive(Clone)]
 enum Rule {
     Priority(Subject, NidSet, u32),
-    Prefer(Link, NidSet, NidSet),
+    Prefer(Pairing, NidSet, NidSet),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,9 +29,9 @@ pub(super) enum Subject {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Link {
+pub(super) enum Pairing {
     /// From a local NID to a peer's.
-    Pair,
+    Peer,
     /// From a destination to a gateway.
     Gateway,
 }
@@ -63,7 +62,7 @@ impl Policy {
         local: impl Fn(Nid) -> bool + Send + Sync + 'static,
         peer: impl Fn(Nid) -> bool + Send + Sync + 'static,
     ) -> Self {
-        Self(Rule::Prefer(Link::Pair, Arc::new(local), Arc::new(peer)))
+        Self(Rule::Prefer(Pairing::Peer, Arc::new(local), Arc::new(peer)))
     }
 
     /// Prefers these gateways for these destinations. It outranks the routes' priorities.
@@ -71,7 +70,7 @@ impl Policy {
         destination: impl Fn(Nid) -> bool + Send + Sync + 'static,
         gateways: impl Fn(Nid) -> bool + Send + Sync + 'static,
     ) -> Self {
-        Self(Rule::Prefer(Link::Gateway, Arc::new(destination), Arc::new(gateways)))
+        Self(Rule::Prefer(Pairing::Gateway, Arc::new(destination), Arc::new(gateways)))
     }
 }
 
@@ -79,7 +78,7 @@ impl fmt::Debug for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Rule::Priority(subject, _, priority) => write!(f, "Policy({subject:?}: {priority})"),
-            Rule::Prefer(link, ..) => write!(f, "Policy({link:?})"),
+            Rule::Prefer(pairing, ..) => write!(f, "Policy({pairing:?})"),
         }
     }
 }
@@ -92,8 +91,8 @@ pub(super) fn priority(policies: &[Policy], of: Subject, nid: Nid) -> u32 {
     policies.iter().find_map(applies).unwrap_or(UNSET)
 }
 
-pub(super) fn prefers(policies: &[Policy], kind: Link, from: Nid, to: Nid) -> bool {
+pub(super) fn prefers(policies: &[Policy], kind: Pairing, from: Nid, to: Nid) -> bool {
     policies.iter().any(
-        |policy| matches!(&policy.0, Rule::Prefer(link, a, b) if *link == kind && a(from) && b(to)),
+        |policy| matches!(&policy.0, Rule::Prefer(pairing, a, b) if *pairing == kind && a(from) && b(to)),
     )
 }

@@ -1,203 +1,156 @@
-//! Picking a way for one message. It takes no lock that other peers share, and allocates nothing.
+//! Picking a rail for one message. It takes no lock, and allocates nothing.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use super::{Lane, Rails, Way, Ways};
+use super::{Candidate, Destination, Needs, PathView, Pick, Purpose, Rails};
 use crate::{
-    Error, ErrorKind, Nid, Node, ProcessId, driver::Region, health::Standing, routing::Condition,
+    Error, ErrorKind, Nid, ProcessId,
+    buffer::Region,
+    routing::{Condition, RouteTable},
 };
 
-/// What a message needs of its way.
-#[derive(Clone, Copy)]
-pub(crate) struct Wish<'a> {
-    pub(crate) target: ProcessId,
-    pub(crate) source: Option<Nid>,
-    pub(crate) rails: Rails,
-    pub(crate) purpose: Purpose,
-    pub(crate) bytes: usize,
-    /// Where the payload lies.
-    pub(crate) memory: Option<&'a Region>,
-    pub(crate) avoid: Option<&'a dyn Fn(&Way) -> bool>,
-}
+/// Picks rails. Its required methods say what that needs to know of a node.
+pub(crate) trait Selector<P: PathView> {
+    fn own_nids(&self) -> Vec<Nid>;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Purpose {
-    /// The caller's. Its peer is discovered, and its path watched.
-    Traffic,
-    /// The node's own business, or a message that it forwards. Its path is watched.
-    Service,
-    /// It leaves nothing behind.
-    Ping,
-}
+    fn route_table(&self) -> Arc<RouteTable>;
 
-/// How good a way is now. Lower is better, and each field only breaks ties.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Merit {
-    pub(super) condition: Condition,
-    pub(super) spare: bool,
-    pub(super) standing: Standing,
-    pub(super) order: u32,
-    pub(super) distance: u32,
-}
+    /// NUMA distances up to this count as equal.
+    fn numa_range(&self) -> u32;
 
-impl Wish<'_> {
-    pub(crate) fn new(target: ProcessId, rails: Rails, purpose: Purpose) -> Self {
-        Self { target, source: None, rails, purpose, bytes: 0, memory: None, avoid: None }
-    }
+    /// Puts a destination that has come into use on the monitor's list.
+    fn start_watching(&self, destination: Arc<Destination<P>>);
 
-    #[inline]
-    pub(super) fn allows(&self, way: &Way) -> bool {
-        let named = self.target.nid;
-        let in_scope = match (self.source, self.rails) {
-            (Some(source), _) => way.nid == named && way.local() == source,
-            (None, Rails::Named) => way.nid == named,
-            (None, Rails::Network) => way.nid.net() == named.net(),
-            (None, Rails::Best | Rails::All) => true,
+    #[inline(always)]
+    fn pick_among(
+        &self,
+        destination: &Arc<Destination<P>>,
+        needs: &Needs<'_, P>,
+    ) -> Result<Pick<P>, Error> {
+        let chosen = match &destination.candidates[..] {
+            [only] if only.via.is_none() && needs.allows(only) => {
+                if needs.purpose != Purpose::Ping {
+                    self.mark_used(destination, needs.purpose == Purpose::Traffic);
+                    only.path.gauges().mark_wanted();
+                }
+                only
+            }
+            _ => choose(self, destination, needs)?,
         };
-        in_scope && !self.avoid.is_some_and(|avoid| avoid(way))
-    }
-
-    pub(super) fn merit(&self, way: &Way, distance: u32) -> Merit {
-        let of_route = way.via.as_ref().map_or(Condition::Up, |via| via.route.condition());
-        let of_path = if way.path.is_blocked() { Condition::Doubtful } else { Condition::Up };
-        Merit {
-            condition: of_route.max(of_path),
-            spare: way.spare,
-            standing: way.path.vitals.standing(),
-            order: if self.rails == Rails::All { way.order_within_net } else { way.order },
-            distance,
-        }
-    }
-}
-
-impl Node {
-    pub(crate) fn pick(&self, wish: &Wish<'_>) -> Result<Lane, Error> {
-        let Wish { target, bytes, .. } = *wish;
-        if self.is_self(target) {
-            let own = ProcessId::new(target.nid, self.pid());
-            let path = self.loopback().path(own).ok_or_else(Error::shut_down)?;
-            return Ok(Lane::new(path, target, None, bytes));
-        }
-        self.with_ways(target, |ways| {
-            let widened;
-            let (wish, way) = match &ways.list[..] {
-                [only] if wish.allows(only) => (wish, only),
-                _ => {
-                    widened = self.widen(ways, wish);
-                    (&widened, self.best(ways, &widened).ok_or_else(|| self.no_way(&widened))?)
-                }
-            };
-            let route = way.via.as_ref().map(|via| via.route.clone());
-            if let Some(route) = &route {
-                route.gateway.mark_used();
-                if wish.merit(way, 0).condition == Condition::Down {
-                    return Err(route.refusal(target.nid));
-                }
-            }
-            let lane =
-                Lane::new(way.path.clone(), ProcessId::new(way.nid, target.pid), route, bytes);
-            if wish.purpose != Purpose::Ping {
-                self.note_use(ways, way, wish);
-            }
-            Ok(lane)
+        Ok(Pick {
+            path: chosen.path.clone(),
+            source: chosen.local,
+            destination: ProcessId::new(chosen.nid, needs.target.pid),
+            route: chosen.via.as_ref().map(|via| via.route.clone()),
         })
     }
 
-    /// Another lane for a message that has failed on `failed`, if there is one worth the try.
-    pub(crate) fn pick_again(&self, wish: Wish<'_>, failed: &Lane, resends: u32) -> Option<Lane> {
-        if resends >= self.core().health_options().retry_count || self.core().is_closing() {
-            return None;
+    #[inline]
+    fn mark_used(&self, destination: &Arc<Destination<P>>, wants_discovery: bool) {
+        if destination.usage.mark_used(wants_discovery) {
+            self.start_watching(destination.clone());
         }
-        let avoid = |way: &Way| {
-            Arc::ptr_eq(&way.path, &failed.path)
-                || way.path.is_blocked()
-                || (way.spare && !failed.path.is_blocked())
-                || (resends > 0 && way.path.vitals.standing().has_failed())
-                || wish.avoid.is_some_and(|avoid| avoid(way))
-        };
-        let lane = self.pick(&Wish { avoid: Some(&avoid), ..wish }).ok()?;
-        lane.path.ni.counters.local().count_resend();
-        Some(lane)
     }
+}
 
-    /// A gateway is not asked to forward to itself, so its far NIDs stand for its near ones.
-    pub(super) fn widen<'a>(&self, ways: &Ways, wish: &Wish<'a>) -> Wish<'a> {
-        let narrow = wish.source.is_none() && matches!(wish.rails, Rails::Named | Rails::Network);
-        let far = narrow
-            && !ways.list.iter().any(|way| way.nid == wish.target.nid)
-            && ways.list.iter().any(|way| self.route_table().is_gateway(way.nid));
-        Wish { rails: if far { Rails::Best } else { wish.rails }, ..*wish }
-    }
-
-    /// Among equals the least loaded wins, and they take turns.
-    fn best<'a>(&self, ways: &'a Ways, wish: &Wish<'_>) -> Option<&'a Way> {
-        let turn = match ways.list.len() {
-            0 | 1 => 0,
-            count => ways.turn.load(Relaxed) % count,
-        };
-        let memory = wish.memory.filter(|_| ways.numa_matters).and_then(Region::numa_node);
-        let distance = |way: &Way| {
-            let distance = memory.and_then(|node| way.path.ni.numa().get(node).copied());
-            distance.map_or(0, |distance| distance.max(self.way_table().numa_range()))
-        };
-        let in_turn =
-            (turn..ways.list.len()).chain(0..turn).map(|index| (index, &ways.list[index]));
-        let (index, way, _) = in_turn
-            .filter(|(_, way)| wish.allows(way))
-            .map(|(index, way)| (index, way, wish.merit(way, distance(way))))
-            .min_by_key(|(_, way, merit)| (*merit, way.path.vitals.load()))?;
-        if ways.list.len() > 1 && wish.source.is_none_or(|_| way.via.is_some()) {
-            ways.turn.store(index + 1, Relaxed);
+#[inline(never)]
+fn choose<'a, P: PathView>(
+    node: &(impl Selector<P> + ?Sized),
+    destination: &'a Arc<Destination<P>>,
+    needs: &Needs<'_, P>,
+) -> Result<&'a Candidate<P>, Error> {
+    let needs = &widen(node, destination, needs);
+    let chosen = best(destination, needs, node.numa_range()).ok_or_else(|| no_rail(node, needs))?;
+    let score = needs.score(chosen, 0);
+    if let Some(via) = &chosen.via {
+        via.route.gateway.mark_used();
+        if score.condition == Condition::Down {
+            return Err(via.route.refusal(needs.target.nid));
         }
-        Some(way)
     }
-
-    /// Has the monitor watch the chosen way, and probe those that would serve as well if they
-    /// were known to work.
-    fn note_use(&self, ways: &Arc<Ways>, chosen: &Way, wish: &Wish<'_>) {
-        self.watch(ways, wish.purpose == Purpose::Traffic);
-        let is_rival = |way: &Way| {
-            let (merit, best) = (wish.merit(way, 0), wish.merit(chosen, 0));
-            !way.spare && (merit.order <= best.order || best.standing.has_failed())
-        };
-        for way in &ways.list {
-            if std::ptr::eq(way, chosen) || (wish.allows(way) && is_rival(way)) {
-                way.path.vitals.mark_wanted();
-                if let Some(via) = &way.via {
-                    self.watch(&via.gateway, true);
-                }
+    if needs.purpose == Purpose::Ping {
+        return Ok(chosen);
+    }
+    // The monitor also probes those that would serve as well if they were known to work.
+    node.mark_used(destination, needs.purpose == Purpose::Traffic);
+    let is_rival = |rail: &Candidate<P>| {
+        !rail.spare && (needs.score(rail, 0).order <= score.order || score.standing.has_failed())
+    };
+    for rail in &destination.candidates {
+        if std::ptr::eq(rail, chosen) || (needs.allows(rail) && is_rival(rail)) {
+            rail.path.gauges().mark_wanted();
+            if let Some(via) = &rail.via {
+                node.mark_used(&via.gateway, true);
             }
         }
     }
+    Ok(chosen)
+}
 
-    pub(super) fn no_way(&self, wish: &Wish<'_>) -> Error {
-        let (nid, net, own) = (wish.target.nid, wish.target.nid.net(), self.nids());
-        let routes = self.route_table().leading_to(net);
-        let reachable = !routes.is_empty() || own.iter().any(|own| own.net() == net);
-        if let Some(source) = wish.source.filter(|source| reachable || !own.contains(source)) {
-            let cause = if routes.is_empty() {
-                format!("{source} is not one of this node's NIDs on {net}")
-            } else {
-                format!("no route to {net} starts at {source}")
-            };
-            return Error::new(ErrorKind::InvalidInput, cause);
-        }
-        if let Some(route) = routes.first() {
-            let gateway = route.route.gateway();
-            let cause =
-                format!("{nid} lies behind {gateway}, and this node is not on that network");
-            return Error::new(ErrorKind::NoRoute, cause)
-                .with_fix(format!("add {}(INTERFACE) to networks=", gateway.net()));
-        }
-        let own: Vec<_> = own.iter().map(Nid::to_string).collect();
-        let own = if own.is_empty() { "only 0@lo".into() } else { own.join(", ") };
-        Error::new(
-            ErrorKind::NoRoute,
-            format!("{nid} is on network {net}, and this node has {own}"),
-        )
+/// A gateway is not asked to forward to itself, so its far NIDs stand for its near ones.
+pub(super) fn widen<'a, P: PathView>(
+    node: &(impl Selector<P> + ?Sized),
+    destination: &Destination<P>,
+    needs: &Needs<'a, P>,
+) -> Needs<'a, P> {
+    let narrow = needs.source.is_none() && matches!(needs.rails, Rails::Named | Rails::Network);
+    let nids = || destination.candidates.iter().map(|rail| rail.nid);
+    let far = narrow
+        && !nids().any(|nid| nid == needs.target.nid)
+        && nids().any(|nid| node.route_table().is_gateway(nid));
+    Needs { rails: if far { Rails::Best } else { needs.rails }, ..*needs }
+}
+
+/// Among equals the least loaded wins, and they take turns.
+fn best<'a, P: PathView>(
+    destination: &'a Destination<P>,
+    needs: &Needs<'_, P>,
+    numa_range: u32,
+) -> Option<&'a Candidate<P>> {
+    let Destination { candidates, turn, numa_matters, .. } = destination;
+    let first = turn.load(Relaxed).checked_rem(candidates.len())?;
+    let memory = needs.memory.filter(|_| *numa_matters).and_then(Region::numa_node);
+    let distance = |rail: &Candidate<P>| {
+        let distance = memory.and_then(|node| rail.path.numa_distances().get(node).copied());
+        distance.map_or(0, |distance| distance.max(numa_range))
+    };
+    let in_turn =
+        (first..candidates.len()).chain(0..first).map(|index| (index, &candidates[index]));
+    let (index, rail) = in_turn
+        .filter(|(_, rail)| needs.allows(rail))
+        .min_by_key(|(_, rail)| (needs.score(rail, distance(rail)), rail.path.gauges().load()))?;
+    if candidates.len() > 1 && needs.source.is_none_or(|_| rail.via.is_some()) {
+        turn.store(index + 1, Relaxed);
+    }
+    Some(rail)
+}
+
+pub(super) fn no_rail<P: PathView>(
+    node: &(impl Selector<P> + ?Sized),
+    needs: &Needs<'_, P>,
+) -> Error {
+    let (nid, net, own) = (needs.target.nid, needs.target.nid.net(), node.own_nids());
+    let routes = node.route_table().leading_to(net);
+    let reachable = !routes.is_empty() || own.iter().any(|own| own.net() == net);
+    if let Some(source) = needs.source.filter(|source| reachable || !own.contains(source)) {
+        let cause = if routes.is_empty() {
+            format!("{source} is not one of this node's NIDs on {net}")
+        } else {
+            format!("no route to {net} starts at {source}")
+        };
+        return Error::new(ErrorKind::InvalidInput, cause);
+    }
+    if let Some(route) = routes.first() {
+        let gateway = route.route.gateway();
+        let cause = format!("{nid} lies behind {gateway}, and this node is not on that network");
+        return Error::new(ErrorKind::NoRoute, cause)
+            .with_fix(format!("add {}(INTERFACE) to networks=", gateway.net()));
+    }
+    let own: Vec<_> = own.iter().map(Nid::to_string).collect();
+    let own = if own.is_empty() { "only 0@lo".into() } else { own.join(", ") };
+    Error::new(ErrorKind::NoRoute, format!("{nid} is on network {net}, and this node has {own}"))
         .with_fix(format!(
             "add {net}(INTERFACE) to networks=, add a route to {net}, or name a NID on a shared \
                  network"
         ))
-    }
 }

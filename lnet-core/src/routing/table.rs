@@ -16,8 +16,8 @@ use tokio::{
     time::Instant,
 };
 
-use super::Route;
-use crate::{Error, ErrorKind, Net, Nid, Pid, ProcessId};
+use super::{Route, RoutingOptions};
+use crate::{Error, ErrorKind, Net, Nid, Pid, ProcessId, peers::Advert};
 
 /// How often a route that a router forwards on is tested for a loop.
 const LOOP_TEST_INTERVAL: Duration = Duration::from_secs(1);
@@ -42,15 +42,15 @@ struct Served {
 struct Check(AbortHandle);
 
 pub(crate) struct Gateway {
-    pub(super) nid: Nid,
+    pub(crate) nid: Nid,
     /// 0 until it has answered.
     pid: AtomicU32,
     used: AtomicBool,
     /// Asks for a check after the usual pause.
-    pub(super) wake: Notify,
+    pub(crate) wake: Notify,
     /// Asks for one without it.
-    pub(super) hurry: Notify,
-    pub(super) checked: watch::Sender<bool>,
+    pub(crate) hurry: Notify,
+    pub(crate) checked: watch::Sender<bool>,
 }
 
 pub(crate) struct RouteState {
@@ -82,7 +82,7 @@ pub(crate) enum Condition {
 
 impl RouteTable {
     /// `start` begins the checks of a new gateway.
-    pub(super) fn changed_to(
+    pub(crate) fn changed_to(
         &self,
         routes: Vec<Route>,
         start: impl Fn(&Arc<Gateway>) -> AbortHandle,
@@ -131,15 +131,27 @@ impl RouteTable {
         self.gateways.get(&nid).is_some_and(|served| served.routes.iter().all(covered))
     }
 
-    /// Has the gateway at `nid` checked soon, if there is one.
-    pub(crate) fn prompt(&self, nid: Nid) {
-        self.gateways.get(&nid).into_iter().for_each(|served| served.gateway.prompt());
+    /// Has every gateway checked soon.
+    pub(crate) fn prompt_all(&self) {
+        for gateway in self.gateways() {
+            gateway.prompt();
+        }
     }
 
-    /// The same without the usual pause, since its state has probably changed.
+    /// Has the gateway at `nid` checked without the usual pause, since its state has probably changed.
     pub(crate) fn check_at_once(&self, nid: Nid) {
         if let Some(served) = self.gateways.get(&nid) {
             served.gateway.hurry.notify_one();
+        }
+    }
+
+    /// A gateway that was down when it was last checked may be back, and is needed now that `lost`
+    /// is not.
+    pub(crate) fn check_others(&self, lost: &RouteState) {
+        for other in self.leading_to(lost.route.net) {
+            if other.condition() != Condition::Up && other.route.gateway != lost.route.gateway {
+                self.check_at_once(other.route.gateway);
+            }
         }
     }
 
@@ -147,12 +159,12 @@ impl RouteTable {
     pub(crate) fn handle_loss(&self, nid: Nid) {
         if self.through(nid).iter().any(|state| state.condition() <= Condition::Leaving) {
             self.check_at_once(nid);
-        } else {
-            self.prompt(nid);
+        } else if let Some(served) = self.gateways.get(&nid) {
+            served.gateway.prompt();
         }
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<RouteState>> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<RouteState>> {
         self.routes.iter()
     }
 
@@ -160,7 +172,7 @@ impl RouteTable {
         self.gateways.values().map(|served| &served.gateway)
     }
 
-    pub(super) fn through(&self, gateway: Nid) -> &[Arc<RouteState>] {
+    pub(crate) fn through(&self, gateway: Nid) -> &[Arc<RouteState>] {
         self.gateways.get(&gateway).map_or(&[], |served| &served.routes)
     }
 }
@@ -189,14 +201,14 @@ impl Gateway {
         self.candidates().into_iter().take(count)
     }
 
-    pub(super) fn candidates(&self) -> [ProcessId; 2] {
+    pub(crate) fn candidates(&self) -> [ProcessId; 2] {
         let mut pids = [Pid::LUSTRE, Pid::FALLBACK];
         pids.rotate_left(usize::from(self.pid.load(Relaxed) == Pid::FALLBACK.get()));
         pids.map(|pid| ProcessId::new(self.nid, pid))
     }
 
     /// Returns whether that is news.
-    pub(super) fn found_as(&self, pid: Pid) -> bool {
+    pub(crate) fn found_as(&self, pid: Pid) -> bool {
         self.pid.swap(pid.get(), Relaxed) != pid.get()
     }
 
@@ -207,7 +219,7 @@ impl Gateway {
         }
     }
 
-    pub(super) fn take_used(&self) -> bool {
+    pub(crate) fn take_used(&self) -> bool {
         self.used.swap(false, Relaxed)
     }
 
@@ -215,7 +227,7 @@ impl Gateway {
         self.wake.notify_one();
     }
 
-    pub(super) fn checked(&self) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn checked(&self) -> impl Future<Output = ()> + use<> {
         let mut checked = self.checked.subscribe();
         async move { drop(checked.wait_for(|&checked| checked).await) }
     }
@@ -258,10 +270,15 @@ impl RouteState {
     }
 
     /// Returns the condition that it had.
-    pub(super) fn set(&self, condition: Condition, failure: Option<Error>) -> Condition {
+    pub(crate) fn set(
+        &self,
+        condition: Condition,
+        failure: Option<Error>,
+        now: Instant,
+    ) -> Condition {
         let mut details = self.details.lock();
         let before = self.condition();
-        if details.loop_found.is_some_and(|found| found.elapsed() < LOOP_PENALTY)
+        if details.loop_found.is_some_and(|found| now - found < LOOP_PENALTY)
             && before == Condition::Down
         {
             return before;
@@ -272,12 +289,36 @@ impl RouteState {
         before
     }
 
-    pub(super) fn mark_looping(&self) {
-        self.details.lock().loop_found = Some(Instant::now());
+    /// Why a gateway that says this of itself cannot serve the route.
+    pub(crate) fn objection(&self, advert: &Advert, options: &RoutingOptions) -> Option<Error> {
+        let Route { net, gateway, hops, .. } = self.route;
+        let objection =
+            |cause, fix: String| Some(Error::new(ErrorKind::Unreachable, cause).with_fix(fix));
+        if !advert.routing && !advert.handing_over {
+            let fix = "set forwarding=enabled there, or run `lnet set routing 1`";
+            return objection(format!("the gateway {gateway} does not forward"), fix.into());
+        }
+        let mut far = advert.nids.iter().filter(|nid| nid.net() == net).peekable();
+        let listed = far.peek().is_some();
+        if !options.avoid_asymmetric_failure || far.any(|nid| !advert.down.contains(nid)) {
+            None
+        } else if listed {
+            let cause = format!("the gateway {gateway} has no NI up on {net}");
+            objection(cause, "see `lnet net show` there".into())
+        } else if hops == Some(1) {
+            let fix = format!("add {net} there, or give the route its true hop count");
+            objection(format!("the gateway {gateway} is not on {net}"), fix)
+        } else {
+            None
+        }
     }
 
-    pub(super) fn take_loop_test(&self) -> bool {
-        let (mut details, now) = (self.details.lock(), Instant::now());
+    pub(crate) fn mark_looping(&self, now: Instant) {
+        self.details.lock().loop_found = Some(now);
+    }
+
+    pub(crate) fn take_loop_test(&self, now: Instant) -> bool {
+        let mut details = self.details.lock();
         let due = details.loop_tested.is_none_or(|tested| now - tested >= LOOP_TEST_INTERVAL);
         details.loop_tested = if due { Some(now) } else { details.loop_tested };
         due

@@ -3,6 +3,7 @@ use std::{fmt, str::FromStr};
 use super::fabric::Fabric;
 use crate::{
     Error, ErrorKind, Nid, Node, NodeBuilder, Pid, Route, RoutingOptions, driver::Interface,
+    engine::loss,
 };
 
 /// Nodes in one process, on in-memory networks of any type, and ways to break them.
@@ -125,7 +126,9 @@ impl Cluster {
             let error = Error::new(ErrorKind::ConnectionLost, "this node was killed");
             for port in ports {
                 port.close().await;
-                port.ni.0.paths().iter().for_each(|path| path.give_up(&error));
+                for path in port.ni.local.all_paths() {
+                    loss::give_up(&path, &error);
+                }
             }
             node.shutdown().await;
         };

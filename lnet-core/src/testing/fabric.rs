@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 
 use super::MemoryNetwork;
 use crate::{
-    Error, ErrorKind, NetType, Nid, Node,
+    Error, ErrorKind, NetType, Nid, Node, ProcessId,
     driver::{Driver, Ni, Outgoing, Transport, TransportInfo},
 };
 
@@ -42,7 +42,7 @@ pub(super) struct Port {
     pub(super) ni: Ni,
     inner: Arc<dyn Transport>,
     fabric: Fabric,
-    severed: AtomicBool,
+    severed: Arc<AtomicBool>,
     closed: OnceCell<()>,
 }
 
@@ -72,9 +72,25 @@ impl Fabric {
     /// Stops `node` from sending, on all of its NIs at once.
     pub(super) fn sever(&self, node: &Node) -> Vec<Arc<Port>> {
         let mut ports: Vec<_> = node.nids().into_iter().flat_map(|nid| self.ports(nid)).collect();
-        ports.retain(|port| Arc::ptr_eq(&port.ni.0.core, node.core()));
+        ports.retain(|port| Arc::ptr_eq(&port.ni.core, node.core()));
         ports.iter().for_each(|port| port.severed.store(true, Relaxed));
         ports
+    }
+
+    /// Gives the message back, unless a broken link takes it.
+    fn pass(&self, from: Nid, is_severed: bool, message: Outgoing) -> Option<Outgoing> {
+        let to = message.next_hop().nid;
+        let unplugged = |nid| self.change(nid, |link| link.unplugged);
+        if is_severed {
+            message.finish(Err(Error::shut_down()));
+        } else if unplugged(from) || unplugged(to) {
+            message.finish(Err(Error::new(ErrorKind::Unreachable, "a link is down")));
+        } else if self.change(from, |link| link.cut_from.contains(&to)) {
+            message.finish(Ok(()));
+        } else {
+            return Some(message);
+        }
+        None
     }
 
     fn ports(&self, nid: Nid) -> Vec<Arc<Port>> {
@@ -90,7 +106,11 @@ impl Driver for Breakable {
     }
 
     fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error> {
-        let (inner, (severed, closed)) = (self.0.start(ni.clone())?, Default::default());
+        let (severed, closed): (Arc<AtomicBool>, _) = Default::default();
+        let (fabric, from, is_severed) = (self.1.clone(), ni.nid(), severed.clone());
+        let inner = self.0.join(ni.clone(), move |message| {
+            fabric.pass(from, is_severed.load(Relaxed), message)
+        })?;
         let port = Arc::new(Port { ni, inner, fabric: self.1.clone(), severed, closed });
         self.1.change(port.ni.nid(), |link| {
             link.ports.retain(|port| port.strong_count() > 0);
@@ -108,18 +128,8 @@ impl Port {
 }
 
 impl Transport for Port {
-    fn send(&self, message: Outgoing) {
-        let (from, to) = (self.ni.nid(), message.next_hop().nid);
-        let unplugged = |nid| self.fabric.change(nid, |link| link.unplugged);
-        if self.severed.load(Relaxed) {
-            message.finish(Err(Error::shut_down()));
-        } else if unplugged(from) || unplugged(to) {
-            message.finish(Err(Error::new(ErrorKind::Unreachable, "a link is down")));
-        } else if self.fabric.change(from, |link| link.cut_from.contains(&to)) {
-            message.finish(Ok(()));
-        } else {
-            self.inner.send(message);
-        }
+    fn connect(&self, peer: ProcessId) {
+        self.inner.connect(peer);
     }
 
     fn info(&self) -> TransportInfo {

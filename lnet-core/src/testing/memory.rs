@@ -4,8 +4,10 @@ use parking_lot::RwLock;
 
 use crate::{
     Error, ErrorKind, NetType, ProcessId,
-    driver::{Driver, Ni, Outgoing, Transport, TransportInfo},
-    loopback::{Relay, deliver},
+    driver::{
+        Driver, Ni, Outgoing, Transport, TransportInfo,
+        loopback::{Relay, deliver},
+    },
 };
 
 /// A network inside one process. Give a clone to each node as its driver.
@@ -20,14 +22,13 @@ impl MemoryNetwork {
     pub fn new(net_type: NetType) -> Self {
         Self { net_type, members: Arc::default() }
     }
-}
 
-impl Driver for MemoryNetwork {
-    fn net_type(&self) -> NetType {
-        self.net_type
-    }
-
-    fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error> {
+    /// `link` gets each message first, and returns those that are to go on.
+    pub(super) fn join(
+        &self,
+        ni: Ni,
+        link: impl Fn(Outgoing) -> Option<Outgoing> + Send + 'static,
+    ) -> Result<Arc<dyn Transport>, Error> {
         let id = ProcessId::new(ni.nid(), ni.pid());
         let mut members = self.members.write();
         if members.contains_key(&id) {
@@ -36,6 +37,7 @@ impl Driver for MemoryNetwork {
         members.insert(id, ni.clone());
         let network = self.clone();
         let relay = Relay::start(&ni, move |message| {
+            let Some(message) = link(message) else { return };
             let peer = message.next_hop();
             let member = network.members.read().get(&peer).cloned();
             match member {
@@ -50,6 +52,16 @@ impl Driver for MemoryNetwork {
     }
 }
 
+impl Driver for MemoryNetwork {
+    fn net_type(&self) -> NetType {
+        self.net_type
+    }
+
+    fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error> {
+        self.join(ni, Some)
+    }
+}
+
 struct Member {
     id: ProcessId,
     relay: Arc<Relay>,
@@ -57,8 +69,8 @@ struct Member {
 }
 
 impl Transport for Member {
-    fn send(&self, message: Outgoing) {
-        self.relay.send(message);
+    fn connect(&self, peer: ProcessId) {
+        self.relay.connect(peer);
     }
 
     fn info(&self) -> TransportInfo {

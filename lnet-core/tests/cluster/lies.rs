@@ -34,6 +34,7 @@ pub(crate) fn header(kind: u64, from: ProcessId, to: ProcessId, len: u64) -> Hea
 #[derive(Clone, Default)]
 pub(crate) struct Played {
     ni: Arc<OnceLock<Ni>>,
+    wanted: Arc<Mutex<Vec<ProcessId>>>,
     /// Without it, every send fails.
     sent: Option<Arc<Mutex<Vec<Header>>>>,
 }
@@ -46,7 +47,19 @@ impl Played {
 
     /// The messages since the last call.
     pub(crate) fn sent(&self) -> Vec<Header> {
+        self.carry();
         std::mem::take(&mut self.sent.as_ref().unwrap().lock().unwrap())
+    }
+
+    fn carry(&self) {
+        while let Some(peer) = { self.wanted.lock().unwrap().pop() } {
+            let mut messages = Vec::new();
+            self.ni().take_waiting(peer, &mut messages);
+            for (message, sent) in messages.into_iter().zip(self.sent.iter().cycle()) {
+                sent.lock().unwrap().push(*message.header());
+                message.finish(Ok(()));
+            }
+        }
     }
 
     /// A node with this NI at `own`, and `other` in the cluster.
@@ -82,11 +95,10 @@ impl Driver for Played {
 }
 
 impl Transport for Played {
-    fn send(&self, message: Outgoing) {
-        if let Some(sent) = &self.sent {
-            sent.lock().unwrap().push(*message.header());
-            message.finish(Ok(()));
-        }
+    fn connect(&self, peer: ProcessId) {
+        self.wanted.lock().unwrap().push(peer);
+        let this = self.clone();
+        tokio::spawn(async move { this.carry() });
     }
 
     fn info(&self) -> TransportInfo {

@@ -21,6 +21,7 @@ pub use writer::Writer;
 use crate::{
     Error, ErrorKind, encoding,
     endpoint::Shared,
+    post::Body,
     server::Incoming,
     wire::{MOST_MESSAGE, Segments},
 };
@@ -87,10 +88,10 @@ impl Link {
     /// memory is charged to `budgets` until it has come.
     pub(crate) async fn fetch_spilled(
         self,
-        notice: Buffer,
+        notice: Body,
         name: &str,
         budgets: &[&Semaphore],
-    ) -> Result<Buffer, Error> {
+    ) -> Result<Body, Error> {
         let remote = Remote::from(encoding::decode::<Segments>(&notice, name, MOST_MESSAGE)?);
         drop(notice);
         self.shared.check_len(remote.len(), name)?;
@@ -101,7 +102,7 @@ impl Link {
         }
         self.check()?;
         let buffer = room_for(remote.len() as usize, name)?;
-        self.pull(remote, 0, buffer).await
+        self.pull(remote, 0, buffer).await.map(Body::Lent)
     }
 
     fn check(&self) -> Result<(), Error> {

@@ -22,6 +22,7 @@ pub(super) struct Attempts {
     exposed: u32,
     /// A copy is with the node, so another would only queue behind it.
     sending: bool,
+    has_sent: bool,
     news: News,
 }
 
@@ -38,11 +39,25 @@ impl Attempts {
         let timeout = deadline - now;
         let pause = (timeout / 8).clamp(SHORTEST_PAUSE, FIRST_PAUSE);
         let news = News::Nothing;
-        Self { deadline, timeout, next: now, pause, setbacks: 0, exposed: 0, sending: false, news }
+        Self {
+            deadline,
+            timeout,
+            next: now,
+            pause,
+            setbacks: 0,
+            exposed: 0,
+            sending: false,
+            has_sent: false,
+            news,
+        }
     }
 
     pub(super) fn due(&self) -> Instant {
         self.next.min(self.deadline)
+    }
+
+    pub(super) fn is_first(&self) -> bool {
+        !self.has_sent
     }
 
     pub(super) fn may_have_run(&self) -> bool {
@@ -56,7 +71,7 @@ impl Attempts {
     /// No server runs a copy that names no session.
     pub(super) fn handle_send(&mut self, now: Instant, has_session: bool) {
         self.exposed += u32::from(has_session);
-        (self.sending, self.next) = (true, now + self.pause);
+        (self.sending, self.has_sent, self.next) = (true, true, now + self.pause);
     }
 
     /// The pause has ended. Returns whether to send a copy.

@@ -10,6 +10,7 @@ use crate::{
     Endpoint, Error, ErrorKind, Request,
     bulk::{Link, Loans},
     encoding,
+    post::Body,
     wire::{self, Kind, LONGEST_TIMEOUT, Layout, MOST_INLINE},
 };
 
@@ -169,7 +170,7 @@ impl Started {
     pub(super) async fn finish<R: Request>(self) -> Result<Received<R::Reply>, Error> {
         let answer = self.ticket.answer().await?;
         let ran = |error: Error| error.ran(true);
-        let mut body = answer.body.unwrap_or_else(|| Buffer::zeroed(0));
+        let mut body = answer.body.unwrap_or(Body::Copied(Vec::new()));
         if answer.is_large {
             body = Box::pin(self.link().fetch_spilled(body, R::NAME, &[])).await.map_err(ran)?;
         }

@@ -11,11 +11,12 @@ pub use call::{Call, Receive, Received};
 pub(crate) use channel::{Channel, Order, Ticket};
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
-use lnet_core::{Buffer, ProcessId};
+use lnet_core::ProcessId;
 pub use streams::{Download, Upload};
 
 use crate::{
     endpoint::Shared,
+    post::Body,
     wire::{Foreign, Header},
 };
 
@@ -26,7 +27,7 @@ pub(crate) struct Channels {
 }
 
 impl Channels {
-    pub(crate) fn receive(&self, from: ProcessId, header: &Header, body: Buffer) {
+    pub(crate) fn receive(&self, from: ProcessId, header: &Header, body: Body) {
         if let Some(channel) = self.by_id.get(&header.id.channel) {
             channel.receive(from, header, body);
         }

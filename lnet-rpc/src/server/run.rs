@@ -9,7 +9,7 @@ use std::{
     task::Poll,
 };
 
-use lnet_core::{Buffer, ProcessId, Refusal};
+use lnet_core::{ProcessId, Refusal};
 use tokio::sync::SemaphorePermit;
 
 use super::{
@@ -22,6 +22,7 @@ use crate::{
     bulk::{Chunk, Link},
     encoding,
     endpoint::Shared,
+    post::Body,
     roster::Ping,
     wire::{self, Header, Kind, Layout, MOST_INLINE, MOST_LAYOUT},
 };
@@ -118,12 +119,12 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub(super) fn spawn(self, body: Buffer) {
+    pub(super) fn spawn(self, body: Body) {
         let shared = self.shared.clone();
         shared.work.spawn_on(self.run(body), &shared.runtime);
     }
 
-    async fn run(self, body: Buffer) {
+    async fn run(self, body: Body) {
         let (shared, mut turns) = (&self.shared, [None, None]);
         let result = tokio::select! {
             biased;
@@ -149,15 +150,14 @@ impl Job {
 
     async fn serve<'a>(
         &'a self,
-        mut body: Buffer,
+        mut body: Body,
         turns: &mut [Option<SemaphorePermit<'a>>; 2],
     ) -> Result<Vec<u8>, Error> {
         let Method { name, run, .. } = &*self.place.0;
         for (turn, Quota { turns, .. }) in turns.iter_mut().zip(self.place.quotas()) {
             *turn = turns.try_acquire().ok();
             if turn.is_none() {
-                // A part of an inbox would hold all of it.
-                body = Buffer::copy_of(&body);
+                body.detach();
                 let wait = async { Ok(turns.acquire().await.ok()) };
                 *turn = Box::pin(async { self.link().bound(wait).await }).await?;
             }

@@ -10,7 +10,7 @@ use std::{
 
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
-use lnet_core::{Buffer, ProcessId};
+use lnet_core::ProcessId;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -23,7 +23,7 @@ use super::{
 use crate::{
     Error, ErrorKind,
     endpoint::Shared,
-    post::Origin,
+    post::{Body, Origin},
     roster::Contact,
     wire::{self, Header, Kind},
 };
@@ -78,7 +78,7 @@ impl State {
 }
 
 impl Shared {
-    pub(crate) fn receive_request(self: Arc<Self>, from: Origin, header: &Header, body: Buffer) {
+    pub(crate) fn receive_request(self: Arc<Self>, from: Origin, header: &Header, body: Body) {
         let (id, now) = (header.id, Instant::now());
         let answer = |kind, body: &[u8]| self.post.answer(from, &self.echo(kind, header), body);
         let Some(session) = self.session(id.channel, from.peer, now) else {

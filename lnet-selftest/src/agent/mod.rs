@@ -1,7 +1,6 @@
 //! A test node: it serves tests, and runs them as a client when a console asks.
 
 mod control;
-mod inbox;
 mod memory;
 mod queries;
 mod server;
@@ -13,13 +12,12 @@ mod trust;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use lnet_core::{Error, Event, Node, Pid, Via};
+use lnet_core::{Error, Incoming, Listening, MatchEntry, Node, Pid, Via};
 use tokio::{sync::mpsc, task::JoinHandle};
 
 pub use self::trust::Consoles;
 use self::{
     control::{Asked, Control},
-    inbox::{Inbox, Renewal},
     memory::Memory,
     queries::Queries,
     server::{Caller, Server},
@@ -30,7 +28,7 @@ use crate::{
     inspect::Inspector,
     query::QUERY_BITS,
     sample::{SAMPLE_BITS, SAMPLE_PORTAL},
-    wire::{CONTROL_PORTAL, Request, Service, TEST_PORTAL},
+    wire::{Request, Service, TEST_PORTAL},
 };
 
 /// Control requests that may wait. More are dropped.
@@ -47,7 +45,7 @@ const BACKLOG_FULL: &str = "too many selftest control requests wait";
 /// subnets of the node's own NIs may, and those behind its own gateways. A console is judged by the
 /// address that it really connects from.
 pub struct Agent {
-    _inboxes: Vec<Inbox>,
+    _receivers: Vec<Listening>,
     tasks: [JoinHandle<()>; 2],
     trust: Trust,
 }
@@ -78,56 +76,55 @@ impl Agent {
         let memory = Memory::new(options.memory)?;
         let server = Server::new(node, memory);
         let (requests, received) = mpsc::channel(CONTROL_BACKLOG);
-        let mut inboxes = Vec::new();
-        for portal in [TEST_PORTAL, CONTROL_PORTAL, SAMPLE_PORTAL] {
-            node.set_lazy(portal, true);
-        }
+        let mut receivers = Vec::new();
         let (owner, judge) = (server.clone(), trust.clone());
         // Trust is judged on arrival, while the connection is there to say where it comes from.
-        let ask = move |event: &Event, asked| {
-            let caller = Caller { trusted: judge.judge(event.peer, event.via), ..event.into() };
+        let ask = move |put: &Incoming<'_>, asked| {
+            let caller = Caller { trusted: judge.judge(put.peer(), put.via()), ..put.into() };
             let is_taken = requests.try_send((caller, asked)).is_ok();
             if !is_taken {
-                owner.refuse(event.peer, BACKLOG_FULL);
+                owner.refuse(put.peer(), BACKLOG_FULL);
             }
             is_taken
         };
         for service in Service::ALL {
             let (server, ask) = (Arc::clone(&server), ask.clone());
-            let serve = move |event: &Event, bytes: &[u8]| {
-                let Some(request) = Request::decode(service, bytes) else {
-                    server.refuse(event.peer, "a selftest request is malformed");
+            let is_test = service.portal() == TEST_PORTAL;
+            let serve = move |put: &mut Incoming<'_>| {
+                let Some(request) = &Request::decode(service, put.payload()) else {
+                    server.refuse(put.peer(), "a selftest request is malformed");
                     return server.count_dropped();
                 };
                 server.count_received();
-                if service.portal() == TEST_PORTAL && event.via == Via::OtherPeer {
+                if is_test && put.via() == Via::OtherPeer {
                     // The data would go to whichever host that peer has named.
-                    server.refuse(event.peer, NOT_OUR_GATEWAY);
+                    server.refuse(put.peer(), NOT_OUR_GATEWAY);
                     server.count_dropped();
-                } else if service.portal() == TEST_PORTAL {
-                    server.serve(event.into(), request);
-                } else if !ask(event, Asked::Control(request)) {
+                } else if is_test {
+                    server.serve(put, request);
+                } else if !ask(put, Asked::Control(*request)) {
                     server.count_dropped();
                 }
             };
-            inboxes.push(Inbox::open(node, service.portal(), service.bits(), serve)?);
+            let entry = MatchEntry::new(service.portal(), service.bits());
+            receivers
+                .push(node.listen(if is_test { entry.at_head() } else { entry }, Arc::new(serve))?);
         }
         let sample = ask.clone();
-        let query = move |event: &Event, bytes: &[u8]| {
-            let query = serde_json::from_slice(bytes).ok();
-            ask(event, Asked::Query { id: event.header_data, query });
+        let query = move |put: &mut Incoming<'_>| {
+            let query = serde_json::from_slice(put.payload()).ok();
+            ask(put, Asked::Query { id: put.header_data(), query });
         };
-        inboxes.push(Inbox::open(node, SAMPLE_PORTAL, QUERY_BITS, query)?);
-        let sample = move |event: &Event, bytes: &[u8]| {
-            let question = serde_json::from_slice(bytes).unwrap_or_default();
-            sample(event, Asked::Sample { reply_id: event.header_data, question });
+        receivers.push(node.listen(MatchEntry::new(SAMPLE_PORTAL, QUERY_BITS), Arc::new(query))?);
+        let sample = move |put: &mut Incoming<'_>| {
+            let question = serde_json::from_slice(put.payload()).unwrap_or_default();
+            sample(put, Asked::Sample { reply_id: put.header_data(), question });
         };
-        inboxes.push(Inbox::open(node, SAMPLE_PORTAL, SAMPLE_BITS, sample)?);
+        receivers.push(node.listen(MatchEntry::new(SAMPLE_PORTAL, SAMPLE_BITS), Arc::new(sample))?);
         let queries = Queries::new(node, server.clone(), options.inspector);
-        let upkeep =
-            tokio::spawn(keep_up(server.clone(), inboxes.iter().map(Inbox::renewal).collect()));
+        let upkeep = tokio::spawn(keep_up(server.clone()));
         let control = tokio::spawn(Control::new(node, server, queries, memory).run(received));
-        Ok(Self { _inboxes: inboxes, tasks: [control, upkeep], trust })
+        Ok(Self { _receivers: receivers, tasks: [control, upkeep], trust })
     }
 
     /// The subnets whose consoles are trusted, each as an address and a prefix length.
@@ -142,10 +139,9 @@ impl Drop for Agent {
     }
 }
 
-async fn keep_up(server: Arc<Server>, mut renewals: Vec<Renewal>) {
+async fn keep_up(server: Arc<Server>) {
     loop {
         tokio::time::sleep(UPKEEP).await;
-        renewals.iter_mut().for_each(Renewal::run);
         server.look_at_queues();
     }
 }

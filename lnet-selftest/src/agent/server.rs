@@ -11,7 +11,7 @@ use std::{
 };
 
 use lnet_core::{
-    ErrorKind, Event, Handler, MatchBits, Nid, Node, Pool, ProcessId, Refusal, SharedBuffer,
+    ErrorKind, Event, Handler, Incoming, MatchBits, Nid, Node, ProcessId, Refusal, SharedBuffer,
 };
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -21,10 +21,9 @@ use super::{
     transfers::{Next, Transfer, Transfers},
 };
 use crate::{
-    load::take,
     pattern,
     wire::{
-        BYTE_LENGTHS, Counters, DATA_PORTAL, MESSAGE_LEN, Reply, ReplyBody, Request, RequestBody,
+        BYTE_LENGTHS, Counters, DATA_PORTAL, Message, Reply, ReplyBody, Request, RequestBody,
         Service, SessionId, Status, Test,
     },
 };
@@ -41,9 +40,9 @@ pub(super) struct Caller {
     pub(super) trusted: Option<IpAddr>,
 }
 
-impl From<&Event> for Caller {
-    fn from(event: &Event) -> Self {
-        Self { peer: event.peer, local: event.local, trusted: None }
+impl From<&Incoming<'_>> for Caller {
+    fn from(put: &Incoming<'_>) -> Self {
+        Self { peer: put.peer(), local: put.local(), trusted: None }
     }
 }
 
@@ -51,7 +50,6 @@ pub(super) struct Server {
     this: Weak<Self>,
     node: Node,
     in_session: AtomicBool,
-    messages: Pool,
     transfers: Mutex<Transfers>,
     received: AtomicU64,
     dropped: AtomicU64,
@@ -63,7 +61,6 @@ impl Server {
             this: this.clone(),
             node: node.clone(),
             in_session: AtomicBool::new(false),
-            messages: Pool::new(MESSAGE_LEN, 1024).holding_nothing_private(),
             transfers: Mutex::new(Transfers::new(memory)),
             received: AtomicU64::new(0),
             dropped: AtomicU64::new(0),
@@ -81,13 +78,13 @@ impl Server {
         self.transfers.lock().set_patience(patience);
     }
 
-    pub(super) fn serve(&self, caller: Caller, request: Request) {
+    pub(super) fn serve(&self, put: &mut Incoming<'_>, request: &Request) {
         let (status, body) = match request.body {
             RequestBody::Refused(_, status) => (status, ReplyBody::Empty),
             _ if !self.in_session.load(Relaxed) => (Status::NO_SESSION, ReplyBody::Empty),
             RequestBody::Ping { sequence, .. } => (Status::OK, ReplyBody::Ping { sequence }),
             RequestBody::Bulk { bulk_id, work } => {
-                match self.admit(Transfer::new(caller, request, bulk_id, work)) {
+                match self.admit(Transfer::new(Caller::from(&*put), *request, bulk_id, work)) {
                     Ok(()) => return,
                     Err(status) => (status, ReplyBody::Empty),
                 }
@@ -95,15 +92,13 @@ impl Server {
             _ => (Status::INVALID, ReplyBody::Empty),
         };
         if status != Status::OK {
-            self.note(caller.peer, request.body.service(), status);
+            self.note(put.peer(), request.body.service(), status);
         }
-        self.answer(caller, &request, status, body);
+        put.answer(DATA_PORTAL, MatchBits(request.reply_id), &test_reply(request, status, body));
     }
 
     pub(super) fn reply(&self, caller: Caller, reply_id: u64, service: Service, reply: &Reply) {
-        let mut message = take(&self.messages);
-        message.copy_from_slice(&reply.encode(service));
-        self.send(caller, reply_id, message.freeze(), UNTRACKED);
+        self.send_copy(caller, reply_id, &reply.encode(service));
     }
 
     pub(super) fn send_untracked(&self, caller: Caller, id: u64, payload: SharedBuffer) {
@@ -184,11 +179,11 @@ impl Server {
             match next {
                 None => return,
                 Some((Transfer { caller, request, .. }, Next::Expired)) => {
-                    self.answer(caller, &request, Status::IO, ReplyBody::Empty);
+                    self.answer(caller, &request, Status::IO);
                 }
                 Some((Transfer { caller, request, .. }, Next::NoMemory)) => {
                     self.note(caller.peer, Service::Bulk, Status::NO_MEMORY);
-                    self.answer(caller, &request, Status::NO_MEMORY, ReplyBody::Empty);
+                    self.answer(caller, &request, Status::NO_MEMORY);
                 }
                 Some((
                     Transfer { caller, request, bulk_id, work, .. },
@@ -196,7 +191,7 @@ impl Server {
                 )) => {
                     let Some(mut sink) = pool.try_take() else {
                         self.transfers.lock().finish(index, Status::NO_MEMORY);
-                        self.answer(caller, &request, Status::NO_MEMORY, ReplyBody::Empty);
+                        self.answer(caller, &request, Status::NO_MEMORY);
                         continue;
                     };
                     sink.truncate(work.size);
@@ -208,10 +203,15 @@ impl Server {
         }
     }
 
-    fn answer(&self, caller: Caller, request: &Request, status: Status, body: ReplyBody) {
-        let features = request.features & BYTE_LENGTHS;
-        let reply = Reply { features, status, session: SessionId::NONE, body };
-        self.reply(caller, request.reply_id, request.body.service(), &reply);
+    fn answer(&self, caller: Caller, request: &Request, status: Status) {
+        self.send_copy(caller, request.reply_id, &test_reply(request, status, ReplyBody::Empty));
+    }
+
+    fn send_copy(&self, caller: Caller, id: u64, message: &[u8]) {
+        self.node
+            .put_copy(caller.peer, DATA_PORTAL, MatchBits(id), message)
+            .source(caller.local)
+            .send();
     }
 
     fn send(&self, caller: Caller, id: u64, payload: SharedBuffer, token: u64) {
@@ -238,9 +238,15 @@ impl Handler for Server {
             _ => Status::OK,
         };
         self.transfers.lock().finish(event.token as usize, status);
-        self.answer(caller, &request, status, ReplyBody::Empty);
+        self.answer(caller, &request, status);
         if work.test == Test::Write {
             self.fetch_waiting(caller.local);
         }
     }
+}
+
+#[inline(always)]
+fn test_reply(request: &Request, status: Status, body: ReplyBody) -> Message {
+    let features = request.features & BYTE_LENGTHS;
+    Reply { features, status, session: SessionId::NONE, body }.encode(request.body.service())
 }

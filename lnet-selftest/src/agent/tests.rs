@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::*;
+use crate::wire::CONTROL_PORTAL;
 use crate::{
     call::data_entry,
     console::{BatchAction, Console, TestSpec, Work},

@@ -5,6 +5,7 @@
 
 mod gaps;
 mod once;
+mod reply_ids;
 mod tally;
 mod verify;
 mod watch;
@@ -18,8 +19,8 @@ use std::{
 };
 
 use lnet_core::{
-    Buffer, Descriptor, EntryHandle, Error, ErrorKind, Event, Handler, Node, Pool, ProcessId, Rail,
-    Rails, SharedBuffer,
+    Descriptor, EntryHandle, Error, ErrorKind, Event, Handler, Incoming, Listening, Node, Pool,
+    ProcessId, Rail, Rails, Receiver, SharedBuffer,
 };
 use parking_lot::Mutex;
 use tokio::{
@@ -29,6 +30,7 @@ use tokio::{
 
 pub(crate) use self::tally::Tally;
 use self::{
+    reply_ids::ReplyIds,
     tally::{RailKey, key},
     watch::{Leftovers, Suspicion},
 };
@@ -36,7 +38,7 @@ use crate::{
     call::{data_entry, fresh_id},
     headroom, pattern,
     retry::{Failures, TICK},
-    wire::{MESSAGE_LEN, Request, RequestBody, Test, Work},
+    wire::{MESSAGE_LEN, Request, RequestBody, Service, Test, Work},
 };
 
 #[derive(Clone)]
@@ -83,7 +85,11 @@ impl LoadSpec {
 }
 
 /// A test that can be run more than once with the same buffers. Dropping it aborts it.
-pub(crate) struct Load(Arc<Units>);
+pub(crate) struct Load {
+    units: Arc<Units>,
+    /// `None` if the node has shut down, which every request will then say.
+    _replies: Option<Listening>,
+}
 
 struct Units {
     this: Weak<Self>,
@@ -97,7 +103,7 @@ struct Units {
     verifies_all: AtomicBool,
     /// When this process last woke from a pause, which must not count against a server.
     resumed_ns: AtomicU64,
-    messages: Pool,
+    reply_ids: ReplyIds,
     bulk: Bulk,
     /// Wakes the watch for an attempt that has failed.
     troubled: Notify,
@@ -144,8 +150,8 @@ enum State {
 struct Attempt {
     rail: Rail,
     sent: Instant,
-    /// The entries that the server has yet to use.
-    reply: Option<EntryHandle>,
+    awaits_reply: bool,
+    /// The entry for its data, until the server has used it.
     bulk: Option<EntryHandle>,
 }
 
@@ -161,7 +167,7 @@ impl Load {
         let unit =
             |server| Mutex::new(Unit { server, sequence: 0, loops_left: None, operation: None });
         let units = (0..spec.concurrency).flat_map(|_| 0..spec.servers.len()).map(unit).collect();
-        // Buffers are taken one for each operation, so the units bound both pools.
+        // Buffers are taken one for each operation, so the units bound the pool.
         let bulk = match spec.work.test {
             Test::Write => Bulk::Source(pattern::source(spec.work.size)),
             Test::Read => {
@@ -169,7 +175,8 @@ impl Load {
             }
             Test::Ping => Bulk::None,
         };
-        Self(Arc::new_cyclic(|this| Units {
+        let reply_ids = ReplyIds::new(spec.operations());
+        let units = Arc::new_cyclic(|this| Units {
             this: this.clone(),
             node: node.clone(),
             newest_ns: spec.servers.iter().map(|_| AtomicU64::new(0)).collect(),
@@ -180,25 +187,26 @@ impl Load {
             stopping: AtomicBool::new(false),
             verifies_all: AtomicBool::new(false),
             resumed_ns: AtomicU64::new(0),
-            messages: Pool::new(MESSAGE_LEN, usize::MAX).holding_nothing_private(),
+            reply_ids,
             bulk,
             troubled: Notify::new(),
             suspicion: Mutex::default(),
             leftovers: Mutex::default(),
             created: Instant::now(),
             slowest_ns: AtomicU64::new(0),
-        }))
+        });
+        Self { _replies: node.listen(units.reply_ids.entry(), units.clone()).ok(), units }
     }
 
     /// Does nothing while units are active.
     pub(crate) fn start(&self) {
-        let LoadSpec { concurrency, loops, .. } = self.0.spec;
+        let LoadSpec { concurrency, loops, .. } = self.units.spec;
         self.start_part(concurrency, loops, false);
     }
 
     /// The same with no more than the test's own `concurrency`.
     pub(crate) fn start_part(&self, concurrency: usize, loops: Option<u32>, verifies_all: bool) {
-        let units = &self.0;
+        let units = &self.units;
         if self.active() > 0 {
             return;
         }
@@ -217,30 +225,30 @@ impl Load {
 
     /// Lets the operations in flight end, and starts no more.
     pub(crate) fn stop(&self) {
-        self.0.stopping.store(true, Relaxed);
+        self.units.stopping.store(true, Relaxed);
     }
 
     /// Gives up on the operations in flight, without counting them as errors.
     pub(crate) fn abort(&self) {
         self.stop();
-        for unit in &self.0.units {
+        for unit in &self.units.units {
             if let Some(mut operation) = unit.lock().operation.take() {
                 let now = Instant::now();
-                self.0.abandon(&mut operation, State::Paused(now));
-                self.0.tally.lock().waited_until(now);
-                self.0.retire();
+                self.units.abandon(&mut operation, State::Paused(now));
+                self.units.tally.lock().waited_until(now);
+                self.units.retire();
             }
         }
-        self.0.leftovers.lock().withdraw(&self.0.node, |_| true);
+        self.units.leftovers.lock().withdraw(&self.units.node, |_| true);
     }
 
     pub(crate) fn active(&self) -> usize {
-        *self.0.active.borrow()
+        *self.units.active.borrow()
     }
 
     /// Waits until no unit is active. Cancel-safe.
     pub(crate) async fn idle(&self) {
-        self.0.idle().await;
+        self.units.idle().await;
     }
 }
 
@@ -250,41 +258,31 @@ impl Drop for Load {
     }
 }
 
+/// Hears of a request that has failed, and of bulk data that has moved.
 impl Handler for Units {
     fn handle(&self, event: Event) {
         let (index, part, sequence) = split_token(event.token);
         let result = match part {
-            Part::Request if event.result.is_ok() => return,
-            Part::Request => event.result.clone(),
-            Part::Reply => verify::reply(&event, self.spec.work, sequence),
             Part::Bulk => verify::bulk(&event, self.work()),
+            _ => event.result.clone(),
         };
         // The next operation takes the same buffer.
         drop(event);
-        let mut unit = self.units[index].lock();
-        let current = unit.sequence == sequence;
-        // Wrong data counts even if its attempt was abandoned.
-        let wrong = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Protocol);
-        let operation = match (&mut unit.operation, &result) {
-            (Some(_), _) if wrong => return self.conclude(index, &mut unit, result),
-            (None, Err(error)) if wrong => {
-                return self.tally.lock().fail(self.spec.work.test, error.clone(), Instant::now());
-            }
-            (Some(operation), _) if current => operation,
-            _ => return,
-        };
-        let State::Sent(attempt) = &mut operation.state else { return };
-        match part {
-            Part::Request => {}
-            Part::Reply => attempt.reply = None,
-            Part::Bulk => attempt.bulk = None,
-        }
-        if let Err(error) = result {
-            let failed = State::Failed(error, Some(key(&attempt.rail)));
-            self.abandon(operation, failed);
-            self.troubled.notify_one();
-        } else if attempt.reply.is_none() && attempt.bulk.is_none() {
-            self.conclude(index, &mut unit, Ok(()));
+        let unit = &mut *self.units[index].lock();
+        self.handle_part(index, unit, unit.sequence == sequence, part, result);
+    }
+}
+
+impl Receiver for Units {
+    fn receive(&self, reply: &mut Incoming<'_>) {
+        let (id, index) = (reply.match_bits().0, self.reply_ids.unit(reply.match_bits().0));
+        let Some(unit) = self.units.get(index) else { return };
+        let unit = &mut *unit.lock();
+        if reply.is_from(self.spec.servers[unit.server]) {
+            let is_current = id == self.reply_ids.of(index, unit.sequence);
+            let sequence = is_current.then_some(unit.sequence);
+            let result = verify::reply(reply.peer(), reply.payload(), self.spec.work, sequence);
+            self.handle_part(index, unit, is_current, Part::Reply, result);
         }
     }
 }
@@ -297,6 +295,40 @@ impl Operation {
 }
 
 impl Units {
+    #[inline]
+    fn handle_part(
+        &self,
+        index: usize,
+        unit: &mut Unit,
+        is_current: bool,
+        part: Part,
+        result: Result<(), Error>,
+    ) {
+        // Wrong data counts even if its attempt was abandoned.
+        let is_wrong = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Protocol);
+        let operation = match (&mut unit.operation, &result) {
+            (Some(_), _) if is_wrong => return self.conclude(index, unit, result),
+            (None, Err(error)) if is_wrong => {
+                return self.tally.lock().fail(self.spec.work.test, error.clone(), Instant::now());
+            }
+            (Some(operation), _) if is_current => operation,
+            _ => return,
+        };
+        let State::Sent(attempt) = &mut operation.state else { return };
+        match part {
+            Part::Request => {}
+            Part::Reply => attempt.awaits_reply = false,
+            Part::Bulk => attempt.bulk = None,
+        }
+        if let Err(error) = result {
+            let failed = State::Failed(error, Some(key(&attempt.rail)));
+            self.abandon(operation, failed);
+            self.troubled.notify_one();
+        } else if !attempt.awaits_reply && attempt.bulk.is_none() {
+            self.conclude(index, unit, Ok(()));
+        }
+    }
+
     fn issue(&self, index: usize, unit: &mut Unit, now: Instant) {
         unit.operation = Some(Operation::due(now));
         self.attempt(index, unit, now);
@@ -319,11 +351,6 @@ impl Units {
         };
         unit.sequence = unit.sequence.wrapping_add(1);
         let (server, sequence) = (rail.peer(), unit.sequence);
-        // A failure to attach comes back as an event, like any other.
-        let offer = |part, descriptor| {
-            let (id, token) = (fresh_id(), token(index, part, sequence));
-            (id, self.node.attach(data_entry(server, id), descriptor, this.clone(), token).ok())
-        };
         let descriptor = match &self.bulk {
             Bulk::None => None,
             Bulk::Source(data) => Some(Descriptor::source(data.clone())),
@@ -338,19 +365,26 @@ impl Units {
                 Some(Descriptor::sink(sink))
             }
         };
-        let (body, bulk) = match descriptor.map(|descriptor| offer(Part::Bulk, descriptor)) {
-            Some((bulk_id, entry)) => (RequestBody::Bulk { bulk_id, work }, entry),
-            None => (RequestBody::Ping { sequence, sent_at: [0; 2] }, None),
+        let reply_id = self.reply_ids.of(index, sequence);
+        let (service, message, bulk) = match descriptor {
+            None => {
+                let body = RequestBody::Ping { sequence, sent_at: [0; 2] };
+                (Service::Ping, Request { features, reply_id, body }.encode(), None)
+            }
+            Some(descriptor) => {
+                let (bulk_id, token) = (fresh_id(), token(index, Part::Bulk, sequence));
+                // A failure to attach comes back as an event, like any other.
+                let entry =
+                    self.node.attach(data_entry(server, bulk_id), descriptor, this.clone(), token);
+                let body = RequestBody::Bulk { bulk_id, work };
+                (Service::Bulk, Request { features, reply_id, body }.encode(), entry.ok())
+            }
         };
-        let (reply_id, reply) = offer(Part::Reply, Descriptor::sink(take(&self.messages)));
-
-        let mut message = take(&self.messages);
-        message.copy_from_slice(&Request { features, reply_id, body }.encode());
-        let service = body.service();
-        let request = self.node.put(server, service.portal(), service.bits(), message).on(&rail);
-        let left = if now == operation.started { timeout } else { self.deadline(operation) - now };
-        request.timeout(left).submit(this, token(index, Part::Request, sequence));
-        operation.state = State::Sent(Attempt { rail, sent: now, reply, bulk });
+        let deadline =
+            if now == operation.started { now + timeout } else { self.deadline(operation) };
+        let request = self.node.put_copy(server, service.portal(), service.bits(), &message);
+        request.on(&rail).deadline(deadline).submit(this, token(index, Part::Request, sequence));
+        operation.state = State::Sent(Attempt { rail, sent: now, awaits_reply: true, bulk });
     }
 
     /// Counts the unit's operation, and issues its next or retires it.
@@ -393,24 +427,22 @@ impl Units {
 
     /// Ends the operation's attempt, if it has one.
     fn abandon(&self, operation: &mut Operation, next: State) {
-        let entries = match operation.state {
-            State::Sent(Attempt { reply, bulk, .. }) => (reply, bulk),
-            _ => (None, None),
+        let bulk = match operation.state {
+            State::Sent(Attempt { bulk, .. }) => bulk,
+            _ => None,
         };
         operation.state = next;
-        if entries != (None, None) {
-            self.withdraw(entries.0, entries.1);
+        if let Some(entry) = bulk {
+            self.withdraw(entry);
         }
     }
 
-    fn withdraw(&self, reply: Option<EntryHandle>, mut bulk: Option<EntryHandle>) {
-        if let Some(sink) = bulk.take_if(|_| self.spec.work.test == Test::Read) {
-            self.node.unlink(sink);
+    fn withdraw(&self, bulk: EntryHandle) {
+        if self.spec.work.test == Test::Read {
+            return self.node.unlink(bulk);
         }
-        for entry in reply.into_iter().chain(bulk) {
-            let until = Instant::now() + self.spec.timeout;
-            self.leftovers.lock().keep(&self.node, entry, until, self.units.len());
-        }
+        let until = Instant::now() + self.spec.timeout;
+        self.leftovers.lock().keep(&self.node, bulk, until, self.units.len());
     }
 
     fn work(&self) -> Work {
@@ -434,10 +466,6 @@ impl Units {
     fn nanos(&self, time: Instant) -> u64 {
         (time - self.created).as_nanos() as u64
     }
-}
-
-pub(crate) fn take(pool: &Pool) -> Buffer {
-    pool.try_take().unwrap_or_else(|| Buffer::zeroed(pool.buffer_size()))
 }
 
 fn token(index: usize, part: Part, sequence: u32) -> u64 {

@@ -1,21 +1,34 @@
 //! Whether what a server sent back is right.
 
-use lnet_core::{Error, ErrorKind, Event, EventKind, NetType};
+use lnet_core::{Error, ErrorKind, Event, EventKind, NetType, ProcessId};
 
 use crate::{
     console::unreadable,
     pattern,
-    wire::{Reply, ReplyBody, Status, Test, Work},
+    wire::{Reply, ReplyBody, Service, Status, Test, Work},
 };
 
-pub(super) fn reply(event: &Event, work: Work, sequence: u32) -> Result<(), Error> {
-    let peer = event.peer;
-    let reply = received(event)?.and_then(|bytes| Reply::decode(work.service(), bytes));
+/// A ping's reply must repeat `sequence`, where that is still known.
+#[inline]
+pub(super) fn reply(
+    peer: ProcessId,
+    bytes: &[u8],
+    work: Work,
+    sequence: Option<u32>,
+) -> Result<(), Error> {
+    let reply = match work.test {
+        // With the service as a constant, decoding is a few comparisons.
+        Test::Ping => Reply::decode(Service::Ping, bytes),
+        Test::Read | Test::Write => Reply::decode(Service::Bulk, bytes),
+    };
     let Reply { status, body, .. } = reply.ok_or_else(|| unreadable(peer))?;
     let failed = |kind| Error::new(kind, format!("a {} failed at {peer}: {status}", work.test));
     match status {
-        Status::OK if work.test != Test::Ping || body == ReplyBody::Ping { sequence } => Ok(()),
-        Status::OK => Err(unreadable(peer)),
+        Status::OK => match body {
+            ReplyBody::Ping { sequence: found } if sequence.is_none_or(|sent| sent == found) => Ok(()),
+            _ if work.test != Test::Ping => Ok(()),
+            _ => Err(unreadable(peer)),
+        },
         // The server's transfer of the data died.
         Status::IO => Err(failed(ErrorKind::Rejected).with_unknown_outcome()),
         Status::BAD_DATA => Err(failed(ErrorKind::Protocol)),

@@ -46,7 +46,7 @@ pub(super) struct Suspicion {
 /// The entries of abandoned attempts, oldest first.
 ///
 /// A server may yet come for a write's data. If that had gone, its fetch would hold a sink until it
-/// timed out. And its reply may yet say that the data was wrong.
+/// timed out.
 #[derive(Default)]
 pub(super) struct Leftovers(VecDeque<(Instant, EntryHandle)>);
 

@@ -87,6 +87,7 @@ impl Counters {
 }
 
 impl Reply {
+    #[inline(always)]
     pub(crate) fn encode(&self, service: Service) -> Message {
         super::encode(service.request_type() + 1, self.features, |out| {
             out.put_u32_le(self.status.0);
@@ -118,7 +119,7 @@ impl Reply {
     }
 
     /// `None` if `bytes` is no reply of this service.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode(service: Service, bytes: &[u8]) -> Option<Self> {
         let head =
             super::decode(service.request_type() + 1, bytes).filter(|head| head.known_version)?;

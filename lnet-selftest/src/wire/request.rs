@@ -144,6 +144,7 @@ impl RequestBody {
 }
 
 impl Request {
+    #[inline(always)]
     pub(crate) fn encode(&self) -> Message {
         super::encode(self.body.service().request_type(), self.features, |out| {
             out.put_u64_le(self.reply_id);

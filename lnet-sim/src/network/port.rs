@@ -9,7 +9,7 @@ use std::{
 
 use lnet_core::{
     Error, ErrorKind, ProcessId,
-    driver::{MessageType, Ni, Outgoing, Pulse, Transport, TransportInfo},
+    driver::{MessageType, Ni, Outgoing, Transport, TransportInfo},
 };
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -99,7 +99,7 @@ impl Port {
         self.state.lock().sockets.remove(&peer);
     }
 
-    fn hold(self: &Arc<Self>, message: Outgoing) -> Held {
+    pub(super) fn hold(self: &Arc<Self>, message: Outgoing) -> Held {
         let (peer, fabric) = (message.next_hop(), self.link.fabric);
         let mut state = self.state.lock();
         let State { held, all_held: all, .. } = &mut *state;
@@ -142,18 +142,18 @@ impl Held {
 }
 
 impl Transport for Port {
-    fn send(&self, message: Outgoing) {
+    fn connect(&self, peer: ProcessId) {
         let this = self.this.upgrade().expect("the caller holds it");
-        let peer = message.next_hop();
-        let held = this.hold(message);
-        if self.state.lock().stopped {
-            return held.finish(Err(Error::shut_down()));
-        }
-        if peer.pid.is_user() && self.socket(peer).is_none() {
-            let cause = format!("{peer} listens nowhere, and is not connected");
-            return held.finish(Err(Error::new(ErrorKind::Unreachable, cause)));
-        }
-        this.open(peer).queue(held);
+        tokio::spawn(async move {
+            if this.state.lock().stopped {
+                this.ni.dial_ended(peer, Err(Error::shut_down()));
+            } else if peer.pid.is_user() && this.socket(peer).is_none() {
+                let cause = format!("{peer} listens nowhere, and is not connected");
+                this.ni.dial_ended(peer, Err(Error::new(ErrorKind::Unreachable, cause)));
+            } else {
+                this.open(peer).update(|state| state.is_awaited = true);
+            }
+        });
     }
 
     fn info(&self) -> TransportInfo {
@@ -169,22 +169,6 @@ impl Transport for Port {
             info.peer_credits += 1;
         }
         info
-    }
-
-    fn pulse(&self, peer: ProcessId, within: Duration) -> Pulse {
-        // A stopped process would count no silence, but here its timers run on.
-        let thawed = self.link.condition.lock().thawed;
-        if self.link.is_frozen() || thawed.is_some_and(|thawed| thawed.elapsed() < within) {
-            return Pulse::Moving;
-        }
-        let socket = self.socket(peer).filter(|_| self.link.fabric.has_pulse);
-        socket.map_or(Pulse::Unknown, |socket| socket.pulse(within))
-    }
-
-    fn disconnect(&self, peer: ProcessId, reason: &Error) {
-        if let Some(socket) = self.socket(peer) {
-            socket.close(reason.clone());
-        }
     }
 
     fn shutdown(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {

@@ -12,7 +12,7 @@ use std::{
 
 use lnet_core::{
     Error, ErrorKind, ProcessId,
-    driver::{Header, Pulse, Sink, Source},
+    driver::{Closing, Connection, Header, Pulse, Sink, Source, Terms, Verdict},
 };
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
@@ -42,6 +42,8 @@ pub(super) struct State {
     pub(super) serial: u64,
     /// When bulk data last moved, either way.
     pub(super) moved: Option<Instant>,
+    /// The core waits to hear that its dial has ended.
+    pub(super) is_awaited: bool,
     waker: Option<Waker>,
 }
 
@@ -106,6 +108,13 @@ impl Socket {
     }
 
     pub(super) fn pulse(&self, within: Duration) -> Pulse {
+        // A stopped process would count no silence, but here its timers run on.
+        let (link, thawed) = (&self.port.link, self.port.link.condition.lock().thawed);
+        if link.is_frozen() || thawed.is_some_and(|thawed| thawed.elapsed() < within) {
+            return Pulse::Moving;
+        } else if !link.fabric.has_pulse {
+            return Pulse::Unknown;
+        }
         let state = self.state.lock();
         let stalled = state.lanes.iter().filter_map(|lane| lane.stalled).min();
         if state.moved.is_some_and(|moved| moved.elapsed() < within) {
@@ -153,6 +162,7 @@ impl Socket {
     }
 
     async fn run(self: Arc<Self>) {
+        let mut core = None;
         let life = async {
             let remote = tokio::select! {
                 biased;
@@ -163,8 +173,13 @@ impl Socket {
                     Err(_) => return self.error(ErrorKind::TimedOut, "did not answer a dial"),
                 },
             };
+            let (mut terms, this) = (Terms::new(remote.port.ni.stamp()), self.clone());
+            terms.pulse = Some(Box::new(move |within| this.pulse(within)));
+            core = self.port.ni.open_connection(self.peer, terms, |_| Verdict::Replace);
+            let Some(core) = &mut core else { return Error::shut_down() };
             tokio::select! {
                 biased;
+                error = self.take_outgoing(core) => error,
                 error = self.read(CONTROL, &remote) => error,
                 error = self.read(BULK, &remote) => error,
                 never = self.write(CONTROL, &remote) => never,
@@ -180,7 +195,24 @@ impl Socket {
             reason = life => reason,
         };
         self.close(reason.clone());
-        self.tear_down(reason).await;
+        self.tear_down(core, reason).await;
+    }
+
+    async fn take_outgoing(&self, core: &mut Connection) -> Error {
+        loop {
+            if self.update(|state| std::mem::take(&mut state.is_awaited)) {
+                self.port.ni.dial_ended(self.peer, Ok(()));
+            }
+            if let Some(closing) = core.take_outgoing(|message| self.queue(self.port.hold(message)))
+            {
+                return closing.reason().clone();
+            }
+            tokio::select! {
+                biased;
+                () = core.ready() => {}
+                () = self.until(|state| state.is_awaited.then_some(())) => {}
+            }
+        }
     }
 
     async fn dial(self: &Arc<Self>) -> Result<Arc<Self>, Error> {
@@ -234,7 +266,13 @@ impl Socket {
         });
     }
 
-    async fn tear_down(&self, reason: Error) {
+    async fn tear_down(&self, mut core: Option<Connection>, reason: Error) {
+        if let Some(core) = &mut core {
+            core.close(Closing::Abort(reason.clone()));
+        }
+        if self.peek(|state| state.is_awaited) {
+            self.port.ni.dial_ended(self.peer, Err(reason.clone()));
+        }
         let (remote, lanes, posted) = self.update(|state| {
             let posted = std::mem::take(&mut state.posted);
             (state.remote.take(), std::mem::take(&mut state.lanes), posted)
@@ -247,8 +285,8 @@ impl Socket {
         for held in lanes.into_iter().flat_map(|lane| lane.queued) {
             held.finish(Err(reason.clone()));
         }
+        drop(core);
         let Some(remote) = remote else { return };
-        self.port.ni.peer_lost(self.peer, reason);
         if self.reaches(&remote.port.link) {
             sleep(self.port.link.latency(&remote.port.link)).await;
             remote.thaw().await;

@@ -5,7 +5,7 @@ mod timer;
 
 use std::{sync::Arc, task::Waker, time::Duration};
 
-use lnet_core::{Buffer, Event, Handler, ProcessId};
+use lnet_core::{Event, Handler, ProcessId, PutCopy};
 use parking_lot::Mutex;
 use slab::Slab;
 pub(crate) use ticket::Ticket;
@@ -21,6 +21,7 @@ use crate::{
     bulk::Offer,
     encoding,
     endpoint::Shared,
+    post::Body,
     roster::{Contact, Ping},
     wire::{self, CallId, Foreign, Header, Kind},
 };
@@ -76,7 +77,7 @@ struct Entry {
 
 pub(super) struct Answer {
     pub(super) is_large: bool,
-    pub(super) body: Option<Buffer>,
+    pub(super) body: Option<Body>,
 }
 
 impl Channel {
@@ -134,7 +135,7 @@ impl Channel {
         Ticket { channel: self, slot }
     }
 
-    pub(super) fn receive(self: &Arc<Self>, from: ProcessId, header: &Header, body: Buffer) {
+    pub(super) fn receive(self: &Arc<Self>, from: ProcessId, header: &Header, body: Body) {
         let state = &mut *self.state.lock();
         if header.kind != Kind::Stopped {
             for address in [self.target, from] {
@@ -216,11 +217,22 @@ impl Channel {
             timeout: order.deadline - now,
             ..Header::new(order.kind, *id, *session, *incarnation)
         };
+        let (is_first, token) = (attempts.is_first(), id.sequence << 16 | u64::from(id.slot));
         attempts.handle_send(now, *session != 0);
         // A shorter limit would race the call's own, whose error says more.
-        let put = post.put(self.target, &header, &order.body).timeout(header.timeout + LINGER);
-        let token = id.sequence << 16 | u64::from(id.slot);
-        put.rails(options.rails).header_data(*session).submit(self.clone(), token);
+        let start = |put: PutCopy<'_>| {
+            put.deadline(order.deadline + LINGER)
+                .rails(options.rails)
+                .header_data(*session)
+                .submit(self.clone(), token);
+        };
+        // Only a request that has to be repeated needs to know when it has left.
+        if is_first && post.put_short(self.target, &header, &order.body, start) {
+            attempts.handle_sent();
+        } else {
+            let put = post.put(self.target, &header, &order.body).timeout(header.timeout + LINGER);
+            put.rails(options.rails).header_data(*session).submit(self.clone(), token);
+        }
         self.arm(&mut state.armed, attempts.due());
     }
 
@@ -243,8 +255,9 @@ impl Channel {
     fn cancel(&self, entry: &Entry) {
         let Shared { post, options, incarnation, .. } = &*self.shared;
         let header = Header::new(Kind::Cancel, entry.id, entry.session, *incarnation);
-        let put = post.put(self.target, &header, &[]).rails(options.rails).timeout(LINGER);
-        put.submit(post.ignore.clone(), 0);
+        post.put_short(self.target, &header, &[], |put| {
+            put.rails(options.rails).deadline(Instant::now() + LINGER).send()
+        });
     }
 
     fn arm(&self, armed: &mut Instant, due: Instant) {

@@ -1,0 +1,84 @@
+//! One running NI, as the core sees it.
+
+use std::{future::Future, pin::Pin, sync::Arc, time::Duration};
+
+use lnet_core::{
+    Error, ErrorKind, ProcessId,
+    driver::{Closing, Ni, Transport, TransportInfo},
+};
+
+use crate::{
+    TcpOptions, dial,
+    endpoint::{Endpoint, Peer},
+    listen::{self, Membership},
+    socket,
+};
+
+/// The length of a message's frame without its payload, as `min_bulk` counts it.
+const HEAD_LEN: usize = 96;
+/// How long a shutdown lets a handshake finish. A kernel logs an error for each that is cut off.
+const HANDSHAKE_GRACE: Duration = Duration::from_millis(200);
+
+pub(crate) struct TcpTransport {
+    endpoint: Arc<Endpoint>,
+    listeners: Vec<Membership>,
+}
+
+impl TcpTransport {
+    pub(crate) fn start(ni: Ni, options: TcpOptions) -> Result<Self, Error> {
+        options.check()?;
+        socket::check(ni.interface(), &options)?;
+        let endpoint = Endpoint::new(ni, options);
+        Ok(Self { listeners: listen::join(&endpoint)?, endpoint })
+    }
+}
+
+impl Transport for TcpTransport {
+    fn connect(&self, id: ProcessId) {
+        let Endpoint { ni, dials, .. } = &*self.endpoint;
+        let peer = Peer { id, endpoint: self.endpoint.clone(), home: ni.next_shard_index() };
+        ni.shard(peer.home).spawn(dials.track_future(dial::run(peer)));
+    }
+
+    fn info(&self) -> TransportInfo {
+        let mut info = TransportInfo::default();
+        info.credits = self.endpoint.options.credits;
+        info.peer_credits =
+            self.endpoint.options.peer_credits.min(info.credits.unwrap_or(u32::MAX));
+        info.min_bulk = self.endpoint.options.min_bulk.saturating_sub(HEAD_LEN);
+        info.host_interface = true;
+        info
+    }
+
+    fn interface_replaced(&self) {
+        for listener in &self.listeners {
+            listener.reopen();
+        }
+        let name = self.endpoint.ni.interface().name();
+        let reason = Error::new(ErrorKind::ConnectionLost, format!("{name} was deleted"));
+        self.endpoint.ni.close_connections(&Closing::Abort(reason));
+    }
+
+    fn shutdown(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
+        Box::pin(async move {
+            let Endpoint { dials, connections, stopping, .. } = &*self.endpoint;
+            for listener in &self.listeners {
+                listener.leave().await;
+            }
+            dials.close();
+            let _ = tokio::time::timeout(HANDSHAKE_GRACE, dials.wait()).await;
+            stopping.cancel();
+            dials.wait().await;
+            self.endpoint.ni.close_connections(&Closing::Drain(Error::shut_down()));
+            connections.close();
+            connections.wait().await;
+        })
+    }
+}
+
+/// The core can let go without a shutdown.
+impl Drop for TcpTransport {
+    fn drop(&mut self) {
+        self.endpoint.stopping.cancel();
+    }
+}
