@@ -29,13 +29,13 @@ mod link;
 mod listener;
 mod memory;
 mod options;
-mod proto;
+#[doc(hidden)]
+pub mod proto;
 mod rail;
 mod setup;
 mod sys;
 #[cfg(test)]
 mod tests;
-mod transfer;
 mod transport;
 mod verbs;
 

@@ -6,23 +6,33 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Instant;
 
+use lnet_core::Error;
 use lnet_core::driver::Region;
 
-use crate::device::Device;
+use crate::device::{Device, local_failure};
 use crate::memory::{Holder, Lease, Role};
 use crate::proto::link::{Link, Outcome, Transfer as _};
+use crate::proto::transfer;
 use crate::proto::wire::{Body, Checksum, Descriptor, Message};
-use crate::transfer::Transfer;
-use crate::verbs::{Mark, QueuePair};
+use crate::verbs::{Mark, QueuePair, Window};
+
+pub(crate) type Transfer = transfer::Transfer<Registration>;
+
+/// What the device holds of a transfer's memory.
+#[derive(Default)]
+pub(crate) struct Registration {
+    window: Option<Window>,
+    lease: Option<Lease>,
+}
 
 /// Transfers that the device is done with, for the core to hear of.
-pub(crate) type Finished = Vec<(Transfer, Outcome<io::Error>)>;
+pub(crate) type Finished = Vec<(Transfer, Outcome<Error>)>;
 
 pub(crate) struct VerbsLink {
     // Declared first, so that the device lets go of every buffer before any is dropped.
     pub(crate) queue_pair: QueuePair,
     /// Transfers that end when the send queue reaches their mark, in its order.
-    draining: VecDeque<(Mark, Transfer, Outcome<io::Error>)>,
+    draining: VecDeque<(Mark, Transfer, Outcome<Error>)>,
     pub(crate) finished: Finished,
     noops: VecDeque<Mark>,
     /// Since when the send queue has had work and completed none.
@@ -94,14 +104,16 @@ impl VerbsLink {
         address: usize,
         length: usize,
         role: Role,
-    ) -> Poll<io::Result<Lease>> {
+    ) -> Poll<Result<Lease, Error>> {
         let registry = &self.device.registry;
         let cost = || registry.cost(region, length, role);
-        self.memory.lease(role, cost, || registry.lease(region, address, length, role))
+        self.memory
+            .lease(role, cost, || registry.lease(region, address, length, role))
+            .map_err(cannot_register)
     }
 
-    fn retire(&mut self, transfer: Transfer, outcome: Outcome<io::Error>) {
-        if let Some(lease) = &transfer.lease {
+    fn retire(&mut self, transfer: Transfer, outcome: Outcome<Error>) {
+        if let Some(lease) = &transfer.held.lease {
             self.memory.release(lease);
         }
         self.finished.push((transfer, outcome));
@@ -110,7 +122,7 @@ impl VerbsLink {
 
 impl Link for VerbsLink {
     type Transfer = Transfer;
-    type Error = io::Error;
+    type Error = Error;
 
     fn can_send(&self) -> bool {
         self.queue_pair.can_send()
@@ -127,8 +139,9 @@ impl Link for VerbsLink {
         }
     }
 
-    fn expose(&mut self, transfer: &mut Transfer) -> Poll<io::Result<Descriptor>> {
-        let sink = transfer.sink().ok_or(io::ErrorKind::InvalidInput)?;
+    fn expose(&mut self, transfer: &mut Transfer) -> Poll<Result<Descriptor, Error>> {
+        let sink =
+            transfer.sink().ok_or_else(|| cannot_register(io::ErrorKind::InvalidInput.into()))?;
         let (address, length) = (sink.as_mut_slice().as_mut_ptr() as usize, sink.len());
         let lease = ready!(self.lease(sink.region(), address, length, Role::Sink))?;
         let key = if self.device.registry.has_windows() {
@@ -136,12 +149,13 @@ impl Link for VerbsLink {
             // `finish`, which holds it until the window is invalid or the queue pair is gone.
             #[allow(unsafe_code)]
             let window = unsafe { self.queue_pair.bind(&lease, sink.as_mut_slice()) };
-            let window = window.inspect_err(|_| self.memory.release(&lease))?;
-            transfer.window.insert(window).key
+            let window =
+                window.inspect_err(|_| self.memory.release(&lease)).map_err(cannot_register)?;
+            transfer.held.window.insert(window).key
         } else {
             lease.remote_key()
         };
-        transfer.lease = Some(lease);
+        transfer.held.lease = Some(lease);
         Poll::Ready(Ok(Descriptor::contiguous(key, address as u64, length as u32)))
     }
 
@@ -150,7 +164,7 @@ impl Link for VerbsLink {
         transfer: &mut Transfer,
         length: usize,
         sink: &Descriptor,
-    ) -> Poll<io::Result<()>> {
+    ) -> Poll<Result<(), Error>> {
         let Some(region) = transfer.source_region().filter(|_| length > 0) else {
             return Poll::Ready(Ok(()));
         };
@@ -164,20 +178,24 @@ impl Link for VerbsLink {
                 self.queue_pair.write(&lease, piece, address, sink.key)
             };
         }
-        transfer.lease = Some(lease);
+        transfer.held.lease = Some(lease);
         Poll::Ready(Ok(()))
     }
 
-    fn finish(&mut self, mut transfer: Transfer, outcome: Outcome<io::Error>) {
-        if let Some(window) = transfer.window.take() {
+    fn finish(&mut self, mut transfer: Transfer, outcome: Outcome<Error>) {
+        if let Some(window) = transfer.held.window.take() {
             self.queue_pair.invalidate(window);
         } else if !matches!(outcome, Outcome::Queued) {
             return self.retire(transfer, outcome);
         }
         // A bulk buffer goes back as soon as it can, not at the end of a long chain.
-        if transfer.lease.is_some() {
+        if transfer.held.lease.is_some() {
             self.queue_pair.signal();
         }
         self.draining.push_back((self.queue_pair.mark(), transfer, outcome));
     }
+}
+
+fn cannot_register(error: io::Error) -> Error {
+    local_failure("register a buffer for RDMA", &error)
 }

@@ -3,8 +3,6 @@
 use std::{
     cell::RefCell,
     future::{Future, poll_fn},
-    io::Write,
-    net::Shutdown,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -15,19 +13,17 @@ use lnet_core::{
     Error, ErrorKind, ProcessId, Refusal,
     driver::{self, Closing, ConnectionSlot},
 };
-use socket2::Socket;
 use tokio::time::{Instant, Sleep};
 
 use crate::{
-    congestion,
     endpoint::Endpoint,
     failure,
+    io::{Moved, Stream},
     proto::{
         frame::KEEPALIVE_COOKIE,
         hello::{Kind, Version},
     },
     reader::Reader,
-    stream::{Moved, Stream},
     turn,
     writer::Writer,
 };
@@ -60,13 +56,13 @@ pub(crate) struct Established {
 /// Serves the socket until it closes. `answer` is the acceptor's hello, or empty.
 pub(crate) fn run(
     established: Established,
-    socket: Arc<Socket>,
+    stream: impl Stream,
     answer: Vec<u8>,
 ) -> impl Future<Output = ()> {
     let Established { endpoint, slot, core, kind, version } = established;
     let (peer, closing) = (core.peer(), Closing::Abort(Error::shut_down()));
     let (reader, writer) = (Reader::new(peer, version), Writer::new(version));
-    Ends { endpoint, peer, kind, reader, writer, closing, _slot: slot, core }.serve(socket, answer)
+    Ends { endpoint, peer, kind, reader, writer, closing, _slot: slot, core }.serve(stream, answer)
 }
 
 /// What a connection holds for others. Dropping it settles all of that, however the task ends.
@@ -83,14 +79,13 @@ struct Ends {
 }
 
 impl Ends {
-    async fn serve(mut self, socket: Arc<Socket>, answer: Vec<u8>) {
+    async fn serve(mut self, mut stream: impl Stream, answer: Vec<u8>) {
         let Endpoint { ni, options, .. } = &*self.endpoint;
         if options.congestion_control.is_none() && !ni.interface().shares_subnet(self.peer.nid) {
-            congestion::restore_default(&socket);
+            stream.restore_congestion_control();
         }
-        // A new socket's buffer always has room for a hello.
-        let closing = match (&*socket).write_all(&answer) {
-            Ok(()) => Connection::new(Stream::new(socket), &mut self).serve().await,
+        let closing = match stream.write_hello(&answer) {
+            Ok(()) => Connection::new(stream, &mut self).serve().await,
             Err(error) => Closing::Abort(failure::lost(self.peer, error)),
         };
         self.closing = closing;
@@ -106,8 +101,8 @@ impl Drop for Ends {
     }
 }
 
-struct Connection<'a> {
-    stream: Stream,
+struct Connection<'a, S> {
+    stream: S,
     ends: &'a mut Ends,
     busy_poll: bool,
     /// The bytes of this turn.
@@ -124,8 +119,8 @@ struct Draining {
     half_closed: bool,
 }
 
-impl<'a> Connection<'a> {
-    fn new(stream: Stream, ends: &'a mut Ends) -> Self {
+impl<'a, S: Stream> Connection<'a, S> {
+    fn new(stream: S, ends: &'a mut Ends) -> Self {
         let now = Instant::now();
         Self {
             stream,
@@ -146,7 +141,7 @@ impl<'a> Connection<'a> {
         })
         .await;
         if let Closing::Abort(reason) = &closing {
-            let _ = self.stream.socket.set_linger(Some(Duration::ZERO));
+            self.stream.reset_when_dropped();
             if reason.kind() == ErrorKind::Protocol {
                 self.ends.endpoint.ni.refuse(Refusal::Protocol, self.ends.peer, reason);
             }
@@ -167,15 +162,18 @@ impl<'a> Connection<'a> {
         for _ in 0..ROUNDS {
             let wrote = self.write(context, now)?;
             let read = self.read(context, now)?;
-            self.collect(now)?;
-            let writable = !self.ends.writer.is_empty() && !self.stream.is_full;
-            if !wrote && !read && !writable {
+            let writer = &self.ends.writer;
+            let can_write =
+                if writer.is_empty() { wrote && self.draining.is_some() } else { wrote };
+            let is_idle = !read && !can_write && self.ends.reader.cookies.is_empty();
+            if is_idle && (spinning || self.ends.core.try_sleep(context.waker())) {
                 self.arm_timer(context, now);
-                if spinning || !self.ends.core.try_sleep(context.waker()) {
+                if spinning {
                     context.waker().wake_by_ref();
                 }
                 return Ok(());
             }
+            self.collect(now)?;
             // The tasks that a batch has woken answer it before the next is read.
             if self.ends.reader.ahead.take_full() || self.moved >= turn::bytes() {
                 break;
@@ -190,8 +188,8 @@ impl<'a> Connection<'a> {
     fn collect(&mut self, now: Instant) -> Result<(), Closing> {
         let Ends { core, reader, writer, .. } = &mut *self.ends;
         let closing = core.take_outgoing(|message| writer.push_message(message, now));
-        for cookie in reader.cookies.drain(..) {
-            writer.push_noop(cookie);
+        if !reader.cookies.is_empty() {
+            writer.push_noops(reader.cookies.drain(..));
         }
         if writer.len() > MOST_FRAMES {
             return Err(self.stalled("it does not read its acknowledgements"));
@@ -211,14 +209,14 @@ impl<'a> Connection<'a> {
         if self.ends.writer.is_empty() {
             if let Some(draining) = self.draining.as_mut().filter(|state| !state.half_closed) {
                 draining.half_closed = true;
-                let _ = self.stream.socket.shutdown(Shutdown::Write);
+                self.stream.end_writing();
             }
             return Ok(false);
         }
         if !self.stream.poll_room(context) {
             return Ok(false);
         }
-        if !self.stream.is_full {
+        if !self.stream.is_full() {
             self.last_write = now;
         }
         let moved = self.ends.writer.with_slices(|slices| self.stream.write(context, slices));
@@ -277,13 +275,13 @@ impl<'a> Connection<'a> {
                 self.stalled(format_args!("it stopped in the middle of a message for {limit:?}"))
             );
         }
-        if self.stream.is_full && !writer.is_empty() && now - self.last_write >= limit {
+        if self.stream.is_full() && !writer.is_empty() && now - self.last_write >= limit {
             return Err(self.stalled(format_args!("it has read nothing for {limit:?}")));
         }
         let quiet = now - self.last_read.max(self.last_write);
         let due = !keepalive.is_zero() && quiet >= keepalive && self.draining.is_none();
         if due && *kind == Kind::Control && writer.is_empty() {
-            writer.push_noop(KEEPALIVE_COOKIE);
+            writer.push_noops([KEEPALIVE_COOKIE]);
         }
         Ok(())
     }
@@ -291,7 +289,7 @@ impl<'a> Connection<'a> {
     /// The timer is moved only when it has fired or is too far off, so not for each message.
     fn arm_timer(&mut self, context: &mut Context<'_>, now: Instant) {
         let Ends { endpoint, reader, .. } = &*self.ends;
-        let busy = self.stream.is_full || self.draining.is_some() || !reader.is_between_frames();
+        let busy = self.stream.is_full() || self.draining.is_some() || !reader.is_between_frames();
         let wait = match endpoint.options.keepalive {
             _ if busy => TICK,
             Duration::ZERO => Duration::from_secs(3600),

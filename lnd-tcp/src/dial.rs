@@ -1,6 +1,6 @@
 //! The initiator's side: opening a peer's connections, one after another.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use lnet_core::{Error, ErrorKind, Pid, Refusal};
 use tokio::{
@@ -10,8 +10,9 @@ use tokio::{
 
 use crate::{
     endpoint::Peer,
-    failure, open,
-    ports::{self, Source},
+    failure,
+    io::{Dialler, Socket, Source, Stream},
+    open,
     proto::{
         handshake,
         hello::{Hello, Kind, Request},
@@ -22,8 +23,9 @@ use crate::{
 /// After this many refusals in a row, the connections that exist will do.
 const REFUSALS: u32 = 3;
 
-pub(crate) async fn run(peer: Peer) {
-    let result = peer.endpoint.stopping.run_until_cancelled(open_all(&peer)).await;
+/// `home` is the shard for the first connection.
+pub(crate) async fn run(peer: Peer, dialler: Arc<impl Dialler>, home: usize) {
+    let result = peer.endpoint.stopping.run_until_cancelled(open_all(&peer, &*dialler, home)).await;
     if let Some(Err(error)) = &result {
         tracing::debug!(peer = %peer.id, %error, "could not connect");
         match error.kind() {
@@ -35,7 +37,7 @@ pub(crate) async fn run(peer: Peer) {
     peer.endpoint.ni.dial_ended(peer.id, result.unwrap_or_else(|| Err(Error::shut_down())));
 }
 
-async fn open_all(peer: &Peer) -> Result<(), Error> {
+async fn open_all(peer: &Peer, dialler: &impl Dialler, home: usize) -> Result<(), Error> {
     let give_up = Instant::now() + peer.endpoint.options.accept_timeout;
     let (mut bulk_pairs, mut refusals, mut begun) = (peer.endpoint.bulk_pairs, 0, false);
     let mut wants_low_port = true;
@@ -45,14 +47,14 @@ async fn open_all(peer: &Peer) -> Result<(), Error> {
         let closed_again = begun && open.is_empty();
         let next = handshake::next_kind(&open, bulk_pairs).filter(|_| !closed_again);
         let Some(kind) = next else { return Ok(()) };
-        match open_one(peer, kind, wants_low_port).await? {
+        match open_one(peer, dialler, kind, wants_low_port).await? {
             Outcome::UseHighPort => wants_low_port = false,
             Outcome::Opened { stream, answer, from_low_port } => {
                 if answer.stamp.pid().is_none() && !from_low_port && peer.id.pid == Pid::LUSTRE {
                     // A kernel takes each socket from a high port for a peer of its own.
                     bulk_pairs = 0;
                 }
-                open::dialled(peer, stream, &answer)?;
+                open::dialled(peer, home, stream, &answer)?;
                 (refusals, begun) = (0, true);
             }
             Outcome::Refused if refusals >= REFUSALS && !open.is_empty() => return Ok(()),
@@ -72,9 +74,9 @@ async fn open_all(peer: &Peer) -> Result<(), Error> {
     }
 }
 
-enum Outcome {
+enum Outcome<S> {
     Opened {
-        stream: std::net::TcpStream,
+        stream: S,
         answer: Hello,
         from_low_port: bool,
     },
@@ -83,12 +85,17 @@ enum Outcome {
     UseHighPort,
 }
 
-async fn open_one(peer: &Peer, kind: Kind, wants_low_port: bool) -> Result<Outcome, Error> {
+async fn open_one<D: Dialler>(
+    peer: &Peer,
+    dialler: &D,
+    kind: Kind,
+    wants_low_port: bool,
+) -> Result<Outcome<<D::Socket as Socket>::Stream>, Error> {
     let (endpoint, id) = (&peer.endpoint, peer.id);
     let options = &endpoint.options;
     let [control, bulk] = options.ports(id.pid).ok_or_else(|| failure::not_connected(id))?;
     let address = SocketAddr::new(id.nid.ip(), if kind == Kind::Control { control } else { bulk });
-    let (mut stream, source) = ports::connect(peer, address, wants_low_port).await?;
+    let (mut stream, source) = dialler.connect(id, address, wants_low_port).await?;
 
     let mut hello = handshake::greeting(endpoint.id(), endpoint.ni.stamp(), id, kind);
     hello.offers_high_port = source == Source::Low;
@@ -107,13 +114,15 @@ async fn open_one(peer: &Peer, kind: Kind, wants_low_port: bool) -> Result<Outco
         {
             if code == handshake::USE_HIGH_PORT && hello.offers_high_port {
                 // A reset frees the port at once.
-                let _ = socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO));
+                if let Ok(mut stream) = stream.into_stream() {
+                    stream.reset_when_dropped();
+                }
                 return Ok(Outcome::UseHighPort);
             }
             return Err(failure::turned_away(id, endpoint.id(), handshake::decode_refusal(code)));
         }
         return Ok(Outcome::Refused);
     }
-    let stream = stream.into_std().map_err(|error| failure::lost(id, error))?;
+    let stream = stream.into_stream().map_err(|error| failure::lost(id, error))?;
     Ok(Outcome::Opened { stream, answer, from_low_port: source == Source::Low })
 }

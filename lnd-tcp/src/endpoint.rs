@@ -24,9 +24,6 @@ pub(crate) type Members = Arc<Mutex<Vec<Arc<Endpoint>>>>;
 pub(crate) struct Peer {
     pub(crate) id: ProcessId,
     pub(crate) endpoint: Arc<Endpoint>,
-    /// The shard of its control connection and of its first bulk pair, so that a request and its
-    /// data are handled on one thread.
-    pub(crate) home: usize,
 }
 
 impl Endpoint {

@@ -4,7 +4,7 @@ use std::{io, net::SocketAddr, time::Duration};
 
 use lnet_core::{Error, ErrorKind, Pid, ProcessId, Refusal, driver::Interface};
 
-use crate::ports::Source;
+use crate::io::Source;
 
 pub(crate) fn cannot_listen(
     address: SocketAddr,

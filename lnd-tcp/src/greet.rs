@@ -1,17 +1,14 @@
 //! The acceptor's half of one handshake.
 
-use std::{
-    io::{self, Write},
-    net::SocketAddr,
-    sync::Arc,
-};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use lnet_core::{Nid, Pid, Refusal};
-use tokio::{io::AsyncWriteExt, net::TcpStream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
     Accept,
     endpoint::{Endpoint, Members},
+    io::{Socket, Stream},
     open,
     proto::{
         handshake,
@@ -25,25 +22,27 @@ const MOST_CALLS: usize = 256;
 
 /// An error is a bad handshake that has yet to be reported.
 pub(crate) async fn run(
-    mut stream: TcpStream,
+    mut stream: impl Socket,
     from: SocketAddr,
     members: &Members,
 ) -> io::Result<()> {
     // A check that the port is open is no handshake at all.
-    if !matches!(stream.peek(&mut [0]).await, Ok(1..)) {
-        return Ok(());
-    }
-    let (target, hello) = read(&mut stream).await.map_err(|error| match error.kind() {
+    let mut prefix = [0; 8];
+    let Ok(count @ 1..) = stream.read(&mut prefix).await else { return Ok(()) };
+    let greeting = async {
+        stream.read_exact(&mut prefix[count..]).await?;
+        read(&mut stream, prefix).await
+    };
+    let (target, hello) = greeting.await.map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof => io::Error::other("it hung up halfway through"),
         _ => error,
     })?;
     let endpoint = members.lock().iter().min_by_key(|member| member.ni.nid() != target).cloned();
     let Some(endpoint) = endpoint else { return Ok(()) };
-    answer(&endpoint, stream.into_std()?, from, target, &hello)
+    answer(&endpoint, stream.into_stream()?, from, target, &hello)
 }
 
-async fn read(stream: &mut TcpStream) -> io::Result<(Nid, Hello)> {
-    let prefix = socket::read_prefix(stream).await?;
+async fn read(stream: &mut impl Socket, prefix: [u8; 8]) -> io::Result<(Nid, Hello)> {
     let decoded = Request::decode_prefix(prefix);
     if decoded.is_err() && Request::is_correctable(prefix) {
         stream.write_all(&Request::CORRECTION).await?;
@@ -56,7 +55,7 @@ async fn read(stream: &mut TcpStream) -> io::Result<(Nid, Hello)> {
 
 fn answer(
     endpoint: &Arc<Endpoint>,
-    mut stream: std::net::TcpStream,
+    mut stream: impl Stream,
     from: SocketAddr,
     target: Nid,
     hello: &Hello,
@@ -72,7 +71,7 @@ fn answer(
     if own.nid != target {
         // A kernel expects silence here. Our own initiator can say which network we are on.
         if !is_kernel {
-            let _ = stream.write_all(&answer(None));
+            let _ = stream.write_hello(&answer(None));
         }
         return Err(io::Error::other(format!("it wants {target}, and this is {}", own.nid)));
     }
@@ -80,25 +79,25 @@ fn answer(
         return Err(io::Error::other(format!("its hello, as {peer}, makes no sense to {own}")));
     }
     if hello.offers_high_port && endpoint.options.accept == Accept::All {
-        let _ = stream.write_all(&[answer(None), vec![handshake::USE_HIGH_PORT]].concat());
+        let _ = stream.write_hello(&[answer(None), vec![handshake::USE_HIGH_PORT]].concat());
         return Ok(());
     }
     match endpoint.ni.admit(peer, from.ip()) {
         Ok(slot) => {
             let welcome = answer(hello.kind.map(Kind::mirror));
-            if let Err(socket) = open::accepted(endpoint, peer, stream, slot, hello, welcome) {
-                let _ = (&*socket).write_all(&answer(None));
+            if let Err(mut stream) = open::accepted(endpoint, peer, stream, slot, hello, welcome) {
+                let _ = stream.write_hello(&answer(None));
             }
         }
         Err(cause) if !is_kernel => {
-            let _ =
-                stream.write_all(&[answer(None), vec![handshake::encode_refusal(cause)]].concat());
+            let _ = stream
+                .write_hello(&[answer(None), vec![handshake::encode_refusal(cause)]].concat());
         }
         // A kernel dials from any address of its interface that is in our subnet, such as a floating
         // one. It is told that it has lost a race, and then takes the connections that we open to
         // its NID. An impostor gains nothing by that.
         Err(Refusal::WrongAddress) if peer.pid == Pid::LUSTRE && from.port() < 1024 => {
-            let _ = stream.write_all(&answer(None));
+            let _ = stream.write_hello(&answer(None));
             if endpoint.dials.len() < MOST_CALLS {
                 endpoint.ni.dial(peer);
             }

@@ -24,6 +24,7 @@ mod failure;
 #[doc(hidden)]
 pub mod fuzzing;
 mod greet;
+mod io;
 mod listen;
 mod open;
 mod options;
@@ -32,6 +33,8 @@ mod proto;
 mod pulse;
 mod read_ahead;
 mod reader;
+#[doc(hidden)]
+pub mod simulated;
 mod socket;
 mod stream;
 mod transport;

@@ -1,33 +1,32 @@
 //! Gives a socket to the core once its handshake is over, and starts its task.
 
-use std::{net::TcpStream, sync::Arc};
+use std::sync::Arc;
 
 use lnet_core::{
     Error, ProcessId,
     driver::{Carries, Closing, ConnectionSlot, Existing, Terms, Verdict},
 };
-use socket2::Socket;
 
 use crate::{
     connection::{self, Established},
     endpoint::{Endpoint, Peer},
+    io::Stream,
     proto::{
         handshake::{self, Label},
         hello::{Hello, Kind},
     },
-    pulse,
 };
 
 /// Takes a connection that the peer opened, unless it is to be refused. `answer` goes out ahead of
 /// any frame.
-pub(crate) fn accepted(
+pub(crate) fn accepted<S: Stream>(
     endpoint: &Arc<Endpoint>,
     id: ProcessId,
-    stream: TcpStream,
+    stream: S,
     slot: ConnectionSlot,
     hello: &Hello,
     answer: Vec<u8>,
-) -> Result<(), Arc<Socket>> {
+) -> Result<(), S> {
     let judge = |existing: &Existing| match endpoint.stopping.is_cancelled() {
         true => Verdict::Refuse,
         false => handshake::judge(
@@ -38,43 +37,48 @@ pub(crate) fn accepted(
         ),
     };
     let home = home_of(endpoint, id).unwrap_or_else(|| endpoint.ni.next_shard_index());
-    open(&Peer { id, endpoint: endpoint.clone(), home }, stream, hello, Some((slot, answer)), judge)
+    open(&Peer { id, endpoint: endpoint.clone() }, home, stream, hello, Some((slot, answer)), judge)
 }
 
 /// Takes a connection that this end opened, and the peer accepted with `answer`.
-pub(crate) fn dialled(peer: &Peer, stream: TcpStream, answer: &Hello) -> Result<(), Error> {
+pub(crate) fn dialled<S: Stream>(
+    peer: &Peer,
+    home: usize,
+    stream: S,
+    answer: &Hello,
+) -> Result<(), Error> {
     let judge = |existing: &Existing| match handshake::Session::of(existing).is_same_run(answer) {
         true => Verdict::Join,
         false => Verdict::Replace,
     };
-    let home = home_of(&peer.endpoint, peer.id).unwrap_or(peer.home);
-    let peer = Peer { id: peer.id, endpoint: peer.endpoint.clone(), home };
-    open(&peer, stream, answer, None, judge).map_err(|_| Error::shut_down())
+    let home = home_of(&peer.endpoint, peer.id).unwrap_or(home);
+    open(peer, home, stream, answer, None, judge).map_err(|_| Error::shut_down())
 }
 
 fn home_of(endpoint: &Endpoint, id: ProcessId) -> Option<usize> {
     endpoint.ni.existing(id).connections.first().map(|first| Label::decode(first.label).home)
 }
 
-fn open(
-    Peer { id, endpoint, home }: &Peer,
-    stream: TcpStream,
+/// `home` is the shard of the peer's control connection and of its first bulk pair, so that a request
+/// and its data are handled on one thread.
+fn open<S: Stream>(
+    Peer { id, endpoint }: &Peer,
+    home: usize,
+    stream: S,
     hello: &Hello,
     accepted: Option<(ConnectionSlot, Vec<u8>)>,
     judge: impl FnOnce(&Existing) -> Verdict,
-) -> Result<(), Arc<Socket>> {
-    let (socket, kind) =
-        (Arc::new(Socket::from(stream)), hello.kind.map_or(Kind::Any, Kind::mirror));
-    let (mut terms, watched) = (Terms::new(hello.stamp), Arc::downgrade(&socket));
+) -> Result<(), S> {
+    let (mut terms, kind) = (Terms::new(hello.stamp), hello.kind.map_or(Kind::Any, Kind::mirror));
     terms.carries = match kind {
         Kind::Any => Carries::All,
         Kind::Control => Carries::Small,
         Kind::BulkIn => Carries::Nothing,
         Kind::BulkOut => Carries::Bulk,
     };
-    terms.label = Label { kind, version: hello.version, home: *home }.encode();
+    terms.label = Label { kind, version: hello.version, home }.encode();
     (terms.dialled, terms.closes_the_others) = (accepted.is_none(), true);
-    terms.pulse = Some(Box::new(move |within| pulse::of(&watched, within)));
+    terms.pulse = Some(stream.pulse());
 
     let mut siblings = 0;
     let opened = endpoint.ni.open_connection(*id, terms, |existing| {
@@ -88,7 +92,7 @@ fn open(
         }
         verdict
     });
-    let Some(core) = opened else { return Err(socket) };
+    let Some(core) = opened else { return Err(stream) };
     // A shutdown that began meanwhile has missed this connection.
     if endpoint.stopping.is_cancelled() {
         endpoint.ni.close_connections(&Closing::Drain(Error::shut_down()));
@@ -97,7 +101,7 @@ fn open(
     let (slot, answer) = accepted.unzip();
     let established =
         Established { endpoint: endpoint.clone(), core, slot, kind, version: hello.version };
-    let task = connection::run(established, socket, answer.unwrap_or_default());
+    let task = connection::run(established, stream, answer.unwrap_or_default());
     endpoint.ni.shard(home + siblings).spawn(endpoint.connections.track_future(task));
     Ok(())
 }

@@ -8,11 +8,11 @@ use std::{
     io,
     net::{IpAddr, SocketAddr},
     ops::Range,
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
-use lnet_core::{Error, Pid};
+use lnet_core::{Error, Pid, ProcessId};
 use nix::sys::socket::{setsockopt, sockopt::IpBindAddressNoPort};
 use parking_lot::Mutex;
 use tokio::{
@@ -20,7 +20,12 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::{endpoint::Peer, failure, socket};
+use crate::{
+    endpoint::{Endpoint, Peer},
+    failure,
+    io::{Dialler, Source},
+    socket,
+};
 
 const LOW_PORTS: Range<u16> = 512..1024;
 /// How long after a vain search of all low ports a connection tries only a few.
@@ -32,19 +37,23 @@ const FEW: usize = 2;
 static USED_UP: LazyLock<Mutex<HashMap<(IpAddr, SocketAddr), Instant>>> =
     LazyLock::new(Mutex::default);
 
-/// The kind of port that a connection comes from.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Source {
-    Low,
-    /// The process may not bind a low one.
-    Unprivileged,
-    /// The low ones are all in use.
-    Overflow,
-    /// The peer has said that it needs no low one.
-    High,
+/// Dials with the kernel's sockets.
+pub(crate) struct KernelDialler(pub(crate) Arc<Endpoint>);
+
+impl Dialler for KernelDialler {
+    type Socket = TcpStream;
+
+    async fn connect(
+        &self,
+        id: ProcessId,
+        address: SocketAddr,
+        wants_low_port: bool,
+    ) -> Result<(TcpStream, Source), Error> {
+        connect(&Peer { id, endpoint: self.0.clone() }, address, wants_low_port).await
+    }
 }
 
-pub(crate) async fn connect(
+async fn connect(
     peer: &Peer,
     address: SocketAddr,
     wants_low_port: bool,

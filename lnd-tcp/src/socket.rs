@@ -4,7 +4,7 @@ use std::{io, net::SocketAddr, time::Duration};
 
 use lnet_core::{Error, driver::Interface};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
-use tokio::{io::AsyncReadExt, net::TcpStream};
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::{
     TcpOptions, congestion, failure,
@@ -39,7 +39,9 @@ pub(crate) fn check(interface: &Interface, options: &TcpOptions) -> Result<(), E
 }
 
 /// The outer error is the socket's, and the inner one the peer's.
-pub(crate) async fn read_hello(stream: &mut TcpStream) -> io::Result<Result<Hello, Error>> {
+pub(crate) async fn read_hello(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<Result<Hello, Error>> {
     let (version, len) = match Hello::decode_prefix(read_prefix(stream).await?) {
         Ok(prefix) => prefix,
         Err(error) => return Ok(Err(error)),
@@ -51,13 +53,13 @@ pub(crate) async fn read_hello(stream: &mut TcpStream) -> io::Result<Result<Hell
     Ok(decoded.map(|(hello, _)| hello))
 }
 
-pub(crate) async fn read_prefix(stream: &mut TcpStream) -> io::Result<[u8; PREFIX_LEN]> {
+async fn read_prefix(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<[u8; PREFIX_LEN]> {
     let mut prefix = [0; PREFIX_LEN];
     stream.read_exact(&mut prefix).await?;
     Ok(prefix)
 }
 
-pub(crate) async fn read(stream: &mut TcpStream, len: usize) -> io::Result<Vec<u8>> {
+pub(crate) async fn read(stream: &mut (impl AsyncRead + Unpin), len: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; len];
     stream.read_exact(&mut bytes).await?;
     Ok(bytes)

@@ -1,41 +1,70 @@
 //! An established socket, which the runtime watches unless its task is spinning on it.
 
 use std::{
-    io::{self, IoSlice, IoSliceMut, Read},
+    io::{self, IoSlice, IoSliceMut, Read, Write},
+    net::Shutdown,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
+use lnet_core::driver::Pulse;
 use socket2::Socket;
 use tokio::io::{
     Interest,
     unix::{AsyncFd, AsyncFdReadyGuard},
 };
 
-pub(crate) struct Stream {
-    pub(crate) socket: Arc<Socket>,
+use crate::{
+    congestion,
+    io::{self as traits, Moved, Stream},
+    pulse,
+};
+
+/// A connected TCP socket.
+pub struct KernelStream {
+    socket: Arc<Socket>,
     watch: Option<AsyncFd<Arc<Socket>>>,
-    /// The last write did not take all that it was offered.
-    pub(crate) is_full: bool,
+    is_full: bool,
 }
 
-/// How a call went, unless it failed.
-pub(crate) enum Moved {
-    Bytes(usize),
-    /// Try again, which arranges the wake-up.
-    Nothing,
-    /// The task will be woken, unless it is spinning.
-    NotReady,
+impl traits::Socket for tokio::net::TcpStream {
+    type Stream = KernelStream;
+
+    fn into_stream(self) -> io::Result<KernelStream> {
+        Ok(KernelStream { socket: Arc::new(self.into_std()?.into()), watch: None, is_full: false })
+    }
 }
 
-impl Stream {
-    pub(crate) fn new(socket: Arc<Socket>) -> Self {
-        Self { socket, watch: None, is_full: false }
+impl Stream for KernelStream {
+    fn write_hello(&mut self, hello: &[u8]) -> io::Result<()> {
+        (&*self.socket).write_all(hello)
+    }
+
+    fn restore_congestion_control(&self) {
+        congestion::restore_default(&self.socket);
+    }
+
+    fn pulse(&self) -> Box<dyn Fn(Duration) -> Pulse + Send> {
+        let socket = Arc::downgrade(&self.socket);
+        Box::new(move |within| pulse::of(&socket, within))
+    }
+
+    fn is_full(&self) -> bool {
+        self.is_full
+    }
+
+    fn end_writing(&mut self) {
+        let _ = self.socket.shutdown(Shutdown::Write);
+    }
+
+    fn reset_when_dropped(&mut self) {
+        let _ = self.socket.set_linger(Some(Duration::ZERO));
     }
 
     /// While nothing watches a socket, the kernel has nobody to notify of each packet.
     #[allow(unsafe_code)]
-    pub(crate) fn set_spinning(&mut self, spinning: bool) -> io::Result<()> {
+    fn set_spinning(&mut self, spinning: bool) -> io::Result<()> {
         if spinning {
             self.watch = None;
         } else if self.watch.is_none() {
@@ -46,8 +75,8 @@ impl Stream {
         Ok(())
     }
 
-    pub(crate) fn read(
-        &self,
+    fn read(
+        &mut self,
         context: &mut Context<'_>,
         buffers: &mut [IoSliceMut<'_>; 2],
     ) -> io::Result<Moved> {
@@ -64,17 +93,12 @@ impl Stream {
         settle(guard, result, room)
     }
 
-    /// Whether a write is worth gathering. If not, the task will be woken.
-    pub(crate) fn poll_room(&self, context: &mut Context<'_>) -> bool {
+    fn poll_room(&mut self, context: &mut Context<'_>) -> bool {
         let is_ready = |watch: &AsyncFd<_>| watch.poll_write_ready(context).is_ready();
         !self.is_full || self.watch.as_ref().is_none_or(is_ready)
     }
 
-    pub(crate) fn write(
-        &mut self,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> io::Result<Moved> {
+    fn write(&mut self, context: &mut Context<'_>, slices: &[IoSlice<'_>]) -> io::Result<Moved> {
         let guard = match self.watch.as_ref().map(|watch| watch.poll_write_ready(context)) {
             Some(Poll::Ready(guard)) => Some(guard?),
             _ => None,

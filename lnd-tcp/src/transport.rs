@@ -10,7 +10,9 @@ use lnet_core::{
 use crate::{
     TcpOptions, dial,
     endpoint::{Endpoint, Peer},
+    io::Dialler,
     listen::{self, Membership},
+    ports::KernelDialler,
     socket,
 };
 
@@ -19,25 +21,34 @@ const HEAD_LEN: usize = 96;
 /// How long a shutdown lets a handshake finish. A kernel logs an error for each that is cut off.
 const HANDSHAKE_GRACE: Duration = Duration::from_millis(200);
 
-pub(crate) struct TcpTransport {
+pub(crate) struct TcpTransport<D> {
     endpoint: Arc<Endpoint>,
+    dialler: Arc<D>,
     listeners: Vec<Membership>,
 }
 
-impl TcpTransport {
+impl TcpTransport<KernelDialler> {
     pub(crate) fn start(ni: Ni, options: TcpOptions) -> Result<Self, Error> {
         options.check()?;
         socket::check(ni.interface(), &options)?;
         let endpoint = Endpoint::new(ni, options);
-        Ok(Self { listeners: listen::join(&endpoint)?, endpoint })
+        let dialler = Arc::new(KernelDialler(endpoint.clone()));
+        Ok(Self { listeners: listen::join(&endpoint)?, endpoint, dialler })
     }
 }
 
-impl Transport for TcpTransport {
+impl<D> TcpTransport<D> {
+    /// It leaves listening to the caller.
+    pub(crate) fn dialling_with(endpoint: Arc<Endpoint>, dialler: D) -> Self {
+        Self { endpoint, dialler: Arc::new(dialler), listeners: Vec::new() }
+    }
+}
+
+impl<D: Dialler> Transport for TcpTransport<D> {
     fn connect(&self, id: ProcessId) {
         let Endpoint { ni, dials, .. } = &*self.endpoint;
-        let peer = Peer { id, endpoint: self.endpoint.clone(), home: ni.next_shard_index() };
-        ni.shard(peer.home).spawn(dials.track_future(dial::run(peer)));
+        let (peer, home) = (Peer { id, endpoint: self.endpoint.clone() }, ni.next_shard_index());
+        ni.shard(home).spawn(dials.track_future(dial::run(peer, self.dialler.clone(), home)));
     }
 
     fn info(&self) -> TransportInfo {
@@ -77,7 +88,7 @@ impl Transport for TcpTransport {
 }
 
 /// The core can let go without a shutdown.
-impl Drop for TcpTransport {
+impl<D> Drop for TcpTransport<D> {
     fn drop(&mut self) {
         self.endpoint.stopping.cancel();
     }

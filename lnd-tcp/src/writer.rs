@@ -68,8 +68,8 @@ impl Writer {
         }
     }
 
-    pub(crate) fn push_noop(&mut self, cookie: u64) {
-        self.frames.push_back(Frame::Noop { cookie });
+    pub(crate) fn push_noops(&mut self, cookies: impl IntoIterator<Item = u64>) {
+        self.frames.extend(cookies.into_iter().map(|cookie| Frame::Noop { cookie }));
     }
 
     /// Shows `write` what is to be written next.
@@ -147,6 +147,7 @@ fn expire(message: Outgoing) {
 
 impl Frame {
     /// Returns the payload that follows it.
+    #[inline(always)]
     fn put_head(&self, out: &mut Vec<u8>, version: Version) -> &[u8] {
         match self {
             Self::Message(message) => {

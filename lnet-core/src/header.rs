@@ -86,32 +86,32 @@ impl Header {
     }
 
     /// The short wire form. Fails if a NID has an IPv6 address.
-    #[inline]
+    #[inline(always)]
     pub fn encode_short(&self) -> Result<[u8; Self::SHORT_LEN], Error> {
         let short = |nid: Nid| nid.to_short().map(u64::to_le_bytes).ok_or_else(|| too_large(nid));
         Ok(self.encode([short(self.destination.nid)?, short(self.source.nid)?]))
     }
 
     /// The large wire form.
-    #[inline]
+    #[inline(always)]
     pub fn encode_large(&self) -> [u8; Self::LARGE_LEN] {
         self.encode([self.destination.nid.to_large(), self.source.nid.to_large()])
     }
 
     /// Reads the short wire form. After an error the connection must close.
-    #[inline]
+    #[inline(always)]
     pub fn decode_short(bytes: &[u8; Self::SHORT_LEN]) -> Result<Self, Error> {
         Self::decode(bytes, |nid| Nid::from_short(u64::from_le_bytes(nid)))
     }
 
     /// Reads the large wire form. After an error the connection must close.
-    #[inline]
+    #[inline(always)]
     pub fn decode_large(bytes: &[u8; Self::LARGE_LEN]) -> Result<Self, Error> {
         Self::decode(bytes, Nid::from_large)
     }
 
     /// Either form is two NIDs, then 14 little-endian words. The last four depend on the type.
-    #[inline]
+    #[inline(always)]
     fn encode<const NID: usize, const LEN: usize>(&self, nids: [[u8; NID]; 2]) -> [u8; LEN] {
         let (type_number, handle, match_bits, [a, b, c, d]) = match self.body {
             Body::Ack { handle, match_bits, accepted } => {
@@ -139,7 +139,7 @@ impl Header {
         bytes
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode<const NID: usize, const LEN: usize>(
         bytes: &[u8; LEN],
         read_nid: impl Fn([u8; NID]) -> Option<Nid>,

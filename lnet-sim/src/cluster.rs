@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::{
     journal::{Journal, pick},
-    network::Network,
+    network::{Network, SimulatedDriver},
     topology::Topology,
 };
 
@@ -47,8 +47,8 @@ impl Cluster {
             .pid(pid)
             .timeout(Duration::from_secs(pick(&mut rng, &[20, 50])))
             .discovery(host.discovery)
-            .driver(self.network.driver(NetType::TCP))
-            .driver(self.network.driver(NetType::O2IB));
+            .driver(SimulatedDriver { network: self.network.clone(), net_type: NetType::TCP })
+            .driver(SimulatedDriver { network: self.network.clone(), net_type: NetType::O2IB });
         let interfaces = host.nids.iter().map(|&nid| Interface::new(nid, "sim", 8));
         let builder = interfaces.fold(builder, |builder, interface| builder.interface(interface));
         let node = builder.start().await.expect("a simulated node starts");

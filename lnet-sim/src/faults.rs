@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use fastrand::Rng;
-use lnet_core::{Error, ErrorKind, FaultRule, Nid};
+use lnet_core::{FaultRule, Nid};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -114,8 +114,7 @@ impl Fault {
         self.set_links(cluster, true);
         match *self {
             Self::Reset(nid) => {
-                let reason = Error::new(ErrorKind::ConnectionLost, "the connection broke");
-                cluster.network.link(nid).port().inspect(|port| port.reset(&reason));
+                cluster.network.link(nid).port().inspect(|port| port.reset());
             }
             Self::Kill(host) | Self::PowerOff(host) => {
                 let was_running = cluster.crash(host);

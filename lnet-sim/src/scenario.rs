@@ -53,12 +53,15 @@ impl Simulation {
         Self { sabotage: Some(sabotage), ..self }
     }
 
-    /// Runs it on this thread, whose `fastrand` generator it seeds.
+    /// Runs it on a new thread, since the tcp driver keeps some history for each.
     pub fn run(self) -> Report {
-        fastrand::seed(self.seed);
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_time().start_paused(true).build();
-        runtime.expect("a runtime without I/O needs nothing").block_on(self.play())
+        let run = move || {
+            fastrand::seed(self.seed);
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            let runtime = runtime.enable_time().start_paused(true).build();
+            runtime.expect("a runtime without I/O needs nothing").block_on(self.play())
+        };
+        std::thread::spawn(run).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     async fn play(self) -> Report {

@@ -40,8 +40,8 @@ pub(crate) struct Fabric {
     pub(crate) bytes_per_second: u64,
     pub(crate) credits: Option<u32>,
     pub(crate) peer_credits: u32,
-    /// Whether its driver can tell the core how a connection fares.
-    pub(crate) has_pulse: bool,
+    /// On tcp, the pairs of bulk connections to each peer.
+    pub(crate) connections: u32,
 }
 
 impl Topology {
@@ -150,7 +150,7 @@ impl Fabric {
             bytes_per_second: pick(rng, &[20, 100, 1000]) << 20,
             credits: pick(rng, &[None, Some(32), Some(256)]),
             peer_credits: pick(rng, &[2, 8, 8, 128]),
-            has_pulse: net.net_type() == NetType::TCP || rng.bool(),
+            connections: pick(rng, &[1, 1, 2]),
         }
     }
 

@@ -1,7 +1,6 @@
 //! An established connection. One task on its shard owns it, and does all of its posting.
 
 mod failure;
-mod state;
 mod task;
 
 pub(crate) use self::task::run;

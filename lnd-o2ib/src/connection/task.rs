@@ -1,24 +1,23 @@
 //! The task that takes a connection's completions, events and timeouts, and closes it.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use lnet_core::driver::{Closing, Connection, Pulse, Stamp, Terms, Verdict};
+use lnet_core::driver::{Closing, Connection, Stamp, Terms, Verdict};
 use lnet_core::{Error, ErrorKind, ProcessId};
 use parking_lot::Mutex;
 use tokio::time::{Sleep, sleep_until};
 
 use super::failure::Blame;
-use super::state::State;
 use crate::device::local_failure;
-use crate::link::VerbsLink;
+use crate::link::{Registration, VerbsLink};
 use crate::memory::{self, Holder};
+use crate::proto::exchange::{Activity, Exchange};
 use crate::proto::handshake::Agreement;
-use crate::proto::session::{Config, Session};
+use crate::proto::session::Config;
 use crate::rail::Rail;
 use crate::setup::{Endpoint, Resources};
 use crate::verbs::{CmEvent, Completion};
@@ -27,8 +26,6 @@ use crate::verbs::{CmEvent, Completion};
 const BATCHES_PER_TURN: usize = 8;
 /// How long a busy-polling shard spins after a connection's last completion.
 const SPIN: Duration = Duration::from_millis(100);
-/// How long a shutdown waits for transfers that are under way.
-const DRAIN: Duration = Duration::from_secs(1);
 
 /// Runs a connection from the end of its handshake until it has closed.
 pub(crate) async fn run(
@@ -53,22 +50,17 @@ pub(crate) async fn run(
         Arc::new(Mutex::new(Activity { last_completion: now, is_idle: true })),
     );
     let (mut terms, watched) = (Terms::new(stamp), activity.clone());
-    terms.pulse = Some(Box::new(move |within| watched.lock().pulse(within)));
+    terms.pulse = Some(Box::new(move |within| watched.lock().pulse(within, Instant::now())));
     let core = rail.ni.open_connection(peer, terms, |_| Verdict::Join);
     on_ready();
     let Some(core) = core else { return };
     let Endpoint { queue_pair, resources } = endpoint;
     let memory = Holder::new(waker.clone(), options.memory_patience());
-    let state = State {
-        link: VerbsLink::new(queue_pair, resources.device.clone(), agreement.checksum, memory),
-        session: Session::new(config, now),
-        peer,
-        stamp,
-        timeout: options.timeout,
-        held: VecDeque::new(),
-        // A shutdown that began meanwhile has missed this connection.
-        drain_until: rail.stopping.borrow().then_some(now),
-    };
+    let link = VerbsLink::new(queue_pair, resources.device.clone(), agreement.checksum, memory);
+    let mut exchange = Exchange::new(peer, config, now);
+    // A shutdown that began meanwhile has missed this connection.
+    exchange.drain_until = rail.stopping.borrow().then_some(now);
+    let state = State { link, exchange, timeout: options.timeout };
     let mut task = Task {
         rail,
         peer,
@@ -102,22 +94,29 @@ pub(crate) async fn run(
     }
 }
 
-/// What the core may ask about from another thread.
-struct Activity {
-    last_completion: Instant,
-    /// The send queue is empty, and nothing waits for the peer's credits.
-    is_idle: bool,
+struct State {
+    // Declared first: it must stop the device before the session drops an exposed sink.
+    link: VerbsLink,
+    exchange: Exchange<Registration>,
+    timeout: Duration,
 }
 
-impl Activity {
-    /// The device acknowledges for its process, so an empty send queue shows a live host. A send
-    /// that has not completed shows nothing: it may be long, and the device gives up by itself.
-    fn pulse(&self, within: Duration) -> Pulse {
-        match self.is_idle {
-            _ if self.last_completion.elapsed() < within => Pulse::Moving,
-            true => Pulse::Waiting,
-            false => Pulse::Unknown,
-        }
+impl State {
+    /// Posts all that can go, in one chain.
+    fn transmit(&mut self, now: Instant) -> Result<(), Error> {
+        self.exchange.session.transmit(&mut self.link, now);
+        self.link.flush(now).map_err(|error| local_failure("post to a send queue", &error))
+    }
+
+    fn stalls_at(&self) -> Option<Instant> {
+        self.link.busy_since().map(|since| since + self.timeout)
+    }
+
+    fn alarm(&self) -> Instant {
+        [self.stalls_at(), self.link.memory.alarm(), self.exchange.drain_until]
+            .into_iter()
+            .flatten()
+            .fold(self.exchange.session.alarm(), Instant::min)
     }
 }
 
@@ -181,11 +180,14 @@ impl Task<'_> {
             cx.waker().wake_by_ref();
         }
         let is_sending = state.link.busy_since().is_some();
-        let is_idle = !is_sending && !state.session.is_starved();
+        let is_idle = !is_sending && !state.exchange.session.is_starved();
         *self.activity.lock() = Activity { last_completion: self.last_completion, is_idle };
         if !state.link.finished.is_empty() || !self.core.try_sleep(cx.waker()) {
             cx.waker().wake_by_ref();
-        } else if state.drain_until.is_some() && state.session.is_idle() && !is_sending {
+        } else if state.exchange.drain_until.is_some()
+            && state.exchange.session.is_idle()
+            && !is_sending
+        {
             return Err(Error::shut_down());
         }
         Ok(())
@@ -221,15 +223,17 @@ impl Task<'_> {
     fn handle_batch(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
         let (state, peer, now) = (open(&mut self.state), self.peer, Instant::now());
         // With this, what the handlers send does not wake the task again.
-        take_outgoing(&mut self.core, state, now)?;
+        state.exchange.take_outgoing(&mut self.core, now)?;
         let mut batch = self.core.batch(now.into());
-        state.retry_held(cx, &mut batch, now)?;
+        state.exchange.retry_held(cx, &mut batch, now)?;
         let mut has_news = !state.link.finished.is_empty();
         for completion in self.resources.completions.batch() {
             (self.last_completion, has_news) = (now, true);
             match completion {
                 Completion::Sent(mark) => state.link.handle_sent(mark),
-                Completion::Received(bytes) => state.receive(cx, &mut batch, bytes, now)?,
+                Completion::Received(bytes) => {
+                    state.exchange.receive(cx, &mut batch, &mut state.link, bytes, now)?
+                }
                 Completion::Failed(error) => {
                     self.flushed = error.is_flush();
                     return Err(self.blame().work(error));
@@ -246,7 +250,7 @@ impl Task<'_> {
                 finished
                     .filter_map(|(transfer, outcome)| transfer.finish_unless_sent(outcome, peer)),
             );
-            take_outgoing(&mut self.core, state, now)?;
+            state.exchange.take_outgoing(&mut self.core, now)?;
         }
         state.transmit(now)
     }
@@ -270,7 +274,7 @@ impl Task<'_> {
 
     fn handle_timeout(&mut self) -> Result<(), Error> {
         let (state, now) = (open(&mut self.state), Instant::now());
-        if state.drain_until.is_some_and(|deadline| deadline <= now) {
+        if state.exchange.drain_until.is_some_and(|deadline| deadline <= now) {
             return Err(Error::shut_down());
         }
         if state.link.memory.alarm().is_some() {
@@ -280,7 +284,7 @@ impl Task<'_> {
             return Err(self.blame().hoarding());
         }
         let stalled = state.stalls_at().is_some_and(|due| due <= now);
-        if stalled || state.session.handle_timeout(&mut state.link, now).is_err() {
+        if stalled || state.exchange.session.handle_timeout(&mut state.link, now).is_err() {
             return Err(Error::new(
                 ErrorKind::TimedOut,
                 format!("{} did not finish a transfer in time", self.peer),
@@ -300,20 +304,10 @@ impl Drop for Task<'_> {
         let (peer, reason) = (self.peer, &self.reason);
         self.blame().closing(reason);
         self.core.close(Closing::Abort(reason.clone()));
-        let Some(State { mut link, session, .. }) = self.state.take() else { return };
-        session.close(&mut link);
+        let Some(State { mut link, exchange, .. }) = self.state.take() else { return };
+        exchange.session.close(&mut link);
         for (transfer, outcome) in link.close() {
             transfer.finish(outcome, peer, Some(reason));
         }
     }
-}
-
-/// An error is the core's order to close at once.
-fn take_outgoing(core: &mut Connection, state: &mut State, now: Instant) -> Result<(), Error> {
-    match core.take_outgoing(|message| state.send(message, now)) {
-        Some(Closing::Abort(reason)) => return Err(reason),
-        Some(Closing::Drain(_)) => state.drain_until = Some(now + DRAIN),
-        None => {}
-    }
-    Ok(())
 }

@@ -4,16 +4,16 @@
 //! *reserved credits* set aside for responses, and two for NOOPs.
 
 /// How many NOOPs may be on their way at once.
-pub(crate) const MAX_NOOPS: usize = 2;
+pub const MAX_NOOPS: usize = 2;
 
 /// The receive buffers that a connection of this depth needs.
-pub(crate) fn receive_buffers(depth: u8) -> usize {
+pub fn receive_buffers(depth: u8) -> usize {
     2 * usize::from(depth) + MAX_NOOPS
 }
 
 /// One side's account. None of the counts exceeds the depth.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Credits {
+pub struct Credits {
     depth: u8,
     high_water: u8,
     /// Messages that we may still send.
@@ -29,7 +29,7 @@ pub(crate) struct Credits {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Overdrawn {
+pub enum Overdrawn {
     #[error("more credits than it was given")]
     Returned,
     #[error("a message that it had no credit for")]
@@ -38,7 +38,7 @@ pub(crate) enum Overdrawn {
 
 impl Credits {
     /// A NOOP becomes due at `high_water` credits owed.
-    pub(crate) fn new(depth: u8, high_water: u8) -> Self {
+    pub fn new(depth: u8, high_water: u8) -> Self {
         let high_water = high_water.min(depth.saturating_sub(1)).max(1);
         Self {
             depth,
@@ -51,38 +51,38 @@ impl Credits {
         }
     }
 
-    pub(crate) fn can_send(&self) -> bool {
+    pub fn can_send(&self) -> bool {
         self.send > 0
     }
 
-    pub(crate) fn can_request(&self) -> bool {
+    pub fn can_request(&self) -> bool {
         self.send > 0 && self.reserved > 0
     }
 
-    pub(crate) fn needs_noop(&self) -> bool {
+    pub fn needs_noop(&self) -> bool {
         self.owed >= self.high_water
     }
 
-    pub(crate) fn sent_immediate(&mut self) {
+    pub fn sent_immediate(&mut self) {
         self.send -= 1;
     }
 
-    pub(crate) fn sent_request(&mut self) {
+    pub fn sent_request(&mut self) {
         self.send -= 1;
         self.reserved -= 1;
     }
 
-    pub(crate) fn sent_response(&mut self) {
+    pub fn sent_response(&mut self) {
         self.unanswered -= 1;
     }
 
     /// The credits for an outgoing message to carry.
-    pub(crate) fn take_owed(&mut self) -> u8 {
+    pub fn take_owed(&mut self) -> u8 {
         self.lent += self.owed;
         std::mem::take(&mut self.owed)
     }
 
-    pub(crate) fn handle_returned(&mut self, credits: u8) -> Result<(), Overdrawn> {
+    pub fn handle_returned(&mut self, credits: u8) -> Result<(), Overdrawn> {
         self.send = self
             .send
             .checked_add(credits)
@@ -92,12 +92,12 @@ impl Credits {
     }
 
     /// The peer spent a send credit. It is ours to hold until [`owe`](Self::owe).
-    pub(crate) fn handle_message(&mut self) -> Result<(), Overdrawn> {
+    pub fn handle_message(&mut self) -> Result<(), Overdrawn> {
         self.lent = self.lent.checked_sub(1).ok_or(Overdrawn::Spent)?;
         Ok(())
     }
 
-    pub(crate) fn handle_request(&mut self) -> Result<(), Overdrawn> {
+    pub fn handle_request(&mut self) -> Result<(), Overdrawn> {
         if self.unanswered == self.depth {
             return Err(Overdrawn::Spent);
         }
@@ -106,11 +106,11 @@ impl Credits {
     }
 
     /// A response to one of our requests arrived.
-    pub(crate) fn handle_response(&mut self) {
+    pub fn handle_response(&mut self) {
         self.reserved += 1;
     }
 
-    pub(crate) fn owe(&mut self) {
+    pub fn owe(&mut self) {
         self.owed += 1;
     }
 }

@@ -21,28 +21,28 @@ const MAX_RETRIES: u32 = 24;
 const RETRY_STEP: Duration = Duration::from_millis(5);
 
 /// A CONNREQ or a CONNACK.
-pub(crate) type PrivateData = [u8; 56];
+pub type PrivateData = [u8; 56];
 
 /// Our side of every handshake on one NI.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Identity {
-    pub(crate) endpoint: Endpoint,
+pub struct Identity {
+    pub endpoint: Endpoint,
     /// The highest queue depth.
-    pub(crate) depth: u8,
-    pub(crate) checksum: bool,
+    pub depth: u8,
+    pub checksum: bool,
 }
 
 /// What a handshake settles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Agreement {
-    pub(crate) peer: Endpoint,
-    pub(crate) depth: u8,
+pub struct Agreement {
+    pub peer: Endpoint,
+    pub depth: u8,
     /// What our messages carry.
-    pub(crate) checksum: Option<Checksum>,
+    pub checksum: Option<Checksum>,
 }
 
 /// The connecting side, across all its attempts.
-pub(crate) struct Initiator {
+pub struct Initiator {
     local: Identity,
     peer: Endpoint,
     peer_pid: Pid,
@@ -53,16 +53,16 @@ pub(crate) struct Initiator {
 }
 
 /// A request that is well formed, before the NI that it names has been found.
-pub(crate) struct Request {
-    pub(crate) from: Endpoint,
-    pub(crate) to: Endpoint,
+pub struct Request {
+    pub from: Endpoint,
+    pub to: Endpoint,
     offer: Terms,
     checksum: Option<Checksum>,
 }
 
 /// Why an initiator gives up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Failure {
+pub enum Failure {
     /// The peer is a kernel, and we are not PID 12345.
     Kernel,
     /// The port belongs to another PID than the one we want.
@@ -77,12 +77,12 @@ pub(crate) enum Failure {
 }
 
 /// The process that a stamp belongs to.
-pub(crate) fn pid_of(stamp: u64) -> Pid {
+pub fn pid_of(stamp: u64) -> Pid {
     Stamp::new(stamp).pid().unwrap_or(Pid::LUSTRE)
 }
 
 /// The reject for a request that no NI has been found for.
-pub(crate) const NO_SUCH_NI: Reject = Reject {
+pub const NO_SUCH_NI: Reject = Reject {
     version: VERSION,
     reason: Reason::FATAL,
     detail: Detail::None,
@@ -95,7 +95,7 @@ impl Identity {
     ///
     /// It never rejects for a race: a second connection is harmless, and kernels of different
     /// versions disagree on who wins.
-    pub(crate) fn answer(&self, request: &Request) -> Result<(Agreement, PrivateData), Reject> {
+    pub fn answer(&self, request: &Request) -> Result<(Agreement, PrivateData), Reject> {
         let Request { from, to, offer, checksum } = *request;
         if ![0, PROBE, self.endpoint.stamp].contains(&to.stamp) {
             return Err(self.reject(Reason::STALE));
@@ -117,16 +117,16 @@ impl Identity {
         Ok((agreement, self.private_data(from, Body::ConnAck(granted), checksum)))
     }
 
-    pub(crate) fn reject(&self, reason: Reason) -> Reject {
+    pub fn reject(&self, reason: Reason) -> Reject {
         Reject { reason, stamp: self.endpoint.stamp, limits: self.limits(), ..NO_SUCH_NI }
     }
 
-    pub(crate) fn reject_at(&self, limit: Detail) -> Reject {
+    pub fn reject_at(&self, limit: Detail) -> Reject {
         Reject { detail: limit, ..self.reject(Reason::NO_RESOURCES) }
     }
 
     /// Asks for a new request with a path MTU of at most `mtu`. A kernel could not make one.
-    pub(crate) fn reject_mtu(&self, request: &Request, mtu: u32) -> Option<Reject> {
+    pub fn reject_mtu(&self, request: &Request, mtu: u32) -> Option<Reject> {
         Stamp::new(request.from.stamp).pid()?;
         Some(Reject { detail: Detail::Mtu(mtu), ..self.reject(Reason::PATH_MTU) })
     }
@@ -156,7 +156,7 @@ impl Identity {
 }
 
 impl Request {
-    pub(crate) fn decode(private_data: &[u8]) -> Option<Self> {
+    pub fn decode(private_data: &[u8]) -> Option<Self> {
         match Message::decode_with_checksum(private_data) {
             Ok((Message { from, to, body: Body::ConnReq(offer), .. }, checksum)) => {
                 Some(Self { from, to, offer, checksum })
@@ -167,7 +167,7 @@ impl Request {
 }
 
 impl Initiator {
-    pub(crate) fn new(local: Identity, peer_nid: u64, peer_pid: Pid) -> Self {
+    pub fn new(local: Identity, peer_nid: u64, peer_pid: Pid) -> Self {
         let stamp = if local.may_reach_kernels() { 0 } else { PROBE };
         Self {
             local,
@@ -181,20 +181,20 @@ impl Initiator {
     }
 
     /// The depth that the next attempt must post buffers for.
-    pub(crate) fn depth(&self) -> u8 {
+    pub fn depth(&self) -> u8 {
         self.offer.depth as u8
     }
 
     /// The largest path MTU that the next attempt may have, if the peer has named one.
-    pub(crate) fn mtu(&self) -> Option<u32> {
+    pub fn mtu(&self) -> Option<u32> {
         self.mtu
     }
 
-    pub(crate) fn request(&self) -> PrivateData {
+    pub fn request(&self) -> PrivateData {
         self.local.private_data(self.peer, Body::ConnReq(self.offer), self.checksum)
     }
 
-    pub(crate) fn handle_accept(&self, private_data: &[u8]) -> Result<Agreement, Failure> {
+    pub fn handle_accept(&self, private_data: &[u8]) -> Result<Agreement, Failure> {
         let Message { from, to, body, .. } =
             Message::decode(private_data).map_err(Failure::Malformed)?;
         let Body::ConnAck(granted) = body else { return Err(Failure::Mismatch) };
@@ -212,7 +212,7 @@ impl Initiator {
     }
 
     /// Returns how long to wait before the next attempt.
-    pub(crate) fn handle_reject(&mut self, private_data: &[u8]) -> Result<Duration, Failure> {
+    pub fn handle_reject(&mut self, private_data: &[u8]) -> Result<Duration, Failure> {
         let Reject { version, reason, detail, stamp, limits } =
             Reject::decode(private_data).map_err(Failure::Malformed)?;
         if version != VERSION {
@@ -248,7 +248,7 @@ impl Initiator {
     }
 
     /// The peer's CM still remembered an earlier connection from the same queue pair number.
-    pub(crate) fn handle_stale_connection(&mut self) -> Result<Duration, Failure> {
+    pub fn handle_stale_connection(&mut self) -> Result<Duration, Failure> {
         self.retry(Reason::STALE)
     }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::wire::{Descriptor, LnetHeader, Message};
 
 /// A send queue that does its work in order.
-pub(crate) trait Link {
+pub trait Link {
     type Transfer: Transfer;
     /// Why memory could not be made ready. It fails one transfer, not the connection.
     type Error;
@@ -38,7 +38,7 @@ pub(crate) trait Link {
 }
 
 /// One of our messages, or a buffer that one of the peer's has matched.
-pub(crate) trait Transfer {
+pub trait Transfer {
     /// The header of one of our messages.
     fn header(&self) -> LnetHeader;
 
@@ -51,7 +51,7 @@ pub(crate) trait Transfer {
 
 /// How a transfer ended. Each ends exactly once.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Outcome<E> {
+pub enum Outcome<E> {
     /// Everything is queued on the link. It has arrived once that work completes.
     Queued,
     /// The peer wanted none of the payload.

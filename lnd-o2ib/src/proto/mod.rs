@@ -1,13 +1,19 @@
 //! The o2iblnd protocol, without I/O: bytes, events and the time are arguments.
+//!
+//! It is public for the simulator, and may change in any release.
+
+#![allow(missing_docs)]
 
 mod cookies;
-pub(crate) mod credits;
+pub mod credits;
+pub mod exchange;
 #[cfg(all(fuzzing, not(test)))]
-pub(crate) mod fuzzing;
-pub(crate) mod handshake;
-pub(crate) mod link;
-pub(crate) mod session;
-pub(crate) mod wire;
+pub mod fuzzing;
+pub mod handshake;
+pub mod link;
+pub mod session;
+pub mod transfer;
+pub mod wire;
 
 #[cfg(test)]
 mod tests;

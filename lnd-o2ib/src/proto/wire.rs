@@ -3,12 +3,12 @@
 use bytes::BufMut;
 
 /// The largest message, and so the size of every buffer.
-pub(crate) const MESSAGE_SIZE: usize = 4096;
+pub const MESSAGE_SIZE: usize = 4096;
 /// The largest payload that travels inside a message.
-pub(crate) const MAX_IMMEDIATE: usize = MESSAGE_SIZE - PREFIX_SIZE - size_of::<LnetHeader>();
+pub const MAX_IMMEDIATE: usize = MESSAGE_SIZE - PREFIX_SIZE - size_of::<LnetHeader>();
 /// One more than the pages of 1 MiB, for a buffer that starts inside a page.
-pub(crate) const MAX_FRAGMENTS: u16 = 257;
-pub(crate) const VERSION: u16 = 0x12;
+pub const MAX_FRAGMENTS: u16 = 257;
+pub const VERSION: u16 = 0x12;
 
 const MAGIC: u32 = 0x0be9_1b91;
 const PREFIX_SIZE: usize = 48;
@@ -29,27 +29,27 @@ const GET_REQ: u8 = 0xd6;
 const GET_DONE: u8 = 0xd7;
 
 /// An LNet header, which this layer carries but does not read.
-pub(crate) type LnetHeader = [u8; 72];
+pub type LnetHeader = [u8; 72];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Message<'a> {
+pub struct Message<'a> {
     /// Send credits that this message returns.
-    pub(crate) credits: u8,
-    pub(crate) from: Endpoint,
-    pub(crate) to: Endpoint,
-    pub(crate) body: Body<'a>,
+    pub credits: u8,
+    pub from: Endpoint,
+    pub to: Endpoint,
+    pub body: Body<'a>,
 }
 
 /// One run of one NI: a short NID and its stamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Endpoint {
-    pub(crate) nid: u64,
-    pub(crate) stamp: u64,
+pub struct Endpoint {
+    pub nid: u64,
+    pub stamp: u64,
 }
 
 /// A `status` is a byte count, or a negated Linux `errno`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Body<'a> {
+pub enum Body<'a> {
     ConnReq(Terms),
     ConnAck(Terms),
     Noop,
@@ -64,45 +64,45 @@ pub(crate) enum Body<'a> {
 
 /// Names a transfer to the side that made it up. The other side echoes its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Cookie(pub(crate) u64);
+pub struct Cookie(pub(crate) u64);
 
 /// What a side offers, grants or can at most accept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Terms {
-    pub(crate) depth: u16,
-    pub(crate) fragments: u16,
-    pub(crate) message_size: u32,
+pub struct Terms {
+    pub depth: u16,
+    pub fragments: u16,
+    pub message_size: u32,
 }
 
 /// Where a peer may write. Nearly all have one fragment, which needs no allocation.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Descriptor {
-    pub(crate) key: u32,
-    pub(crate) first: Fragment,
-    pub(crate) rest: Vec<Fragment>,
+pub struct Descriptor {
+    pub key: u32,
+    pub first: Fragment,
+    pub rest: Vec<Fragment>,
 }
 
 /// The address means something only to the peer's device, and may be 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Fragment {
-    pub(crate) address: u64,
-    pub(crate) length: u32,
+pub struct Fragment {
+    pub address: u64,
+    pub length: u32,
 }
 
 /// The private data of a CM reject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Reject {
-    pub(crate) version: u16,
-    pub(crate) reason: Reason,
-    pub(crate) detail: Detail,
+pub struct Reject {
+    pub version: u16,
+    pub reason: Reason,
+    pub detail: Detail,
     /// The rejecter's stamp, or 0 if it has no such NI.
-    pub(crate) stamp: u64,
-    pub(crate) limits: Terms,
+    pub stamp: u64,
+    pub limits: Terms,
 }
 
 /// What our acceptor adds to a reason. It travels in a byte that is padding to a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Detail {
+pub enum Detail {
     None,
     /// These four name the limit that was reached.
     LockedMemory,
@@ -116,17 +116,17 @@ pub(crate) enum Detail {
 /// A kernel adds bytes as C's `char`, and accepts only its own sum. That type is signed on x86
 /// before Linux 6.2, and unsigned since then and on ARM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Checksum {
+pub enum Checksum {
     Signed,
     Unsigned,
 }
 
 /// Open-ended, since a later kernel may add reasons.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Reason(pub(crate) u8);
+pub struct Reason(pub(crate) u8);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Malformed {
+pub enum Malformed {
     #[error("a message that is cut short")]
     Short,
     #[error("a message with magic {0:#010x}, which is not o2iblnd's")]
@@ -143,14 +143,12 @@ pub(crate) enum Malformed {
 
 impl<'a> Message<'a> {
     /// `bytes` may run past the message, as padded private data does.
-    pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
+    pub fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
         Self::decode_with_checksum(bytes).map(|(message, _)| message)
     }
 
     /// Also tells which kind of checksum the message had.
-    pub(crate) fn decode_with_checksum(
-        bytes: &'a [u8],
-    ) -> Result<(Self, Option<Checksum>), Malformed> {
+    pub fn decode_with_checksum(bytes: &'a [u8]) -> Result<(Self, Option<Checksum>), Malformed> {
         let mut reader = Reader::after_magic(bytes)?;
         match reader.u16()? {
             VERSION => {}
@@ -190,7 +188,7 @@ impl<'a> Message<'a> {
     }
 
     /// Writes the message at the start of `buffer`, which must hold it, and returns its length.
-    pub(crate) fn encode(&self, buffer: &mut [u8], checksum: Option<Checksum>) -> usize {
+    pub fn encode(&self, buffer: &mut [u8], checksum: Option<Checksum>) -> usize {
         let capacity = buffer.len();
         let mut out = &mut *buffer;
         out.put_u32_le(MAGIC);
@@ -269,16 +267,16 @@ impl Terms {
 }
 
 impl Descriptor {
-    pub(crate) fn contiguous(key: u32, address: u64, length: u32) -> Self {
+    pub fn contiguous(key: u32, address: u64, length: u32) -> Self {
         Self { key, first: Fragment { address, length }, rest: Vec::new() }
     }
 
-    pub(crate) fn length(&self) -> u64 {
+    pub fn length(&self) -> u64 {
         self.fragments().map(|fragment| u64::from(fragment.length)).sum()
     }
 
     /// Cuts `data` into the pieces that fill the fragments in order, each with its address.
-    pub(crate) fn scatter<'d>(&self, mut data: &'d [u8]) -> impl Iterator<Item = (u64, &'d [u8])> {
+    pub fn scatter<'d>(&self, mut data: &'d [u8]) -> impl Iterator<Item = (u64, &'d [u8])> {
         self.fragments().filter_map(move |fragment| {
             let piece = data.split_off(..data.len().min(fragment.length as usize))?;
             (!piece.is_empty()).then_some((fragment.address, piece))
@@ -301,7 +299,7 @@ impl Descriptor {
 
 impl Reject {
     /// Version 0x11 peers stop after the reason; the rest then reads as zero.
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let mut reader = Reader::after_magic(bytes)?;
         let (version, [reason]) = (reader.u16()?, *reader.array()?);
         let mut details =
@@ -310,7 +308,7 @@ impl Reject {
         Ok(Self { version, reason: Reason(reason), detail: Detail::decode(detail), stamp, limits })
     }
 
-    pub(crate) fn encode(&self) -> [u8; 24] {
+    pub fn encode(&self) -> [u8; 24] {
         let mut bytes = [0; 24];
         let mut out = &mut bytes[..];
         out.put_u32_le(MAGIC);
@@ -347,15 +345,15 @@ impl Detail {
 }
 
 impl Reason {
-    pub(crate) const RACE: Self = Self(1);
-    pub(crate) const NO_RESOURCES: Self = Self(2);
-    pub(crate) const FATAL: Self = Self(3);
-    pub(crate) const STALE: Self = Self(5);
-    pub(crate) const FRAGMENTS: Self = Self(6);
-    pub(crate) const DEPTH: Self = Self(7);
-    pub(crate) const EARLY: Self = Self(9);
+    pub const RACE: Self = Self(1);
+    pub const NO_RESOURCES: Self = Self(2);
+    pub const FATAL: Self = Self(3);
+    pub const STALE: Self = Self(5);
+    pub const FRAGMENTS: Self = Self(6);
+    pub const DEPTH: Self = Self(7);
+    pub const EARLY: Self = Self(9);
     /// Our own, and never sent to a kernel.
-    pub(crate) const PATH_MTU: Self = Self(128);
+    pub const PATH_MTU: Self = Self(128);
 }
 
 impl Checksum {

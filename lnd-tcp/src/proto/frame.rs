@@ -13,7 +13,7 @@ const MESSAGE: u32 = 0xc1;
 pub(crate) const KEEPALIVE_COOKIE: u64 = 1;
 
 /// Fails if the header does not fit the version's form.
-#[inline]
+#[inline(always)]
 pub(crate) fn put_message(
     out: &mut Vec<u8>,
     header: &Header,
@@ -39,14 +39,14 @@ pub(crate) fn head_len(version: Version) -> usize {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn put<const N: usize>(out: &mut Vec<u8>, frame_type: u32, acknowledged: u64, header: &[u8; N]) {
     // No checksum, and no cookie: a payload is in the socket once it is written.
-    let mut prefix = [0; PREFIX_LEN];
-    prefix[..4].copy_from_slice(&frame_type.to_le_bytes());
-    prefix[16..].copy_from_slice(&acknowledged.to_le_bytes());
-    out.extend_from_slice(&prefix);
-    out.extend_from_slice(header);
+    let mut head = [0; LONGEST];
+    head[..4].copy_from_slice(&frame_type.to_le_bytes());
+    head[16..PREFIX_LEN].copy_from_slice(&acknowledged.to_le_bytes());
+    head[PREFIX_LEN..][..N].copy_from_slice(header);
+    out.extend_from_slice(&head[..PREFIX_LEN + N]);
 }
 
 /// The head of a frame that carries a message.
@@ -80,7 +80,7 @@ impl HeadDecoder {
     }
 
     /// Consumes `input` up to the end of the next message's head, or all of it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode(&mut self, input: &mut &[u8]) -> Result<Option<Announced>, Error> {
         let len = head_len(self.version);
         if self.filled == 0 && input.len() >= len && frame_type(input) == MESSAGE {
@@ -115,7 +115,7 @@ fn frame_type(mut head: &[u8]) -> u32 {
     head.get_u32_le()
 }
 
-#[inline]
+#[inline(always)]
 fn announced(head: &[u8], version: Version) -> Result<Announced, Error> {
     const WHOLE: &str = "the head has been gathered";
     // Kernels compute the checksum before this only in version 2, which the handshake refuses.

@@ -73,6 +73,7 @@ impl Nid {
     }
 
     /// Reads the 64-bit wire form. `None` for "any NID" and for reserved bits.
+    #[inline]
     pub fn from_short(short: u64) -> Option<Self> {
         let mut bytes = [0; 20];
         bytes[..8].copy_from_slice(&short.to_be_bytes());
@@ -80,6 +81,7 @@ impl Nid {
     }
 
     /// The 64-bit wire form. `None` for an address above 32 bits.
+    #[inline]
     pub fn to_short(self) -> Option<u64> {
         let short = u64::from_be_bytes(*self.0.first_chunk()?);
         (self.0[0] == 0).then_some(short)

@@ -66,8 +66,10 @@ impl Connection {
     #[inline]
     pub fn take_outgoing(&mut self, mut each: impl FnMut(Outgoing)) -> Option<Closing> {
         let order = self.path.change(|state| state.connections.take(self.id, &mut self.taken));
-        for message in self.taken.drain(..) {
-            each(Outgoing::new(self.path.clone(), Some(self.id), message));
+        if !self.taken.is_empty() {
+            for message in self.taken.drain(..) {
+                each(Outgoing::new(self.path.clone(), Some(self.id), message));
+            }
         }
         if order.is_some() {
             self.closing.clone_from(&order);

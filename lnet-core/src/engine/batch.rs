@@ -110,13 +110,13 @@ impl<'a> Read<'a> {
                 let payload;
                 (payload, payloads) = payloads.split_at(len);
                 message.copy.extend_from_slice(payload);
-                message.origin = Origin::Copy(Copied {
+                message.set_origin(Origin::Copy(Copied {
                     target: destination,
                     source: None,
                     rails: None,
                     resends: 0,
                     listener: None,
-                });
+                }));
                 if let Err(refusal) = state.post(message) {
                     refused.push(refusal);
                 }

@@ -97,7 +97,7 @@ impl<'a> PutCopy<'a> {
     }
 
     fn start(&self, listener: Option<Listener>) {
-        let Self { core, target, source, rails, payload, .. } = *self;
+        let Self { core, payload, .. } = *self;
         if let Err(error) = check(core, payload.len()) {
             return self.refuse(listener, error);
         }
@@ -106,7 +106,10 @@ impl<'a> PutCopy<'a> {
             Some(rail) => rail.pick(),
             None => match select::pick(
                 core,
-                &Needs { source, ..Needs::new(target, rails, Purpose::Traffic) },
+                &Needs {
+                    source: self.source,
+                    ..Needs::new(self.target, self.rails, Purpose::Traffic)
+                },
             ) {
                 Ok(pick) => {
                     picked = pick;
@@ -116,10 +119,16 @@ impl<'a> PutCopy<'a> {
             },
         };
         let deadline = self.deadline.unwrap_or_else(|| Instant::now() + core.timeout());
-        let rails = self.rail.is_none().then_some(rails);
+        let rails = self.rail.is_none().then_some(self.rails);
         send::post(&pick.path, self.header(pick.source, pick.destination), deadline, |message| {
             message.copy_payload(payload);
-            message.origin = Origin::Copy(Copied { target, source, rails, resends: 0, listener });
+            message.set_origin(Origin::Copy(Copied {
+                target: self.target,
+                source: self.source,
+                rails,
+                resends: 0,
+                listener,
+            }));
         });
     }
 

@@ -168,12 +168,11 @@ impl<M: Queued> Connections<M> {
         Self { peer, min_bulk, all, waiting, is_dialling, loss, turn, serial, to_do, has_work }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, message: M) {
         let len = message.payload_len();
         let Some(index) = self.choose(len >= self.min_bulk) else {
-            self.waiting.push(message);
-            return self.dial();
+            return self.wait_for_dial(message);
         };
         let entry = &mut self.all[index];
         entry.backlog += len;
@@ -347,6 +346,12 @@ impl<M: Queued> Connections<M> {
             self.turn = index;
         }
         Some(index)
+    }
+
+    #[cold]
+    fn wait_for_dial(&mut self, message: M) {
+        self.waiting.push(message);
+        self.dial();
     }
 
     fn wake(&mut self, index: usize) {

@@ -76,6 +76,13 @@ impl<P: PathView> Message<P> {
         self.payload.as_deref().unwrap_or(&self.copy)
     }
 
+    /// The message has none yet, so there is nothing to drop.
+    #[inline(always)]
+    pub(crate) fn set_origin(&mut self, origin: Origin<P>) {
+        debug_assert!(matches!(self.origin, Origin::Nobody));
+        std::mem::forget(std::mem::replace(&mut self.origin, origin));
+    }
+
     /// Copies a small payload into the message, and a larger one into a new buffer.
     #[inline]
     pub(crate) fn copy_payload(&mut self, payload: &[u8]) {

@@ -89,7 +89,7 @@ impl<P: PathView> PathState<P> {
         self.spares.take(header, deadline)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(&mut self, mut message: Envelope<P>) -> Result<(), (Envelope<P>, Refused)> {
         if self.is_closed {
             return Err((message, Refused::Closed));
@@ -135,7 +135,7 @@ impl<P: PathView> PathState<P> {
     }
 
     /// The message has been sent, and its payload and origin are gone.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn handle_sent(&mut self, mut message: Envelope<P>) {
         self.sent_bytes += message.payload_len() as u64;
         self.release(&mut message);
@@ -143,7 +143,7 @@ impl<P: PathView> PathState<P> {
     }
 
     /// Passes the credits of a message that leaves the path to those that wait.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self, message: &mut Envelope<P>) {
         self.load -= std::mem::take(&mut message.load);
         match std::mem::replace(&mut message.holds, Holds::Nothing) {
@@ -194,7 +194,7 @@ impl<P: PathView> PathState<P> {
         is_empty && self.connections.is_idle() && !self.health.is_connected
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn load(&self) -> usize {
         self.load + self.operations.load()
     }
@@ -214,7 +214,7 @@ impl<P: PathView> PathState<P> {
         self.operations.trim();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_actions(&self) -> bool {
         let NiCredits { wanted, freed } = self.ni_credits;
         self.connections.has_work | self.operations.has_new_due | (wanted | freed != 0)
@@ -231,7 +231,7 @@ impl<P: PathView> PathState<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn handle_peer_credit(&mut self, mut message: Envelope<P>) {
         message.holds = Holds::PeerCredit;
         match &mut self.awaiting_ni {

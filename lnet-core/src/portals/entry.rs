@@ -64,11 +64,14 @@ impl MatchEntry {
         self.nid.is_some() && self.pid.is_some() && self.ignore == 0
     }
 
-    #[inline]
-    pub(crate) fn fits(&self, source: ProcessId, bits: u64, peers: &Peers) -> bool {
+    #[inline(always)]
+    pub(crate) fn fits(&self, source: &ProcessId, bits: u64, peers: &Peers) -> bool {
         (self.bits ^ bits) & !self.ignore == 0
             && self.pid.is_none_or(|pid| pid == source.pid)
-            && self.nid.is_none_or(|nid| nid == source.nid || peers.is_rail_of(nid, source))
+            && self
+                .nid
+                .as_ref()
+                .is_none_or(|nid| *nid == source.nid || peers.is_rail_of(*nid, *source))
     }
 }
 

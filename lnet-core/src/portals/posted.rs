@@ -75,7 +75,7 @@ impl Posted {
     pub(super) fn takes(&self, request: &Request, peers: &Peers) -> bool {
         self.is_open()
             && request.is_put != matches!(self.memory, Memory::Source(_))
-            && self.entry.fits(request.source, request.bits, peers)
+            && self.entry.fits(&request.source, request.bits, peers)
     }
 
     /// Gives `request` its bytes. `None` if it is too long.

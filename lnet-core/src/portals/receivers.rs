@@ -92,7 +92,7 @@ impl<'a> Incoming<'a> {
         (self.answer)(portal, bits, payload);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn show_to(mut self, receiver: &dyn Receiver) {
         if catch_unwind(AssertUnwindSafe(|| receiver.receive(&mut self))).is_err() {
             tracing::error!("a receiver panicked, and its message is lost");
@@ -193,10 +193,10 @@ impl Receivers {
 
 impl Snapshot {
     /// The first receiver that takes `request`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, request: &Request, peers: &Peers) -> Option<&dyn Receiver> {
         let takes = |Listed { entry, .. }: &&Listed| {
-            entry.portal == request.portal && entry.fits(request.source, request.bits, peers)
+            entry.portal == request.portal && entry.fits(&request.source, request.bits, peers)
         };
         self.0.iter().find(takes).map(|listed| &*listed.receiver)
     }

@@ -330,6 +330,7 @@ impl Units {
     }
 
     fn issue(&self, index: usize, unit: &mut Unit, now: Instant) {
+        // This also ends the last rail's load, which must be gone before the next is picked.
         unit.operation = Some(Operation::due(now));
         self.attempt(index, unit, now);
     }
@@ -411,8 +412,9 @@ impl Units {
             }
             (Ok(()), _) => {}
         }
-        // The rail's load must be gone before the next one is picked.
-        self.abandon(operation, State::Paused(now));
+        if let State::Sent(Attempt { bulk: Some(entry), .. }) = operation.state {
+            self.withdraw(entry);
+        }
         unit.loops_left = unit.loops_left.map(|left| left.saturating_sub(1));
         if fatal || unit.loops_left == Some(0) || self.stopping.load(Relaxed) {
             unit.operation = None;

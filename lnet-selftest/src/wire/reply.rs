@@ -89,33 +89,38 @@ impl Counters {
 impl Reply {
     #[inline(always)]
     pub(crate) fn encode(&self, service: Service) -> Message {
-        super::encode(service.request_type() + 1, self.features, |out| {
-            out.put_u32_le(self.status.0);
-            if !matches!(service, Service::Bulk | Service::Ping) {
-                self.session.put(out);
-            }
-            match self.body {
-                ReplyBody::Empty => {}
-                ReplyBody::Session { timeout_s, name } => {
-                    out.put_u32_le(timeout_s);
-                    out.put_bytes(0, name_gap(service));
-                    out.put_slice(&name.0);
+        super::encode(
+            service.request_type() + 1,
+            self.features,
+            #[inline(always)]
+            |out| {
+                out.put_u32_le(self.status.0);
+                if !matches!(service, Service::Bulk | Service::Ping) {
+                    self.session.put(out);
                 }
-                ReplyBody::Batch { active } => out.put_u32_le(active),
-                ReplyBody::Stat(mut counters) => {
-                    for field in counters.fields() {
-                        match field {
-                            Field::Narrow(value) => out.put_u32_le(*value),
-                            Field::Wide(value) => out.put_u64_le(*value),
+                match self.body {
+                    ReplyBody::Empty => {}
+                    ReplyBody::Session { timeout_s, name } => {
+                        out.put_u32_le(timeout_s);
+                        out.put_bytes(0, name_gap(service));
+                        out.put_slice(&name.0);
+                    }
+                    ReplyBody::Batch { active } => out.put_u32_le(active),
+                    ReplyBody::Stat(mut counters) => {
+                        for field in counters.fields() {
+                            match field {
+                                Field::Narrow(value) => out.put_u32_le(*value),
+                                Field::Wide(value) => out.put_u64_le(*value),
+                            }
                         }
                     }
+                    ReplyBody::Ping { sequence } => {
+                        out.put_u32_le(PING_MAGIC);
+                        out.put_u32_le(sequence);
+                    }
                 }
-                ReplyBody::Ping { sequence } => {
-                    out.put_u32_le(PING_MAGIC);
-                    out.put_u32_le(sequence);
-                }
-            }
-        })
+            },
+        )
     }
 
     /// `None` if `bytes` is no reply of this service.

@@ -146,42 +146,47 @@ impl RequestBody {
 impl Request {
     #[inline(always)]
     pub(crate) fn encode(&self) -> Message {
-        super::encode(self.body.service().request_type(), self.features, |out| {
-            out.put_u64_le(self.reply_id);
-            match self.body {
-                RequestBody::Debug { session }
-                | RequestBody::RemoveSession { session }
-                | RequestBody::Stat { session } => session.put(out),
-                RequestBody::MakeSession { session, force, name } => {
-                    session.put(out);
-                    out.put_u32_le(force.into());
-                    out.put_slice(&name.0);
+        super::encode(
+            self.body.service().request_type(),
+            self.features,
+            #[inline(always)]
+            |out| {
+                out.put_u64_le(self.reply_id);
+                match self.body {
+                    RequestBody::Debug { session }
+                    | RequestBody::RemoveSession { session }
+                    | RequestBody::Stat { session } => session.put(out),
+                    RequestBody::MakeSession { session, force, name } => {
+                        session.put(out);
+                        out.put_u32_le(force.into());
+                        out.put_slice(&name.0);
+                    }
+                    RequestBody::Batch { session, batch, action } => {
+                        session.put(out);
+                        out.put_u64_le(batch);
+                        let words = match action {
+                            BatchAction::Run => [1, 0, 0],
+                            BatchAction::Stop { abort } => [2, 0, abort.into()],
+                            BatchAction::Query { test } => [3, test, 0],
+                        };
+                        words.into_iter().for_each(|word| out.put_u32_le(word));
+                    }
+                    RequestBody::AddTest(test) => test.put(out),
+                    RequestBody::Bulk { bulk_id, work } => {
+                        out.put_u64_le(bulk_id);
+                        out.put_u32_le(work.direction().into());
+                        out.put_u32_le(work.size as u32);
+                        out.put_u32_le(work.mode().into());
+                    }
+                    RequestBody::Ping { sequence, sent_at } => {
+                        out.put_u32_le(PING_MAGIC);
+                        out.put_u32_le(sequence);
+                        sent_at.into_iter().for_each(|part| out.put_u64_le(part));
+                    }
+                    RequestBody::Refused(..) => {}
                 }
-                RequestBody::Batch { session, batch, action } => {
-                    session.put(out);
-                    out.put_u64_le(batch);
-                    let words = match action {
-                        BatchAction::Run => [1, 0, 0],
-                        BatchAction::Stop { abort } => [2, 0, abort.into()],
-                        BatchAction::Query { test } => [3, test, 0],
-                    };
-                    words.into_iter().for_each(|word| out.put_u32_le(word));
-                }
-                RequestBody::AddTest(test) => test.put(out),
-                RequestBody::Bulk { bulk_id, work } => {
-                    out.put_u64_le(bulk_id);
-                    out.put_u32_le(work.direction().into());
-                    out.put_u32_le(work.size as u32);
-                    out.put_u32_le(work.mode().into());
-                }
-                RequestBody::Ping { sequence, sent_at } => {
-                    out.put_u32_le(PING_MAGIC);
-                    out.put_u32_le(sequence);
-                    sent_at.into_iter().for_each(|part| out.put_u64_le(part));
-                }
-                RequestBody::Refused(..) => {}
-            }
-        })
+            },
+        )
     }
 
     /// `None` for a request that gets no answer.

@@ -12,7 +12,7 @@ use super::wire::{Body, Cookie, Descriptor, Endpoint, LnetHeader, Message};
 
 // Statuses are Linux's numbers on every architecture that Lustre runs on.
 const ENOMEM: i32 = 12;
-pub(crate) const ENODATA: i32 = 61;
+pub const ENODATA: i32 = 61;
 const EMSGSIZE: i32 = 90;
 const ETIMEDOUT: i32 = 110;
 
@@ -23,7 +23,7 @@ pub(super) const GRACE: Duration = Duration::from_millis(250);
 ///
 /// The caller posts a receive buffer again between handling its message and the next
 /// [`transmit`](Self::transmit), which may return its credit.
-pub(crate) struct Session<T> {
+pub struct Session<T> {
     config: Config,
     pub(super) credits: Credits,
     // Each queue waits for something different, so none may hold up another.
@@ -44,26 +44,26 @@ pub(crate) struct Session<T> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Config {
-    pub(crate) local: Endpoint,
-    pub(crate) peer: Endpoint,
-    pub(crate) depth: u8,
-    pub(crate) high_water: u8,
-    pub(crate) timeout: Duration,
+pub struct Config {
+    pub local: Endpoint,
+    pub peer: Endpoint,
+    pub depth: u8,
+    pub high_water: u8,
+    pub timeout: Duration,
     /// Zero sends none.
-    pub(crate) keepalive: Duration,
+    pub keepalive: Duration,
 }
 
 /// Which way the data of an RDMA exchange goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Method {
+pub enum Method {
     Put,
     Get,
 }
 
 /// A message for LNet to match.
 #[derive(Debug)]
-pub(crate) enum Delivery<'a> {
+pub enum Delivery<'a> {
     Immediate(&'a LnetHeader, &'a [u8]),
     /// Answer with [`Session::answer_put`].
     Put(&'a LnetHeader, Cookie),
@@ -73,7 +73,7 @@ pub(crate) enum Delivery<'a> {
 
 /// Why the connection must close.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Violation {
+pub enum Violation {
     #[error("a message whose NIDs or stamps are not those of the handshake")]
     Identity,
     #[error("a handshake message on an established connection")]
@@ -88,7 +88,7 @@ pub(crate) enum Violation {
 
 /// The peer left a transfer waiting too long, and the connection must close.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct TimedOut;
+pub struct TimedOut;
 
 struct Timed<T, S = ()> {
     transfer: T,
@@ -113,7 +113,7 @@ enum Awaiting {
 }
 
 impl<T: Transfer> Session<T> {
-    pub(crate) fn new(config: Config, now: Instant) -> Self {
+    pub fn new(config: Config, now: Instant) -> Self {
         let mut session = Self {
             config,
             credits: Credits::new(config.depth, config.high_water),
@@ -131,18 +131,18 @@ impl<T: Transfer> Session<T> {
     }
 
     /// Queues a message whose payload fits inside it.
-    pub(crate) fn send_immediate(&mut self, transfer: T, now: Instant) {
+    pub fn send_immediate(&mut self, transfer: T, now: Instant) {
         let timed = self.timed(None, transfer, (), now);
         self.immediates.push_back(timed);
     }
 
     /// Queues a message whose payload, or whose reply, travels by RDMA.
-    pub(crate) fn send_request(&mut self, method: Method, transfer: T, now: Instant) {
+    pub fn send_request(&mut self, method: Method, transfer: T, now: Instant) {
         let timed = self.timed(transfer.deadline(), transfer, method, now);
         self.requests.push_back(timed);
     }
 
-    pub(crate) fn handle_message<'a>(
+    pub fn handle_message<'a>(
         &mut self,
         message: Message<'a>,
         link: &mut impl Link<Transfer = T>,
@@ -197,7 +197,7 @@ impl<T: Transfer> Session<T> {
     }
 
     /// `None` declines the payload. A sink must not be empty.
-    pub(crate) fn answer_put(&mut self, cookie: Cookie, sink: Option<T>, now: Instant) {
+    pub fn answer_put(&mut self, cookie: Cookie, sink: Option<T>, now: Instant) {
         match sink {
             Some(sink) => {
                 let timed = self.timed(sink.deadline(), sink, cookie, now);
@@ -208,7 +208,7 @@ impl<T: Transfer> Session<T> {
     }
 
     /// `None` says that nothing matched.
-    pub(crate) fn answer_get(
+    pub fn answer_get(
         &mut self,
         cookie: Cookie,
         sink: Descriptor,
@@ -227,12 +227,12 @@ impl<T: Transfer> Session<T> {
 
     /// When to call [`handle_timeout`](Self::handle_timeout). It moves later only in that call,
     /// so a busy connection does not set a timer for each message.
-    pub(crate) fn alarm(&self) -> Instant {
+    pub fn alarm(&self) -> Instant {
         self.alarm
     }
 
     /// Call [`transmit`](Self::transmit) next: a keepalive or a refusal may be due.
-    pub(crate) fn handle_timeout(
+    pub fn handle_timeout(
         &mut self,
         link: &mut impl Link<Transfer = T>,
         now: Instant,
@@ -259,12 +259,12 @@ impl<T: Transfer> Session<T> {
     }
 
     /// Whether a small message waits for a credit.
-    pub(crate) fn is_starved(&self) -> bool {
+    pub fn is_starved(&self) -> bool {
         !self.immediates.is_empty()
     }
 
     /// Whether no transfer is under way.
-    pub(crate) fn is_idle(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.immediates.is_empty()
             && self.requests.is_empty()
             && self.accepted.is_empty()
@@ -274,7 +274,7 @@ impl<T: Transfer> Session<T> {
     }
 
     /// Finishes every transfer.
-    pub(crate) fn close(self, link: &mut impl Link<Transfer = T>) {
+    pub fn close(self, link: &mut impl Link<Transfer = T>) {
         let unsent = (self.immediates.into_iter().map(|timed| timed.transfer))
             .chain(self.requests.into_iter().map(|timed| timed.transfer));
         unsent.for_each(|transfer| link.finish(transfer, Outcome::Unsent));

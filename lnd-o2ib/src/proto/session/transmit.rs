@@ -12,7 +12,7 @@ impl<T: Transfer> Session<T> {
     /// Sends all that credits, memory and the link allow. Responses go first: they cost nothing,
     /// and each frees something at the peer. Writes go after the small messages that would
     /// otherwise wait behind them.
-    pub(crate) fn transmit(&mut self, link: &mut impl Link<Transfer = T>, now: Instant) {
+    pub fn transmit(&mut self, link: &mut impl Link<Transfer = T>, now: Instant) {
         while link.can_send() && (self.next_refusal(link, now) || self.next_acceptance(link, now)) {
         }
         while link.can_send() && self.next_message(link, now) {}

@@ -1,33 +1,73 @@
-//! A connection's session and queue pair, between the core's messages and the device.
+//! A connection's session as the core sees it: messages to take, and messages to deliver.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use lnet_core::driver::{Batch, Header, Outgoing, Stamp};
+use lnet_core::driver::{Batch, Closing, Connection, Header, Outgoing, Pulse, Stamp};
 use lnet_core::{Error, ErrorKind, ProcessId};
 
-use crate::device::local_failure;
-use crate::link::VerbsLink;
-use crate::proto::session::{Delivery, Method, Session};
-use crate::proto::wire::{Cookie, MAX_IMMEDIATE, Message};
-use crate::transfer::{Operation, Transfer};
+use super::link::Link;
+use super::session::{Config, Delivery, Method, Session};
+use super::transfer::{Operation, Transfer};
+use super::wire::{Cookie, MAX_IMMEDIATE, Message};
 
-pub(super) struct State {
-    // Declared first: it must stop the device before the session drops an exposed sink.
-    pub(super) link: VerbsLink,
-    pub(super) session: Session<Transfer>,
-    pub(super) peer: ProcessId,
-    pub(super) stamp: Stamp,
-    pub(super) timeout: Duration,
+/// How long a shutdown waits for transfers that are under way.
+const DRAIN: Duration = Duration::from_secs(1);
+
+/// `H` is what the link holds of a transfer's memory.
+pub struct Exchange<H> {
+    pub session: Session<Transfer<H>>,
+    peer: ProcessId,
+    stamp: Stamp,
     /// PUTs for which a router has no buffer yet. Each holds one of the peer's credits.
-    pub(super) held: VecDeque<(Header, Cookie)>,
+    held: VecDeque<(Header, Cookie)>,
     /// Close at this time, or as soon as nothing is under way.
-    pub(super) drain_until: Option<Instant>,
+    pub drain_until: Option<Instant>,
 }
 
-impl State {
-    pub(super) fn send(&mut self, message: Outgoing, now: Instant) {
+/// What the core may ask about a connection from another thread.
+#[derive(Clone, Copy)]
+pub struct Activity {
+    pub last_completion: Instant,
+    /// The send queue is empty, and nothing waits for the peer's credits.
+    pub is_idle: bool,
+}
+
+impl Activity {
+    /// The device acknowledges for its process, so an empty send queue shows a live host. A send
+    /// that has not completed shows nothing: it may be long, and the device gives up by itself.
+    pub fn pulse(self, within: Duration, now: Instant) -> Pulse {
+        match self.is_idle {
+            _ if now.saturating_duration_since(self.last_completion) < within => Pulse::Moving,
+            true => Pulse::Waiting,
+            false => Pulse::Unknown,
+        }
+    }
+}
+
+impl<H: Default> Exchange<H> {
+    pub fn new(peer: ProcessId, config: Config, now: Instant) -> Self {
+        let (session, stamp) = (Session::new(config, now), Stamp::new(config.peer.stamp));
+        Self { session, peer, stamp, held: VecDeque::new(), drain_until: None }
+    }
+
+    /// Takes the core's new messages. An error is its order to close at once.
+    pub fn take_outgoing(&mut self, core: &mut Connection, now: Instant) -> Result<(), Error> {
+        let order = core.take_outgoing(|message| self.send(message, now));
+        self.handle_order(order, now)
+    }
+
+    pub fn handle_order(&mut self, order: Option<Closing>, now: Instant) -> Result<(), Error> {
+        match order {
+            Some(Closing::Abort(reason)) => return Err(reason),
+            Some(Closing::Drain(_)) => self.drain_until = Some(now + DRAIN),
+            None => {}
+        }
+        Ok(())
+    }
+
+    pub fn send(&mut self, message: Outgoing, now: Instant) {
         let header = message.header();
         if [header.source(), header.destination()].iter().any(|end| end.nid.to_short().is_none()) {
             let result = header.encode_short().map(drop);
@@ -50,16 +90,11 @@ impl State {
         }
     }
 
-    /// Posts all that can go, in one chain.
-    pub(super) fn transmit(&mut self, now: Instant) -> Result<(), Error> {
-        self.session.transmit(&mut self.link, now);
-        self.link.flush(now).map_err(|error| local_failure("post to a send queue", &error))
-    }
-
-    pub(super) fn receive(
+    pub fn receive(
         &mut self,
         cx: &mut Context<'_>,
         batch: &mut Batch<'_>,
+        link: &mut impl Link<Transfer = Transfer<H>>,
         bytes: &[u8],
         now: Instant,
     ) -> Result<(), Error> {
@@ -67,7 +102,7 @@ impl State {
         let message = Message::decode(bytes).map_err(|error| violation(peer, error))?;
         match self
             .session
-            .handle_message(message, &mut self.link, now)
+            .handle_message(message, link, now)
             .map_err(|error| violation(peer, error))?
         {
             None => {}
@@ -98,7 +133,12 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn retry_held(
+    /// How many PUTs wait for a router's buffer.
+    pub fn held_back(&self) -> usize {
+        self.held.len()
+    }
+
+    pub fn retry_held(
         &mut self,
         cx: &mut Context<'_>,
         batch: &mut Batch<'_>,
@@ -110,17 +150,6 @@ impl State {
             self.held.pop_front();
         }
         Ok(())
-    }
-
-    pub(super) fn stalls_at(&self) -> Option<Instant> {
-        self.link.busy_since().map(|since| since + self.timeout)
-    }
-
-    pub(super) fn alarm(&self) -> Instant {
-        [self.stalls_at(), self.link.memory.alarm(), self.drain_until]
-            .into_iter()
-            .flatten()
-            .fold(self.session.alarm(), Instant::min)
     }
 
     /// Returns whether the PUT has been answered.

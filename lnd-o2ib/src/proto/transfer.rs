@@ -6,24 +6,20 @@ use std::time::Instant;
 use lnet_core::driver::{Outgoing, Region, Sink, Source};
 use lnet_core::{Error, ErrorKind, ProcessId};
 
-use crate::device::local_failure;
-use crate::memory::Lease;
-use crate::proto::link::{self, Outcome};
-use crate::proto::session::ENODATA;
-use crate::proto::wire::LnetHeader;
-use crate::verbs::Window;
+use super::link::{self, Outcome};
+use super::session::ENODATA;
+use super::wire::LnetHeader;
 
 /// One operation, and what the device holds of its memory.
-pub(crate) struct Transfer {
-    pub(crate) window: Option<Window>,
+pub struct Transfer<H> {
     // Declared before the operation, whose memory may be freed as soon as that ends.
-    pub(crate) lease: Option<Lease>,
+    pub held: H,
     operation: Operation,
 }
 
 // Boxing the large variant would cost an allocation for each GET.
 #[allow(clippy::large_enum_variant)]
-pub(crate) enum Operation {
+pub enum Operation {
     /// A message of ours, with its payload if it has one.
     Send(Outgoing),
     /// A GET of ours that the peer answers by writing into the sink.
@@ -34,12 +30,20 @@ pub(crate) enum Operation {
     Serve(Source),
 }
 
-impl Transfer {
-    pub(crate) fn new(operation: Operation) -> Self {
-        Self { window: None, lease: None, operation }
+impl<H: Default> Transfer<H> {
+    pub fn new(operation: Operation) -> Self {
+        Self { held: H::default(), operation }
     }
 
-    pub(crate) fn sink(&mut self) -> Option<&mut Sink> {
+    /// The message of ours that it carries, if it does.
+    pub fn message(&self) -> Option<&Outgoing> {
+        match &self.operation {
+            Operation::Send(message) | Operation::Get(message, _) => Some(message),
+            Operation::Receive(_) | Operation::Serve(_) => None,
+        }
+    }
+
+    pub fn sink(&mut self) -> Option<&mut Sink> {
         match &mut self.operation {
             Operation::Get(_, sink) | Operation::Receive(sink) => Some(sink),
             Operation::Send(_) | Operation::Serve(_) => None,
@@ -47,7 +51,7 @@ impl Transfer {
     }
 
     /// The allocation that holds the payload.
-    pub(crate) fn source_region(&self) -> Option<&Region> {
+    pub fn source_region(&self) -> Option<&Region> {
         match &self.operation {
             Operation::Send(message) => message.region(),
             Operation::Serve(source) => Some(source.region()),
@@ -58,11 +62,7 @@ impl Transfer {
     /// Returns a message that has simply been sent, for the core to take with others. Anything else is
     /// finished here.
     #[inline]
-    pub(crate) fn finish_unless_sent(
-        self,
-        outcome: Outcome<io::Error>,
-        peer: ProcessId,
-    ) -> Option<Outgoing> {
+    pub fn finish_unless_sent(self, outcome: Outcome<Error>, peer: ProcessId) -> Option<Outgoing> {
         match self.operation {
             Operation::Send(message) if matches!(outcome, Outcome::Queued) => Some(message),
             _ => {
@@ -73,13 +73,8 @@ impl Transfer {
     }
 
     /// Tells the core, which runs handlers. `closed` is why the connection closed, if it has.
-    pub(crate) fn finish(
-        self,
-        outcome: Outcome<io::Error>,
-        peer: ProcessId,
-        closed: Option<&Error>,
-    ) {
-        drop(self.lease);
+    pub fn finish(self, outcome: Outcome<Error>, peer: ProcessId, closed: Option<&Error>) {
+        drop(self.held);
         let answered = matches!(outcome, Outcome::Filled(_) | Outcome::Refused(_));
         let result = describe(outcome, peer, closed);
         match self.operation {
@@ -99,12 +94,12 @@ impl Transfer {
     }
 }
 
-impl link::Transfer for Transfer {
+impl<H> link::Transfer for Transfer<H> {
     fn header(&self) -> LnetHeader {
         let (Operation::Send(message) | Operation::Get(message, _)) = &self.operation else {
             unreachable!("only our own messages are queued as messages");
         };
-        message.header().encode_short().expect("`State::send` admits only short NIDs")
+        message.header().encode_short().expect("`Exchange::send` admits only short NIDs")
     }
 
     fn payload(&self) -> &[u8] {
@@ -128,7 +123,7 @@ impl link::Transfer for Transfer {
 
 /// The number of bytes that were stored here, or what went wrong.
 fn describe(
-    outcome: Outcome<io::Error>,
+    outcome: Outcome<Error>,
     peer: ProcessId,
     closed: Option<&Error>,
 ) -> Result<usize, Error> {
@@ -162,8 +157,6 @@ fn describe(
         .with_fix("allow more time, or keep fewer operations in flight"),
         Outcome::Unsent => closed(),
         Outcome::Interrupted => closed().with_unknown_outcome(),
-        Outcome::Local(error) => {
-            local_failure("register a buffer for RDMA", &error).with_unknown_outcome()
-        }
+        Outcome::Local(error) => error.with_unknown_outcome(),
     })
 }
