@@ -28,9 +28,12 @@ def rows(bench: Bench, lnet: str, ucx_builds: list[str]) -> list[Row]:
     def ours(test: str, size: int, concurrency: int, *flags: str) -> Tool:
         return Tool("lnet", partial(bench.lnet, lnet, test, size, concurrency, *flags))
 
-    def ucx(test: str, size: int, per_second: int) -> list[Tool]:
+    def ucx(test: str, size: int, per_second: int, *settings: str) -> list[Tool]:
         return [
-            Tool(f"UCX {ucx_version(build)}", partial(bench.ucx, build, test, size, per_second))
+            Tool(
+                f"UCX {ucx_version(build)}",
+                partial(bench.ucx, build, test, size, per_second, *settings),
+            )
             for build in ucx_builds
         ]
 
@@ -50,20 +53,16 @@ def rows(bench: Bench, lnet: str, ucx_builds: list[str]) -> list[Row]:
     bare = Tool("a bare echo", partial(bench.echo, echo))
     found.append(Row("256 pings at once", "a second", pings, bare, 0.33))
     for work, many, size, target in (
-        ("256 pings at once", pings, 64, 3),
-        ("256 writes of 4 KiB at once", ours("write", 4096, 256), 4096, 1),
+        ("256 pings at once", pings, 64, 1.6),
+        ("256 writes of 4 KiB at once", ours("write", 4096, 256), 4096, 2),
     ):
-        found += [
-            Row(work, "a second", many, peer, target) for peer in ucx("tag_bw", size, 150_000)
-        ]
-        # Nagle's algorithm batches a one-way stream, and no service that answers could use it.
-        nagle = partial(bench.ucx, "ucx_perftest", "tag_bw", size, 200_000, "UCX_TCP_NODELAY=n")
-        name = f"UCX {ucx_version('ucx_perftest')} with Nagle"
-        found.append(Row(work, "a second", many, Tool(name, nagle), None))
+        # Nagle's algorithm batches a one-way stream, which gives UCX its best rate.
+        nagle = ucx("tag_bw", size, 400_000, "UCX_TCP_NODELAY=n")
+        found += [Row(work, "a second", many, peer, target) for peer in nagle]
     return found
 
 
-def rpc_rows(bench: Bench, lnet: str, programs: Path) -> list[Row]:
+def rpc_rows(bench: Bench, lnet: str, programs: Path, earlier: Path | None) -> list[Row]:
     def tool(name: str, concurrency: int, bulk: str, *flags: str) -> Tool:
         binary = str(programs / f"{name.lower()}-bench")
         return Tool(name, partial(bench.rpc, binary, concurrency, bulk, *flags))
@@ -87,8 +86,17 @@ def rpc_rows(bench: Bench, lnet: str, programs: Path) -> list[Row]:
         if has_mercury:
             peers.append(tool("Mercury", concurrency, bulk))
         for peer in peers:
-            found += [Row(work, "a second", ours, peer, 2), Row(work, "p99 µs", ours, peer, 1)]
+            target = 3 if (concurrency, bulk) == (256, "") else 2
+            found.append(Row(work, "a second", ours, peer, target))
+            found.append(Row(work, "p99 µs", ours, peer, 1))
             found += [Row(work, "MiB/s", ours, peer, 1)] if bulk else []
+    if earlier:
+        threaded = Bench(bench.pair.sharing_cores(), bench.seconds)
+        new, old = (
+            Tool(name, partial(threaded.rpc, str(binary), 64, "", "--threads", "2"))
+            for name, binary in (("lnet", programs / "lnet-bench"), ("earlier", earlier.absolute()))
+        )
+        found.append(Row("RPC of 256 bytes, 64 tasks on two threads", "a second", new, old, 1.5))
     return found
 
 
@@ -99,6 +107,7 @@ def main() -> int:
     parser.add_argument("lnet", help="a release build of the command")
     parser.add_argument("--ucx", action="append", default=[], help="one more ucx_perftest")
     parser.add_argument("--rpc", type=Path, help="the folder with the programs of benches/rpc")
+    parser.add_argument("--earlier", type=Path, help="lnet-bench, built on an earlier release")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=int, default=2, help="of each tool in each round")
     parser.add_argument("--congestion", default="cubic", help="for every tool")
@@ -110,7 +119,7 @@ def main() -> int:
             bench = Bench(pair, options.seconds)
             lnet = os.path.abspath(options.lnet)
             if options.rpc:
-                every = rpc_rows(bench, lnet, options.rpc.absolute())
+                every = rpc_rows(bench, lnet, options.rpc.absolute(), options.earlier)
             else:
                 every = rows(bench, lnet, ["ucx_perftest", *options.ucx])
             chosen = [

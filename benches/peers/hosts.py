@@ -19,10 +19,10 @@ class Failure(Exception):
 @dataclass(frozen=True)
 class Host:
     namespace: str
-    cpu: int
+    cpus: str
 
     def command(self, words: Sequence[str]) -> list[str]:
-        return ["ip", "netns", "exec", self.namespace, "taskset", "-c", str(self.cpu), *words]
+        return ["ip", "netns", "exec", self.namespace, "taskset", "-c", self.cpus, *words]
 
     def run(self, *words: str) -> str:
         """Returns the command's standard output."""
@@ -51,6 +51,10 @@ class Pair:
     client: Host
     server: Host
 
+    def sharing_cores(self) -> "Pair":
+        both = f"{self.client.cpus},{self.server.cpus}"
+        return Pair(Host(self.client.namespace, both), Host(self.server.namespace, both))
+
 
 def ip(line: str) -> str:
     return subprocess.run(["ip", *line.split()], check=True, capture_output=True, text=True).stdout
@@ -74,7 +78,7 @@ def pair(congestion: str) -> Iterator[Pair]:
             ip(f"-n {name} route add 10.77.0.0/24 dev {INTERFACE} congctl lock {congestion}")
         while not all("state UP" in ip(f"-n {name} link show {INTERFACE}") for name in names):
             time.sleep(0.1)
-        yield Pair(Host(names[0], cpus[0]), Host(names[1], cpus[-1]))
+        yield Pair(Host(names[0], str(cpus[0])), Host(names[1], str(cpus[-1])))
     finally:
         for name in names:
             subprocess.run(["ip", "netns", "delete", name], capture_output=True)

@@ -158,6 +158,10 @@ impl<'a, S: Stream> Connection<'a, S> {
             self.handle_timeout(now)?;
         }
         self.collect(now)?;
+        if self.waits_for_answers() {
+            context.waker().wake_by_ref();
+            return Ok(());
+        }
         self.moved = 0;
         for _ in 0..ROUNDS {
             let wrote = self.write(context, now)?;
@@ -182,6 +186,17 @@ impl<'a, S: Stream> Connection<'a, S> {
         self.arm_timer(context, now);
         yield_to_sockets(context);
         Ok(())
+    }
+
+    /// Whether the tasks that are ready should run before the next write. tokio's multi-thread
+    /// runtime runs a woken task next, so each answer to a batch would otherwise be written alone.
+    fn waits_for_answers(&mut self) -> bool {
+        let Ends { reader, writer, .. } = &mut *self.ends;
+        let waits = (1..reader.unanswered).contains(&writer.len());
+        if waits {
+            reader.unanswered = 0;
+        }
+        waits
     }
 
     /// Moves new messages and owed acknowledgements to the writer.
@@ -223,7 +238,9 @@ impl<'a, S: Stream> Connection<'a, S> {
         match moved.map_err(|error| self.lost(error))? {
             Moved::Bytes(count) => {
                 (self.last_write, self.moved) = (now, self.moved + count);
-                self.ends.writer.handle_written(count, &mut self.ends.core);
+                let Ends { reader, writer, core, .. } = &mut *self.ends;
+                reader.unanswered = reader.unanswered.saturating_sub(writer.len());
+                writer.handle_written(count, core);
                 Ok(true)
             }
             Moved::Nothing => Ok(true),

@@ -35,6 +35,8 @@ pub(crate) struct Reader {
     pub(crate) ahead: ReadAhead,
     /// Cookies of payloads that have been read, which the peer wants back.
     pub(crate) cookies: Vec<u64>,
+    /// The small messages that have been read, less those written since.
+    pub(crate) unanswered: usize,
 }
 
 struct Payload {
@@ -55,6 +57,7 @@ impl Reader {
             paused: None,
             ahead: ReadAhead::new(),
             cookies: Vec::new(),
+            unanswered: 0,
         }
     }
 
@@ -131,6 +134,7 @@ impl Reader {
             let len = announced.header.payload_len();
             if len <= SMALL {
                 self.ahead.handle_small(len);
+                self.unanswered += 1;
                 turn::count_small();
             } else {
                 self.ahead.handle_large();

@@ -9,6 +9,8 @@ use crate::{Check, journal::Journal, topology::Topology};
 
 /// How late a last event may be. The core's timer gathers deadlines that lie within 5 ms.
 const GRACE: Duration = Duration::from_millis(10);
+/// How much longer a driver may keep a GET's buffer, once data can arrive in it.
+const LENT: Duration = Duration::from_millis(250);
 
 /// Every payload is a stretch of this.
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -77,7 +79,8 @@ impl Operation {
         journal
             .record("end", (self.id, error.map(|error| (error.cause(), error.may_have_arrived()))));
         let took = self.started.elapsed();
-        if took > self.request.timeout + GRACE {
+        let lent = if self.request.kind == Kind::Get { LENT } else { Duration::ZERO };
+        if took > self.request.timeout + GRACE + lent {
             journal.violate(Check::Deadline, format!("{self} took {took:?}"));
         }
         match (error, self.request.kind) {

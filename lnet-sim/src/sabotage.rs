@@ -1,4 +1,4 @@
-/// A bug put into the simulated driver or the workload, to show that a checker catches it.
+/// A bug put into the simulated network or the workload, to show that a checker catches it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sabotage {
     /// The workload misses an operation's last event.
@@ -11,13 +11,13 @@ pub enum Sabotage {
     DiscardPuts,
     /// The workload keeps a buffer.
     KeepBuffer,
-    /// The driver delivers each PUT twice.
+    /// The network delivers each PUT twice.
     Duplicate,
-    /// The driver flips a bit in each large PUT.
+    /// The network flips a bit in each large PUT.
     CorruptPuts,
-    /// The driver flips a bit in each large answer to a GET.
+    /// The network flips a bit in each large answer to a GET.
     CorruptReplies,
-    /// The driver sends a PUT, and then reports that it never left.
+    /// A socket sends a PUT, and then reports that the write failed.
     DenySending,
     /// The driver never finishes a message.
     LeakMessage,
@@ -25,9 +25,9 @@ pub enum Sabotage {
     OverstatePeerCredits,
     /// The driver tells the core of more credits for the NI than it has.
     OverstateCredits,
-    /// The driver loses a PUT, and says nothing.
+    /// The network loses a PUT, and says nothing.
     DropPut,
-    /// The driver keeps carrying a message for a network that nobody is on.
+    /// The network keeps carrying a message for a network that nobody is on.
     Circulate,
     /// The driver panics.
     Panic,

@@ -183,7 +183,7 @@ impl Workload {
         if sabotages(Sabotage::DelayEvent) {
             let this = self.clone();
             tokio::spawn(async move {
-                sleep(timeout + Duration::from_millis(20)).await;
+                sleep(timeout + Duration::from_millis(270)).await;
                 this.initiator_saw(event, timeout);
             });
             return;

@@ -2,7 +2,7 @@
 
 use lnet_sim::{Check, Sabotage, Simulation};
 
-/// A small run with no faults, which is routed, has a routing loop, and uses up its credits.
+/// A small run with no faults, which is routed, has a routing loop, and uses up a peer's credits.
 fn calm() -> Simulation {
     Simulation::new(462).nodes(5)
 }
@@ -19,6 +19,15 @@ fn a_failure_prints_the_command_that_replays_it() {
     let report = Simulation::new(41).nodes(3).sabotage(Sabotage::LoseEvent).run().to_string();
     assert!(report.starts_with("seed 41 FAILED"), "{report}");
     assert!(report.ends_with("cargo run -p lnet-sim -- --trace --seed 41 --nodes 3"), "{report}");
+}
+
+/// This run uses up the credits of an o2ib NI.
+#[test]
+fn too_many_messages_for_an_ni() {
+    let run = Simulation::new(57).nodes(5);
+    assert!(run.run().violations.is_empty());
+    let report = run.sabotage(Sabotage::OverstateCredits).run();
+    assert!(report.violations.iter().any(|found| found.check == Check::Credits), "{report}");
 }
 
 macro_rules! catches {
@@ -44,7 +53,6 @@ catches! {
     a_leaked_message: LeakMessage => Conserved,
     a_leaked_buffer: KeepBuffer => Buffers,
     too_many_messages_for_a_peer: OverstatePeerCredits => Credits,
-    too_many_messages_for_an_ni: OverstateCredits => Credits,
     a_host_that_stays_dead: NeverHeal => Recovers,
     a_loss_with_no_fault: DropPut => NoFailure,
     an_endless_loop: Circulate => Loops,

@@ -28,6 +28,15 @@ fn answers_reach_a_client_through_any_gateway() {
     assert!(report.violations.is_empty(), "{report}");
 }
 
+/// A frozen node reads the loser of a tcp connection race seconds after the race.
+#[test]
+fn the_late_loser_of_a_race_breaks_nothing() {
+    for seed in [102, 913] {
+        let report = Simulation::new(seed).run();
+        assert!(report.violations.is_empty(), "{report}");
+    }
+}
+
 #[test]
 fn a_seed_gives_the_same_run_in_another_process() {
     let mut digests = Vec::new();

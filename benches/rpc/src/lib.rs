@@ -22,7 +22,8 @@ usage: PROGRAM server ADDRESS:PORT [--networks NETWORKS]
 
 The client echoes --size bytes, and prints one line of JSON. --bulk keeps 8 calls of 1 MiB in
 flight beside that, or alone with --concurrency 0. --networks is lnet's: tcp(lo) unless given.
---event-interval N makes tokio look at its sockets after N tasks, in place of 61.";
+--event-interval N makes tokio look at its sockets after N tasks, in place of 61.
+--threads N runs on tokio's multi-thread runtime.";
 
 pub type Outcome<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -31,6 +32,7 @@ pub struct Arguments {
     pub address: SocketAddr,
     pub networks: String,
     event_interval: u32,
+    threads: Option<usize>,
     size: usize,
     concurrency: usize,
     duration: Duration,
@@ -52,13 +54,17 @@ pub trait Client: Clone + Send + 'static {
 }
 
 impl Arguments {
-    /// Runs `program` on one thread, which suits a process that is pinned to one core.
+    /// Runs `program`, by default on one thread, which suits a process that is pinned to one core.
     pub fn run(program: impl AsyncFnOnce(Self) -> Outcome) -> Outcome {
         let arguments = Self::read(pico_args::Arguments::from_env()).unwrap_or_else(|error| {
             eprintln!("error: {error}\n\n{USAGE}");
             std::process::exit(2)
         });
         let mut runtime = tokio::runtime::Builder::new_current_thread();
+        if let Some(threads) = arguments.threads {
+            runtime = tokio::runtime::Builder::new_multi_thread();
+            runtime.worker_threads(threads);
+        }
         runtime.enable_all().event_interval(arguments.event_interval);
         runtime.build()?.block_on(program(arguments))
     }
@@ -77,6 +83,7 @@ impl Arguments {
         let arguments = Self {
             networks: words.opt_value_from_str("--networks")?.unwrap_or("tcp(lo)".into()),
             event_interval: words.opt_value_from_str("--event-interval")?.unwrap_or(61),
+            threads: words.opt_value_from_str("--threads")?,
             size: words.opt_value_from_str("--size")?.unwrap_or(256),
             concurrency: words.opt_value_from_str("--concurrency")?.unwrap_or(1),
             duration: Duration::try_from_secs_f64(seconds)?,

@@ -1,7 +1,5 @@
 //! The decisions of a handshake: who the peer is, which connections to open, which to refuse.
 
-use std::time::Duration;
-
 use lnet_core::{
     Error, ErrorKind, Pid, ProcessId, Refusal,
     driver::{Existing, Stamp, Verdict},
@@ -14,8 +12,6 @@ use super::{
 
 /// The most connections to one peer.
 const MOST_CONNECTIONS: usize = 257;
-/// For this long, a second control connection is the late loser of a race.
-const RACE_WINDOW: Duration = Duration::from_secs(1);
 
 /// The hello that `own` sends when it connects to `peer`.
 ///
@@ -127,8 +123,9 @@ pub(crate) struct Session {
     /// `None` if there are none.
     pub(crate) run: Option<(Stamp, Version)>,
     pub(crate) kinds: Vec<Kind>,
-    /// How long ago this end opened the first. `None` if the peer did.
-    pub(crate) dialled_ago: Option<Duration>,
+    /// Whether the peer may have begun a connection of its own before it took ours. It dials one
+    /// at a time, so there is only one such, but that can arrive at any later time.
+    pub(crate) may_have_raced: bool,
 }
 
 impl Session {
@@ -137,7 +134,7 @@ impl Session {
         Self {
             run: Some((first.stamp, Label::decode(first.label).version)),
             kinds: connections.iter().map(|each| Label::decode(each.label).kind).collect(),
-            dialled_ago: first.dialled_ago,
+            may_have_raced: first.dialled && !first.has_seen_refusal,
         }
     }
 
@@ -155,8 +152,8 @@ pub(crate) fn judge(own: ProcessId, hello: &Hello, dialling: bool, existing: &Se
         return Verdict::Replace;
     }
     if hello.kind == Some(Kind::Control) && existing.kinds.contains(&Kind::Control) {
-        let raced = existing.dialled_ago.is_some_and(|age| age < RACE_WINDOW);
-        return if raced { Verdict::Refuse } else { Verdict::Replace };
+        // A peer that has really lost its connections tries again.
+        return if existing.may_have_raced { Verdict::Refuse } else { Verdict::Replace };
     }
     if existing.kinds.len() < MOST_CONNECTIONS { Verdict::Join } else { Verdict::Refuse }
 }
@@ -194,16 +191,14 @@ mod tests {
     fn a_second_control_connection_replaces_the_first_unless_it_raced() {
         let (own, peer) = (id("10.0.0.2@tcp"), id("10.0.0.1@tcp"));
         let control = hello(peer, own, Kind::Control);
-        let verdict = |hello: &Hello, dialled_ago| {
+        let verdict = |hello: &Hello, may_have_raced| {
             let (run, kinds) = (Some((control.stamp, control.version)), vec![Kind::Control]);
-            judge(own, hello, false, &Session { run, kinds, dialled_ago })
+            judge(own, hello, false, &Session { run, kinds, may_have_raced })
         };
-        let just_now = Some(Duration::ZERO);
-        assert_eq!(verdict(&control, just_now), Verdict::Refuse);
-        assert_eq!(verdict(&control, Some(RACE_WINDOW)), Verdict::Replace);
-        assert_eq!(verdict(&control, None), Verdict::Replace);
-        assert_eq!(verdict(&Hello { kind: Some(Kind::BulkIn), ..control }, None), Verdict::Join);
-        assert_eq!(verdict(&Hello { stamp: Stamp::new(1), ..control }, just_now), Verdict::Replace);
+        assert_eq!(verdict(&control, true), Verdict::Refuse);
+        assert_eq!(verdict(&control, false), Verdict::Replace);
+        assert_eq!(verdict(&Hello { kind: Some(Kind::BulkIn), ..control }, false), Verdict::Join);
+        assert_eq!(verdict(&Hello { stamp: Stamp::new(1), ..control }, true), Verdict::Replace);
     }
 
     #[test]

@@ -37,13 +37,13 @@ impl Connection {
         terms: Terms,
         judge: impl FnOnce(&Existing) -> Verdict,
     ) -> Option<Self> {
-        let now = Instant::now();
         let (id, loss) = path.change_with_health(|state| {
-            let verdict = judge(&state.connections.existing(now));
+            let verdict = judge(&state.connections.existing());
             if verdict == Verdict::Refuse || state.is_closed() {
+                state.connections.handle_refusal();
                 return None;
             }
-            let (id, loss) = state.connections.open(terms, verdict == Verdict::Replace, now);
+            let (id, loss) = state.connections.open(terms, verdict == Verdict::Replace);
             Some((
                 id,
                 loss.map(|error| (state.handle_loss(&error, &path.core.health_options()), error)),
@@ -68,7 +68,7 @@ impl Connection {
         let order = self.path.change(|state| state.connections.take(self.id, &mut self.taken));
         if !self.taken.is_empty() {
             for message in self.taken.drain(..) {
-                each(Outgoing::new(self.path.clone(), Some(self.id), message));
+                each(Outgoing::new(self.path.clone(), self.id, message));
             }
         }
         if order.is_some() {
@@ -132,7 +132,7 @@ impl Drop for Connection {
             std::mem::take(&mut self.taken)
         });
         for message in untaken {
-            send::finish(path, Some(self.id), message, Err(closing.reason().clone()));
+            send::finish(path, self.id, message, Err(closing.reason().clone()));
         }
         let loss = path.change_with_health(|state| {
             let error = state.connections.remove(self.id)?;

@@ -5,8 +5,6 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use tokio::time::Instant;
-
 use super::{Connection, Outgoing, Sink, Source};
 use crate::{
     Error, Limits, NetType, Nid, Pid, ProcessId, Refusal,
@@ -116,7 +114,7 @@ impl Ni {
 
     /// The connections to `peer` as they are now.
     pub fn existing(&self, peer: ProcessId) -> Existing {
-        let of = |path: Arc<Path>| path.look(|state| state.connections.existing(Instant::now()));
+        let of = |path: Arc<Path>| path.look(|state| state.connections.existing());
         self.local.known_path(peer).map(of).unwrap_or_default()
     }
 
@@ -147,8 +145,8 @@ impl Ni {
     pub fn take_waiting(&self, peer: ProcessId, messages: &mut Vec<Outgoing>) {
         let Some(path) = self.local.known_path(peer) else { return };
         path.change(|state| {
-            let waiting = state.connections.take_waiting();
-            messages.extend(waiting.map(|message| Outgoing::new(path.clone(), None, message)));
+            let (id, waiting) = (state.connections.new_id(), state.connections.take_waiting());
+            messages.extend(waiting.map(|message| Outgoing::new(path.clone(), id, message)));
             state.connections.handle_dial_ended();
         });
     }

@@ -14,18 +14,14 @@ use crate::{
 /// One message for a driver to send. It holds a send credit until it is finished.
 pub struct Outgoing {
     path: Arc<Path>,
-    connection: Option<ConnectionId>,
+    connection: ConnectionId,
     /// `None` once it is finished.
     message: Option<Envelope<Path>>,
 }
 
 impl Outgoing {
     #[inline]
-    pub(super) fn new(
-        path: Arc<Path>,
-        connection: Option<ConnectionId>,
-        message: Envelope<Path>,
-    ) -> Self {
+    pub(super) fn new(path: Arc<Path>, connection: ConnectionId, message: Envelope<Path>) -> Self {
         Self { path, connection, message: Some(message) }
     }
 
@@ -83,7 +79,7 @@ impl Outgoing {
         path: &Arc<Path>,
         connection: ConnectionId,
     ) -> Option<Envelope<Path>> {
-        if Arc::ptr_eq(&self.path, path) && self.connection == Some(connection) {
+        if Arc::ptr_eq(&self.path, path) && self.connection == connection {
             return self.message.take();
         }
         self.finish(Ok(()));

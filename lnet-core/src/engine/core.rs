@@ -82,7 +82,7 @@ pub(crate) struct Core<P> {
 
     // What the background tasks work from.
     /// When each path's operations are next to be looked at.
-    pub(crate) timers: Mutex<BTreeSet<(Instant, u32)>>,
+    pub(crate) timers: Mutex<BTreeSet<(Instant, PathOrder)>>,
     pub(crate) has_earlier_timer: Notify,
     pub(crate) discovery: Discovery,
     pub(crate) router_life: RouterLife,
@@ -223,6 +223,7 @@ impl<P> Core<P> {
     }
 
     /// Those of stopped NIs too, while anything holds them.
+    /// In no fixed order.
     pub(crate) fn all_paths(&self) -> Vec<Arc<P>> {
         self.paths.read().iter().filter_map(|(_, path)| path.upgrade()).collect()
     }
@@ -308,3 +309,6 @@ impl<P: PathView> Selector<P> for Core<P> {
         let _ = self.to_watch.send(destination);
     }
 }
+
+/// A path's NI, peer and number. Numbers alone would not order paths alike in each replay of a run.
+pub(crate) type PathOrder = (Nid, ProcessId, u32);

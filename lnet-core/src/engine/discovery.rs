@@ -165,7 +165,8 @@ fn learn_from_push(core: &Core, sender: ProcessId, advert: &Advert) {
 /// itself, and its answer outranks the claim.
 async fn verify(core: Arc<Core>, claim: Arc<PeerRecord>, target: ProcessId) {
     let standing = || core.peers.find(target).filter(|now| now.info == claim.info);
-    let Ok(advert) = read_advert(ping::advert_request(&core, target).await) else {
+    let Ok(advert) = read_advert(ping::advert_request(&core, target).timeout(PATIENCE).await)
+    else {
         // Its owner may only be down, so it is asked again later.
         tokio::time::sleep(SWEEP_INTERVAL).await;
         if let Some(record) = standing().filter(|record| !record.is_unverified(target.nid)) {

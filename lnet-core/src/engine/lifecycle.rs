@@ -97,11 +97,14 @@ impl Drop for Parts {
     }
 }
 
-/// What is still held of credits, load, operations and router buffers.
+/// What is still held of credits, load, operations, entries and router buffers.
 pub(crate) fn leftovers(core: &Core) -> Vec<String> {
     let operations =
         core.all_paths().iter().map(|path| path.look(|state| state.operations.len())).sum();
-    let mut held = vec![("operations".to_owned(), operations)];
+    let mut held = vec![
+        ("operations".to_owned(), operations),
+        ("transfers with entries".to_owned(), core.portals.busy()),
+    ];
     for ni in core.nis().iter().chain([&core.loopback]) {
         let (nid, credits) = (ni.nid(), ni.credits().map_or(0, |credits| credits.lock().held()));
         held.push((format!("credits of {nid}"), credits as usize));

@@ -93,7 +93,9 @@ pub(crate) fn route_failed(
         Condition::Doubtful | Condition::Down => return,
     }
     core.routes.load().check_others(state);
-    for path in core.all_paths() {
+    let mut paths = core.all_paths();
+    paths.sort_unstable_by_key(|path| path.order());
+    for path in paths {
         abandon(&path, &error, |operation| {
             let is_routed = operation.route.as_ref().is_some_and(|route| Arc::ptr_eq(route, state));
             is_routed && operation.stage != Stage::Sending
@@ -106,7 +108,7 @@ pub(crate) fn route_failed(
 /// Times operations out, for as long as it is polled. One timer serves all paths.
 pub(crate) async fn expire_operations(core: &Core) -> ! {
     loop {
-        let Some((due, number)) = core.timers.lock().first().copied() else {
+        let Some((due, order @ (.., number))) = core.timers.lock().first().copied() else {
             core.has_earlier_timer.notified().await;
             continue;
         };
@@ -115,7 +117,7 @@ pub(crate) async fn expire_operations(core: &Core) -> ! {
             () = core.has_earlier_timer.notified() => continue,
             () = sleep_until(due) => {}
         }
-        core.timers.lock().remove(&(due, number));
+        core.timers.lock().remove(&(due, order));
         if let Some(path) = core.numbered_path(number) {
             let now = Instant::now();
             let (ended, of_callers) =

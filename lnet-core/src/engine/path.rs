@@ -105,6 +105,10 @@ impl Path {
         })
     }
 
+    pub(crate) fn order(&self) -> super::core::PathOrder {
+        (self.ni.nid(), self.peer, self.number)
+    }
+
     pub(crate) fn look<T>(&self, look: impl FnOnce(&PathState<Self>) -> T) -> T {
         look(&self.state.lock())
     }
@@ -212,11 +216,11 @@ impl Path {
         if let Some([old, new]) = actions.timer {
             let mut timers = self.core.timers.lock();
             if let Some(old) = old {
-                timers.remove(&(old, self.number));
+                timers.remove(&(old, self.order()));
             }
             if let Some(new) = new {
-                timers.insert((new, self.number));
-                if timers.first() == Some(&(new, self.number)) {
+                timers.insert((new, self.order()));
+                if timers.first() == Some(&(new, self.order())) {
                     self.core.has_earlier_timer.notify_one();
                 }
             }
@@ -288,7 +292,7 @@ impl PathView for Path {
 impl Drop for Path {
     fn drop(&mut self) {
         if let Some(armed) = self.state.get_mut().armed() {
-            self.core.timers.lock().remove(&(armed, self.number));
+            self.core.timers.lock().remove(&(armed, self.order()));
         }
         self.core.paths.write().remove(self.number as usize);
     }

@@ -91,19 +91,14 @@ pub(crate) fn advance<T>(
     result
 }
 
-/// A driver has finished with one message, which it had from `connection` if from any.
+/// A driver has finished with one message, which it had from `connection`.
 pub(crate) fn finish(
     path: &Arc<Path>,
-    connection: Option<ConnectionId>,
+    connection: ConnectionId,
     mut message: Envelope<Path>,
     result: Result<(), Error>,
 ) {
     let len = message.header.payload_len();
-    let leave = |state: &mut PathState<Path>| {
-        if let Some(id) = connection {
-            state.connections.handle_finished(id, len);
-        }
-    };
     if let Err(error) = result {
         let is_to_blame = is_about_the_path(&message, &error)
             && error.kind() != ErrorKind::ShutDown
@@ -112,19 +107,20 @@ pub(crate) fn finish(
             if is_to_blame {
                 state.health.handle_failure(&error, &path.core.health_options());
             }
-            leave(state);
+            state.connections.handle_finished(connection, len);
             state.release(&mut message);
         });
         return fail(path, message, error);
     }
     path.ni.counters.local().sent.count(len);
     let origin = empty(&mut message);
-    path.change(|state| {
-        leave(state);
+    let loss = path.change(|state| {
+        state.connections.handle_finished(connection, len);
         state.handle_sent(message);
+        state.connections.loss_of(connection)
     });
     if let Some(origin) = origin {
-        report_sent(path, origin);
+        report_sent(path, origin, loss.as_ref());
     }
 }
 
@@ -152,14 +148,15 @@ impl Sent {
         }
         let bytes = std::mem::take(&mut self.bytes);
         path.ni.counters.local().sent.count_many(self.messages.len(), bytes);
-        path.change(|state| {
+        let loss = path.change(|state| {
             state.connections.handle_finished(connection, bytes);
             for message in self.messages.drain(..) {
                 state.handle_sent(message);
             }
+            state.connections.loss_of(connection)
         });
         for origin in self.origins.drain(..) {
-            report_sent(path, origin);
+            report_sent(path, origin, loss.as_ref());
         }
     }
 }
@@ -220,7 +217,7 @@ fn empty(message: &mut Message<Path>) -> Option<Origin<Path>> {
 }
 
 #[inline]
-fn report_sent(path: &Arc<Path>, origin: Origin<Path>) {
+fn report_sent(path: &Arc<Path>, origin: Origin<Path>, loss: Option<&Error>) {
     match origin {
         Origin::Nobody | Origin::Copy(_) => {}
         Origin::Operation(key) => {
@@ -228,7 +225,7 @@ fn report_sent(path: &Arc<Path>, origin: Origin<Path>) {
                 advance(path, key, |state| state.operations.handle_sent(key, Ok(())))
             {
                 listener.raise(event);
-                advance(path, key, |state| state.operations.handle_announced(key));
+                advance(path, key, |state| state.operations.handle_announced(key, loss));
             }
         }
         Origin::Reply(ref claim) => path.core.portals.settle(claim, None, Ok(())),

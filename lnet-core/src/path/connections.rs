@@ -3,8 +3,6 @@
 
 use std::{fmt, task::Waker, time::Duration};
 
-use tokio::time::Instant;
-
 use crate::{Error, ErrorKind, ProcessId, address::Stamp, transport::Pulse};
 
 /// What a driver says about a new connection.
@@ -73,8 +71,10 @@ pub struct ConnectionInfo {
     pub stamp: Stamp,
     /// Its [`Terms::label`].
     pub label: u32,
-    /// How long ago this end opened it. `None` if the peer did.
-    pub dialled_ago: Option<Duration>,
+    /// Whether this end opened it.
+    pub dialled: bool,
+    /// Whether another connection from the peer has been refused since it opened.
+    pub has_seen_refusal: bool,
 }
 
 /// What a new connection finds, for its driver to settle a race by.
@@ -115,8 +115,9 @@ impl Closing {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct ConnectionId(u32);
+/// A later one is greater.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) struct ConnectionId(u64);
 
 /// A message, as far as the choice of a connection cares.
 pub(crate) trait Queued {
@@ -133,8 +134,10 @@ pub(crate) struct Connections<M> {
     is_dialling: bool,
     /// Why the last connection in use closed, until that has been reported.
     loss: Option<Error>,
+    /// The newest connection at the last loss that was reported, and that loss.
+    reported: Option<(ConnectionId, Error)>,
     turn: usize,
-    serial: u32,
+    serial: u64,
     to_do: ToDo,
     pub(super) has_work: bool,
 }
@@ -151,7 +154,7 @@ pub(crate) struct ToDo {
 struct Entry<M> {
     id: ConnectionId,
     terms: Terms,
-    opened: Instant,
+    has_seen_refusal: bool,
     is_in_use: bool,
     /// Bounded by the peer's credits.
     queue: Vec<M>,
@@ -165,7 +168,20 @@ struct Entry<M> {
 impl<M: Queued> Connections<M> {
     pub(crate) fn new(peer: ProcessId, min_bulk: usize) -> Self {
         let (all, waiting, is_dialling, loss, turn, serial, to_do, has_work) = Default::default();
-        Self { peer, min_bulk, all, waiting, is_dialling, loss, turn, serial, to_do, has_work }
+        let reported = None;
+        Self {
+            peer,
+            min_bulk,
+            all,
+            waiting,
+            is_dialling,
+            loss,
+            reported,
+            turn,
+            serial,
+            to_do,
+            has_work,
+        }
     }
 
     #[inline(always)]
@@ -202,11 +218,12 @@ impl<M: Queued> Connections<M> {
         self.waiting.drain(..)
     }
 
-    pub(crate) fn existing(&self, now: Instant) -> Existing {
-        let describe = |Entry { terms, opened, .. }: &Entry<M>| ConnectionInfo {
+    pub(crate) fn existing(&self) -> Existing {
+        let describe = |Entry { terms, has_seen_refusal, .. }: &Entry<M>| ConnectionInfo {
             stamp: terms.stamp,
             label: terms.label,
-            dialled_ago: terms.dialled.then(|| now - *opened),
+            dialled: terms.dialled,
+            has_seen_refusal: *has_seen_refusal,
         };
         Existing {
             is_dialling: self.is_dialling,
@@ -214,26 +231,43 @@ impl<M: Queued> Connections<M> {
         }
     }
 
+    /// Messages that a driver takes without a connection get one too.
+    pub(crate) fn new_id(&mut self) -> ConnectionId {
+        self.serial += 1;
+        ConnectionId(self.serial)
+    }
+
+    pub(super) fn handle_reported(&mut self, loss: &Error) {
+        self.reported = Some((ConnectionId(self.serial), loss.clone()));
+    }
+
+    /// The loss that was reported while a driver held messages of `id`. No answer to those will come.
+    #[inline]
+    pub(crate) fn loss_of(&self, id: ConnectionId) -> Option<Error> {
+        let (newest, loss) = self.reported.as_ref()?;
+        (id <= *newest && !self.in_use().any(|entry| entry.id == id)).then(|| loss.clone())
+    }
+
+    pub(crate) fn handle_refusal(&mut self) {
+        for entry in &mut self.all {
+            entry.has_seen_refusal = true;
+        }
+    }
+
     /// Also returns a loss that must be reported before the connection is used, so that it cannot
     /// fail what the new connection carries.
-    pub(crate) fn open(
-        &mut self,
-        terms: Terms,
-        replaces: bool,
-        now: Instant,
-    ) -> (ConnectionId, Option<Error>) {
+    pub(crate) fn open(&mut self, terms: Terms, replaces: bool) -> (ConnectionId, Option<Error>) {
         let has_restarted = self.in_use().any(|entry| entry.terms.stamp != terms.stamp);
         if replaces || has_restarted {
             let what = if has_restarted { "restarted" } else { "reconnected" };
             let cause = format!("lost the connection to {}: it has {what}", self.peer);
             self.close_all(&Closing::Abort(Error::new(ErrorKind::ConnectionLost, cause)));
         }
-        self.serial = self.serial.wrapping_add(1);
-        let (id, (queue, backlog, order, waker)) = (ConnectionId(self.serial), Default::default());
+        let (id, (queue, backlog, order, waker)) = (self.new_id(), Default::default());
         self.all.push(Entry {
             id,
             terms,
-            opened: now,
+            has_seen_refusal: false,
             is_in_use: true,
             queue,
             backlog,
@@ -400,7 +434,7 @@ mod tests {
         together: bool,
     ) -> (ConnectionId, Option<Error>) {
         let terms = Terms { carries, closes_the_others: together, ..Terms::new(Stamp::new(stamp)) };
-        manager.open(terms, false, Instant::now())
+        manager.open(terms, false)
     }
 
     fn take(manager: &mut Connections<usize>, id: ConnectionId) -> (Vec<usize>, Option<Closing>) {
@@ -419,7 +453,7 @@ mod tests {
         manager.push(1);
         assert!(manager.take_to_do().dial);
         manager.push(2);
-        assert!(!manager.take_to_do().dial && manager.existing(Instant::now()).is_dialling);
+        assert!(!manager.take_to_do().dial && manager.existing().is_dialling);
         let (accepted, _) = open(&mut manager, 1, Carries::All, false);
         assert_eq!(take(&mut manager, accepted).0, [1, 2]);
         manager.handle_dial_ended();
@@ -480,6 +514,16 @@ mod tests {
         );
         assert_eq!(take(&mut manager, new).0, [2]);
         assert!(manager.remove(old).is_none());
+    }
+
+    #[test]
+    fn a_loss_covers_what_drivers_held_then_and_nothing_later() {
+        let mut manager = manager();
+        let (taken, (old, _)) = (manager.new_id(), open(&mut manager, 1, Carries::All, false));
+        let (new, loss) = open(&mut manager, 2, Carries::All, false);
+        manager.handle_reported(&loss.unwrap());
+        let ids = [taken, old, new, manager.new_id()];
+        assert_eq!(ids.map(|id| manager.loss_of(id).is_some()), [true, true, false, false]);
     }
 
     #[test]

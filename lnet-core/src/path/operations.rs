@@ -111,10 +111,14 @@ impl Operations {
         None
     }
 
+    /// `loss` is that of the connection on which the request left, if it has gone meanwhile.
     #[inline]
-    pub(crate) fn handle_announced(&mut self, key: Key) {
-        if let Some(operation) = self.get(key) {
-            operation.stage = Stage::Sent;
+    pub(crate) fn handle_announced(&mut self, key: Key, loss: Option<&Error>) {
+        let Some(operation) = self.get(key) else { return };
+        operation.stage = Stage::Sent;
+        if let Some(loss) = loss.filter(|_| !operation.is_lent) {
+            let failure = || (EventKind::Unlink, Err(loss.clone().with_unknown_outcome()));
+            operation.outcome.get_or_insert_with(failure);
         }
     }
 

@@ -170,6 +170,7 @@ impl<P: PathView> PathState<P> {
     /// The connections have gone. Returns the operations that can no longer be answered.
     pub(crate) fn handle_loss(&mut self, error: &Error, options: &HealthOptions) -> Vec<Operation> {
         self.health.handle_loss(error, options);
+        self.connections.handle_reported(error);
         self.operations
             .abandon(|operation| (operation.stage != Stage::Sending).then(|| error.clone()))
     }

@@ -144,6 +144,11 @@ impl List {
         }
     }
 
+    /// How many operations are using its entries.
+    pub(super) fn busy(&self) -> usize {
+        self.links.iter().map(|(_, link)| link.posted.busy as usize).sum()
+    }
+
     pub(super) fn keys(&self) -> Vec<Key> {
         self.links
             .iter()

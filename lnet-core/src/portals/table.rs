@@ -109,6 +109,11 @@ impl<S> Portals<S> {
         (posted.busy == 0).then(|| list.remove(handle.key).end())
     }
 
+    /// How many of the peers' PUTs and GETs have matched, and have not ended.
+    pub(crate) fn busy(&self) -> usize {
+        self.in_use().flat_map(|(_, state)| &state.lists).map(|list| list.lock().busy()).sum()
+    }
+
     pub(crate) fn handles(&self) -> Vec<EntryHandle> {
         let mut handles = Vec::new();
         for (portal, state) in self.in_use() {

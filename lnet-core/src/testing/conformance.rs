@@ -10,17 +10,18 @@
 //! # }
 //! ```
 
-use std::{future::IntoFuture, time::Duration};
+use std::{future::IntoFuture, sync::Arc, time::Duration};
 
 use crate::{
-    Buffer, Descriptor, ErrorKind, Event, EventKind, EventQueue, MAX_PAYLOAD, MatchBits,
-    MatchEntry, Node, NodeBuilder, PeerEvent, Pid, Portal, ProcessId,
+    Buffer, Descriptor, ErrorKind, Event, EventKind, EventQueue, Incoming, MAX_PAYLOAD,
+    MAX_SMALL_PAYLOAD, MatchBits, MatchEntry, Node, NodeBuilder, PeerEvent, Pid, Portal, ProcessId,
 };
 
 /// Either side of each size at which a driver may change its method.
 const SIZES: [usize; 6] = [0, 1, 3976, 3977, 65_537, MAX_PAYLOAD];
 const PORTAL: Portal = Portal::new(10).unwrap();
 const LAZY_PORTAL: Portal = Portal::new(11).unwrap();
+const ECHO_PORTAL: Portal = Portal::new(12).unwrap();
 /// Generous, so that an emulated host passes too.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -55,6 +56,7 @@ pub async fn run(builder: impl Fn() -> NodeBuilder, pids: [Pid; 2]) {
     truncation(&a, &b).await;
     unmatched(&a, &b).await;
     lazy(&a, &b).await;
+    copies(&a, &b).await;
 
     // Two processes that listen nowhere share a NID, and each is answered on its own connections.
     let clients = [start(None).await, start(None).await];
@@ -63,6 +65,7 @@ pub async fn run(builder: impl Fn() -> NodeBuilder, pids: [Pid; 2]) {
     }
     for client in &clients {
         tokio::join!(put(&b, client, 65_537), get(&b, client, 65_537));
+        copies(client, &b).await;
         client.shutdown().await;
     }
 
@@ -155,6 +158,28 @@ async fn lazy(from: &Node, to: &Node) {
         to.attach(MatchEntry::new(LAZY_PORTAL, bits), sink, events.handler(), 0).expect("attach");
         expect(&early.await, EventKind::Ack, size);
         assert_eq!(next(&mut events).await.buffer.expect("the sink")[..], data[..]);
+    }
+}
+
+/// A burst of small copies reaches a receiver, and its answers come back.
+async fn copies(from: &Node, to: &Node) {
+    let entry = || MatchEntry::new(ECHO_PORTAL, MatchBits(0)).ignore(MatchBits(u64::MAX));
+    let echo = |put: &mut Incoming<'_>| put.answer(ECHO_PORTAL, put.match_bits(), put.payload());
+    let _echoing = to.listen(entry(), Arc::new(echo)).expect("listen");
+    let (sender, mut answers) = tokio::sync::mpsc::unbounded_channel();
+    let collect =
+        move |put: &mut Incoming<'_>| drop(sender.send((put.match_bits(), put.payload().to_vec())));
+    let _collecting = from.listen(entry(), Arc::new(collect)).expect("listen");
+
+    let sizes = [0, 1, 160, MAX_SMALL_PAYLOAD].repeat(50);
+    let mut unanswered: Vec<_> = sizes.into_iter().map(|size| Some(pattern(size))).collect();
+    for (bits, data) in (0..).zip(unanswered.iter().flatten()) {
+        from.put_copy(id(to), ECHO_PORTAL, MatchBits(bits), data).send();
+    }
+    for _ in 0..unanswered.len() {
+        let answer = tokio::time::timeout(PATIENCE, answers.recv()).await;
+        let (MatchBits(index), data) = answer.ok().flatten().expect("an answer");
+        assert_eq!(unanswered[index as usize].take(), Some(data), "copy {index}");
     }
 }
 

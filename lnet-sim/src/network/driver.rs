@@ -6,7 +6,7 @@ use lnet_core::{
     Error, NetType, ProcessId,
     driver::{Driver, Ni, Transport, TransportInfo},
 };
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
 use super::{
     fabric::{Network, Port},
@@ -28,7 +28,7 @@ impl Driver for SimulatedDriver {
     fn start(&self, ni: Ni) -> Result<Arc<dyn Transport>, Error> {
         let (network, link) = (self.network.clone(), self.network.links[&ni.nid()].clone());
         let (backlog, arrivals) = mpsc::unbounded_channel();
-        let (resets, unfinished) = (watch::Sender::new(0), Default::default());
+        let (resets, unfinished) = Default::default();
         let port = Arc::new(Port { network, link, ni, backlog, resets, unfinished });
         *port.link.port.lock() = Some(port.clone());
         let (driver, listener): (Arc<dyn Transport>, _) = if port.link.fabric.is_rdma() {

@@ -13,7 +13,7 @@ use lnet_core::{
 };
 use parking_lot::Mutex;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{Notify, mpsc},
     time::Instant,
 };
 
@@ -44,7 +44,8 @@ pub(crate) struct Port {
     pub(super) ni: Ni,
     /// Takes the far ends of new pipes, whose type depends on the driver.
     pub(super) backlog: mpsc::UnboundedSender<Box<dyn Any + Send>>,
-    pub(super) resets: watch::Sender<u64>,
+    /// A `watch` would wake its tasks in a random order, and no seed could be replayed.
+    pub(super) resets: Arc<Notify>,
     /// The messages that its o2ib connections have taken and not finished, without pings.
     pub(super) unfinished: Mutex<BTreeMap<ProcessId, u32>>,
 }
@@ -142,7 +143,7 @@ impl Port {
 
     /// Breaks every connection.
     pub(crate) fn reset(&self) {
-        self.resets.send_modify(|count| *count += 1);
+        self.resets.notify_waiters();
     }
 
     /// Stops for good, without sending what is queued.

@@ -36,6 +36,9 @@ pub(super) trait Packet: Send + 'static {
 /// [lingers](State::lingers).
 pub(super) struct Pipe<T: Packet> {
     pub(super) end: Arc<End<T>>,
+    /// A frozen process still ends its own handshakes. Its timers run on here, and only a connection
+    /// can tell the core that the silence is its own.
+    pub(super) is_dialling: bool,
     thaw: Pin<Box<Sleep>>,
 }
 
@@ -74,12 +77,15 @@ impl<T: Packet> Pipe<T> {
         let [near, far] =
             [(port, &listener), (&listener, port)].map(|(own, other)| End::new(own, other));
         for (end, remote) in [(&near, &far), (&far, &near)] {
-            let resets = end.port.resets.subscribe();
+            let resets = end.port.resets.clone().notified_owned();
             tokio::spawn(end.clone().carry(remote.clone(), resets));
         }
         port.journal().record("connect", (port.id(), peer));
-        let [near, far] =
-            [near, far].map(|end| Self { end, thaw: Box::pin(sleep(Duration::ZERO)) });
+        let [near, far] = [(near, true), (far, false)].map(|(end, is_dialling)| Self {
+            end,
+            is_dialling,
+            thaw: Box::pin(sleep(Duration::ZERO)),
+        });
         let _ = listener.backlog.send(Box::new(far));
         Ok(near)
     }
@@ -89,7 +95,7 @@ impl<T: Packet> Pipe<T> {
         &mut self,
         context: &mut Context<'_>,
     ) -> Poll<MutexGuard<'_, State<T>>> {
-        if self.end.port.link.is_frozen() {
+        if self.end.port.link.is_frozen() && !self.is_dialling {
             self.thaw.as_mut().reset(Instant::now() + THAW_POLL);
             let _ = self.thaw.as_mut().poll(context);
             return Poll::Pending;
@@ -175,11 +181,11 @@ impl<T: Packet> End<T> {
     async fn carry(
         self: Arc<Self>,
         remote: Arc<Self>,
-        mut resets: tokio::sync::watch::Receiver<u64>,
+        resets: tokio::sync::futures::OwnedNotified,
     ) {
         let failure = tokio::select! {
             biased;
-            _ = resets.changed() => Some(io::ErrorKind::ConnectionReset),
+            () = resets => Some(io::ErrorKind::ConnectionReset),
             broken = self.until(|state| state.broken) => Some(broken),
             failure = self.transmit(&remote) => failure,
         };
@@ -269,9 +275,6 @@ impl<T: Packet> End<T> {
 
 async fn find_listener(port: &Port, peer: ProcessId) -> Result<Arc<Port>, Error> {
     let (near, error) = (&port.link, |kind, what| Err(Error::new(kind, format!("{peer} {what}"))));
-    while near.is_frozen() {
-        sleep(THAW_POLL).await;
-    }
     if near.condition.lock().down > 0 {
         return Err(port.no_carrier());
     }

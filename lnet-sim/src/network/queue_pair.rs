@@ -61,7 +61,8 @@ pub(super) struct QueuePair {
 
 impl QueuePair {
     /// The pipe has sent one packet, for the handshake.
-    pub(super) fn new(pipe: Pipe<Packet>) -> Self {
+    pub(super) fn new(mut pipe: Pipe<Packet>) -> Self {
+        pipe.is_dialling = false;
         let (noops, windows, keys, draining, finished) = Default::default();
         Self { pipe, posted: 1, completed: 0, noops, windows, keys, draining, finished }
     }

@@ -197,7 +197,8 @@ impl AsyncWrite for Socket {
 impl simulated::Socket for Socket {
     type Stream = Self;
 
-    fn into_stream(self) -> io::Result<Self> {
+    fn into_stream(mut self) -> io::Result<Self> {
+        self.pipe.is_dialling = false;
         Ok(self)
     }
 }
@@ -254,7 +255,8 @@ impl simulated::Stream for Socket {
     }
 
     fn reset_when_dropped(&mut self) {
-        self.pipe.end.state().lingers = false;
+        let end = &self.pipe.end;
+        end.state().lingers = end.port.journal().sabotages(Sabotage::DenySending);
     }
 }
 
