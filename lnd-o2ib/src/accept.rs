@@ -11,9 +11,9 @@ use lnet_core::{Error, Nid, ProcessId, Refusal};
 use tokio::time::timeout;
 
 use crate::device::{limit_behind, local_failure};
+use crate::local_ni::{LocalNi, Shift};
 use crate::proto::handshake::{Agreement, PrivateData, Request, pid_of};
 use crate::proto::wire::{Detail, Reason, Reject};
-use crate::rail::{Rail, Shift};
 use crate::setup::{Endpoint, NoEndpoint, retries, warn_of_mismatch};
 use crate::verbs::{CmEvent, CmId, Completion};
 use crate::{connection, memory};
@@ -30,7 +30,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// A request that will be accepted if there is room.
 pub(crate) struct Applicant {
-    rail: Arc<Rail>,
+    local_ni: Arc<LocalNi>,
     id: CmId,
     peer: ProcessId,
     agreement: Agreement,
@@ -42,20 +42,20 @@ type Refused = (Refusal, String);
 
 impl Applicant {
     /// Rejects a request that may not come in, before it has cost a descriptor or any rings.
-    pub(crate) fn screen(rail: Arc<Rail>, mut id: CmId, request: &Request) -> Option<Self> {
-        let judged = judge(&rail, &mut id, request);
+    pub(crate) fn screen(local_ni: Arc<LocalNi>, mut id: CmId, request: &Request) -> Option<Self> {
+        let judged = judge(&local_ni, &mut id, request);
         let (peer, agreement, answer, slot) =
             judged.map_err(|reject| id.reject(&reject.encode())).ok()?;
-        Some(Self { rail, id, peer, agreement, answer, slot })
+        Some(Self { local_ni, id, peer, agreement, answer, slot })
     }
 
     /// Waits for a place among the handshakes, and starts this one. Cancel-safe.
     pub(crate) async fn accept(self, pending: &PendingHandshakes) {
         let from =
             self.id.peer_address().map_or(self.peer.nid.ip(), |address| IpAddr::V4(*address.ip()));
-        let (place, rail) = (pending.enter(from, GRACE).await, self.rail.clone());
-        let shard = rail.ni.next_shard_index();
-        rail.ni.shard(shard).spawn(self.run(shard, pending.clone(), place, rail.shift()));
+        let (place, local_ni) = (pending.enter(from, GRACE).await, self.local_ni.clone());
+        let shard = local_ni.ni.next_shard_index();
+        local_ni.ni.shard(shard).spawn(self.run(shard, pending.clone(), place, local_ni.shift()));
     }
 
     async fn run(
@@ -65,27 +65,27 @@ impl Applicant {
         mut place: PendingHandshake,
         mut shift: Shift,
     ) {
-        let Self { rail, id, peer, agreement, answer, slot: _slot } = self;
+        let Self { local_ni, id, peer, agreement, answer, slot: _slot } = self;
         let handshake = async {
             let mut endpoint =
-                prepare(&rail, id, shard, agreement.depth).await.map_err(|error| {
+                prepare(&local_ni, id, shard, agreement.depth).await.map_err(|error| {
                     let detail = "it left its handshake unfinished while others waited";
                     while pending.evict(GRACE, Refusal::Handshakes, detail) {}
                     (Refusal::Resources, error.to_string())
                 })?;
-            place.unless_evicted(establish(&rail, &mut endpoint, &answer)).await??;
+            place.unless_evicted(establish(&local_ni, &mut endpoint, &answer)).await??;
             Ok::<_, Refused>(endpoint)
         };
-        let patience = rail.options.handshake_timeout();
+        let patience = local_ni.options.handshake_timeout();
         match shift.unless_stopped(timeout(patience, handshake)).await {
             Some(Ok(Ok(endpoint))) => {
-                endpoint.check_path(&rail, peer, false);
-                connection::run(&rail, endpoint, peer, agreement, || drop(place)).await;
+                endpoint.check_path(&local_ni, peer, false);
+                connection::run(&local_ni, endpoint, peer, agreement, || drop(place)).await;
             }
-            Some(Ok(Err((cause, detail)))) => rail.ni.refuse(cause, peer, detail),
+            Some(Ok(Err((cause, detail)))) => local_ni.ni.refuse(cause, peer, detail),
             Some(Err(_)) => {
                 let detail = format_args!("its handshake did not end within {patience:?}");
-                rail.ni.refuse(Refusal::Silent, peer, detail);
+                local_ni.ni.refuse(Refusal::Silent, peer, detail);
             }
             None => {}
         }
@@ -99,22 +99,22 @@ pub(crate) fn origin(id: &CmId) -> String {
 
 /// A refusal has been counted.
 fn judge(
-    rail: &Rail,
+    local_ni: &LocalNi,
     id: &mut CmId,
     request: &Request,
 ) -> Result<(ProcessId, Agreement, PrivateData, ConnectionSlot), Reject> {
     let refuse = |cause, detail: &str| {
-        rail.ni.refuse(cause, origin(id), detail);
-        rail.identity.reject(Reason::FATAL)
+        local_ni.ni.refuse(cause, origin(id), detail);
+        local_ni.identity.reject(Reason::FATAL)
     };
     let (Some(address), Some(nid)) = (id.peer_address(), Nid::from_short(request.from.nid)) else {
         return Err(refuse(Refusal::Handshake, "its address or its NID is not valid"));
     };
-    if rail.options.require_privileged_port && address.port() >= 1024 {
+    if local_ni.options.require_privileged_port && address.port() >= 1024 {
         return Err(refuse(Refusal::NotAllowed, "`require_privileged_port` is set"));
     }
     let (agreement, answer) =
-        rail.identity.answer(request).map_err(|reject| match reject.reason {
+        local_ni.identity.answer(request).map_err(|reject| match reject.reason {
             // The initiator knew our last run, and tries again at once.
             Reason::STALE => reject,
             _ => refuse(
@@ -123,54 +123,64 @@ fn judge(
             ),
         })?;
     let peer = ProcessId::new(nid, pid_of(request.from.stamp));
-    let slot = rail.ni.admit(peer, (*address.ip()).into()).map_err(|cause| match cause {
-        Refusal::Connections => rail.identity.reject_at(Detail::Connections),
-        Refusal::Peers => rail.identity.reject_at(Detail::Peers),
-        _ => rail.identity.reject(Reason::FATAL),
+    let slot = local_ni.ni.admit(peer, (*address.ip()).into()).map_err(|cause| match cause {
+        Refusal::Connections => local_ni.identity.reject_at(Detail::Connections),
+        Refusal::Peers => local_ni.identity.reject_at(Detail::Peers),
+        _ => local_ni.identity.reject(Reason::FATAL),
     })?;
     // Both ends of a connection send packets of the initiator's size, which this port would drop.
-    if let Some((path, mtu)) = id.path().zip(rail.port().ok().and_then(|port| port.mtu()))
+    if let Some((path, mtu)) = id.path().zip(local_ni.port().ok().and_then(|port| port.mtu()))
         && path.mtu() > mtu
     {
         let what = format_args!(
             "it asks for RDMA packets of {} bytes, and this end carries {mtu}",
             path.mtu()
         );
-        warn_of_mismatch(rail, peer, what);
-        if let Some(reject) = rail.identity.reject_mtu(request, mtu) {
+        warn_of_mismatch(local_ni, peer, what);
+        if let Some(reject) = local_ni.identity.reject_mtu(request, mtu) {
             return Err(reject);
         }
     }
     let most = if memory::is_crowded() { FEW_CONNECTIONS } else { MOST_CONNECTIONS };
     // A restarted peer's first connection replaces all of its old ones.
     let has_restarted = || {
-        rail.ni.existing(peer).connections.iter().any(|old| old.stamp.get() != request.from.stamp)
+        local_ni
+            .ni
+            .existing(peer)
+            .connections
+            .iter()
+            .any(|old| old.stamp.get() != request.from.stamp)
     };
     if slot.of_its_peer() > most && !has_restarted() {
         let detail = format_args!(
             "it has {most} connections or more; lower its `conns_per_peer`, or raise `ulimit -l` here"
         );
-        rail.ni.refuse(Refusal::Resources, peer, detail);
+        local_ni.ni.refuse(Refusal::Resources, peer, detail);
         let limit =
             if most == FEW_CONNECTIONS { Detail::LockedMemory } else { Detail::Connections };
-        return Err(rail.identity.reject_at(limit));
+        return Err(local_ni.identity.reject_at(limit));
     }
     id.detach().map_err(|error| {
-        rail.ni.refuse(Refusal::Resources, peer, local_failure("take a connection", &error));
-        rail.identity.reject_at(limit_behind(&error))
+        local_ni.ni.refuse(Refusal::Resources, peer, local_failure("take a connection", &error));
+        local_ni.identity.reject_at(limit_behind(&error))
     })?;
     Ok((peer, agreement, answer, slot))
 }
 
 /// Rejects the request if this host has no room for it.
-async fn prepare(rail: &Rail, mut id: CmId, shard: usize, depth: u8) -> Result<Endpoint, Error> {
-    let reject = |id: &mut CmId, limit| id.reject(&rail.identity.reject_at(limit).encode());
-    let port = rail.port().inspect_err(|_| reject(&mut id, Detail::None))?;
+async fn prepare(
+    local_ni: &LocalNi,
+    mut id: CmId,
+    shard: usize,
+    depth: u8,
+) -> Result<Endpoint, Error> {
+    let reject = |id: &mut CmId, limit| id.reject(&local_ni.identity.reject_at(limit).encode());
+    let port = local_ni.port().inspect_err(|_| reject(&mut id, Detail::None))?;
     let watch = id.watch().map_err(|error| {
         reject(&mut id, limit_behind(&error));
         local_failure("watch a connection", &error)
     })?;
-    let endpoint = Endpoint::new(rail, &port, shard, id, watch, depth).await;
+    let endpoint = Endpoint::new(local_ni, &port, shard, id, watch, depth).await;
     endpoint.map_err(|NoEndpoint { id, limit, error }| {
         if let Some(mut id) = id {
             reject(&mut id, limit);
@@ -179,12 +189,16 @@ async fn prepare(rail: &Rail, mut id: CmId, shard: usize, depth: u8) -> Result<E
     })
 }
 
-async fn establish(rail: &Rail, endpoint: &mut Endpoint, answer: &[u8]) -> Result<(), Refused> {
+async fn establish(
+    local_ni: &LocalNi,
+    endpoint: &mut Endpoint,
+    answer: &[u8],
+) -> Result<(), Refused> {
     let broke_off = |why: &dyn std::fmt::Display| {
         (Refusal::Handshake, format!("its handshake broke off: {why}"))
     };
     let Endpoint { queue_pair, resources } = endpoint;
-    queue_pair.accept(answer, retries(rail)).map_err(|error| broke_off(&error))?;
+    queue_pair.accept(answer, retries(local_ni)).map_err(|error| broke_off(&error))?;
     // The initiator's first message proves the connection as well as the CM's last packet does.
     poll_fn(|cx| match queue_pair.poll_event(cx, &resources.watch) {
         Poll::Ready(Ok(CmEvent::Established(_))) => Poll::Ready(Ok(())),

@@ -13,10 +13,10 @@ use tokio::time::{sleep, timeout};
 
 use crate::connection;
 use crate::device::{Port, local_failure};
+use crate::local_ni::{LocalNi, Shift, names_no_port};
 use crate::memory::RAISE_THE_LIMIT;
 use crate::proto::handshake::{Agreement, Failure, Initiator};
 use crate::proto::wire::{Detail, Reason, Reject};
-use crate::rail::{Rail, Shift, names_no_port};
 use crate::setup::{Endpoint, retries, warn_of_mismatch};
 use crate::verbs::{CmEvent, CmId, Watch};
 
@@ -30,23 +30,23 @@ const INVALID_SERVICE_ID: i32 = 8;
 const STALE_CONNECTION: i32 = 10;
 
 /// Opens `conns_per_peer` connections side by side.
-pub(crate) fn start(rail: &Arc<Rail>, peer: ProcessId) {
-    let unfinished = Arc::new(AtomicU32::new(rail.options.conns_per_peer));
-    for _ in 0..rail.options.conns_per_peer {
-        let shard = rail.ni.next_shard_index();
-        rail.ni.shard(shard).spawn(run(
-            rail.clone(),
+pub(crate) fn start(local_ni: &Arc<LocalNi>, peer: ProcessId) {
+    let unfinished = Arc::new(AtomicU32::new(local_ni.options.conns_per_peer));
+    for _ in 0..local_ni.options.conns_per_peer {
+        let shard = local_ni.ni.next_shard_index();
+        local_ni.ni.shard(shard).spawn(run(
+            local_ni.clone(),
             peer,
             shard,
             unfinished.clone(),
-            rail.shift(),
+            local_ni.shift(),
         ));
     }
 }
 
 /// Connects to `peer` and runs the connection. The last dial to end tells the core.
 async fn run(
-    rail: Arc<Rail>,
+    local_ni: Arc<LocalNi>,
     peer: ProcessId,
     shard: usize,
     unfinished: Arc<AtomicU32>,
@@ -54,14 +54,14 @@ async fn run(
 ) {
     let end = |result| {
         if unfinished.fetch_sub(1, Relaxed) == 1 {
-            rail.ni.dial_ended(peer, result);
+            local_ni.ni.dial_ended(peer, result);
         }
     };
-    let connected = async { Dial::new(&rail, peer, shard)?.connect().await };
+    let connected = async { Dial::new(&local_ni, peer, shard)?.connect().await };
     match shift.unless_stopped(connected).await.unwrap_or_else(|| Err(Error::shut_down())) {
         Ok((endpoint, agreement)) => {
-            endpoint.check_path(&rail, peer, true);
-            connection::run(&rail, endpoint, peer, agreement, || end(Ok(()))).await;
+            endpoint.check_path(&local_ni, peer, true);
+            connection::run(&local_ni, endpoint, peer, agreement, || end(Ok(()))).await;
         }
         Err(error) => {
             tracing::debug!(%peer, %error, "cannot connect");
@@ -71,7 +71,7 @@ async fn run(
 }
 
 struct Dial<'a> {
-    rail: &'a Rail,
+    local_ni: &'a LocalNi,
     port: Port,
     shard: usize,
     peer: ProcessId,
@@ -89,14 +89,14 @@ enum Attempt {
 }
 
 impl<'a> Dial<'a> {
-    fn new(rail: &'a Rail, peer: ProcessId, shard: usize) -> Result<Self, Error> {
+    fn new(local_ni: &'a LocalNi, peer: ProcessId, shard: usize) -> Result<Self, Error> {
         let (IpAddr::V4(ip), Some(nid)) = (peer.nid.ip(), peer.nid.to_short()) else {
             return Err(Error::new(
                 ErrorKind::InvalidInput,
                 format!("o2ib cannot reach {peer}, which has an IPv6 address"),
             ));
         };
-        let Some(service) = peer.pid.port(rail.options.service) else {
+        let Some(service) = peer.pid.port(local_ni.options.service) else {
             if !peer.pid.is_user() {
                 return Err(names_no_port(peer.pid));
             }
@@ -106,21 +106,21 @@ impl<'a> Dial<'a> {
             )
             .with_fix("that process must connect first"));
         };
-        let initiator = Initiator::new(rail.identity, nid, peer.pid);
+        let initiator = Initiator::new(local_ni.identity, nid, peer.pid);
         Ok(Self {
-            rail,
-            port: rail.port()?,
+            local_ni,
+            port: local_ni.port()?,
             shard,
             peer,
             address: SocketAddrV4::new(ip, service),
             initiator,
             privileged: false,
-            wants_privileged: [rail.ni.pid(), peer.pid] == [Pid::LUSTRE; 2],
+            wants_privileged: [local_ni.ni.pid(), peer.pid] == [Pid::LUSTRE; 2],
         })
     }
 
     async fn connect(mut self) -> Result<(Endpoint, Agreement), Error> {
-        let patience = self.rail.options.handshake_timeout();
+        let patience = self.local_ni.options.handshake_timeout();
         loop {
             self.port.check_active()?;
             match timeout(patience, self.attempt()).await.map_err(|_| self.no_answer())?? {
@@ -133,11 +133,11 @@ impl<'a> Dial<'a> {
     async fn attempt(&mut self) -> Result<Attempt, Error> {
         let (id, watch) = self.resolve().await?;
         let endpoint =
-            Endpoint::new(self.rail, &self.port, self.shard, id, watch, self.initiator.depth());
+            Endpoint::new(self.local_ni, &self.port, self.shard, id, watch, self.initiator.depth());
         let mut endpoint = endpoint.await.map_err(|failure| failure.error)?;
         endpoint
             .queue_pair
-            .connect(&self.initiator.request(), retries(self.rail))
+            .connect(&self.initiator.request(), retries(self.local_ni))
             .map_err(|error| self.local(&error))?;
         let step = match endpoint.next_event().await.map_err(|error| self.local(&error))? {
             CmEvent::Established(private_data) => self
@@ -157,7 +157,7 @@ impl<'a> Dial<'a> {
             event => return Err(self.unreachable(event)),
         };
         if matches!(step, Err(Failure::Rejected(Reason::FATAL)))
-            && self.rail.options.use_privileged_port
+            && self.local_ni.options.use_privileged_port
             && !std::mem::replace(&mut self.wants_privileged, true)
             && self.bind_privileged(&mut CmId::new(self.port.rdma).map_err(|e| self.local(&e))?)
         {
@@ -172,13 +172,13 @@ impl<'a> Dial<'a> {
         id.resolve_route(RESOLVE_TIMEOUT)
             .map_err(|error| self.unreachable(CmEvent::Failed(error)))?;
         self.resolved(&mut id, &watch).await?;
-        let most = self.rail.options.ib_mtu.into_iter().chain(self.initiator.mtu()).min();
+        let most = self.local_ni.options.ib_mtu.into_iter().chain(self.initiator.mtu()).min();
         let Some((path, mtu)) = id.path().zip(most) else { return Ok((id, watch)) };
         if self.initiator.mtu().is_some() {
             let what = format_args!(
                 "that end carries RDMA packets of only {mtu} bytes, so the connection uses those"
             );
-            warn_of_mismatch(self.rail, self.peer, what);
+            warn_of_mismatch(self.local_ni, self.peer, what);
         }
         // The request tells the peer the MTU from the kernel's copy of the path. That copy can be
         // set only on an id that has no route yet, so the first id serves just to find the path.
@@ -215,12 +215,12 @@ impl<'a> Dial<'a> {
     fn bound_id(&mut self) -> io::Result<(CmId, Watch)> {
         let mut id = CmId::new(self.port.rdma)?;
         self.privileged = self.wants_privileged
-            && self.rail.options.use_privileged_port
+            && self.local_ni.options.use_privileged_port
             && self.bind_privileged(&mut id);
         if !self.privileged {
             id.bind(SocketAddrV4::new(self.port.address, 0))?;
         }
-        if let Some(tos) = self.rail.options.tos {
+        if let Some(tos) = self.local_ni.options.tos {
             id.set_tos(tos)?;
         }
         let watch = id.watch()?;
@@ -234,7 +234,7 @@ impl<'a> Dial<'a> {
             let port = PRIVILEGED_PORTS.end
                 - 1
                 - TURN.fetch_add(1, Relaxed) % PRIVILEGED_PORTS.len() as u16;
-            if port == KERNEL_SERVICE || port == self.rail.options.service {
+            if port == KERNEL_SERVICE || port == self.local_ni.options.service {
                 continue;
             }
             match id.bind(SocketAddrV4::new(self.port.address, port)) {
@@ -262,7 +262,7 @@ impl Dial<'_> {
             CmEvent::DeviceRemoved => "the device was removed".into(),
             _ => "the connection manager gave up".into(),
         };
-        let (peer, interface) = (self.peer, self.rail.ni.interface().name());
+        let (peer, interface) = (self.peer, self.local_ni.ni.interface().name());
         Error::new(
             ErrorKind::Unreachable,
             format!("cannot reach {peer} from {interface}: {reason}"),
@@ -296,7 +296,7 @@ impl Dial<'_> {
         let (kind, cause, fix) = match failure {
             Failure::Kernel => (
                 ErrorKind::Rejected,
-                format!("{nid} is a kernel LNet, which on o2ib would mistake PID {} for this host's kernel", self.rail.ni.pid()),
+                format!("{nid} is a kernel LNet, which on o2ib would mistake PID {} for this host's kernel", self.local_ni.ni.pid()),
                 "run as PID 12345, or reach it over tcp".into(),
             ),
             Failure::OtherPid(pid) => (ErrorKind::Refused, format!("RDMA port {port} of {nid} belongs to PID {pid}"), format!("address it as {pid}-{nid}")),

@@ -27,11 +27,11 @@ mod device;
 mod dial;
 mod link;
 mod listener;
+mod local_ni;
 mod memory;
 mod options;
 #[doc(hidden)]
 pub mod proto;
-mod rail;
 mod setup;
 mod sys;
 #[cfg(test)]

@@ -14,8 +14,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::accept::{Applicant, MOST_HANDSHAKES, origin};
 use crate::device::{Port, local_failure};
+use crate::local_ni::{LocalNi, Shift, names_no_port};
 use crate::proto::handshake::{NO_SUCH_NI, Request};
-use crate::rail::{Rail, Shift, names_no_port};
 use crate::verbs::{CmEvent, CmId, DeviceEvent, Events, forget_removed_devices};
 
 const BACKLOG: i32 = 1024;
@@ -24,9 +24,9 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Two networks on one address have one port between them, and a request names its NID.
 static LISTENERS: Mutex<Vec<Weak<Listener>>> = Mutex::new(Vec::new());
 
-/// A rail's share of a listener, and its use of the device. Dropping it gives up both.
+/// An NI's share of a listener, and its use of the device. Dropping it gives up both.
 pub(crate) struct Membership {
-    rail: Arc<Rail>,
+    local_ni: Arc<LocalNi>,
     listener: Arc<Listener>,
 }
 
@@ -34,34 +34,34 @@ pub(crate) struct Membership {
 struct Listener {
     address: SocketAddrV4,
     id: Mutex<CmId>,
-    rails: Mutex<Vec<Arc<Rail>>>,
+    local_nis: Mutex<Vec<Arc<LocalNi>>>,
     pending: PendingHandshakes,
     /// The device no longer serves the address.
     lost: watch::Sender<bool>,
 }
 
-/// Serves the rail's address until the rail stops.
+/// Serves the NI's address until the NI stops.
 pub(crate) async fn run(membership: Membership, mut shift: Shift) {
-    let rail = membership.rail.clone();
+    let local_ni = membership.local_ni.clone();
     let serve = async move {
         let mut membership = membership;
         loop {
-            let rdma = rail.port().map(|port| port.rdma);
+            let rdma = local_ni.port().map(|port| port.rdma);
             let reason = membership.serve().await;
-            let cause = format!("RDMA on {} has stopped: {reason}", rail.ni.interface().name());
+            let cause = format!("RDMA on {} has stopped: {reason}", local_ni.ni.interface().name());
             let fix = "the NI resumes once `rdma link` shows its device again";
-            rail.ni.set_fault(Some(Error::new(ErrorKind::Device, cause).with_fix(fix)));
+            local_ni.ni.set_fault(Some(Error::new(ErrorKind::Device, cause).with_fix(fix)));
             drop(membership);
             membership = loop {
                 sleep(RETRY_INTERVAL / 2).await;
                 rdma.iter().for_each(|rdma| forget_removed_devices(rdma));
-                if let Ok(membership) = Rail::open_port(&rail.ni, &rail.options)
-                    .and_then(|port| Membership::join(&rail, port))
+                if let Ok(membership) = LocalNi::open_port(&local_ni.ni, &local_ni.options)
+                    .and_then(|port| Membership::join(&local_ni, port))
                 {
                     break membership;
                 }
             };
-            rail.ni.set_fault(None);
+            local_ni.ni.set_fault(None);
         }
     };
     shift.unless_stopped::<()>(serve).await;
@@ -69,30 +69,30 @@ pub(crate) async fn run(membership: Membership, mut shift: Shift) {
 
 impl Membership {
     /// A PID without a port only binds, which is enough to hear of the device's removal.
-    pub(crate) fn join(rail: &Arc<Rail>, port: Port) -> Result<Self, Error> {
-        let pid = rail.ni.pid();
-        let service = pid.port(rail.options.service).or(pid.is_user().then_some(0));
+    pub(crate) fn join(local_ni: &Arc<LocalNi>, port: Port) -> Result<Self, Error> {
+        let pid = local_ni.ni.pid();
+        let service = pid.port(local_ni.options.service).or(pid.is_user().then_some(0));
         let address = SocketAddrV4::new(port.address, service.ok_or_else(|| names_no_port(pid))?);
         let mut listeners = LISTENERS.lock();
         listeners.retain(|listener| listener.strong_count() > 0);
         let shared = listeners
             .iter()
             .filter_map(Weak::upgrade)
-            .find(|listener| listener.admits(rail, address));
+            .find(|listener| listener.admits(local_ni, address));
         let listener = match shared {
             Some(listener) => listener,
             None => {
                 let listener = Arc::new(
-                    Listener::new(&port, address, rail)
-                        .map_err(|error| explain(rail, address, &error))?,
+                    Listener::new(&port, address, local_ni)
+                        .map_err(|error| explain(local_ni, address, &error))?,
                 );
                 listeners.push(Arc::downgrade(&listener));
                 listener
             }
         };
-        rail.set_port(Some(port));
-        listener.rails.lock().push(rail.clone());
-        Ok(Self { rail: rail.clone(), listener })
+        local_ni.set_port(Some(port));
+        listener.local_nis.lock().push(local_ni.clone());
+        Ok(Self { local_ni: local_ni.clone(), listener })
     }
 
     /// Returns only when the address is lost, with the reason.
@@ -100,7 +100,7 @@ impl Membership {
         let mut lost = self.listener.lost.subscribe();
         tokio::select! {
             _ = lost.wait_for(|&lost| lost) => "its address is no longer served".into(),
-            () = self.rail.replaced.notified() => {
+            () = self.local_ni.replaced.notified() => {
                 self.listener.lost.send_replace(true);
                 "its interface was deleted and made again".into()
             }
@@ -125,7 +125,7 @@ impl Membership {
                 Ok(_) => continue,
                 Err(error) => {
                     let error = local_failure("take a connection request", &error);
-                    self.rail.ni.refuse(Refusal::Resources, "a peer", error);
+                    self.local_ni.ni.refuse(Refusal::Resources, "a peer", error);
                     sleep(RETRY_INTERVAL / 10).await;
                     continue;
                 }
@@ -139,27 +139,27 @@ impl Membership {
     fn screen(&self, mut id: CmId, private_data: &[u8]) -> Option<Applicant> {
         let what = match Request::decode(private_data) {
             Some(request) => match self.listener.rail_for(request.to.nid) {
-                Some(rail) => return Applicant::screen(rail, id, &request),
-                None => "it asks for a NID that is not on this address",
+                Some(local_ni) => return Applicant::screen(local_ni, id, &request),
+                None => "it asks for an NID that is not on this address",
             },
             None => "its request is not o2iblnd's, version 0x12",
         };
         id.reject(&NO_SUCH_NI.encode());
-        self.rail.ni.refuse(Refusal::Handshake, origin(&id), what);
+        self.local_ni.ni.refuse(Refusal::Handshake, origin(&id), what);
         None
     }
 
     /// Takes the NI down and up with its port. An InfiniBand port can stop being active while its
     /// interface keeps the carrier. Returns when the device fails.
     async fn follow_device(&self) -> io::Result<String> {
-        let port = self.rail.port().map_err(io::Error::other)?;
+        let port = self.local_ni.port().map_err(io::Error::other)?;
         let (events, mut failed) =
             (Events::new(&port.device.domain)?, port.device.failed.subscribe());
         while !*failed.borrow_and_update() {
             let fault = port.check_active().err();
             // Not every driver reports a port's return.
             let patience = if fault.is_some() { RETRY_INTERVAL } else { Duration::MAX };
-            self.rail.ni.set_fault(fault);
+            self.local_ni.ni.set_fault(fault);
             tokio::select! {
                 event = events.next() => {
                     port.device.failed.send_modify(|failed| *failed |= matches!(event, DeviceEvent::Failed));
@@ -174,44 +174,44 @@ impl Membership {
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        self.listener.rails.lock().retain(|rail| !Arc::ptr_eq(rail, &self.rail));
-        self.rail.set_port(None);
+        self.listener.local_nis.lock().retain(|local_ni| !Arc::ptr_eq(local_ni, &self.local_ni));
+        self.local_ni.set_port(None);
     }
 }
 
 impl Listener {
-    fn new(port: &Port, address: SocketAddrV4, rail: &Rail) -> io::Result<Self> {
+    fn new(port: &Port, address: SocketAddrV4, local_ni: &LocalNi) -> io::Result<Self> {
         let mut id = CmId::new(port.rdma)?;
         id.bind(address)?;
         if address.port() != 0 {
             // Accepted iWARP connections inherit it.
-            rail.options.tos.map_or(Ok(()), |tos| id.set_tos(tos))?;
+            local_ni.options.tos.map_or(Ok(()), |tos| id.set_tos(tos))?;
             id.listen(BACKLOG)?;
         }
         Ok(Self {
             address,
             id: Mutex::new(id),
-            rails: Mutex::default(),
-            pending: PendingHandshakes::new(rail.ni.limits().handshakes.min(MOST_HANDSHAKES)),
+            local_nis: Mutex::default(),
+            pending: PendingHandshakes::new(local_ni.ni.limits().handshakes.min(MOST_HANDSHAKES)),
             lost: watch::Sender::new(false),
         })
     }
 
     /// Only another NI of the same node may share the port.
-    fn admits(&self, rail: &Rail, address: SocketAddrV4) -> bool {
-        let sibling = |other: &Arc<Rail>| {
-            other.ni.stamp() == rail.ni.stamp() && other.ni.nid() != rail.ni.nid()
+    fn admits(&self, local_ni: &LocalNi, address: SocketAddrV4) -> bool {
+        let sibling = |other: &Arc<LocalNi>| {
+            other.ni.stamp() == local_ni.ni.stamp() && other.ni.nid() != local_ni.ni.nid()
         };
-        self.address == address && !*self.lost.borrow() && self.rails.lock().iter().all(sibling)
+        self.address == address && !*self.lost.borrow() && self.local_nis.lock().iter().all(sibling)
     }
 
-    fn rail_for(&self, nid: u64) -> Option<Arc<Rail>> {
-        self.rails.lock().iter().find(|rail| rail.identity.endpoint.nid == nid).cloned()
+    fn rail_for(&self, nid: u64) -> Option<Arc<LocalNi>> {
+        self.local_nis.lock().iter().find(|local_ni| local_ni.identity.endpoint.nid == nid).cloned()
     }
 }
 
-fn explain(rail: &Rail, address: SocketAddrV4, error: &io::Error) -> Error {
-    let (port, nid) = (address.port(), rail.ni.nid());
+fn explain(local_ni: &LocalNi, address: SocketAddrV4, error: &io::Error) -> Error {
+    let (port, nid) = (address.port(), local_ni.ni.nid());
     match error.kind() {
         // The kernel says "not available" when the holder has bound but does not listen.
         io::ErrorKind::AddrInUse | io::ErrorKind::AddrNotAvailable => Error::new(

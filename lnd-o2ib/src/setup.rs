@@ -7,9 +7,9 @@ use std::sync::Arc;
 use lnet_core::{Error, ProcessId};
 
 use crate::device::{Device, Port, limit_behind, local_failure};
+use crate::local_ni::LocalNi;
 use crate::memory::{self, Reservation};
 use crate::proto::wire::Detail;
-use crate::rail::Rail;
 use crate::verbs::{CmEvent, CmId, Completions, QueuePair, Retries, Watch};
 
 /// About half a second. With Linux 6.1's default of two, a dead peer holds a connection for 13 s.
@@ -42,7 +42,7 @@ pub(crate) struct NoEndpoint {
 impl Endpoint {
     /// Call it on `shard`.
     pub(crate) async fn new(
-        rail: &Rail,
+        local_ni: &LocalNi,
         port: &Port,
         shard: usize,
         mut id: CmId,
@@ -51,7 +51,7 @@ impl Endpoint {
     ) -> Result<Self, NoEndpoint> {
         let (shape, device) = (port.shape(depth), port.device.clone());
         // Less than the handshake's time, whose end would blame the peer.
-        let patience = rail.options.handshake_timeout() * 4 / 5;
+        let patience = local_ni.options.handshake_timeout() * 4 / 5;
         let rings = match memory::reserve_rings(shape.locked_bytes(), patience).await {
             Ok(rings) => rings,
             Err(error) => {
@@ -78,7 +78,7 @@ impl Endpoint {
             }
         };
         queue_pair.post_receives(&mut completions).map_err(|error| failure(None, error))?;
-        let busy_poll = rail.ni.shard(shard).busy_poll();
+        let busy_poll = local_ni.ni.shard(shard).busy_poll();
         Ok(Self {
             queue_pair,
             resources: Resources { completions, watch, busy_poll, _rings: rings, device },
@@ -91,8 +91,8 @@ impl Endpoint {
     }
 
     /// Warns, once for each NI and setting, of a connection that `ib_mtu` or `tos` did not shape.
-    pub(crate) fn check_path(&self, rail: &Rail, peer: ProcessId, dialled: bool) {
-        let options = &rail.options;
+    pub(crate) fn check_path(&self, local_ni: &LocalNi, peer: ProcessId, dialled: bool) {
+        let options = &local_ni.options;
         if options.ib_mtu.is_none() && options.tos.is_none()
             || self.resources.device.domain.is_iwarp()
         {
@@ -104,7 +104,7 @@ impl Endpoint {
             false => "the side that connects chooses, so set it there too",
         };
         if let Some(wanted) = options.ib_mtu.filter(|&wanted| wanted != mtu) {
-            rail.warned_of_mtu.call_once(|| {
+            local_ni.warned_of_mtu.call_once(|| {
                 tracing::warn!(
                     "the connection with {peer} has an MTU of {mtu}, not ib_mtu={wanted}: {why}"
                 )
@@ -116,7 +116,7 @@ impl Endpoint {
             && !dialled
             && wanted >> 2 != tos >> 2
         {
-            rail.warned_of_tos.call_once(|| {
+            local_ni.warned_of_tos.call_once(|| {
                 tracing::warn!(
                     "the connection with {peer} has traffic class {tos}, not tos={wanted}: {why}"
                 )
@@ -126,15 +126,18 @@ impl Endpoint {
 }
 
 /// Once for each NI.
-pub(crate) fn warn_of_mismatch(rail: &Rail, peer: ProcessId, what: std::fmt::Arguments<'_>) {
-    let interface = rail.ni.interface().name();
-    rail.warned_of_mismatch.call_once(|| {
+pub(crate) fn warn_of_mismatch(local_ni: &LocalNi, peer: ProcessId, what: std::fmt::Arguments<'_>) {
+    let interface = local_ni.ni.interface().name();
+    local_ni.warned_of_mismatch.call_once(|| {
         tracing::warn!(
             "MTU mismatch between {interface} and {peer}: {what}; give both the same MTU"
         );
     });
 }
 
-pub(crate) fn retries(rail: &Rail) -> Retries {
-    Retries { timeout: rail.options.retry_count, receiver_not_ready: rail.options.rnr_retry_count }
+pub(crate) fn retries(local_ni: &LocalNi) -> Retries {
+    Retries {
+        timeout: local_ni.options.retry_count,
+        receiver_not_ready: local_ni.options.rnr_retry_count,
+    }
 }

@@ -8,19 +8,19 @@ use lnet_core::driver::{Closing, Ni, Region, Transport, TransportInfo};
 use lnet_core::{Error, ProcessId};
 
 use crate::listener::{self, Membership};
-use crate::rail::Rail;
+use crate::local_ni::LocalNi;
 use crate::{O2ibOptions, dial, memory};
 
-pub(crate) struct O2ibTransport(Arc<Rail>);
+pub(crate) struct O2ibTransport(Arc<LocalNi>);
 
 impl O2ibTransport {
     pub(crate) fn start(ni: Ni, options: O2ibOptions) -> Result<Self, Error> {
         options.check()?;
-        let port = Rail::open_port(&ni, &options)?;
-        let rail = Rail::new(ni, options, &port);
-        let membership = Membership::join(&rail, port)?;
-        rail.ni.shard(0).spawn(listener::run(membership, rail.shift()));
-        Ok(Self(rail))
+        let port = LocalNi::open_port(&ni, &options)?;
+        let local_ni = LocalNi::new(ni, options, &port);
+        let membership = Membership::join(&local_ni, port)?;
+        local_ni.ni.shard(0).spawn(listener::run(membership, local_ni.shift()));
+        Ok(Self(local_ni))
     }
 }
 

@@ -14,11 +14,11 @@ use tokio::time::{Sleep, sleep_until};
 use super::failure::Blame;
 use crate::device::local_failure;
 use crate::link::{Registration, VerbsLink};
+use crate::local_ni::LocalNi;
 use crate::memory::{self, Holder};
 use crate::proto::exchange::{Activity, Exchange};
 use crate::proto::handshake::Agreement;
 use crate::proto::session::Config;
-use crate::rail::Rail;
 use crate::setup::{Endpoint, Resources};
 use crate::verbs::{CmEvent, Completion};
 
@@ -29,15 +29,15 @@ const SPIN: Duration = Duration::from_millis(100);
 
 /// Runs a connection from the end of its handshake until it has closed.
 pub(crate) async fn run(
-    rail: &Arc<Rail>,
+    local_ni: &Arc<LocalNi>,
     endpoint: Endpoint,
     peer: ProcessId,
     agreement: Agreement,
     on_ready: impl FnOnce(),
 ) {
-    let (options, now) = (&rail.options, Instant::now());
+    let (options, now) = (&local_ni.options, Instant::now());
     let config = Config {
-        local: rail.identity.endpoint,
+        local: local_ni.identity.endpoint,
         peer: agreement.peer,
         depth: agreement.depth,
         high_water: options.high_water(agreement.depth),
@@ -51,7 +51,7 @@ pub(crate) async fn run(
     );
     let (mut terms, watched) = (Terms::new(stamp), activity.clone());
     terms.pulse = Some(Box::new(move |within| watched.lock().pulse(within, Instant::now())));
-    let core = rail.ni.open_connection(peer, terms, |_| Verdict::Join);
+    let core = local_ni.ni.open_connection(peer, terms, |_| Verdict::Join);
     on_ready();
     let Some(core) = core else { return };
     let Endpoint { queue_pair, resources } = endpoint;
@@ -59,10 +59,10 @@ pub(crate) async fn run(
     let link = VerbsLink::new(queue_pair, resources.device.clone(), agreement.checksum, memory);
     let mut exchange = Exchange::new(peer, config, now);
     // A shutdown that began meanwhile has missed this connection.
-    exchange.drain_until = rail.stopping.borrow().then_some(now);
+    exchange.drain_until = local_ni.stopping.borrow().then_some(now);
     let state = State { link, exchange, timeout: options.timeout };
     let mut task = Task {
-        rail,
+        local_ni,
         peer,
         state: Some(state),
         waker,
@@ -122,7 +122,7 @@ impl State {
 
 /// Dropping it closes the connection, so that also happens when the runtime goes first.
 struct Task<'a> {
-    rail: &'a Arc<Rail>,
+    local_ni: &'a Arc<LocalNi>,
     peer: ProcessId,
     /// `None` only while the task is dropped.
     state: Option<State>,
@@ -295,7 +295,11 @@ impl Task<'_> {
     }
 
     fn blame(&self) -> Blame<'_> {
-        Blame { ni: &self.rail.ni, peer: self.peer, device: self.resources.device.domain.name() }
+        Blame {
+            ni: &self.local_ni.ni,
+            peer: self.peer,
+            device: self.resources.device.domain.name(),
+        }
     }
 }
 

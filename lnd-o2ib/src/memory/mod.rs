@@ -113,7 +113,7 @@ impl Registry {
     pub(crate) fn new(domain: Arc<Domain>) -> Self {
         static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
         let allowed = env::var_os("LNET_O2IB_WINDOWS").is_none_or(|value| value != "off");
-        let has_windows = allowed && domain.has_windows();
+        let has_windows = allowed && crate::verbs::has_windows(&domain);
         if !has_windows {
             tracing::info!("no memory windows: each transfer registers its own sink");
         }

@@ -13,8 +13,7 @@ use tokio::io::unix::AsyncFd;
 use super::events::Alarm;
 use super::memory::Ring;
 use super::{
-    Breakdown, Domain, Mark, check_code, check_errno, check_pointer, note_destroyed,
-    set_nonblocking,
+    Breakdown, Domain, check_code, check_errno, check_pointer, note_destroyed, set_nonblocking,
 };
 use crate::sys;
 
@@ -42,6 +41,10 @@ pub(crate) struct Completions {
     pub(super) spent: Vec<usize>,
     armed: bool,
 }
+
+/// A place in the send queue, which completes in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Mark(pub(super) u64);
 
 pub(crate) enum Completion<'a> {
     Received(&'a [u8]),

@@ -102,12 +102,6 @@ impl Domain {
         unsafe { (*(*self.context()).device).transport_type == sys::IBV_TRANSPORT_IWARP }
     }
 
-    /// Whether type 2 memory windows work. Some providers claim them and then cannot make one.
-    pub(crate) fn has_windows(&self) -> bool {
-        let type_2 = sys::IBV_DEVICE_MEM_WINDOW_TYPE_2A | sys::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-        self.limits.device_cap_flags & type_2 != 0 && super::memory::RawWindow::new(self).is_ok()
-    }
-
     pub(crate) fn is_port_active(&self, port: u8) -> io::Result<bool> {
         Ok(matches!(
             self.query_port(port)?.state,

@@ -103,6 +103,12 @@ fn may_lock_without_limit() -> bool {
     effective.is_some_and(|set| set & CAP_IPC_LOCK != 0) && !nested
 }
 
+/// Whether type 2 memory windows work. Some providers claim them and then cannot make one.
+pub(crate) fn has_windows(domain: &Domain) -> bool {
+    let type_2 = sys::IBV_DEVICE_MEM_WINDOW_TYPE_2A | sys::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+    domain.limits.device_cap_flags & type_2 != 0 && RawWindow::new(domain).is_ok()
+}
+
 /// A type 2 memory window. Its owner must drop it before the domain.
 pub(super) struct RawWindow {
     pub(super) raw: NonNull<sys::ibv_mw>,

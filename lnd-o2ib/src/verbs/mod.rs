@@ -21,11 +21,11 @@ use std::ptr::NonNull;
 pub(crate) use cm::{CmEvent, CmId, Retries, Watch};
 #[cfg(test)]
 pub(crate) use completion::NEXT_QUEUE_SIZE;
-pub(crate) use completion::{Completion, Completions, WorkError};
+pub(crate) use completion::{Completion, Completions, Mark, WorkError};
 pub(crate) use device::{Domain, device_names, forget_removed_devices};
 pub(crate) use events::{Breakdown, DeviceEvent, Events};
-pub(crate) use memory::{Access, MemoryRegion, locked_memory_limit, page_size};
-pub(crate) use queue_pair::{Mark, QueuePair, Window};
+pub(crate) use memory::{Access, MemoryRegion, has_windows, locked_memory_limit, page_size};
+pub(crate) use queue_pair::{QueuePair, Window};
 pub(crate) use shape::Shape;
 
 /// The bytes that a value of `enum ibv_mtu` stands for.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::{io, ptr};
 
-use super::completion::{CompletionQueue, RECEIVE};
+use super::completion::{CompletionQueue, Mark, RECEIVE};
 use super::memory::{RawWindow, Ring};
 use super::shape::{Shape, create};
 use super::{
@@ -40,10 +40,6 @@ pub(crate) struct QueuePair {
 // SAFETY: verbs objects are tied to no thread, and the pointers in queued work are to objects
 // that are shared between threads anyway.
 unsafe impl Send for QueuePair {}
-
-/// A place in the send queue, which completes in order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Mark(pub(super) u64);
 
 /// A bound window: one range that the peer of this queue pair may write.
 pub(crate) struct Window {

@@ -13,7 +13,7 @@ use crate::device::Port;
 use crate::proto::handshake::Identity;
 use crate::proto::wire::Endpoint;
 
-pub(crate) struct Rail {
+pub(crate) struct LocalNi {
     pub(crate) ni: Ni,
     pub(crate) options: O2ibOptions,
     pub(crate) identity: Identity,
@@ -28,10 +28,10 @@ pub(crate) struct Rail {
     pub(crate) stopping: watch::Sender<bool>,
 }
 
-/// A task's part in the rail's life: a shutdown interrupts it, and waits until it is dropped.
+/// A task's part in the NI's life: a shutdown interrupts it, and waits until it is dropped.
 pub(crate) struct Shift(watch::Receiver<bool>);
 
-impl Rail {
+impl LocalNi {
     pub(crate) fn new(ni: Ni, options: O2ibOptions, port: &Port) -> Arc<Self> {
         let endpoint = Endpoint {
             nid: ni.nid().to_short().expect("a port has an IPv4 address"),
@@ -78,7 +78,7 @@ impl Rail {
 }
 
 impl Shift {
-    /// `None` if the rail stops first.
+    /// `None` if the NI stops first.
     pub(crate) async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
