@@ -4,6 +4,7 @@
     cargo build --release --bins --example echo
     sudo benches/compare.py target/release/lnet [--ucx /opt/ucx/bin/ucx_perftest]
 
+With --shm it measures the shm driver against UCX's shared memory instead: see docs/shm.md.
 With --rpc it measures RPC against tonic, Mercury and the selftest instead: see docs/rpc.md.
 Each tool takes its turn in every round, and a ratio is to the peer in the same round. It prints
 each ratio's median and range, and exits 1 if a median misses its target.
@@ -62,6 +63,26 @@ def rows(bench: Bench, lnet: str, ucx_builds: list[str]) -> list[Row]:
     return found
 
 
+def shm_rows(bench: Bench, lnet: str, ucx_builds: list[str]) -> list[Row]:
+    """UCX always polls, so each row is measured with --busy-poll. Some are also shown without."""
+    found = []
+    for work, unit, load, peer_load, target in (
+        ("ping", "µs", ("ping", 1, 1), ("tag_lat", PING_PAYLOAD, 1_000_000), 1.25),
+        ("1 MiB write", "MiB/s", ("write", MIB, 8), ("tag_bw", MIB, 10_000), 1),
+        ("1 MiB read", "MiB/s", ("read", MIB, 8), ("tag_bw", MIB, 10_000), 1),
+        ("256 pings at once", "a second", ("ping", 1, 256), ("tag_bw", 64, 5_000_000), 0.5),
+    ):
+        polling = Tool("lnet", partial(bench.shm, lnet, *load, "--busy-poll"))
+        sleeping = Tool("lnet", partial(bench.shm, lnet, *load))
+        for build in ucx_builds:
+            run = partial(bench.ucx, build, *peer_load, "UCX_TLS=sm,self")
+            peer = Tool(f"UCX {ucx_version(build)}", run)
+            found.append(Row(f"{work}, polling", unit, polling, peer, target))
+            if unit != "µs":
+                found.append(Row(f"{work}, sleeping", unit, sleeping, peer, target))
+    return found
+
+
 def rpc_rows(bench: Bench, lnet: str, programs: Path, earlier: Path | None) -> list[Row]:
     def tool(name: str, concurrency: int, bulk: str, *flags: str) -> Tool:
         binary = str(programs / f"{name.lower()}-bench")
@@ -106,6 +127,7 @@ def main() -> int:
     )
     parser.add_argument("lnet", help="a release build of the command")
     parser.add_argument("--ucx", action="append", default=[], help="one more ucx_perftest")
+    parser.add_argument("--shm", action="store_true", help="measure shared memory")
     parser.add_argument("--rpc", type=Path, help="the folder with the programs of benches/rpc")
     parser.add_argument("--earlier", type=Path, help="lnet-bench, built on an earlier release")
     parser.add_argument("--rounds", type=int, default=7)
@@ -120,6 +142,8 @@ def main() -> int:
             lnet = os.path.abspath(options.lnet)
             if options.rpc:
                 every = rpc_rows(bench, lnet, options.rpc.absolute(), options.earlier)
+            elif options.shm:
+                every = shm_rows(bench, lnet, ["ucx_perftest", *options.ucx])
             else:
                 every = rows(bench, lnet, ["ucx_perftest", *options.ucx])
             chosen = [

@@ -4,7 +4,7 @@
     benches/lab.py target/release/lnet [--lustre TREE]
 
 The tools take turns within one boot. It prints each ratio's median and range, and exits 1 if a
-median misses its target. Needs what tests/rdma-lab does, and Debian's: jq perftest
+median misses its target. Needs what tests/rdma-lab does, and Debian's: iperf3 jq perftest
 """
 
 import argparse
@@ -26,6 +26,8 @@ ROWS = [
     ("o2ib, ping", "µs", "lnet-o2ib-ping", "ib_send_lat", 1.5),
     ("tcp, 1 MiB write", "MiB/s", "lnet-tcp-write", "lst-tcp-write", 1),
     ("tcp, 1 MiB read", "MiB/s", "lnet-tcp-read", "lst-tcp-read", 1),
+    ("tcp, 1 MiB write, the sending process", "CPU s/GiB", "lnet-process", "iperf3-process", 0.5),
+    ("tcp, 1 MiB write, the sending host", "CPU s/GiB", "lnet-host", "lst-host", 1),
     ("tcp, ping", "a second", "lnet-tcp-ping", "lst-tcp-ping", 1),
 ]
 

@@ -1,4 +1,4 @@
-//! Lustre's LNet in user space: one API over RDMA and TCP.
+//! Lustre's LNet in user space: one API over RDMA, TCP and shared memory.
 //!
 //! [`start`] turns a [`Config`] into a running [`Node`], on the caller's tokio runtime. Most
 //! programs then make and serve typed calls with [`rpc`].
@@ -56,6 +56,7 @@ use std::time::{Duration, Instant};
 
 #[cfg(feature = "o2ib")]
 pub use lnd_o2ib as o2ib;
+pub use lnd_shm as shm;
 pub use lnd_tcp as tcp;
 pub use lnet_config::{self as config, Config};
 pub use lnet_core::*;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use lnd_shm::{ShmDriver, ShmOptions};
 use lnd_tcp::{Accept, TcpDriver, TcpOptions};
 use lnet_config::{Config, LocalNi, NidSet, TcpSettings};
 use lnet_core::driver::{Driver, Interface};
@@ -40,6 +41,7 @@ pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {
     let settings = config.lnet();
     let mut builder = builder
         .driver(TcpDriver::new(tcp(config, config.tcp())))
+        .shortcut(shm(config))
         .limits(limits(config))
         .admission(admission(config))
         .workers(settings.workers.unwrap_or(0))
@@ -54,6 +56,15 @@ pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {
         builder = builder.timeout(timeout);
     }
     config.pid().into_iter().fold(builder, NodeBuilder::pid)
+}
+
+fn shm(config: &Config) -> Option<Arc<dyn Driver>> {
+    let (settings, mut options) = (config.lnet(), ShmOptions::default());
+    // A connection through shared memory has no source port by which `accept=secure` could judge it.
+    let is_secure = settings.accept == Some(lnet_config::Accept::Secure);
+    options.other_users = settings.shm_other_users == Some(true) && !is_secure;
+    options.listens = settings.accept != Some(lnet_config::Accept::None);
+    (settings.shm != Some(false)).then(|| Arc::new(ShmDriver::new(options)) as _)
 }
 
 pub(crate) fn limits(config: &Config) -> Limits {
@@ -100,7 +111,7 @@ pub fn tcp(config: &Config, settings: &TcpSettings) -> TcpOptions {
     let mut options = TcpOptions::default();
     carry!(config.lnet() => options; accept_port, accept_port_bulk, accept_backlog, accept_timeout);
     carry!(settings => options;
-        credits, peer_credits, sock_timeout, conns_per_peer, typed_conns, tx_buffer_size,
+        credits, peer_credits, sock_timeout, conns_per_peer, typed_conns, zc_min_payload, tx_buffer_size,
         rx_buffer_size, nagle, keepalive, keepalive_idle, keepalive_intvl, keepalive_count, tos,
         congestion_control);
     options.min_bulk = settings.min_bulk.map_or(options.min_bulk, |bytes| bytes as usize);

@@ -112,7 +112,7 @@ fn circles(root: &Path) -> BTreeMap<String, BTreeSet<String>> {
 #[test]
 fn the_core_and_the_drivers_have_no_circle() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let found = ["lnet-core", "lnd-tcp", "lnd-o2ib"]
+    let found = ["lnet-core", "lnd-tcp", "lnd-o2ib", "lnd-shm"]
         .map(|name| (name, circles(&folder.join(name).join("src/lib.rs"))));
     assert!(found.iter().all(|(_, circles)| circles.is_empty()), "{found:?}");
 }

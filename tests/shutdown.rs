@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use census::{Census, leaves_nothing, server_and_client};
 use lnet::{
-    Buffer, Config, Pool,
+    Buffer, Pool,
     rpc::{Context, Endpoint, Error, Request},
 };
 use tokio::sync::Notify;
@@ -26,9 +26,7 @@ async fn slow(started: Arc<Notify>, _: Slow, context: Context) -> Result<usize, 
 }
 
 async fn shut_down_during_a_call(networks: &str, workers: usize) {
-    let mut config =
-        Config::parse("test", &format!("version = 1\n[lnet]\nworkers = {workers}")).unwrap();
-    config.set_networks(networks).unwrap();
+    let config = census::on(networks, &format!("workers = {workers}"));
     // It outlives the nodes, so its registration has to end with them.
     let pool = Pool::new(1 << 20, 1);
     drop(pool.take().await);

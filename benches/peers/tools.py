@@ -4,10 +4,11 @@ import json
 import re
 import shutil
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .hosts import INTERFACE, SERVER_ADDRESS, Failure, Pair
+from .hosts import INTERFACE, SERVER_ADDRESS, Failure, Host, Pair
 from .table import Figures
 
 MIB = 1 << 20
@@ -26,11 +27,24 @@ class Bench:
                 *("--test", test, "--size", str(size), "--concurrency", str(concurrency)),
                 *("--duration", str(self.seconds), *flags),
             )
-        run = json.loads(output)["runs"][0]
-        figures = {"a second": run["ops_per_s"], "µs": run["latency_us"]["p50"]}
-        if test != "ping":
-            figures |= {"MiB/s": run["mib_per_s"], "CPU s/GiB": run["cpu_s_per_gib"]}
-        return figures
+        return selftest_figures(output, "tcp")
+
+    def shm(self, binary: str, test: str, size: int, concurrency: int, *flags: str) -> Figures:
+        """The selftest starts its own server, which is moved to the other core before it measures."""
+        words = (binary, "selftest", "--json", "--test", test, "--size", str(size), *flags)
+        words += ("--concurrency", str(concurrency), "--duration", str(self.seconds))
+        command = self.pair.client.command(words)
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as selftest:
+            children = Path(f"/proc/{selftest.pid}/task/{selftest.pid}/children")
+            while selftest.poll() is None and not children.read_text():
+                time.sleep(0.01)
+            time.sleep(0.2)
+            for server in children.read_text().split():
+                self.pair.client.run("taskset", "-apc", self.pair.server.cpus, server)
+            output, errors = selftest.communicate()
+        if selftest.returncode != 0:
+            raise Failure(f"the selftest failed:\n{errors.decode()}")
+        return selftest_figures(output.decode(), "shm")
 
     def rpc(self, binary: str, concurrency: int, bulk: str = "", *flags: str) -> Figures:
         """One of the programs of `benches/rpc`. Freed memory stays with them, which tonic needs."""
@@ -76,15 +90,27 @@ class Bench:
     def ucx(self, binary: str, test: str, size: int, per_second: int, *settings: str) -> Figures:
         """It counts iterations and not time, so `per_second` is a guess at its rate."""
         tool = ("env", "UCX_TLS=tcp", f"UCX_NET_DEVICES={INTERFACE}", *settings, binary)
-        with self.pair.server.serving(13337, *tool):
+        server = self.pair.server
+        if "UCX_TLS=sm,self" in settings:
+            server = Host(self.pair.client.namespace, server.cpus)
+        address = SERVER_ADDRESS if server == self.pair.server else "127.0.0.1"
+        with server.serving(13337, *tool):
             output = self.pair.client.run(
-                *(*tool, SERVER_ADDRESS, "-t", test, "-s", str(size), "-f", "-v"),
+                *(*tool, address, "-t", test, "-s", str(size), "-f", "-v"),
                 *("-n", str(per_second * self.seconds), "-w", str(per_second // 10)),
                 *(("-O", "256") if size < MIB and test.endswith("bw") else ()),
             )
         row = [float(cell) for cell in found(r"(?m)^\s*(\d+,[\d., ]+)$", output).split(",")]
         # Its latency is half of a round trip.
         return {"µs": 2 * row[1], "MiB/s": row[-3], "a second": row[-1]}
+
+
+def selftest_figures(output: str, driver: str) -> Figures:
+    run = next(run for run in json.loads(output)["runs"] if run["driver"] == driver)
+    figures = {"a second": run["ops_per_s"], "µs": run["latency_us"]["p50"]}
+    if run["test"] != "ping":
+        figures |= {"MiB/s": run["mib_per_s"], "CPU s/GiB": run["cpu_s_per_gib"]}
+    return figures
 
 
 def ucx_version(perftest: str) -> str:

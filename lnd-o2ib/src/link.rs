@@ -112,8 +112,8 @@ impl VerbsLink {
             .map_err(cannot_register)
     }
 
-    fn retire(&mut self, transfer: Transfer, outcome: Outcome<Error>) {
-        if let Some(lease) = &transfer.held.lease {
+    fn retire(&mut self, mut transfer: Transfer, outcome: Outcome<Error>) {
+        if let Some(lease) = &transfer.held().lease {
             self.memory.release(lease);
         }
         self.finished.push((transfer, outcome));
@@ -151,11 +151,11 @@ impl Link for VerbsLink {
             let window = unsafe { self.queue_pair.bind(&lease, sink.as_mut_slice()) };
             let window =
                 window.inspect_err(|_| self.memory.release(&lease)).map_err(cannot_register)?;
-            transfer.held.window.insert(window).key
+            transfer.held().window.insert(window).key
         } else {
             lease.remote_key()
         };
-        transfer.held.lease = Some(lease);
+        transfer.held().lease = Some(lease);
         Poll::Ready(Ok(Descriptor::contiguous(key, address as u64, length as u32)))
     }
 
@@ -178,18 +178,18 @@ impl Link for VerbsLink {
                 self.queue_pair.write(&lease, piece, address, sink.key)
             };
         }
-        transfer.held.lease = Some(lease);
+        transfer.held().lease = Some(lease);
         Poll::Ready(Ok(()))
     }
 
     fn finish(&mut self, mut transfer: Transfer, outcome: Outcome<Error>) {
-        if let Some(window) = transfer.held.window.take() {
+        if let Some(window) = transfer.held().window.take() {
             self.queue_pair.invalidate(window);
         } else if !matches!(outcome, Outcome::Queued) {
             return self.retire(transfer, outcome);
         }
         // A bulk buffer goes back as soon as it can, not at the end of a long chain.
-        if transfer.held.lease.is_some() {
+        if transfer.held().lease.is_some() {
             self.queue_pair.signal();
         }
         self.draining.push_back((self.queue_pair.mark(), transfer, outcome));

@@ -61,7 +61,8 @@ pub(crate) fn run(
 ) -> impl Future<Output = ()> {
     let Established { endpoint, slot, core, kind, version } = established;
     let (peer, closing) = (core.peer(), Closing::Abort(Error::shut_down()));
-    let (reader, writer) = (Reader::new(peer, version), Writer::new(version));
+    let (reader, writer) =
+        (Reader::new(peer, version), Writer::new(version, endpoint.options.zc_min_payload));
     Ends { endpoint, peer, kind, reader, writer, closing, _slot: slot, core }.serve(stream, answer)
 }
 
@@ -140,6 +141,7 @@ impl<'a, S: Stream> Connection<'a, S> {
             Err(closing) => Poll::Ready(closing),
         })
         .await;
+        self.finish_returned(None);
         if let Closing::Abort(reason) = &closing {
             self.stream.reset_when_dropped();
             if reason.kind() == ErrorKind::Protocol {
@@ -157,6 +159,8 @@ impl<'a, S: Stream> Connection<'a, S> {
         if self.timer.as_mut().poll(context).is_ready() {
             self.handle_timeout(now)?;
         }
+        // A notice that is left unread would keep waking a task that waits for room.
+        self.finish_returned(Some(context));
         self.collect(now)?;
         if self.waits_for_answers() {
             context.waker().wake_by_ref();
@@ -166,6 +170,7 @@ impl<'a, S: Stream> Connection<'a, S> {
         for _ in 0..ROUNDS {
             let wrote = self.write(context, now)?;
             let read = self.read(context, now)?;
+            self.finish_returned(Some(context));
             let writer = &self.ends.writer;
             let can_write =
                 if writer.is_empty() { wrote && self.draining.is_some() } else { wrote };
@@ -197,6 +202,16 @@ impl<'a, S: Stream> Connection<'a, S> {
             reader.unanswered = 0;
         }
         waits
+    }
+
+    /// Finishes the messages whose zero-copy writes have ended.
+    fn finish_returned(&mut self, context: Option<&mut Context<'_>>) {
+        let Ends { endpoint, writer, core, .. } = &mut *self.ends;
+        if writer.has_loans() {
+            let (returned, bytes) = self.stream.returned_loans(context);
+            endpoint.ni.count_zero_copy(bytes);
+            writer.handle_returned(returned, core);
+        }
     }
 
     /// Moves new messages and owed acknowledgements to the writer.
@@ -234,7 +249,7 @@ impl<'a, S: Stream> Connection<'a, S> {
         if !self.stream.is_full() {
             self.last_write = now;
         }
-        let moved = self.ends.writer.with_slices(|slices| self.stream.write(context, slices));
+        let moved = self.ends.writer.write(&mut self.stream, context, now);
         match moved.map_err(|error| self.lost(error))? {
             Moved::Bytes(count) => {
                 (self.last_write, self.moved) = (now, self.moved + count);

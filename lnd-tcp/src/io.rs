@@ -8,7 +8,12 @@ use std::{
 };
 
 use lnet_core::{Error, ProcessId, driver::Pulse};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::Instant,
+};
+
+use crate::loans::Loan;
 
 /// Opens connections for one NI.
 pub trait Dialler: Send + Sync + 'static {
@@ -64,6 +69,29 @@ pub trait Stream: Send + 'static {
 
     /// Writes as much as there is room for.
     fn write(&mut self, context: &mut Context<'_>, slices: &[IoSlice<'_>]) -> io::Result<Moved>;
+
+    /// An empty loan, if the next write is to be [zero-copy](Self::lend).
+    fn begin_loan(&mut self, _now: Instant) -> Option<Loan> {
+        None
+    }
+
+    /// Writes without a copy if it can, and says whether it did. The slices must lie in the loan.
+    fn lend(
+        &mut self,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> io::Result<(Moved, bool)> {
+        Ok((self.write(context, slices)?, false))
+    }
+
+    /// Takes the loan back after that write, and keeps its memory for as long as it is read.
+    fn end_loan(&mut self, _loan: Loan) {}
+
+    /// Gives how many zero-copy writes have ended so far, and how many bytes were not copied since the
+    /// last call. With a context, the task is woken when more have. Without, it asks the kernel now.
+    fn returned_loans(&mut self, _context: Option<&mut Context<'_>>) -> (u64, usize) {
+        (0, 0)
+    }
 
     /// Tells the peer that nothing more will be written.
     fn end_writing(&mut self);

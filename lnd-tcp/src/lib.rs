@@ -26,6 +26,7 @@ pub mod fuzzing;
 mod greet;
 mod io;
 mod listen;
+mod loans;
 mod open;
 mod options;
 mod ports;
@@ -40,6 +41,7 @@ mod stream;
 mod transport;
 mod turn;
 mod writer;
+mod zero_copy;
 
 use std::sync::Arc;
 

@@ -32,6 +32,9 @@ pub struct TcpOptions {
     pub typed_conns: bool,
     /// The frame length from which a message takes a bulk connection.
     pub min_bulk: usize,
+    /// The least payload that is sent without a copy, where the kernel can do that. More than 1 MiB
+    /// turns zero-copy sending off.
+    pub zc_min_payload: usize,
     /// `SO_SNDBUF`. `None` lets the kernel size it.
     pub tx_buffer_size: Option<usize>,
     /// `SO_RCVBUF`. `None` lets the kernel size it.
@@ -67,6 +70,7 @@ impl Default for TcpOptions {
             conns_per_peer: None,
             typed_conns: true,
             min_bulk: 1024,
+            zc_min_payload: 16 << 10,
             tx_buffer_size: None,
             rx_buffer_size: None,
             nagle: false,

@@ -10,29 +10,122 @@ use std::{
 
 use lnet_core::driver::Pulse;
 use socket2::Socket;
-use tokio::io::{
-    Interest,
-    unix::{AsyncFd, AsyncFdReadyGuard},
+use tokio::{
+    io::{
+        Interest,
+        unix::{AsyncFd, AsyncFdReadyGuard},
+    },
+    time::Instant,
 };
+use tokio_util::sync::ReusableBoxFuture;
 
 use crate::{
     congestion,
     io::{self as traits, Moved, Stream},
-    pulse,
+    loans::{Loan, Loans},
+    pulse, zero_copy,
 };
 
 /// A connected TCP socket.
 pub struct KernelStream {
     socket: Arc<Socket>,
-    watch: Option<AsyncFd<Arc<Socket>>>,
+    watch: Option<Watch>,
+    /// Ends when the kernel has a notice about the loans. It shares the watch.
+    notice: Option<ReusableBoxFuture<'static, ()>>,
+    loans: Loans,
+    /// `None` until the first large payload.
+    can_lend: Option<bool>,
     is_full: bool,
+    resets: bool,
+}
+
+type Watch = Arc<AsyncFd<Arc<Socket>>>;
+
+impl KernelStream {
+    #[allow(unsafe_code)]
+    fn start_watching(&mut self) -> io::Result<()> {
+        self.stop_watching();
+        let (socket, both) = (self.socket.clone(), Interest::READABLE | Interest::WRITABLE);
+        // SAFETY: the socket keeps its descriptor open for as long as it lives.
+        self.watch = Some(Arc::new(unsafe { AsyncFd::register_with_interest(socket, both) }?));
+        Ok(())
+    }
+
+    fn stop_watching(&mut self) {
+        (self.notice, self.watch) = (None, None);
+    }
+
+    /// Returns whether there may be a notice. If not, the task is woken by the next.
+    fn poll_notice(&mut self, context: &mut Context<'_>) -> bool {
+        let Some(watch) = &self.watch else { return true };
+        let next = || next_notice(watch.clone());
+        let notice = self.notice.get_or_insert_with(|| ReusableBoxFuture::new(next()));
+        let is_ready = notice.poll(context).is_ready();
+        if is_ready {
+            notice.set(next());
+        }
+        is_ready
+    }
+
+    fn send(
+        &mut self,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+        flags: libc::c_int,
+    ) -> io::Result<Moved> {
+        let guard = match self.watch.as_ref().map(|watch| watch.poll_write_ready(context)) {
+            Some(Poll::Ready(guard)) => Some(guard?),
+            _ => None,
+        };
+        let seems_closed = guard.as_ref().is_some_and(|guard| guard.ready().is_write_closed());
+        let result = match slices {
+            [only] => self.socket.send_with_flags(only, libc::MSG_NOSIGNAL | flags),
+            _ => self.socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL | flags),
+        };
+        let offered = slices.iter().map(|slice| slice.len()).sum();
+        self.is_full = !result.as_ref().is_ok_and(|&count| count == offered);
+        let moved = settle(guard, result, offered)?;
+        // tokio takes a notice for the end of the socket, and would call it writable for ever.
+        if self.is_full && seems_closed {
+            self.start_watching()?;
+        }
+        Ok(match moved {
+            Moved::NotReady if self.watch.is_some() => Moved::Nothing,
+            moved => moved,
+        })
+    }
+}
+
+async fn next_notice(watch: Watch) {
+    match watch.ready(Interest::ERROR).await {
+        Ok(mut guard) => guard.clear_ready(),
+        // The runtime is shutting down, and the next read says so.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+impl Drop for KernelStream {
+    fn drop(&mut self) {
+        if self.loans.is_empty() {
+            return;
+        }
+        self.stop_watching();
+        if self.resets {
+            zero_copy::disconnect(&self.socket)
+        } else {
+            self.end_writing()
+        }
+        zero_copy::keep_until_returned(self.socket.clone(), std::mem::take(&mut self.loans));
+    }
 }
 
 impl traits::Socket for tokio::net::TcpStream {
     type Stream = KernelStream;
 
     fn into_stream(self) -> io::Result<KernelStream> {
-        Ok(KernelStream { socket: Arc::new(self.into_std()?.into()), watch: None, is_full: false })
+        let socket = Arc::new(self.into_std()?.into());
+        let (watch, notice, loans, can_lend, is_full, resets) = Default::default();
+        Ok(KernelStream { socket, watch, notice, loans, can_lend, is_full, resets })
     }
 }
 
@@ -59,18 +152,16 @@ impl Stream for KernelStream {
     }
 
     fn reset_when_dropped(&mut self) {
+        self.resets = true;
         let _ = self.socket.set_linger(Some(Duration::ZERO));
     }
 
     /// While nothing watches a socket, the kernel has nobody to notify of each packet.
-    #[allow(unsafe_code)]
     fn set_spinning(&mut self, spinning: bool) -> io::Result<()> {
         if spinning {
-            self.watch = None;
+            self.stop_watching();
         } else if self.watch.is_none() {
-            let (socket, both) = (self.socket.clone(), Interest::READABLE | Interest::WRITABLE);
-            // SAFETY: the socket keeps its descriptor open for as long as it lives.
-            self.watch = Some(unsafe { AsyncFd::register_with_interest(socket, both) }?);
+            self.start_watching()?;
         }
         Ok(())
     }
@@ -94,26 +185,47 @@ impl Stream for KernelStream {
     }
 
     fn poll_room(&mut self, context: &mut Context<'_>) -> bool {
-        let is_ready = |watch: &AsyncFd<_>| watch.poll_write_ready(context).is_ready();
+        let is_ready = |watch: &Watch| watch.poll_write_ready(context).is_ready();
         !self.is_full || self.watch.as_ref().is_none_or(is_ready)
     }
 
     fn write(&mut self, context: &mut Context<'_>, slices: &[IoSlice<'_>]) -> io::Result<Moved> {
-        let guard = match self.watch.as_ref().map(|watch| watch.poll_write_ready(context)) {
-            Some(Poll::Ready(guard)) => Some(guard?),
-            _ => None,
-        };
-        let result = match slices {
-            [only] => self.socket.send_with_flags(only, libc::MSG_NOSIGNAL),
-            _ => self.socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL),
-        };
-        let offered = slices.iter().map(|slice| slice.len()).sum();
-        self.is_full = !result.as_ref().is_ok_and(|&count| count == offered);
-        let is_watched = self.watch.is_some();
-        settle(guard, result, offered).map(|moved| match moved {
-            Moved::NotReady if is_watched => Moved::Nothing,
-            moved => moved,
-        })
+        self.send(context, slices, 0)
+    }
+
+    fn begin_loan(&mut self, now: Instant) -> Option<Loan> {
+        let can_lend = *self.can_lend.get_or_insert_with(|| zero_copy::enable(&self.socket));
+        if can_lend { self.loans.begin(now) } else { None }
+    }
+
+    fn lend(
+        &mut self,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> io::Result<(Moved, bool)> {
+        match self.send(context, slices, libc::MSG_ZEROCOPY) {
+            // `optmem_max` or the locked-memory limit is used up, or these pages cannot be pinned.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOBUFS | libc::EFAULT)) => {
+                self.loans.handle_refusal(Instant::now());
+                Ok((self.send(context, slices, 0)?, false))
+            }
+            result => Ok((result?, true)),
+        }
+    }
+
+    fn end_loan(&mut self, loan: Loan) {
+        self.loans.end(loan);
+    }
+
+    fn returned_loans(&mut self, mut context: Option<&mut Context<'_>>) -> (u64, usize) {
+        let mut bytes = 0;
+        while !self.loans.is_empty() && context.as_mut().is_none_or(|it| self.poll_notice(it)) {
+            bytes += zero_copy::read_notices(&self.socket, &mut self.loans, Instant::now());
+            if context.is_none() || self.watch.is_none() {
+                break;
+            }
+        }
+        (self.loans.returned(), bytes)
     }
 }
 

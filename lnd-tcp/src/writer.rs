@@ -1,9 +1,15 @@
 //! The frames that wait for a socket, gathered for one write.
 //!
 //! The kernel pays for each slice that it is given, so heads and small payloads are copied
-//! together. Larger payloads are written from where they lie.
+//! together. Larger payloads are written from where they lie. A zero-copy write lends all of that
+//! to the kernel, and its messages are finished only when the kernel gives it back.
 
-use std::{cell::RefCell, collections::VecDeque, io::IoSlice};
+use std::{
+    cell::RefCell,
+    collections::VecDeque,
+    io::{self, IoSlice},
+    task::Context,
+};
 
 use arrayvec::ArrayVec;
 use lnet_core::{
@@ -13,6 +19,7 @@ use lnet_core::{
 use tokio::time::Instant;
 
 use crate::{
+    io::{Moved, Stream},
     proto::{frame, hello::Version},
     reader, turn,
 };
@@ -22,6 +29,8 @@ const SMALL: usize = 1024;
 /// One write takes frames until it has copied this much, or holds this many larger payloads.
 const MOST_COPIED: usize = 32 << 10;
 const MOST_LARGE: usize = 32;
+/// The kernel counts all that a zero-copy write offers as locked memory, however little it takes.
+const MOST_LENT: usize = 1 << 20;
 
 thread_local! {
     /// Filled afresh for every write, so all of a thread's connections share it.
@@ -33,6 +42,12 @@ pub(crate) struct Writer {
     frames: VecDeque<Frame>,
     /// How much of the first frame is already written.
     written: usize,
+    least_lent: usize,
+    /// How many zero-copy writes there have been, and how many have ended.
+    loans: u64,
+    returned: u64,
+    /// Messages that are written, each with the number of loans that must end before it does.
+    lent: VecDeque<(u64, Outgoing)>,
 }
 
 enum Frame {
@@ -41,8 +56,10 @@ enum Frame {
 }
 
 impl Writer {
-    pub(crate) fn new(version: Version) -> Self {
-        Self { version, frames: VecDeque::new(), written: 0 }
+    pub(crate) fn new(version: Version, zc_min_payload: usize) -> Self {
+        let (frames, written, loans, returned, lent) = Default::default();
+        let least_lent = zc_min_payload.max(SMALL + 1);
+        Self { version, frames, written, least_lent, loans, returned, lent }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -72,34 +89,82 @@ impl Writer {
         self.frames.extend(cookies.into_iter().map(|cookie| Frame::Noop { cookie }));
     }
 
-    /// Shows `write` what is to be written next.
-    pub(crate) fn with_slices<T>(&self, write: impl FnOnce(&[IoSlice<'_>]) -> T) -> T {
-        GATHERED.with_borrow_mut(|gathered| {
-            gathered.clear();
-            let mut large = ArrayVec::<_, MOST_LARGE>::new();
-            let (mut total, most) = (0, self.written + turn::bytes());
+    /// Offers the socket what is next. Call [`Self::handle_written`] with what it took.
+    pub(crate) fn write(
+        &mut self,
+        stream: &mut impl Stream,
+        context: &mut Context<'_>,
+        now: Instant,
+    ) -> io::Result<Moved> {
+        let is_large = |frame: &Frame| frame.payload_len() >= self.least_lent;
+        let has_large = self.frames.iter().take(MOST_LARGE).any(is_large);
+        let Some(mut loan) = has_large.then(|| stream.begin_loan(now)).flatten() else {
+            return GATHERED.with_borrow_mut(|gathered| {
+                self.with_slices(gathered, turn::bytes(), |slices| stream.write(context, slices))
+            });
+        };
+        let most = turn::bytes().min(MOST_LENT);
+        let (moved, is_lent) =
+            self.with_slices(&mut loan.gathered, most, |slices| stream.lend(context, slices))?;
+        if let (Moved::Bytes(count @ 1..), true) = (&moved, is_lent) {
+            let (mut start, end) = (0, self.written + count);
             for frame in &self.frames {
-                total += frame.len(self.version);
-                match frame.put_head(gathered, self.version) {
-                    payload if payload.len() <= SMALL => gathered.extend_from_slice(payload),
-                    payload => large.push((gathered.len(), payload)),
+                if let Frame::Message(message) = frame {
+                    loan.payloads.extend(message.share_payload());
                 }
-                if gathered.len() >= MOST_COPIED || large.is_full() || total >= most {
+                start += frame.len(self.version);
+                if start >= end {
                     break;
                 }
             }
-            let (mut slices, mut start) = (ArrayVec::<_, { 2 * MOST_LARGE + 1 }>::new(), 0);
-            for &(end, payload) in &large {
-                slices.extend([IoSlice::new(&gathered[start..end]), IoSlice::new(payload)]);
-                start = end;
+            (loan.bytes, self.loans) = (*count, self.loans + 1);
+        }
+        stream.end_loan(loan);
+        Ok(moved)
+    }
+
+    pub(crate) fn has_loans(&self) -> bool {
+        self.returned < self.loans
+    }
+
+    /// The first `returned` zero-copy writes have ended.
+    pub(crate) fn handle_returned(&mut self, returned: u64, core: &mut Connection) {
+        self.returned = returned;
+        let count = self.lent.partition_point(|&(loans, _)| loans <= returned);
+        core.finish_sent(self.lent.drain(..count).map(|(_, message)| message));
+    }
+
+    /// Shows `write` the next frames, up to about `most` bytes.
+    fn with_slices<T>(
+        &self,
+        gathered: &mut Vec<u8>,
+        most: usize,
+        write: impl FnOnce(&[IoSlice<'_>]) -> T,
+    ) -> T {
+        gathered.clear();
+        let mut large = ArrayVec::<_, MOST_LARGE>::new();
+        let (mut total, most) = (0, self.written + most);
+        for frame in &self.frames {
+            total += frame.len(self.version);
+            match frame.put_head(gathered, self.version) {
+                payload if payload.len() <= SMALL => gathered.extend_from_slice(payload),
+                payload => large.push((gathered.len(), payload)),
             }
-            if start < gathered.len() {
-                slices.push(IoSlice::new(&gathered[start..]));
+            if gathered.len() >= MOST_COPIED || large.is_full() || total >= most {
+                break;
             }
-            let mut unwritten = &mut slices[..];
-            IoSlice::advance_slices(&mut unwritten, self.written);
-            write(unwritten)
-        })
+        }
+        let (mut slices, mut start) = (ArrayVec::<_, { 2 * MOST_LARGE + 1 }>::new(), 0);
+        for &(end, payload) in &large {
+            slices.extend([IoSlice::new(&gathered[start..end]), IoSlice::new(payload)]);
+            start = end;
+        }
+        if start < gathered.len() {
+            slices.push(IoSlice::new(&gathered[start..]));
+        }
+        let mut unwritten = &mut slices[..];
+        IoSlice::advance_slices(&mut unwritten, self.written);
+        write(unwritten)
     }
 
     pub(crate) fn handle_written(&mut self, count: usize, core: &mut Connection) {
@@ -112,10 +177,16 @@ impl Writer {
             }
             (self.written, whole) = (rest, whole + 1);
         }
-        core.finish_sent(self.frames.drain(..whole).filter_map(|frame| match frame {
+        let (has_loans, loans) = (self.has_loans(), self.loans);
+        let messages = self.frames.drain(..whole).filter_map(|frame| match frame {
             Frame::Message(message) => Some(message),
             Frame::Noop { .. } => None,
-        }));
+        });
+        if has_loans {
+            self.lent.extend(messages.map(|message| (loans, message)));
+        } else {
+            core.finish_sent(messages);
+        }
     }
 
     /// Withdraws overdue messages, except one that has begun.
@@ -130,8 +201,11 @@ impl Writer {
         }
     }
 
-    /// A frame that is cut short cannot be delivered, so none of these can have arrived.
+    /// A frame that is cut short cannot be delivered, so only those that were lent can have arrived.
     pub(crate) fn fail(&mut self, error: &Error) {
+        for (_, message) in self.lent.drain(..) {
+            message.finish(Err(error.clone().with_unknown_outcome()));
+        }
         for frame in self.frames.drain(..) {
             if let Frame::Message(message) = frame {
                 message.finish(Err(error.clone()));
@@ -159,6 +233,13 @@ impl Frame {
                 frame::put_noop(out, *cookie);
                 &[]
             }
+        }
+    }
+
+    fn payload_len(&self) -> usize {
+        match self {
+            Self::Message(message) => message.header().payload_len(),
+            Self::Noop { .. } => 0,
         }
     }
 

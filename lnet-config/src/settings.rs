@@ -33,6 +33,10 @@ pub struct LnetSettings {
     pub busy_poll: Option<bool>,
     /// The CPUs that workers are pinned to; never empty. TOML only.
     pub worker_cpus: Option<Vec<usize>>,
+    /// Whether processes on one host reach each other through shared memory. TOML only.
+    pub shm: Option<bool>,
+    /// Whether that includes processes of other users. TOML only.
+    pub shm_other_users: Option<bool>,
     /// How long to wait at the start for interfaces that are not ready. TOML only.
     pub wait: Option<Duration>,
     /// The only NIDs that may connect, or send through a router. TOML only.
@@ -123,6 +127,8 @@ pub struct TcpSettings {
     pub typed_conns: Option<bool>,
     /// The size in bytes from which a message is bulk.
     pub min_bulk: Option<u32>,
+    /// The least payload, in bytes, that is sent without a copy.
+    pub zc_min_payload: Option<usize>,
     /// The socket's send buffer, in bytes.
     pub tx_buffer_size: Option<usize>,
     /// The socket's receive buffer, in bytes.

@@ -13,6 +13,9 @@ pub struct Statistics {
     pub sent_messages: u64,
     /// Their bytes, and those served to direct GETs.
     pub sent_bytes: u64,
+    /// Bytes that a network card read straight from their buffers, where the kernel would otherwise
+    /// copy them. They include the headers that went with them. Only tcp counts them.
+    pub zero_copy_bytes: u64,
     /// Messages that arrived and were used.
     pub received_messages: u64,
     /// Their bytes.
@@ -42,6 +45,7 @@ impl Add for Statistics {
         Self {
             sent_messages: self.sent_messages + other.sent_messages,
             sent_bytes: self.sent_bytes + other.sent_bytes,
+            zero_copy_bytes: self.zero_copy_bytes + other.zero_copy_bytes,
             received_messages: self.received_messages + other.received_messages,
             received_bytes: self.received_bytes + other.received_bytes,
             dropped_messages: self.dropped_messages + other.dropped_messages,
@@ -76,6 +80,7 @@ pub(crate) struct Stripe {
     pub(crate) received: Traffic,
     pub(crate) dropped: Traffic,
     pub(crate) forwarded: Traffic,
+    zero_copy_bytes: AtomicU64,
     resends: AtomicU64,
     errors: AtomicU64,
     timeouts: AtomicU64,
@@ -107,6 +112,10 @@ impl Stripe {
         self.timeouts.fetch_add(count as u64, Relaxed);
     }
 
+    pub(crate) fn count_zero_copy(&self, bytes: usize) {
+        self.zero_copy_bytes.fetch_add(bytes as u64, Relaxed);
+    }
+
     pub(crate) fn count_resend(&self) {
         self.resends.fetch_add(1, Relaxed);
     }
@@ -115,6 +124,7 @@ impl Stripe {
         Statistics {
             sent_messages: self.sent.messages.load(Relaxed),
             sent_bytes: self.sent.bytes.load(Relaxed),
+            zero_copy_bytes: self.zero_copy_bytes.load(Relaxed),
             received_messages: self.received.messages.load(Relaxed),
             received_bytes: self.received.bytes.load(Relaxed),
             dropped_messages: self.dropped.messages.load(Relaxed),

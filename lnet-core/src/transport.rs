@@ -16,6 +16,13 @@ pub trait Transport: Send + Sync + 'static {
     /// The NI's limits and nature.
     fn info(&self) -> TransportInfo;
 
+    /// For a [shortcut](crate::NodeBuilder::shortcut): whether it is worth dialling `peer`, as it is if
+    /// that has an address of this host. The core asks once for each new destination.
+    fn may_reach(&self, peer: ProcessId) -> bool {
+        let _ = peer;
+        true
+    }
+
     /// The NI's interface has been deleted and made again under its name, so whatever was bound to
     /// the old one is of no use. It must not block.
     fn interface_replaced(&self) {}

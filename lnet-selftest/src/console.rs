@@ -257,7 +257,7 @@ impl Console {
         let question = Question {
             serial: Some(fresh_id()),
             all_rails: self.rails != Rails::Network,
-            fallback: self.rails == Rails::Best,
+            fallback: matches!(self.rails, Rails::Best | Rails::BestNetwork),
             patience_ms: Some(patience.as_millis() as u64),
             run_ms: self.run_time.map(|time| time.as_millis().try_into().unwrap_or(u32::MAX)),
         };

@@ -39,7 +39,7 @@ pub(crate) fn rails(all_rails: bool, fallback: bool) -> Rails {
     match (all_rails, fallback) {
         (false, _) => Rails::Network,
         (true, false) => Rails::All,
-        (true, true) => Rails::Best,
+        (true, true) => Rails::BestNetwork,
     }
 }
 
@@ -56,6 +56,8 @@ pub(crate) struct Sample {
     /// These two describe the NIs that the tests may use.
     pub(crate) software_device: bool,
     pub(crate) registered_limit: Option<usize>,
+    /// What the NIs that the tests may use have sent without a copy.
+    pub(crate) zero_copy_bytes: Option<u64>,
     /// Nanoseconds and counts, of the node's operations as a client since its last sample.
     pub(crate) latencies: Vec<(u64, u64)>,
     pub(crate) journey: Option<Journey>,
@@ -127,6 +129,7 @@ impl Sample {
             process: *PROCESS,
             software_device: nis.iter().any(|ni| ni.transport.software_device),
             registered_limit: nis.iter().filter_map(|ni| ni.transport.registered_limit).min(),
+            zero_copy_bytes: Some(nis.iter().map(|ni| ni.statistics.zero_copy_bytes).sum()),
             latencies: Vec::new(),
             journey: None,
             queries: QUERY_VERSION,

@@ -145,6 +145,9 @@ pub(crate) struct Serve {
     /// Serve the selftest that started this process, on any free PID, until standard input closes
     #[arg(long, hide = true)]
     pub(crate) companion: bool,
+    /// Serve that selftest on the network `shm` too
+    #[arg(long, hide = true, requires = "companion")]
+    pub(crate) with_shm: bool,
 }
 
 #[derive(Args)]

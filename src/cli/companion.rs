@@ -26,6 +26,7 @@ impl Companion {
         if setup.configured.is_none() || setup.networks.is_some() {
             command.args(["--networks", &networks_value(nis)]);
         }
+        command.args(setup.tests_shm.then_some("--with-shm"));
         command.args(setup.busy_poll.then_some("--busy-poll"));
         command.args(setup.options.iter().flat_map(|option| ["--option", option]));
         for file in &setup.files {

@@ -114,7 +114,7 @@ impl Inspector {
     fn tunables(&self, nid: Nid) -> Settings {
         let named = match self.options(nid) {
             Ok(Options::Tcp(options)) => settings!(options;
-                peer_credits, typed_conns, min_bulk, nagle;
+                peer_credits, typed_conns, min_bulk, zc_min_payload, nagle;
                 credits, conns_per_peer, tx_buffer_size, rx_buffer_size, tos, congestion_control),
             Ok(Options::O2ib(options)) => settings!(options;
                 peer_credits, conns_per_peer, retry_count, rnr_retry_count, cksum;

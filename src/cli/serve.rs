@@ -26,7 +26,8 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
     let mut setup = Setup::new(common, arguments.companion).await?;
     let stop = signals::stop_requested()?;
     refuse_emptied(&setup.files)?;
-    (setup.busy_poll, setup.serving) = (arguments.busy_poll, true);
+    (setup.busy_poll, setup.serving, setup.tests_shm) =
+        (arguments.busy_poll, true, arguments.with_shm);
     let nis = setup.configured.clone().map_or_else(|| every_interface(&setup), Ok)?;
     let node = if arguments.companion {
         identity::start_anywhere(&setup, &nis).await?

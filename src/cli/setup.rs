@@ -7,6 +7,7 @@ use lnet::{
     config::{ConfigError, Plan, Route},
     driver::{Driver, Interface},
     o2ib::O2ibDriver,
+    shm::ShmDriver,
     tcp::TcpDriver,
 };
 
@@ -38,6 +39,8 @@ pub(crate) struct Setup {
     pub(crate) json: bool,
     pub(crate) busy_poll: bool,
     pub(crate) serving: bool,
+    /// Whether the node also has an NI on the network `shm`, for a selftest on this host.
+    pub(crate) tests_shm: bool,
 }
 
 impl Setup {
@@ -73,6 +76,7 @@ impl Setup {
             files: common.config,
             busy_poll: false,
             serving: false,
+            tests_shm: false,
             config,
         })
     }
@@ -174,6 +178,10 @@ impl Setup {
     pub(crate) fn builder(&self, nis: &[Interface]) -> NodeBuilder {
         let settings = self.config.lnet();
         let mut builder = lnet::builder(&self.config);
+        // The other commands are there to look at a network.
+        if !self.serving || self.tests_shm {
+            builder = builder.shortcut(None);
+        }
         for ni in nis {
             builder = match self.configured.iter().flatten().position(|known| known == ni) {
                 Some(index) => {
@@ -181,6 +189,9 @@ impl Setup {
                 }
                 None => builder.interface(ni.clone()),
             };
+        }
+        if let Some(ni) = self.tests_shm.then(ShmDriver::interface).and_then(Result::ok) {
+            builder = builder.interface_with_driver(ni, Arc::new(ShmDriver::default()));
         }
         if settings.workers.is_none() && settings.worker_cpus.is_none() {
             builder = builder.workers(self.workers());

@@ -16,8 +16,8 @@ use std::{
     time::Duration,
 };
 
-use census::{eventually, leaves_nothing, server_and_client};
-use lnet::Config;
+use census::{eventually, leaves_nothing, on, server_and_client};
+use lnet::{Config, Node, Statistics};
 use operations::{Cluster, KINDS};
 use tokio::task::JoinSet;
 
@@ -31,11 +31,34 @@ struct Scale {
     short_timeout: Duration,
 }
 
+/// One test, since a census is of the whole process.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn on_tcp() {
+async fn on_tcp_and_on_shm() {
     let short_timeout = Duration::from_millis(20);
     let scale = Scale { drops: 10_000, at_once: 16, large_one_in: 25, short_timeout };
-    leaves_nothing(async || run("tcp(lo)", scale).await).await;
+    for (config, is_shm) in
+        [(on("tcp(lo)", ""), false), (Config::from_networks("tcp(lo)").unwrap(), true)]
+    {
+        leaves_nothing(async || {
+            let (all, network) = run(server_and_client(config).await, scale).await;
+            assert_eq!(network.sent_bytes < all.sent_bytes / 2, is_shm);
+        })
+        .await;
+    }
+}
+
+/// The two nodes reach each other through a second host, since the kernel copies what stays on one.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs a network card: tests/lab/rpc.sh runs it"]
+async fn on_zero_copy_tcp() {
+    let short_timeout = Duration::from_millis(500);
+    let scale = Scale { drops: 400, at_once: 4, large_one_in: 10, short_timeout };
+    leaves_nothing(async || {
+        let nodes = census::server_and_client_of(on("tcp(ens2)", ""), &on("tcp(ens3)", "")).await;
+        let (all, _) = run(nodes, scale).await;
+        assert!(all.zero_copy_bytes > all.sent_bytes / 2, "{all:?}");
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -43,7 +66,7 @@ async fn on_tcp() {
 async fn on_o2ib() {
     let (networks, short_timeout) = (census::lab_network().await, Duration::from_millis(500));
     let scale = Scale { drops: 400, at_once: 4, large_one_in: 50, short_timeout };
-    leaves_nothing(async || run(networks, scale).await).await;
+    leaves_nothing(async || _ = run(server_and_client(on(networks, "")).await, scale).await).await;
 }
 
 /// For each kind of operation.
@@ -53,8 +76,8 @@ struct Tally {
     succeeded: AtomicUsize,
 }
 
-async fn run(networks: &str, scale: Scale) {
-    let nodes = server_and_client(Config::from_networks(networks).unwrap()).await;
+/// Gives the traffic of both nodes: all of it, and that on their network.
+async fn run(nodes: [Node; 2], scale: Scale) -> (Statistics, Statistics) {
     let cluster = Arc::new(Cluster::start(&nodes, scale).await);
     let tallies = Arc::<[Tally; KINDS.len()]>::default();
     let mut callers = JoinSet::new();
@@ -83,8 +106,11 @@ async fn run(networks: &str, scale: Scale) {
     // Before the shutdown, which would free what had leaked.
     eventually(|| cluster.stock.missing()).await;
     eventually(|| nodes.iter().flat_map(|node| node.leftovers()).next()).await;
+    let [first, second] = nodes.each_ref().map(|node| node.interfaces()[0].statistics);
+    let traffic = (nodes[0].statistics() + nodes[1].statistics(), first + second);
     cluster.stop().await;
     cluster.stock.audit();
+    traffic
 }
 
 /// Polls `work` a few times, lets it go on unpolled for a moment, and drops it. `None` if so.

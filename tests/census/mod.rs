@@ -64,9 +64,21 @@ pub(crate) async fn eventually(mut complaint: impl FnMut() -> Option<String>) {
     }
 }
 
+/// The config of a node whose traffic takes these networks, and not shared memory.
+pub(crate) fn on(networks: &str, more: &str) -> Config {
+    let mut config =
+        Config::parse("test", &format!("version = 1\n[lnet]\nshm = false\n{more}")).unwrap();
+    config.set_networks(networks).unwrap();
+    config
+}
+
 /// A node on a free port, and one that listens nowhere.
-pub(crate) async fn server_and_client(mut config: Config) -> [Node; 2] {
-    let client = lnet::start(&config).await.unwrap();
+pub(crate) async fn server_and_client(config: Config) -> [Node; 2] {
+    server_and_client_of(config.clone(), &config).await
+}
+
+pub(crate) async fn server_and_client_of(mut config: Config, client: &Config) -> [Node; 2] {
+    let client = lnet::start(client).await.unwrap();
     for port in (13_000..32_000).skip(std::process::id() as usize % 10_000) {
         config.set_pid(Some(Pid::new(port)));
         match lnet::start(&config).await {
@@ -80,7 +92,7 @@ pub(crate) async fn server_and_client(mut config: Config) -> [Node; 2] {
 /// RDMA's libraries keep a descriptor for each device from their first use.
 pub(crate) async fn lab_network() -> &'static str {
     let networks = "o2ib(ens2)";
-    for node in server_and_client(Config::from_networks(networks).unwrap()).await {
+    for node in server_and_client(on(networks, "")).await {
         node.shutdown().await;
     }
     tokio::time::sleep(Duration::from_millis(200)).await;

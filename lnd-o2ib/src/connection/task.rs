@@ -246,10 +246,9 @@ impl Task<'_> {
         posted.map_err(|error| local_failure("post receive buffers", &error))?;
         if has_news {
             let finished = state.link.finished.drain(..);
-            self.core.finish_sent(
-                finished
-                    .filter_map(|(transfer, outcome)| transfer.finish_unless_sent(outcome, peer)),
-            );
+            self.core.finish_sent(finished.filter_map(|(transfer, outcome)| {
+                state.exchange.spares.finish_unless_sent(transfer, outcome, peer)
+            }));
             state.exchange.take_outgoing(&mut self.core, now)?;
         }
         state.transmit(now)

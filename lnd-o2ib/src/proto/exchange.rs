@@ -9,7 +9,7 @@ use lnet_core::{Error, ErrorKind, ProcessId};
 
 use super::link::Link;
 use super::session::{Config, Delivery, Method, Session};
-use super::transfer::{Operation, Transfer};
+use super::transfer::{Operation, Spares, Transfer};
 use super::wire::{Cookie, MAX_IMMEDIATE, Message};
 
 /// How long a shutdown waits for transfers that are under way.
@@ -18,6 +18,7 @@ const DRAIN: Duration = Duration::from_secs(1);
 /// `H` is what the link holds of a transfer's memory.
 pub struct Exchange<H> {
     pub session: Session<Transfer<H>>,
+    pub spares: Spares<H>,
     peer: ProcessId,
     stamp: Stamp,
     /// PUTs for which a router has no buffer yet. Each holds one of the peer's credits.
@@ -49,7 +50,14 @@ impl Activity {
 impl<H: Default> Exchange<H> {
     pub fn new(peer: ProcessId, config: Config, now: Instant) -> Self {
         let (session, stamp) = (Session::new(config, now), Stamp::new(config.peer.stamp));
-        Self { session, peer, stamp, held: VecDeque::new(), drain_until: None }
+        Self {
+            session,
+            spares: Spares::default(),
+            peer,
+            stamp,
+            held: VecDeque::new(),
+            drain_until: None,
+        }
     }
 
     /// Takes the core's new messages. An error is its order to close at once.
@@ -69,7 +77,7 @@ impl<H: Default> Exchange<H> {
 
     pub fn send(&mut self, message: Outgoing, now: Instant) {
         let header = message.header();
-        if [header.source(), header.destination()].iter().any(|end| end.nid.to_short().is_none()) {
+        if header.source().nid.to_short().and(header.destination().nid.to_short()).is_none() {
             let result = header.encode_short().map(drop);
             return message.finish(result);
         }
@@ -80,13 +88,17 @@ impl<H: Default> Exchange<H> {
         if let Some(sink) = wants_rdma.then(|| message.direct_sink()).flatten() {
             self.session.send_request(
                 Method::Get,
-                Transfer::new(Operation::Get(message, sink)),
+                self.spares.begin(Operation::Get(message, sink)),
                 now,
             );
         } else if message.payload().len() > MAX_IMMEDIATE {
-            self.session.send_request(Method::Put, Transfer::new(Operation::Send(message)), now);
+            self.session.send_request(
+                Method::Put,
+                self.spares.begin(Operation::Send(message)),
+                now,
+            );
         } else {
-            self.session.send_immediate(Transfer::new(Operation::Send(message)), now);
+            self.session.send_immediate(self.spares.begin(Operation::Send(message)), now);
         }
     }
 
@@ -125,7 +137,7 @@ impl<H: Default> Exchange<H> {
                 self.session.answer_get(
                     cookie,
                     sink,
-                    source.map(Operation::Serve).map(Transfer::new),
+                    source.map(|source| self.spares.begin(Operation::Serve(source))),
                     now,
                 );
             }
@@ -165,7 +177,11 @@ impl<H: Default> Exchange<H> {
         if let Some(empty) = sink.take_if(|sink| sink.is_empty()) {
             empty.finish(Ok(0));
         }
-        self.session.answer_put(cookie, sink.map(Operation::Receive).map(Transfer::new), now);
+        self.session.answer_put(
+            cookie,
+            sink.map(|sink| self.spares.begin(Operation::Receive(sink))),
+            now,
+        );
         Ok(true)
     }
 }

@@ -10,12 +10,18 @@ use super::link::{self, Outcome};
 use super::session::ENODATA;
 use super::wire::LnetHeader;
 
-/// One operation, and what the device holds of its memory.
-pub struct Transfer<H> {
+/// One operation, and what the device holds of its memory. It passes through several queues, so it
+/// stays in a box.
+pub struct Transfer<H>(Box<Slot<H>>);
+
+struct Slot<H> {
     // Declared before the operation, whose memory may be freed as soon as that ends.
-    pub held: H,
+    held: H,
     operation: Operation,
 }
+
+/// Ended transfers, so that a new one costs no allocation. Credits bound their number.
+pub struct Spares<H>(Vec<Transfer<H>>);
 
 // Boxing the large variant would cost an allocation for each GET.
 #[allow(clippy::large_enum_variant)]
@@ -28,56 +34,92 @@ pub enum Operation {
     Receive(Sink),
     /// What the peer's direct GET matched.
     Serve(Source),
+    Ended,
 }
 
-impl<H: Default> Transfer<H> {
-    pub fn new(operation: Operation) -> Self {
-        Self { held: H::default(), operation }
+impl<H> Default for Spares<H> {
+    fn default() -> Self {
+        Self(Vec::new())
     }
+}
 
-    /// The message of ours that it carries, if it does.
-    pub fn message(&self) -> Option<&Outgoing> {
-        match &self.operation {
-            Operation::Send(message) | Operation::Get(message, _) => Some(message),
-            Operation::Receive(_) | Operation::Serve(_) => None,
-        }
-    }
-
-    pub fn sink(&mut self) -> Option<&mut Sink> {
-        match &mut self.operation {
-            Operation::Get(_, sink) | Operation::Receive(sink) => Some(sink),
-            Operation::Send(_) | Operation::Serve(_) => None,
-        }
-    }
-
-    /// The allocation that holds the payload.
-    pub fn source_region(&self) -> Option<&Region> {
-        match &self.operation {
-            Operation::Send(message) => message.region(),
-            Operation::Serve(source) => Some(source.region()),
-            Operation::Get(..) | Operation::Receive(_) => None,
-        }
+impl<H: Default> Spares<H> {
+    #[inline(always)]
+    pub fn begin(&mut self, operation: Operation) -> Transfer<H> {
+        let new = || Transfer(Box::new(Slot { held: H::default(), operation: Operation::Ended }));
+        let mut transfer = self.0.pop().unwrap_or_else(new);
+        transfer.0.operation = operation;
+        transfer
     }
 
     /// Returns a message that has simply been sent, for the core to take with others. Anything else is
     /// finished here.
     #[inline]
-    pub fn finish_unless_sent(self, outcome: Outcome<Error>, peer: ProcessId) -> Option<Outgoing> {
-        match self.operation {
+    pub fn finish_unless_sent(
+        &mut self,
+        mut transfer: Transfer<H>,
+        outcome: Outcome<Error>,
+        peer: ProcessId,
+    ) -> Option<Outgoing> {
+        let sent = match transfer.end() {
             Operation::Send(message) if matches!(outcome, Outcome::Queued) => Some(message),
-            _ => {
-                self.finish(outcome, peer, None);
+            operation => {
+                operation.finish(outcome, peer, None);
                 None
             }
+        };
+        self.0.push(transfer);
+        sent
+    }
+}
+
+impl<H: Default> Transfer<H> {
+    pub fn held(&mut self) -> &mut H {
+        &mut self.0.held
+    }
+
+    /// The message of ours that it carries, if it does.
+    pub fn message(&self) -> Option<&Outgoing> {
+        match &self.0.operation {
+            Operation::Send(message) | Operation::Get(message, _) => Some(message),
+            _ => None,
+        }
+    }
+
+    pub fn sink(&mut self) -> Option<&mut Sink> {
+        match &mut self.0.operation {
+            Operation::Get(_, sink) | Operation::Receive(sink) => Some(sink),
+            _ => None,
+        }
+    }
+
+    /// The allocation that holds the payload.
+    pub fn source_region(&self) -> Option<&Region> {
+        match &self.0.operation {
+            Operation::Send(message) => message.region(),
+            Operation::Serve(source) => Some(source.region()),
+            _ => None,
         }
     }
 
     /// Tells the core, which runs handlers. `closed` is why the connection closed, if it has.
-    pub fn finish(self, outcome: Outcome<Error>, peer: ProcessId, closed: Option<&Error>) {
-        drop(self.held);
+    pub fn finish(mut self, outcome: Outcome<Error>, peer: ProcessId, closed: Option<&Error>) {
+        self.end().finish(outcome, peer, closed);
+    }
+
+    #[inline(always)]
+    fn end(&mut self) -> Operation {
+        self.0.held = H::default();
+        std::mem::replace(&mut self.0.operation, Operation::Ended)
+    }
+}
+
+impl Operation {
+    #[inline(always)]
+    fn finish(self, outcome: Outcome<Error>, peer: ProcessId, closed: Option<&Error>) {
         let answered = matches!(outcome, Outcome::Filled(_) | Outcome::Refused(_));
         let result = describe(outcome, peer, closed);
-        match self.operation {
+        match self {
             Operation::Send(message) => message.finish(result.map(drop)),
             Operation::Get(message, sink) if answered => {
                 message.finish(Ok(()));
@@ -90,33 +132,34 @@ impl<H: Default> Transfer<H> {
             }
             Operation::Receive(sink) => sink.finish(result),
             Operation::Serve(source) => source.finish(result.map(drop)),
+            Operation::Ended => {}
         }
     }
 }
 
 impl<H> link::Transfer for Transfer<H> {
     fn header(&self) -> LnetHeader {
-        let (Operation::Send(message) | Operation::Get(message, _)) = &self.operation else {
+        let (Operation::Send(message) | Operation::Get(message, _)) = &self.0.operation else {
             unreachable!("only our own messages are queued as messages");
         };
         message.header().encode_short().expect("`Exchange::send` admits only short NIDs")
     }
 
     fn payload(&self) -> &[u8] {
-        match &self.operation {
+        match &self.0.operation {
             Operation::Send(message) => message.payload(),
             Operation::Serve(source) => source.payload(),
-            Operation::Get(..) | Operation::Receive(_) => &[],
+            _ => &[],
         }
     }
 
     fn deadline(&self) -> Option<Instant> {
-        match &self.operation {
+        match &self.0.operation {
             Operation::Send(message) => Some(message.deadline().into_std()),
             Operation::Get(_, sink) | Operation::Receive(sink) => {
                 sink.deadline().map(|deadline| deadline.into_std())
             }
-            Operation::Serve(_) => None,
+            Operation::Serve(_) | Operation::Ended => None,
         }
     }
 }

@@ -390,30 +390,29 @@ impl<'a> Reader<'a> {
         Ok(array)
     }
 
-    fn little_endian<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
-        let mut bytes = *self.array()?;
-        if self.big_endian {
-            bytes.reverse();
-        }
-        Ok(bytes)
-    }
-
+    #[inline(always)]
     fn u16(&mut self) -> Result<u16, Malformed> {
-        self.little_endian().map(u16::from_le_bytes)
+        let bytes = *self.array()?;
+        Ok(if self.big_endian { u16::from_be_bytes(bytes) } else { u16::from_le_bytes(bytes) })
     }
 
+    #[inline(always)]
     fn u32(&mut self) -> Result<u32, Malformed> {
-        self.little_endian().map(u32::from_le_bytes)
+        let bytes = *self.array()?;
+        Ok(if self.big_endian { u32::from_be_bytes(bytes) } else { u32::from_le_bytes(bytes) })
     }
 
+    #[inline(always)]
     fn u64(&mut self) -> Result<u64, Malformed> {
-        self.little_endian().map(u64::from_le_bytes)
+        let bytes = *self.array()?;
+        Ok(if self.big_endian { u64::from_be_bytes(bytes) } else { u64::from_le_bytes(bytes) })
     }
 
     fn cookie(&mut self) -> Result<Cookie, Malformed> {
         Ok(Cookie(u64::from_le_bytes(*self.array()?)))
     }
 
+    #[inline(always)]
     fn endpoint(&mut self) -> Result<Endpoint, Malformed> {
         Ok(Endpoint { nid: self.u64()?, stamp: self.u64()? })
     }
@@ -422,6 +421,7 @@ impl<'a> Reader<'a> {
         Ok(Terms { depth: self.u16()?, fragments: self.u16()?, message_size: self.u32()? })
     }
 
+    #[inline(always)]
     fn fragment(&mut self) -> Result<Fragment, Malformed> {
         Ok(Fragment { length: self.u32()?, address: self.u64()? })
     }
@@ -432,7 +432,10 @@ impl<'a> Reader<'a> {
             return Err(Malformed::Fragments(count));
         }
         let first = self.fragment()?;
-        let rest = (1..count).map(|_| self.fragment()).collect::<Result<_, _>>()?;
+        let mut rest = Vec::new();
+        for _ in 1..count {
+            rest.push(self.fragment()?);
+        }
         Ok(Descriptor { key, first, rest })
     }
 }

@@ -5,6 +5,7 @@ mod admission;
 mod common;
 mod hostile;
 mod raw;
+mod zero_copy;
 
 use std::time::Duration;
 

@@ -44,10 +44,13 @@ impl Connection {
                 return None;
             }
             let (id, loss) = state.connections.open(terms, verdict == Verdict::Replace);
-            Some((
-                id,
-                loss.map(|error| (state.handle_loss(&error, &path.core.health_options()), error)),
-            ))
+            let loss =
+                loss.map(|error| (state.handle_loss(&error, &path.core.health_options()), error));
+            // Nothing is sent through a shortcut before it counts as connected.
+            if path.ni.is_shortcut {
+                state.health.handle_heard();
+            }
+            Some((id, loss))
         })?;
         if let Some((ended, error)) = loss {
             loss::report(&path.core, &path.ni, path.peer, ended, error);

@@ -99,6 +99,11 @@ impl Ni {
         self.local.refuse(cause, &peer, &detail);
     }
 
+    /// Adds to [`Statistics::zero_copy_bytes`](crate::Statistics::zero_copy_bytes).
+    pub fn count_zero_copy(&self, bytes: usize) {
+        self.local.counters.local().count_zero_copy(bytes);
+    }
+
     /// Puts a connection to `peer` to use, unless `judge` refuses it or the NI has stopped.
     ///
     /// `judge` settles races: nothing about the peer's connections changes between what it sees and

@@ -48,6 +48,12 @@ impl Outgoing {
         self.message().payload.as_ref().map(SharedBuffer::region)
     }
 
+    /// The payload as a buffer, if it has a [region](Self::region). A driver keeps that when a device
+    /// may still read the payload after the message has failed.
+    pub fn share_payload(&self) -> Option<SharedBuffer> {
+        self.message().payload.clone()
+    }
+
     /// When the sender stops waiting. Do not start to send it after this.
     #[inline]
     pub fn deadline(&self) -> Instant {

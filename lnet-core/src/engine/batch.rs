@@ -78,7 +78,7 @@ impl<'a> Read<'a> {
         let answer = &mut |portal, bits, answer: &[u8]| {
             if answer.len() > MAX_SMALL_PAYLOAD {
                 let put = super::copy::PutCopy::new(core, path.peer, portal, bits, answer);
-                return put.source(path.ni.nid()).send();
+                return put.source(path.ni.nid()).rails(path.rails_back()).send();
             }
             answers.heads.push((portal, bits, answer.len()));
             answers.payloads.extend_from_slice(answer);

@@ -222,8 +222,7 @@ impl<P> Core<P> {
         target.nid == Nid::LOOPBACK || (target.pid == self.pid && is_own())
     }
 
-    /// Those of stopped NIs too, while anything holds them.
-    /// In no fixed order.
+    /// Those of stopped NIs too, while anything holds them, in no fixed order.
     pub(crate) fn all_paths(&self) -> Vec<Arc<P>> {
         self.paths.read().iter().filter_map(|(_, path)| path.upgrade()).collect()
     }
@@ -255,7 +254,10 @@ impl<P> Core<P> {
     /// The traffic of all NIs, loopback and removed ones included.
     pub(crate) fn statistics(&self) -> Statistics {
         let own = self.loopback.counters.read() + *self.retired.lock();
-        self.nis().iter().fold(own, |sum, ni| sum + ni.counters.read())
+        self.nis()
+            .iter()
+            .flat_map(LocalNi::with_shortcut)
+            .fold(own, |sum, ni| sum + ni.counters.read())
     }
 
     /// Logs something that a peer has caused, at a bounded rate.

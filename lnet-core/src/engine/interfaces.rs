@@ -18,7 +18,12 @@ pub(crate) trait Start: FnOnce(&Arc<LocalNi>) -> Result<Arc<dyn Transport>, Erro
 
 impl<F: FnOnce(&Arc<LocalNi>) -> Result<Arc<dyn Transport>, Error>> Start for F {}
 
-pub(crate) fn add(core: &Arc<Core>, interface: Interface, driver: impl Start) -> Result<(), Error> {
+pub(crate) fn add(
+    core: &Arc<Core>,
+    interface: Interface,
+    driver: impl Start,
+    shortcut: Option<impl Start>,
+) -> Result<(), Error> {
     let nid = interface.nid();
     change(core, |list| {
         if list.iter().any(|ni| ni.nid() == nid) {
@@ -28,6 +33,13 @@ pub(crate) fn add(core: &Arc<Core>, interface: Interface, driver: impl Start) ->
         let shards = core.shards.near(&interface);
         let ni = LocalNi::new(interface, shards, core.refusal_log.clone());
         start(core, &ni, driver)?;
+        if let Some(driver) = shortcut {
+            let shortcut = ni.new_shortcut();
+            match start(core, &shortcut, driver) {
+                Ok(()) => drop(ni.shortcut.set(shortcut)),
+                Err(error) => tracing::info!("{nid} has no shortcut to its own host: {error}"),
+            }
+        }
         list.push(ni);
         Ok(())
     })
@@ -64,11 +76,16 @@ pub(crate) async fn remove(core: &Arc<Core>, nid: Nid) -> Result<(), Error> {
         })?;
         let ni = list.remove(index);
         let mut retired = core.retired.lock();
-        *retired = *retired + ni.counters.read();
+        *retired = ni.with_shortcut().fold(*retired, |sum, ni| sum + ni.counters.read());
         Ok(ni)
     })?;
     discovery::advertise(core, Some(core.nids()));
-    let _ = tokio::spawn(async move { stop(&removed).await }).await;
+    let _ = tokio::spawn(async move {
+        for ni in removed.with_shortcut() {
+            stop(ni).await;
+        }
+    })
+    .await;
     Ok(())
 }
 

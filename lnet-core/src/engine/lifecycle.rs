@@ -26,7 +26,7 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    pub(crate) fn start(core: Arc<Core>, pid_claim: Option<UnixDatagram>) -> Arc<Self> {
+    pub(crate) fn start(core: Arc<Core>, pid_claim: Option<UnixDatagram>) -> Self {
         let ((alive, stopped), stop) = (watch::channel(()), Arc::<Notify>::default());
         predecessors::register(&core, stopped.clone());
         let running = Self { core: core.clone(), stop: stop.clone(), stopped };
@@ -44,7 +44,7 @@ impl Running {
             }
             drop(parts);
         });
-        Arc::new(running)
+        running
     }
 
     pub(crate) async fn shutdown(&self) {
@@ -105,7 +105,7 @@ pub(crate) fn leftovers(core: &Core) -> Vec<String> {
         ("operations".to_owned(), operations),
         ("transfers with entries".to_owned(), core.portals.busy()),
     ];
-    for ni in core.nis().iter().chain([&core.loopback]) {
+    for ni in core.nis().iter().flat_map(LocalNi::with_shortcut).chain([&core.loopback]) {
         let (nid, credits) = (ni.nid(), ni.credits().map_or(0, |credits| credits.lock().held()));
         held.push((format!("credits of {nid}"), credits as usize));
         held.push((format!("router buffers of {nid}"), ni.router.used() as usize));
@@ -123,7 +123,7 @@ pub(crate) fn leftovers(core: &Core) -> Vec<String> {
 fn all_nis(core: &Core) -> Vec<Arc<LocalNi>> {
     // An NI that is being added is in the list by the time that this lock is free.
     let _changing = core.changing.lock();
-    core.nis().iter().chain([&core.loopback]).cloned().collect()
+    core.nis().iter().flat_map(LocalNi::with_shortcut).chain([&core.loopback]).cloned().collect()
 }
 
 async fn tidy(core: &Core) -> ! {
@@ -138,6 +138,9 @@ async fn tidy(core: &Core) -> ! {
         for destination in core.destinations.prune() {
             for rail in &destination.candidates {
                 rail.path.keep();
+                if let Some(shortcut) = &rail.shortcut {
+                    shortcut.keep();
+                }
             }
         }
         for ni in all_nis(core) {

@@ -17,11 +17,14 @@ use crate::{
 
 /// The least time between two discoveries of one peer.
 const DISCOVERY_PAUSE: Duration = Duration::from_secs(10);
+/// The least time between two dials of a shortcut to one peer.
+const SHORTCUT_PAUSE: Duration = Duration::from_secs(2);
 
 struct Watched {
     destination: Arc<Destination<Path>>,
     next_discovery: Duration,
     is_discovery_due: bool,
+    next_shortcut: Duration,
 }
 
 /// One path as the others to the same peer see it.
@@ -55,6 +58,7 @@ impl Watched {
             is_discovery_due: destination.is_undiscovered,
             destination,
             next_discovery: Duration::ZERO,
+            next_shortcut: Duration::ZERO,
         }
     }
 
@@ -111,6 +115,17 @@ impl Watched {
             changes.handle_tick(rail, others().filter_map(|(_, other)| other.heard).min());
         }
         changes.log(destination);
+
+        self.next_shortcut = self.next_shortcut.saturating_sub(TICK);
+        // The network goes first, so that its errors and its refusals are what a caller sees.
+        let working = direct().filter(|rail| rail.path.gauges.is_connected());
+        let is_due = self.next_shortcut.is_zero();
+        for shortcut in working.filter(|_| is_due).filter_map(|rail| rail.shortcut.as_ref()) {
+            if shortcut.gauges.take_wanted() {
+                shortcut.change(|state| state.connections.dial());
+                self.next_shortcut = SHORTCUT_PAUSE;
+            }
+        }
 
         self.is_discovery_due |= changes.mended;
         self.next_discovery = self.next_discovery.saturating_sub(TICK);

@@ -35,6 +35,9 @@ pub(crate) struct LocalNi<P> {
     /// `None` once the NI has stopped. It is locked while the driver starts.
     pub(crate) transport: Mutex<Option<Arc<dyn Transport>>>,
     pub(crate) carrier_task: OnceLock<AbortHandle>,
+    /// An NI with the same NID and another driver, for peers on this host.
+    pub(crate) shortcut: OnceLock<Arc<Self>>,
+    pub(crate) is_shortcut: bool,
     nature: OnceLock<Nature<P>>,
     is_down: AtomicBool,
     faults: Mutex<[Option<Error>; 2]>,
@@ -58,6 +61,24 @@ pub(crate) enum Watcher {
 
 impl<P> LocalNi<P> {
     pub(crate) fn new(interface: Interface, shards: NearShards, log: Arc<RefusalLog>) -> Arc<Self> {
+        Self::of_kind(interface, shards, log, false)
+    }
+
+    pub(crate) fn new_shortcut(&self) -> Arc<Self> {
+        Self::of_kind(self.interface.clone(), self.shards.again(), self.log.clone(), true)
+    }
+
+    /// Its shortcut, if it has one, and then the NI itself.
+    pub(crate) fn with_shortcut(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        self.shortcut.get().into_iter().chain([self])
+    }
+
+    fn of_kind(
+        interface: Interface,
+        shards: NearShards,
+        log: Arc<RefusalLog>,
+        is_shortcut: bool,
+    ) -> Arc<Self> {
         let (counters, occupancy, paths, transport, carrier_task, nature, is_down, faults) =
             Default::default();
         let router = Arc::new(RouterBuffers::new());
@@ -70,6 +91,8 @@ impl<P> LocalNi<P> {
             paths,
             transport,
             carrier_task,
+            shortcut: OnceLock::new(),
+            is_shortcut,
             nature,
             is_down,
             faults,

@@ -14,7 +14,7 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::{
-    Error, PathInfo, ProcessId,
+    Error, PathInfo, ProcessId, Rails,
     address::Interface,
     guard::Account,
     header::Header,
@@ -158,6 +158,11 @@ impl Path {
         }
     }
 
+    /// What keeps an answer to a shortcut if its request came by one, and otherwise to the network.
+    pub(crate) fn rails_back(&self) -> Rails {
+        if self.ni.is_shortcut { Rails::Best } else { Rails::Named }
+    }
+
     /// The process that wrote a message. Only a gateway speaks for others, and a process that
     /// listens nowhere is no gateway.
     #[inline]
@@ -262,6 +267,11 @@ impl PathView for Path {
 
     fn is_rdma(&self) -> bool {
         self.ni.is_rdma()
+    }
+
+    fn shortcut(&self) -> Option<Arc<Self>> {
+        let ni = self.ni.shortcut.get()?;
+        ni.transport()?.may_reach(self.peer).then(|| Self::find(&self.core, ni, self.peer))?
     }
 
     fn numa_distances(&self) -> &[u32] {

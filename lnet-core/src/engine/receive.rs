@@ -180,7 +180,8 @@ pub(super) fn show_to_receiver(
     let Some(receiver) = receivers.find(request, &core.peers) else { return false };
     path.count_received(1, payload.len());
     let answer = &mut |portal, bits, answer: &[u8]| {
-        PutCopy::new(core, request.source, portal, bits, answer).source(request.local).send();
+        let put = PutCopy::new(core, request.source, portal, bits, answer);
+        put.source(request.local).rails(path.rails_back()).send();
     };
     Incoming { request, payload, peers: &core.peers, answer }.show_to(receiver);
     acknowledge(path, request, ack, payload.len());

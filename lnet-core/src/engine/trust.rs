@@ -51,7 +51,7 @@ pub(crate) fn admit(
 
 pub(crate) fn set_admission(core: &Arc<Core>, admission: Admission) {
     let (new, old) = (admission.clone(), core.admission.swap(Arc::new(admission)));
-    for ni in core.nis().iter().filter(|ni| !ni.is_loopback()) {
+    for ni in core.nis().iter().flat_map(LocalNi::with_shortcut).filter(|ni| !ni.is_loopback()) {
         // A peer in the middle of its handshake has no path yet.
         let peers = ni.occupancy.lock().peers();
         for peer in peers {

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use super::Node;
+use super::{Node, handle::Shared};
 use crate::{
     Admission, Error, ErrorKind, Limits, Pid,
     driver::{Driver, Interface, Ni, loopback::Loopback},
@@ -31,6 +31,7 @@ pub struct NodeBuilder {
     timeout: Duration,
     workers: Workers,
     drivers: Vec<Arc<dyn Driver>>,
+    shortcut: Option<Arc<dyn Driver>>,
     discovery: bool,
     limits: Limits,
     admission: Admission,
@@ -44,6 +45,7 @@ impl Default for NodeBuilder {
             timeout: Duration::from_secs(50),
             workers: Workers::default(),
             drivers: Vec::new(),
+            shortcut: None,
             discovery: true,
             limits: Limits::default(),
             admission: Admission::default(),
@@ -76,6 +78,17 @@ impl NodeBuilder {
     /// Adds the driver for one type of network. It replaces an earlier one of that type.
     pub fn driver(mut self, driver: impl Driver) -> Self {
         self.drivers.insert(0, Arc::new(driver));
+        self
+    }
+
+    /// Sets a driver that stands in for the network between processes on one host, or none.
+    ///
+    /// It is started beside each NI, with that NI's NID, so no peer hears of it and every rule about NIDs
+    /// holds for it. Once the network has reached a peer that the driver
+    /// [may reach](crate::driver::Transport::may_reach) too, the node dials the shortcut. Messages with
+    /// [`Rails::Best`](crate::Rails::Best) take it for as long as it is connected.
+    pub fn shortcut(mut self, driver: Option<Arc<dyn Driver>>) -> Self {
+        self.shortcut = driver;
         self
     }
 
@@ -150,7 +163,10 @@ impl NodeBuilder {
         let (core, queues) = Core::new(pid, self.limits, shards);
         core.set_timeout(self.timeout);
         core.admission.store(Arc::new(self.admission.clone()));
-        let node = Node(Running::start(core.clone(), claim));
+        let node = Node(Arc::new(Shared {
+            running: Running::start(core.clone(), claim),
+            shortcut: self.shortcut.clone(),
+        }));
         discovery::start(&core, self.discovery, queues.unverified)?;
         let loopback =
             |ni: &Arc<LocalNi>| Loopback.start(Ni { core: core.clone(), local: ni.clone() });

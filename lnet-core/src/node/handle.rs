@@ -32,11 +32,16 @@ use crate::{
 ///
 /// The node holds the handlers of its entries, so a handler should hold a [`WeakNode`].
 #[derive(Clone)]
-pub struct Node(pub(super) Arc<Running>);
+pub struct Node(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub(super) running: Running,
+    pub(super) shortcut: Option<Arc<dyn Driver>>,
+}
 
 /// A handle that does not keep its [`Node`] running.
 #[derive(Clone, Debug)]
-pub struct WeakNode(Weak<Running>);
+pub struct WeakNode(Weak<Shared>);
 
 impl WeakNode {
     /// The node, unless its last clone has been dropped.
@@ -133,7 +138,7 @@ impl Node {
         interfaces::register(self.core(), pool)
     }
 
-    /// The traffic of all NIs, loopback and removed ones included.
+    /// The traffic of all NIs, with loopback, shortcuts and removed ones.
     pub fn statistics(&self) -> Statistics {
         self.core().statistics()
     }
@@ -160,12 +165,12 @@ impl Node {
             let node = self.clone();
             let stop = self.core().runtime.spawn(async move {
                 hand_over::hand_over_traffic(node.core()).await;
-                node.0.shutdown().await;
+                node.0.running.shutdown().await;
             });
             // It fails only if the node's runtime has ended.
             let _ = stop.await;
         }
-        self.0.shutdown().await;
+        self.0.running.shutdown().await;
     }
 
     // Sending.
@@ -437,6 +442,16 @@ impl Node {
         paths
     }
 
+    /// The [shortcuts](crate::NodeBuilder::shortcut) that are connected, by peer.
+    pub fn shortcuts(&self) -> Vec<PathInfo> {
+        let nis = self.core().nis();
+        let paths = nis.iter().filter_map(|ni| ni.shortcut.get()).flat_map(|ni| ni.all_paths());
+        let mut paths: Vec<_> =
+            paths.map(|path| path.info()).filter(|path| path.connected).collect();
+        paths.sort_unstable_by_key(|path| (path.peer, path.local));
+        paths
+    }
+
     // Routing.
 
     /// Replaces the routes. Those that stay keep their state, and new ones count as up until their
@@ -478,7 +493,7 @@ impl Node {
 
     #[inline]
     pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.0.core
+        &self.0.running.core
     }
 
     pub(super) fn start_interface(
@@ -491,9 +506,13 @@ impl Node {
             let cause = format!("a {} driver cannot serve {nid}", driver.net_type());
             return Err(Error::new(ErrorKind::InvalidInput, cause));
         }
-        interfaces::add(core, interface, |ni: &Arc<LocalNi>| {
-            driver.start(Ni { core: core.clone(), local: ni.clone() })
-        })
+        let handle = |ni: &Arc<LocalNi>| Ni { core: core.clone(), local: ni.clone() };
+        let shortcut = self
+            .0
+            .shortcut
+            .as_ref()
+            .map(|driver| move |ni: &Arc<LocalNi>| driver.start(handle(ni)));
+        interfaces::add(core, interface, |ni: &Arc<LocalNi>| driver.start(handle(ni)), shortcut)
     }
 }
 

@@ -23,6 +23,8 @@ pub(crate) struct Destination<P> {
 /// A rail that a message could take.
 pub(crate) struct Candidate<P> {
     pub(crate) path: Arc<P>,
+    /// It stands in for the path while it is connected.
+    pub(crate) shortcut: Option<Arc<P>>,
     pub(crate) local: Nid,
     /// The peer's NID, which on a route is not the path's.
     pub(crate) nid: Nid,
@@ -152,8 +154,18 @@ impl<'a, P: PathView> Ranking<'a, P> {
             source: place.filter(|_| !self.multi_rail).unwrap_or(0),
             ..Rank::default()
         };
-        let candidate =
-            Candidate { path, local, nid, via, spare, rank, order: 0, order_within_net: 0 };
+        let shortcut = via.is_none().then(|| path.shortcut()).flatten();
+        let candidate = Candidate {
+            path,
+            shortcut,
+            local,
+            nid,
+            via,
+            spare,
+            rank,
+            order: 0,
+            order_within_net: 0,
+        };
         &mut self.list.push_mut(candidate).rank
     }
 }

@@ -61,6 +61,11 @@ pub(crate) fn explain<P: PathView>(
         let chosen = needs.allows(rail) && score == best && best.condition != Condition::Down;
         let reason = if !needs.allows(rail) {
             format!("only {} was asked for", scope(&needs))
+        } else if chosen
+            && rails == Rails::Best
+            && rail.shortcut.as_ref().is_some_and(|path| path.gauges().is_connected())
+        {
+            "the peer is on this host, and a shortcut stands in for the network".into()
         } else if chosen {
             victory(rail, score, scores.len(), equals)
         } else {

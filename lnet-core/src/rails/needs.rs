@@ -1,5 +1,7 @@
 //! What a message needs of its rail, and how well a candidate meets that.
 
+use std::sync::Arc;
+
 use super::{Candidate, PathView};
 use crate::{Nid, ProcessId, buffer::Region, health::Standing, routing::Condition};
 
@@ -8,6 +10,8 @@ use crate::{Nid, ProcessId, buffer::Region, health::Standing, routing::Condition
 #[non_exhaustive]
 pub enum Rails {
     /// Those on the best network that works. RDMA networks come first, and the rest are a fallback.
+    /// A peer on this host is reached through the node's [shortcut](crate::NodeBuilder::shortcut), once
+    /// that has connected.
     #[default]
     Best,
     /// Those on the network of the NID that was named.
@@ -16,6 +20,8 @@ pub enum Rails {
     All,
     /// Only the NID that was named.
     Named,
+    /// As [`Self::Best`], but never through a shortcut.
+    BestNetwork,
 }
 
 pub(crate) struct Needs<'a, P> {
@@ -66,9 +72,26 @@ impl<P: PathView> Needs<'_, P> {
             (Some(source), _) => rail.nid == *named && rail.local == *source,
             (None, Rails::Named) => rail.nid == *named,
             (None, Rails::Network) => rail.nid.net() == named.net(),
-            (None, Rails::Best | Rails::All) => true,
+            (None, Rails::Best | Rails::BestNetwork | Rails::All) => true,
         };
         in_scope && !self.avoid.is_some_and(|avoid| avoid(rail))
+    }
+
+    /// The rail's shortcut, if the message is to take it. A message that is resent or forwarded does
+    /// not, unless its peer listens nowhere and has no other connection.
+    #[inline(always)]
+    pub(super) fn shortcut<'r>(&self, rail: &'r Candidate<P>) -> Option<&'r Arc<P>> {
+        let shortcut = rail.shortcut.as_ref()?;
+        let is_wanted =
+            self.rails == Rails::Best && self.purpose == Purpose::Traffic && self.avoid.is_none();
+        if shortcut.gauges().is_connected() {
+            let is_only_way = || self.target.pid.is_user() && !rail.path.gauges().is_connected();
+            return (is_wanted || is_only_way()).then_some(shortcut);
+        }
+        if is_wanted && !self.target.pid.is_user() {
+            shortcut.gauges().mark_wanted();
+        }
+        None
     }
 
     pub(super) fn score(&self, rail: &Candidate<P>, distance: u32) -> Score {

@@ -38,7 +38,7 @@ pub(crate) trait Selector<P: PathView> {
             _ => choose(self, destination, needs)?,
         };
         Ok(Pick {
-            path: chosen.path.clone(),
+            path: needs.shortcut(chosen).unwrap_or(&chosen.path).clone(),
             source: chosen.local,
             destination: ProcessId::new(chosen.nid, needs.target.pid),
             route: chosen.via.as_ref().map(|via| via.route.clone()),
@@ -98,7 +98,7 @@ pub(super) fn widen<'a, P: PathView>(
     let far = narrow
         && !nids().any(|nid| nid == needs.target.nid)
         && nids().any(|nid| node.route_table().is_gateway(nid));
-    Needs { rails: if far { Rails::Best } else { needs.rails }, ..*needs }
+    Needs { rails: if far { Rails::BestNetwork } else { needs.rails }, ..*needs }
 }
 
 /// Among equals the least loaded wins, and they take turns.

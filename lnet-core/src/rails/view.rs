@@ -17,6 +17,9 @@ pub(crate) trait PathView {
 
     fn is_rdma(&self) -> bool;
 
+    /// The path to the same peer through the NI's shortcut, if that may reach it.
+    fn shortcut(&self) -> Option<Arc<Self>>;
+
     /// The NI's distance to each NUMA node.
     fn numa_distances(&self) -> &[u32];
 

@@ -79,6 +79,11 @@ impl NearShards {
         &self.shards[index % self.shards.len()]
     }
 
+    /// The same shards, with turns of their own.
+    pub(crate) fn again(&self) -> Self {
+        Self { shards: self.shards.clone(), next: AtomicUsize::new(0) }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.shards.len()
     }

@@ -295,7 +295,9 @@ async fn fetch_servers(
         return Err(Status::INVALID);
     }
     let list = Buffer::zeroed(count * DESTINATION_LEN);
-    let get = node.get(caller.peer, DATA_PORTAL, MatchBits(test.list_id), list);
+    let get = node
+        .get(caller.peer, DATA_PORTAL, MatchBits(test.list_id), list)
+        .rails(lnet_core::Rails::Named);
     let event = get.source(caller.local).timeout(LIST_TIMEOUT).await;
     let list = event.buffer.filter(|list| event.result.is_ok() && event.accepted == list.len());
     wire::decode_destinations(&list.ok_or(Status::IO)?).ok_or(Status::INVALID)

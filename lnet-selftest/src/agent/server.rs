@@ -11,7 +11,8 @@ use std::{
 };
 
 use lnet_core::{
-    ErrorKind, Event, Handler, Incoming, MatchBits, Nid, Node, ProcessId, Refusal, SharedBuffer,
+    ErrorKind, Event, Handler, Incoming, MatchBits, Nid, Node, ProcessId, Rails, Refusal,
+    SharedBuffer,
 };
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -197,7 +198,10 @@ impl Server {
                     sink.truncate(work.size);
                     pattern::poison(&mut sink, work.check);
                     let get = self.node.get(caller.peer, DATA_PORTAL, MatchBits(bulk_id), sink);
-                    get.source(caller.local).timeout(left).submit(this.clone(), index as u64);
+                    get.source(caller.local)
+                        .rails(Rails::Named)
+                        .timeout(left)
+                        .submit(this.clone(), index as u64);
                 }
             }
         }
@@ -211,13 +215,14 @@ impl Server {
         self.node
             .put_copy(caller.peer, DATA_PORTAL, MatchBits(id), message)
             .source(caller.local)
+            .rails(Rails::Named)
             .send();
     }
 
     fn send(&self, caller: Caller, id: u64, payload: SharedBuffer, token: u64) {
         if let Some(this) = self.this.upgrade() {
             let put = self.node.put(caller.peer, DATA_PORTAL, MatchBits(id), payload);
-            put.source(caller.local).submit(this, token);
+            put.source(caller.local).rails(Rails::Named).submit(this, token);
         }
     }
 }

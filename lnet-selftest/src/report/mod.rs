@@ -125,7 +125,8 @@ pub struct Run {
     pub check: Check,
     /// The payload that moved before the measurement began.
     pub warm_up_bytes: u64,
-    /// Why the figures are not a NIC's: `soft-RoCE`, `loopback` or `same host`. Also `bidirectional`.
+    /// Why the figures are not a NIC's: `soft-RoCE`, `loopback` or `same host`. Also `bidirectional`
+    /// and `zero-copy`.
     pub labels: Vec<String>,
     /// The servers.
     pub to: Vec<String>,
@@ -164,6 +165,8 @@ pub struct Run {
     pub nodes: Vec<NodeRate>,
     /// In a bidirectional run, whose other figures cover both directions.
     pub directions: Option<Directions>,
+    /// On tcp, the part of the payload that its senders did not copy, from 0 to 1.
+    pub zero_copy_share: Option<f64>,
 }
 
 /// One rail's part in a run.
@@ -185,9 +188,12 @@ pub struct RailShare {
 }
 
 impl Run {
+    /// The driver, and the network, of a run through shared memory.
+    pub(crate) const SHM: &str = "shm";
     pub(crate) const SOFT_ROCE: &str = "soft-RoCE";
     pub(crate) const LOOPBACK: &str = "loopback";
     pub(crate) const SAME_HOST: &str = "same host";
+    pub(crate) const ZERO_COPY: &str = "zero-copy";
     pub(crate) const BIDIRECTIONAL: &str = "bidirectional";
 
     /// Whether writes and reads ran at once.

@@ -96,6 +96,10 @@ impl Report {
             ),
             (Run::LOOPBACK, "both ends are on this host, so this measures its CPU and no network"),
             (Run::SAME_HOST, "both ends share one host's CPUs"),
+            (
+                Run::ZERO_COPY,
+                "the network card read most of the data straight from the sender's buffers",
+            ),
         ];
         let labels =
             labels.iter().filter(|(label, _)| self.runs.iter().any(|run| run.has_label(label)));

@@ -22,6 +22,10 @@ impl Report {
             // In a sweep, each network stands for its best.
             let mut seen = HashSet::new();
             same.retain(|run| seen.insert(&run.net));
+            // Shared memory is no network, so it counts only where there are not two of those.
+            if same.len() > 2 {
+                same.retain(|run| run.driver != Run::SHM);
+            }
             let (fastest, rest) = same.split_first()?;
             let other = rest.iter().find(|run| run.driver != fastest.driver).or(rest.last())?;
             Some(sentence(fastest, other))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Cpu, CpuTime, cpu::Clocks, sample::Sample};
+use crate::{Cpu, CpuTime, Test, cpu::Clocks, sample::Sample};
 
 /// Other load above this many cores makes a host's figure doubtful.
 const QUIET_CORES: f64 = 0.25;
@@ -38,6 +38,7 @@ struct Spent {
     /// Of its busiest thread, and of the core with the most interrupts.
     strain: [Option<f64>; 2],
     paused_s: f64,
+    zero_copy_bytes: Option<u64>,
 }
 
 /// How many cores each host keeps busy at rest.
@@ -55,6 +56,10 @@ impl Usage {
                     clocks,
                     strain: after.strain.since(&before.strain, clocks.wall_s),
                     paused_s: after.paused_s - before.paused_s,
+                    zero_copy_bytes: after
+                        .zero_copy_bytes
+                        .zip(before.zero_copy_bytes)
+                        .map(|(after, before)| after.saturating_sub(before)),
                 })
             };
             before.iter().zip(after).map(spent).collect()
@@ -75,6 +80,17 @@ impl Usage {
             paused_s: side.iter().map(|spent| spent.paused_s).reduce(f64::max),
         };
         Cpu { client: self.clients.as_ref().map(time), server: self.servers.as_ref().map(time) }
+    }
+
+    /// What the nodes that send in these tests sent without a copy, if all of them tell.
+    pub(super) fn zero_copy_bytes(&self, tests: impl Iterator<Item = Test>) -> Option<u64> {
+        let mut senders = BTreeMap::new();
+        for test in tests {
+            for spent in if test == Test::Read { &self.servers } else { &self.clients }.as_ref()? {
+                senders.insert(spent.process, spent.zero_copy_bytes?);
+            }
+        }
+        Some(senders.into_values().fold(0, u64::saturating_add))
     }
 
     pub(super) fn process_seconds(&self) -> Option<f64> {

@@ -1,6 +1,6 @@
 //! From what a run did to its row in the report.
 
-use lnet_core::{Net, Nid, PingReply, ProcessId};
+use lnet_core::{Net, NetType, Nid, PingReply, ProcessId};
 
 use super::{
     cost::{Baseline, Samples},
@@ -100,6 +100,11 @@ impl Network<'_> {
         let journeys = || measured.journeys.iter().flatten().chain(&measured.warm_up_journeys);
         let retries = journeys().map(|journey| journey.retries).fold(0, u64::saturating_add);
         let longest_stall_s = journeys().map(|journey| journey.longest_stall_s).reduce(f64::max);
+        let tests = self.plan.directions(spec.work).into_iter().map(|work| work.test);
+        let is_tcp = nets.iter().any(|net| net.net_type() == NetType::TCP);
+        let zero_copy_share = (usage.zero_copy_bytes(tests).filter(|_| is_tcp && bytes > 0))
+            .map(|uncopied| (uncopied as f64 / bytes as f64).min(1.0));
+        labels.extend(zero_copy_share.filter(|&share| share > 0.5).map(|_| Run::ZERO_COPY.into()));
         Run {
             driver: joined(&nets, |net| net.net_type().to_string()),
             net: joined(&nets, |net| net.to_string()),
@@ -140,6 +145,7 @@ impl Network<'_> {
             stalls: measured.stalls(),
             nodes: self.node_rates(measured, size),
             directions,
+            zero_copy_share,
         }
     }
 

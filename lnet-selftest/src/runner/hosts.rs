@@ -107,6 +107,9 @@ impl<'a> Hosts<'a> {
             };
             risen.extend(after.iter().filter(used).filter_map(rise));
         }
+        if run.driver == Run::SHM {
+            risen.retain(|counter| counter.name.contains("@shm"));
+        }
         if run.has_label(Run::LOOPBACK) {
             // Both ends have read the same counters.
             let mut seen = std::collections::HashSet::new();

@@ -17,7 +17,7 @@ use super::{
     raw,
 };
 use crate::{
-    Report, Test,
+    Report, Run, Test,
     agent::{TEST_TIMEOUT, sink_size},
     console::{Console, TestSpec},
     pauses::Pauses,
@@ -213,7 +213,7 @@ impl<'a> Network<'a> {
         on_progress: &mut (dyn FnMut(Progress) + Send),
     ) -> Result<(), Error> {
         let (labels, steps, mut last) = (self.labels(rest), self.plan.steps(), None);
-        let mut with_raw = self.plan.raw;
+        let mut with_raw = self.plan.raw && self.net.to_string() != Run::SHM;
         for (run, &(work, wanted)) in steps.iter().enumerate() {
             if self.stopped.is_cancelled() {
                 break;

@@ -86,7 +86,8 @@ pub(super) async fn measure(
         journeys: vec![Some(Journey { rails: Some(vec![rail]), ..Journey::default() })],
         ..Measured::new(spec, duration)
     };
-    let labels = beside.map(|run| run.labels.clone()).unwrap_or_default();
+    let mut labels = beside.map(|run| run.labels.clone()).unwrap_or_default();
+    labels.retain(|label| label != Run::ZERO_COPY);
     let run = network.describe(spec, &measured, baseline, labels);
     let (check, longest_stall_s, verified_bytes) = (Check::None, None, None);
     let mut run = Run { raw: true, check, longest_stall_s, verified_bytes, ..run };

@@ -203,7 +203,9 @@ impl Task {
             link.finished
                 .drain(..)
                 .inspect(|(transfer, _)| tap::count_finished(&port, transfer.message()))
-                .filter_map(|(transfer, outcome)| transfer.finish_unless_sent(outcome, peer)),
+                .filter_map(|(transfer, outcome)| {
+                    exchange.spares.finish_unless_sent(transfer, outcome, peer)
+                }),
         );
         self.take_outgoing(&port)?;
         let Self { link, exchange, core, .. } = self;

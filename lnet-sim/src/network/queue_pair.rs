@@ -138,7 +138,7 @@ impl Link for QueuePair {
     fn expose(&mut self, transfer: &mut Transfer) -> Poll<Result<Descriptor, Error>> {
         self.keys += 1;
         self.windows.insert(self.keys, Vec::new());
-        transfer.held = Some(self.keys);
+        *transfer.held() = Some(self.keys);
         let len = transfer.sink().expect("only a sink is exposed").len();
         Poll::Ready(Ok(Descriptor::contiguous(self.keys, 0, len as u32)))
     }
@@ -154,7 +154,7 @@ impl Link for QueuePair {
     }
 
     fn finish(&mut self, mut transfer: Transfer, outcome: Outcome<Error>) {
-        let written = transfer.held.and_then(|key| self.windows.remove(&key));
+        let written = transfer.held().and_then(|key| self.windows.remove(&key));
         if let Some((sink, data)) = transfer.sink().zip(written) {
             sink.as_mut_slice()[..data.len()].copy_from_slice(&data);
         }

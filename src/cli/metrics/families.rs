@@ -19,9 +19,10 @@ const MOST_SERIES: usize = 512;
 type Labels = Vec<(&'static str, String)>;
 type Count = fn(&Statistics) -> u64;
 
-const COUNTERS: [(&str, &str, Count); 11] = [
+const COUNTERS: [(&str, &str, Count); 12] = [
     ("sent_messages", "Messages sent", |s| s.sent_messages),
     ("sent_bytes", "Payload sent", |s| s.sent_bytes),
+    ("zero_copy_bytes", "Bytes that tcp sent without a copy", |s| s.zero_copy_bytes),
     ("received_messages", "Messages received and used", |s| s.received_messages),
     ("received_bytes", "Payload received and used", |s| s.received_bytes),
     ("dropped_messages", "Messages received and dropped", |s| s.dropped_messages),

@@ -6,6 +6,7 @@ use lnet::{
     Error, NetType, Nid, Node, Target,
     driver::Interface,
     selftest::{self, Plan, Skipped, console::Console},
+    shm::ShmDriver,
 };
 
 use crate::{
@@ -24,7 +25,7 @@ pub(super) struct Bench {
     pub(super) skipped: Vec<Skipped>,
 }
 
-pub(super) async fn on_this_host(setup: &Setup, plan: &mut Plan) -> Result<Bench, Error> {
+pub(super) async fn on_this_host(mut setup: Setup, plan: &mut Plan) -> Result<Bench, Error> {
     let rdma = setup.host.o2ib();
     let nis = match &setup.configured {
         Some(nis) => nis.clone(),
@@ -38,6 +39,16 @@ pub(super) async fn on_this_host(setup: &Setup, plan: &mut Plan) -> Result<Bench
             skipped.push(Skipped::new(driver, reason));
         }
     }
+    // Whoever names networks, or asks for all of them in one run, wants those measured.
+    if setup.configured.is_none() && !plan.all_rails {
+        let problem = match setup.config.lnet().shm {
+            Some(false) => Some("the config turns it off".into()),
+            _ => ShmDriver::check_host().err().map(|error| error.to_string()),
+        };
+        setup.tests_shm = problem.is_none();
+        skipped.extend(problem.map(|reason| Skipped::new("shm", reason)));
+    }
+    let setup = &setup;
     identity::check_listens(setup, &nis)?;
     // This process starts first, so that a network which cannot start is reported once.
     let node = identity::start_client(setup, &nis, &[], |_| false).await?;

@@ -37,7 +37,7 @@ pub(crate) async fn run(mut setup: Setup, arguments: Arguments) -> Result<ExitCo
     let mut peers = Vec::new();
     let prepare = async {
         if arguments.to.is_empty() {
-            return bench::on_this_host(&setup, &mut plan).await;
+            return bench::on_this_host(setup.clone(), &mut plan).await;
         }
         let servers = targets::parse_with_names(&arguments.to).await?;
         let clients = targets::parse_with_names(&arguments.from).await?;
@@ -93,9 +93,10 @@ async fn measure(
 
 /// After a run on one driver: the config line that adds the other.
 fn advice(setup: &Setup, report: &Report, nis: &[Interface], remote: bool) -> Option<String> {
-    let measured = &report.runs.first()?.driver;
+    let networks = || report.runs.iter().filter(|run| run.driver != "shm");
+    let measured = &networks().next()?.driver;
     let sound = report.failures.is_empty() && !report.interrupted;
-    if !sound || measured.contains('+') || report.runs.iter().any(|run| run.driver != *measured) {
+    if !sound || measured.contains('+') || networks().any(|run| run.driver != *measured) {
         return None;
     }
     let own = nis.first()?.name();

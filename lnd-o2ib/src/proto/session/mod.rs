@@ -39,6 +39,8 @@ pub struct Session<T> {
     refusals: VecDeque<Body<'static>>,
     /// For the peer.
     awaiting: Cookies<Timed<T, Awaiting>>,
+    /// How many steps have been queued.
+    steps: u64,
     last_sent: Instant,
     alarm: Instant,
 }
@@ -93,6 +95,8 @@ pub struct TimedOut;
 struct Timed<T, S = ()> {
     transfer: T,
     step: S,
+    /// Its place among the steps of all queues.
+    place: u64,
     /// When the connection counts as stuck.
     stuck_at: Instant,
     /// That, or the earlier time at which this step must give its buffer back.
@@ -123,6 +127,7 @@ impl<T: Transfer> Session<T> {
             writes: VecDeque::new(),
             refusals: VecDeque::new(),
             awaiting: Cookies::default(),
+            steps: 0,
             last_sent: now,
             alarm: now,
         };
@@ -330,7 +335,8 @@ impl<T: Transfer> Session<T> {
         let stuck_at = now + self.config.timeout;
         let due = deadline.map_or(stuck_at, |deadline| deadline.min(stuck_at));
         self.alarm = self.alarm.min(due);
-        Timed { transfer, step, stuck_at, due }
+        self.steps += 1;
+        Timed { transfer, step, place: self.steps, stuck_at, due }
     }
 
     fn keepalive_at(&self) -> Option<Instant> {

@@ -39,7 +39,7 @@ impl<T: Transfer> Session<T> {
         // Our GETs want the same memory, and the older transfer has it first.
         let get_first =
             self.requests.front().zip(self.accepted.front()).is_some_and(|(request, put)| {
-                request.step == Method::Get && request.stuck_at < put.stuck_at
+                request.step == Method::Get && request.place < put.place
             });
         if get_first && self.next_request(link, now) {
             return true;
@@ -68,7 +68,7 @@ impl<T: Transfer> Session<T> {
     /// Whatever has waited longest gets the next send credit, unless it waits for more than that.
     fn next_message(&mut self, link: &mut impl Link<Transfer = T>, now: Instant) -> bool {
         let request_first = match (self.requests.front(), self.immediates.front()) {
-            (Some(request), Some(immediate)) => request.stuck_at <= immediate.stuck_at,
+            (Some(request), Some(immediate)) => request.place < immediate.place,
             (request, _) => request.is_some(),
         };
         request_first && self.next_request(link, now) || self.next_immediate(link, now)

@@ -1,0 +1,26 @@
+//! The behaviour that every driver shares.
+
+use lnd_shm::ShmDriver;
+use lnet_core::{Node, NodeBuilder, Pid, testing::conformance};
+
+async fn conforms(change: impl Fn(NodeBuilder) -> NodeBuilder) {
+    let builder =
+        || Node::builder().driver(ShmDriver::default()).interface(ShmDriver::interface().unwrap());
+    let first = fastrand::u32(13_000..65_000);
+    conformance::run(|| change(builder()), [first, first + 1].map(Pid::new)).await;
+}
+
+#[tokio::test]
+async fn on_one_thread() {
+    conforms(|builder| builder).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn on_the_callers_threads() {
+    conforms(|builder| builder).await;
+}
+
+#[tokio::test]
+async fn on_workers_that_spin() {
+    conforms(|builder| builder.busy_poll(true)).await;
+}
