@@ -66,8 +66,9 @@ fn read(file: &Path, name: Name, modules: &mut BTreeMap<Name, Module>) {
     modules.insert(name, module);
 }
 
-/// The module that defines what `path` means in `module`, through any re-exports.
-fn home(modules: &BTreeMap<Name, Module>, mut module: Name, path: &[String]) -> Name {
+/// The module that defines what `path` means in `module`, through any re-exports. `None` for
+/// an item of another crate, or of `module` itself.
+fn home(modules: &BTreeMap<Name, Module>, mut module: Name, path: &[String]) -> Option<Name> {
     for (index, step) in path.iter().enumerate() {
         let child = [&module[..], std::slice::from_ref(step)].concat();
         match step.as_str() {
@@ -78,13 +79,13 @@ fn home(modules: &BTreeMap<Name, Module>, mut module: Name, path: &[String]) -> 
             _ => {
                 let Some(import) = modules[&module].imports.get(step).filter(|to| to[0] != *step)
                 else {
-                    break;
+                    return (index > 0).then_some(module);
                 };
                 return home(modules, module.clone(), &[import, &path[index + 1..]].concat());
             }
         }
     }
-    module
+    Some(module)
 }
 
 /// The modules that are left when those that use none of the rest, or that none uses, are taken away.
@@ -93,7 +94,7 @@ fn circles(root: &Path) -> BTreeMap<String, BTreeSet<String>> {
     read(root, Vec::new(), &mut modules);
     let mut uses = BTreeMap::new();
     for (name, module) in &modules {
-        let homes = module.mentions.iter().map(|path| home(&modules, name.clone(), path));
+        let homes = module.mentions.iter().filter_map(|path| home(&modules, name.clone(), path));
         let others = homes.filter(|home| home != name).map(|home| home.join("::"));
         uses.insert(name.join("::"), others.collect::<BTreeSet<_>>());
     }

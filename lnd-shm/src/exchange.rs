@@ -85,13 +85,9 @@ impl Exchange {
         !self.has_news()
     }
 
-    /// Spares the other end a wake-up that is no longer needed.
     #[inline]
     pub(crate) fn stay_awake(&self) {
-        let flag = self.segment.sleep_flag(self.side);
-        if flag.load(Relaxed) != 0 {
-            flag.store(0, Relaxed);
-        }
+        ring::stay_awake(self.segment.sleep_flag(self.side));
     }
 
     pub(crate) fn lost(&self, why: impl std::fmt::Display) -> Error {

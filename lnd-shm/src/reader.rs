@@ -9,9 +9,9 @@ use lnet_core::{
 use tokio::time::Instant;
 
 use crate::{
-    ring::{Consumer, Corrupt},
+    ring::{Consumer, Corrupt, LINE},
     segment::{LARGE_RING, SMALL_RING, SharedRing},
-    writer::{PIECE, SMALL},
+    writer::{MOST_PREPARED, PIECE, SMALL},
 };
 
 /// The small messages of one batch. Their answers leave before the next, so that both ends work at once.
@@ -79,14 +79,18 @@ impl Reader {
         self.small_ring.refresh()?;
         self.large_ring.refresh()?;
         let has_small = self.small_ring.len() > 0;
+        self.small_ring.prepare(MOST_PREPARED);
         for _ in 0..BATCH {
             if self.small_ring.len() == 0 {
                 break;
             }
             let header = read_header(&mut self.small_ring)?;
             let payload = self.small_payload.get_mut(..header.payload_len());
-            let payload = payload.filter(|it| it.len() <= self.small_ring.len()).ok_or(Corrupt)?;
+            let padded = (Header::LARGE_LEN + header.payload_len()).next_multiple_of(LINE)
+                - Header::LARGE_LEN;
+            let payload = payload.filter(|_| padded <= self.small_ring.len()).ok_or(Corrupt)?;
             self.small_ring.read(payload);
+            self.small_ring.skip(padded - payload.len());
             // Only a payload above 4 KiB ever has to wait.
             let _ = batch.poll_deliver(context, &header, payload)?;
         }

@@ -9,6 +9,8 @@ use super::atomic::{
     fence,
 };
 
+pub(crate) const LINE: usize = 64;
+
 /// The shared parts of one ring.
 pub(crate) trait Ring {
     /// A power of two.
@@ -23,6 +25,9 @@ pub(crate) trait Ring {
     fn copy_in(&self, offset: usize, bytes: &[u8]);
 
     fn copy_out(&self, offset: usize, bytes: &mut [u8]);
+
+    /// Has the processor fetch these bytes from the other end's cache, all at once. `start` wraps round.
+    fn prefetch(&self, _start: u64, _len: usize, _to_write: bool) {}
 }
 
 /// The other end's count is one that it cannot have reached.
@@ -45,6 +50,12 @@ pub(crate) struct Consumer<R> {
 impl<R: Ring> Producer<R> {
     pub(crate) fn new(ring: R) -> Self {
         Self { ring, written: 0, read: 0 }
+    }
+
+    /// Moves on to the start of a cache line, so that no line is shared with the next frame.
+    #[inline(always)]
+    pub(crate) fn pad(&mut self) {
+        self.written = self.written.next_multiple_of(LINE as u64);
     }
 
     /// The bytes that fit. It asks the reader only if fewer than `wanted` are known to.
@@ -77,6 +88,12 @@ impl<R: Ring> Producer<R> {
         self.ring.written().store(self.written, Release);
     }
 
+    /// Gets the cache lines of the next `len` bytes ready, as far as they are free.
+    #[inline]
+    pub(crate) fn prepare(&self, len: usize) {
+        self.ring.prefetch(self.written, len.min(self.known_room()), true);
+    }
+
     /// Whether the reader has moved on since [`Self::room`] last asked it.
     pub(crate) fn has_news(&self) -> bool {
         self.ring.read().load(Relaxed) != self.read
@@ -106,6 +123,12 @@ impl<R: Ring> Consumer<R> {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         (self.written - self.read) as usize
+    }
+
+    /// Gets the cache lines of the next `len` bytes ready, as far as they are written.
+    #[inline]
+    pub(crate) fn prepare(&self, len: usize) {
+        self.ring.prefetch(self.read, len.min(self.len()), false);
     }
 
     /// Needs that many bytes. The writer gets their room after [`Self::release`].
@@ -140,14 +163,23 @@ impl<R: Ring> Consumer<R> {
     }
 }
 
-/// What an end is asleep for.
+/// What an end is asleep for. Its flag is only ever swapped, since loom cannot order a plain store
+/// against the other end's swap.
 pub(crate) const DATA: u32 = 1;
 pub(crate) const ROOM: u32 = 2;
 
 /// Asks the other end for a wake-up. Look for news once more afterwards, and only then sleep.
 pub(crate) fn ask_to_be_woken(own: &AtomicU32, wanted: u32) {
-    own.store(wanted, Relaxed);
+    own.swap(wanted, Relaxed);
     fence(SeqCst);
+}
+
+/// Spares the other end a wake-up that is no longer needed.
+#[inline]
+pub(crate) fn stay_awake(own: &AtomicU32) {
+    if own.load(Relaxed) != 0 {
+        own.swap(0, Relaxed);
+    }
 }
 
 /// After publishing data or releasing room: whether the other end has to be woken for it.

@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 use std::{
+    arch::asm,
     io,
     os::fd::{AsFd, OwnedFd},
     ptr::{self, NonNull},
@@ -154,6 +155,22 @@ impl<const CAPACITY: usize> Ring for SharedRing<CAPACITY> {
         self.segment.counter(self.counters + 1)
     }
 
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn prefetch(&self, start: u64, len: usize, to_write: bool) {
+        for offset in (0..len).step_by(crate::ring::LINE) {
+            let line = self.place((start as usize + offset) % CAPACITY, 0);
+            // SAFETY: a prefetch changes nothing, and cannot fault.
+            unsafe {
+                if to_write {
+                    asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+                } else {
+                    asm!("prefetcht0 [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     fn copy_in(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: the range is in the mapping, to which no reference exists.
@@ -170,9 +187,7 @@ impl<const CAPACITY: usize> Ring for SharedRing<CAPACITY> {
         }
         // The compiler must take the copy for what it is, and never read the ring again in its place.
         // SAFETY: it is no instruction.
-        unsafe {
-            std::arch::asm!("/* {} */", in(reg) bytes.as_mut_ptr(), options(nostack, preserves_flags))
-        }
+        unsafe { asm!("/* {} */", in(reg) bytes.as_mut_ptr(), options(nostack, preserves_flags)) }
     }
 }
 

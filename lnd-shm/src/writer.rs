@@ -1,4 +1,5 @@
 //! Copies messages into the rings. A frame is a header in its large form, and then the payload.
+//! A small one is padded to whole cache lines.
 
 use std::collections::VecDeque;
 
@@ -9,7 +10,7 @@ use lnet_core::{
 use tokio::time::Instant;
 
 use crate::{
-    ring::{Corrupt, Producer},
+    ring::{Corrupt, LINE, Producer},
     segment::{LARGE_RING, SMALL_RING, SharedRing},
 };
 
@@ -17,6 +18,9 @@ use crate::{
 pub(crate) const SMALL: usize = 1024;
 /// A larger payload is published in pieces of this size, so that both ends copy at once.
 pub(crate) const PIECE: usize = 64 << 10;
+
+/// The most of a ring whose cache lines are fetched ahead of their use.
+pub(crate) const MOST_PREPARED: usize = 8 << 10;
 
 pub(crate) struct Writer {
     small_ring: Producer<SharedRing<SMALL_RING>>,
@@ -57,9 +61,9 @@ impl Writer {
     /// Publishes the small messages that fit, and a piece of the large ones. Returns whether there were any.
     #[inline]
     pub(crate) fn write(&mut self, now: Instant) -> Result<bool, Corrupt> {
-        let mut wrote = false;
+        let mut bytes = 0;
         while let Some(message) = self.small.front() {
-            let len = Header::LARGE_LEN + message.header().payload_len();
+            let len = (Header::LARGE_LEN + message.header().payload_len()).next_multiple_of(LINE);
             if self.small_ring.room(len)? < len {
                 break;
             }
@@ -69,13 +73,16 @@ impl Writer {
             };
             self.small_ring.write(&message.header().encode_large());
             self.small_ring.write(message.payload());
+            self.small_ring.pad();
             self.sent.push(message);
-            wrote = true;
+            bytes += len;
         }
-        if wrote {
+        if bytes > 0 {
             self.small_ring.publish();
+            // The next batch is probably as long.
+            self.small_ring.prepare(bytes.min(MOST_PREPARED));
         }
-        Ok((!self.large.is_empty() && self.write_large(now)?) | wrote)
+        Ok((!self.large.is_empty() && self.write_large(now)?) | (bytes > 0))
     }
 
     /// Tells the core of what has been written, which runs handlers.

@@ -13,7 +13,7 @@ use loom::{
 #[allow(dead_code)]
 mod ring;
 
-use ring::{Consumer, DATA, Producer, ROOM, Ring, ask_to_be_woken, must_wake};
+use ring::{Consumer, DATA, Producer, ROOM, Ring, ask_to_be_woken, must_wake, stay_awake};
 
 /// It goes round the ring, so the writer has to wait for room too.
 const STREAM: [u8; 3] = [1, 2, 3];
@@ -70,7 +70,7 @@ impl Shared {
         if !has_news() {
             self.sockets[who].wait();
         }
-        self.flags[who].store(0, atomic::Ordering::Relaxed);
+        stay_awake(&self.flags[who]);
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
 
 use lnet_core::{
     Error, ErrorKind, ProcessId, Refusal,
-    driver::{self, Closing, ConnectionSlot},
+    driver::{self, Closing, ConnectionSlot, Pulse},
 };
 use tokio::time::{Instant, Sleep};
 
@@ -307,7 +307,12 @@ impl<'a, S: Stream> Connection<'a, S> {
                 self.stalled(format_args!("it stopped in the middle of a message for {limit:?}"))
             );
         }
-        if self.stream.is_full() && !writer.is_empty() && now - self.last_write >= limit {
+        // A slow peer can take longer than that over one zero-copy write, and is then seen to move.
+        let is_stuck = || {
+            (self.stream.is_full() && !writer.is_empty())
+                || (writer.has_loans() && self.stream.pulse()(limit) != Pulse::Moving)
+        };
+        if now - self.last_write >= limit && is_stuck() {
             return Err(self.stalled(format_args!("it has read nothing for {limit:?}")));
         }
         let quiet = now - self.last_read.max(self.last_write);
@@ -320,8 +325,11 @@ impl<'a, S: Stream> Connection<'a, S> {
 
     /// The timer is moved only when it has fired or is too far off, so not for each message.
     fn arm_timer(&mut self, context: &mut Context<'_>, now: Instant) {
-        let Ends { endpoint, reader, .. } = &*self.ends;
-        let busy = self.stream.is_full() || self.draining.is_some() || !reader.is_between_frames();
+        let Ends { endpoint, reader, writer, .. } = &*self.ends;
+        let busy = self.stream.is_full()
+            || writer.has_loans()
+            || self.draining.is_some()
+            || !reader.is_between_frames();
         let wait = match endpoint.options.keepalive {
             _ if busy => TICK,
             Duration::ZERO => Duration::from_secs(3600),

@@ -8,8 +8,11 @@ use std::{collections::VecDeque, time::Duration};
 use lnet_core::SharedBuffer;
 use tokio::time::Instant;
 
+/// The kernel reports a copy even if it was of one packet, as it is for a card that cannot gather. So
+/// only this many reports in a row show that lending gains nothing.
+const COPIES_IN_A_ROW: u32 = 8;
 /// A packet capture also makes the kernel copy, so a connection tries again after this long.
-const AFTER_A_COPY: Duration = Duration::from_secs(10);
+const AFTER_COPIES: Duration = Duration::from_secs(10);
 /// Other sockets of the same user may have used up the locked-memory limit.
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(1);
 
@@ -38,12 +41,13 @@ pub(crate) struct Loans {
     spare: Vec<Loan>,
     /// How many have been returned, with none missing.
     returned: u64,
+    copies_in_a_row: u32,
     mode: Mode,
 }
 
 #[derive(Clone, Copy, Default)]
 enum Mode {
-    /// One write at a time, until the kernel has said whether it copies.
+    /// One write at a time, until the kernel has sent one without a copy.
     #[default]
     Trying,
     Lending,
@@ -90,9 +94,13 @@ impl Loans {
             self.returned += 1;
         }
         if was_copied {
-            self.mode = Mode::CopyingUntil(now + AFTER_A_COPY);
+            self.copies_in_a_row += 1;
+            if self.copies_in_a_row >= COPIES_IN_A_ROW {
+                (self.mode, self.copies_in_a_row) = (Mode::CopyingUntil(now + AFTER_COPIES), 0);
+            }
             return 0;
         }
+        self.copies_in_a_row = 0;
         if matches!(self.mode, Mode::Trying) {
             self.mode = Mode::Lending;
         }
@@ -130,12 +138,15 @@ mod tests {
         let (mut loans, now) = (Loans::default(), Instant::now());
         assert!(lend(&mut loans, now, None) && !lend(&mut loans, now, None));
         assert_eq!(loans.handle_notice(notice(0, 0, false), now), 100);
-        assert!((0..3).all(|_| lend(&mut loans, now, None)));
-        assert_eq!(loans.handle_notice(notice(1, 2, true), now), 0);
-        assert_eq!(loans.handle_notice(notice(3, 3, false), now), 100);
-        assert!(!lend(&mut loans, now + AFTER_A_COPY / 2, None));
-        assert!(lend(&mut loans, now + AFTER_A_COPY, None));
-        assert!(!lend(&mut loans, now + AFTER_A_COPY, None));
+        assert!((1..=16).all(|_| lend(&mut loans, now, None)));
+        for number in 1..=16 {
+            assert!(loans.begin(now).is_some(), "before notice {number}");
+            let bytes = loans.handle_notice(notice(number, number, number != 8), now);
+            assert_eq!(bytes, if number == 8 { 100 } else { 0 });
+        }
+        assert!(!lend(&mut loans, now + AFTER_COPIES / 2, None));
+        assert!(lend(&mut loans, now + AFTER_COPIES, None));
+        assert!(!lend(&mut loans, now + AFTER_COPIES, None));
     }
 
     #[test]

@@ -13,8 +13,7 @@ pub struct Statistics {
     pub sent_messages: u64,
     /// Their bytes, and those served to direct GETs.
     pub sent_bytes: u64,
-    /// Bytes that a network card read straight from their buffers, where the kernel would otherwise
-    /// copy them. They include the headers that went with them. Only tcp counts them.
+    /// Bytes that tcp lent to the kernel, and for which that reported no copy. They include headers.
     pub zero_copy_bytes: u64,
     /// Messages that arrived and were used.
     pub received_messages: u64,

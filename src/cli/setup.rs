@@ -191,7 +191,8 @@ impl Setup {
             };
         }
         if let Some(ni) = self.tests_shm.then(ShmDriver::interface).and_then(Result::ok) {
-            builder = builder.interface_with_driver(ni, Arc::new(ShmDriver::default()));
+            builder =
+                builder.interface_with_driver(ni, Arc::new(ShmDriver::default())).discovery(false);
         }
         if settings.workers.is_none() && settings.worker_cpus.is_none() {
             builder = builder.workers(self.workers());

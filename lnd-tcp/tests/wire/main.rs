@@ -89,7 +89,10 @@ async fn a_peer_that_stops_in_a_payload_gives_the_buffer_back() {
 
 #[tokio::test]
 async fn a_peer_that_stops_reading_is_cut_off() {
-    let (node, port) = server(|options| options.sock_timeout = Duration::from_millis(300)).await;
+    let (node, port) = server(|options| {
+        (options.sock_timeout, options.zc_min_payload) = (Duration::from_millis(300), usize::MAX)
+    })
+    .await;
     let _stream = connect_as_kernel(port).await;
     let (peer, payload) = ("127.0.0.1@tcp".parse().unwrap(), Buffer::zeroed(1 << 20).freeze());
     let error = loop {

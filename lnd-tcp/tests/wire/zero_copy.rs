@@ -14,6 +14,7 @@ const LEN: usize = 150_000;
 /// A node that has started a PUT from a pool of one buffer, to a peer that reads nothing.
 async fn sending(zc_min_payload: usize, timeout: Duration) -> (Node, TcpStream, Pool, EventQueue) {
     let (node, port) = server(|options| {
+        options.sock_timeout = Duration::from_secs(3);
         (options.zc_min_payload, options.tx_buffer_size) = (zc_min_payload, Some(200_000));
     })
     .await;
@@ -63,15 +64,20 @@ async fn a_buffer_stays_out_after_a_timeout_and_a_shutdown_while_it_can_still_be
 }
 
 #[tokio::test]
-async fn a_reset_by_either_end_gives_the_buffer_back() {
-    for by_peer in [true, false] {
-        let (node, stream, pool, mut events) = sending(LEN, PATIENCE).await;
-        let _open = (!by_peer).then_some(stream);
-        if !by_peer {
-            node.set_admission(Admission::default().allow(|_| false));
-        }
-        let error = events.next().await.result.unwrap_err();
-        assert!(error.may_have_arrived() && error.kind() != ErrorKind::TimedOut, "{error}");
-        until("the buffer is back", || pool.try_take().is_some()).await;
-    }
+async fn a_peer_that_resets_the_connection_frees_the_buffer() {
+    let (_node, stream, pool, mut events) = sending(LEN, PATIENCE).await;
+    drop(stream);
+    assert!(events.next().await.payload.unwrap().try_into_mut().is_ok());
+    assert!(pool.try_take().is_some());
+}
+
+#[tokio::test]
+async fn a_peer_that_stops_reading_is_reset_and_never_gets_the_rest() {
+    let (node, mut stream, pool, mut events) = sending(LEN, PATIENCE).await;
+    let error = events.next().await.result.unwrap_err();
+    assert!(error.cause().contains("has read nothing") && error.may_have_arrived(), "{error}");
+    refused(&node, Refusal::Stalled, 1).await;
+    tokio::time::timeout(PATIENCE, pool.take()).await.unwrap().fill(0xdd);
+    let bytes = rest(&mut stream).await;
+    assert!(bytes.len() < LEN && bytes.iter().skip(96).all(|&byte| byte == 7));
 }

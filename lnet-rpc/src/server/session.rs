@@ -199,6 +199,8 @@ impl Shared {
     /// Cancels the calls of peers that are down, and drops what nobody will ask for again.
     pub(crate) fn sweep_sessions(self: &Arc<Self>, now: Instant) {
         let (most, mut closed) = (self.options.remembered_calls, false);
+        // It is judged once, so that no caller is passed over for coming late in the table.
+        let is_crowded = self.sessions.usage.slots.load(Relaxed) > most / 2;
         self.sessions.by_channel.retain(|_, session| {
             let (state, accounts) = (&mut *session.state.lock(), self.sessions.accounts(session));
             let Some(peer) = &state.contact.presence else { return true };
@@ -215,7 +217,7 @@ impl Shared {
                 }
             }
             // A caller that was once busy would otherwise keep its slots for as long as it calls.
-            if accounts.all.slots.load(Relaxed) > most / 2 {
+            if is_crowded {
                 state
                     .slots
                     .drop_if(accounts, |slot| slot.running.is_none() && slot.deadline <= now);

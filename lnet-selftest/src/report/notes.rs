@@ -98,7 +98,7 @@ impl Report {
             (Run::SAME_HOST, "both ends share one host's CPUs"),
             (
                 Run::ZERO_COPY,
-                "the network card read most of the data straight from the sender's buffers",
+                "the sender lent its buffers to the kernel, which reported no copy for most of the data",
             ),
         ];
         let labels =

@@ -45,6 +45,9 @@ struct Capacity {
 
 /// The ceiling, or why none is known.
 pub(super) fn of(run: &Run, ends: &[End<'_>]) -> Result<Ceiling, String> {
+    if run.driver == Run::SHM {
+        return Err("shared memory crosses no link".into());
+    }
     if run.has_label(Run::LOOPBACK) {
         return Err("loopback traffic crosses no link".into());
     }
