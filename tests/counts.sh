@@ -17,6 +17,8 @@ if [ "${2:-tcp}" = o2ib ]; then
     networks='o2ib(ens2)' nid=10.10.0.$NODE@o2ib seconds=(0.5 3.5) count=count_in_lab
 else
     networks='tcp(lo)' nid=127.0.0.1@tcp seconds=(0.5 2.5) count=count
+    # On one core neither end can overtake the other, so batches and reads have steady sizes.
+    taskset -pc "$(awk '$1 == "Cpus_allowed_list:" { print $2 + 0 }' /proc/self/status)" $$ >/dev/null
 fi
 callgrind=(valgrind --quiet --tool=callgrind --collect-systime=yes --compress-strings=no)
 
@@ -86,11 +88,10 @@ if [ "${2:-tcp}" = o2ib ]; then
     check costs read 64K 8 20000 10 1
     check costs read 1M 8 20000 10 1
 else
-    # About two fifths above the instructions of CI's build, which has no link-time optimisation. The
-    # size of a batch, and how many reads a large payload takes, do depend on timing.
-    check costs ping 1 1 15000 3.5 0.2
-    check costs ping 1 256 8500 0.5 0.2
-    check costs write 4K 256 14000 0.5 0.2
-    check costs read 1M 8 60000 24 0.5
+    # At most a quarter above the counts of CI's build, which has no link-time optimisation.
+    check costs ping 1 1 9500 3.5 0.1
+    check costs ping 1 256 3200 0.2 0.1
+    check costs write 4K 256 9800 0.42 0.1
+    check costs read 1M 8 10600 2.6 0.3
 fi
 finish

@@ -1,5 +1,5 @@
 #!/bin/bash
-# The tests that reach the unsafe code of lnet-core and lnd-tcp, under valgrind's memcheck.
+# The tests that reach the unsafe code of lnet-core, lnd-tcp and lnd-shm, under valgrind's memcheck.
 #
 #   tests/memcheck.sh
 #
@@ -28,5 +28,6 @@ check() {
 check lnet-core/src/lib.rs buffer::
 check lnet-core/tests/buffers.rs
 check lnet-core/tests/matching.rs offset
-check lnd-tcp/tests/wire/main.rs a_kernels_ping a_zero_copy_cookie
+check lnd-tcp/tests/wire/main.rs a_kernels_ping a_zero_copy_cookie a_peer_that_resets_the_connection_frees
 check lnd-tcp/tests/conformance.rs on_the_callers_thread
+check lnd-shm/tests/conformance.rs on_one_thread

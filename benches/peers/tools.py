@@ -30,7 +30,7 @@ class Bench:
         return selftest_figures(output, "tcp")
 
     def shm(self, binary: str, test: str, size: int, concurrency: int, *flags: str) -> Figures:
-        """The selftest starts its own server, which is moved to the other core before it measures."""
+        """The selftest starts its own server, which is moved to the other core in time."""
         words = (binary, "selftest", "--json", "--test", test, "--size", str(size), *flags)
         words += ("--concurrency", str(concurrency), "--duration", str(self.seconds))
         command = self.pair.client.command(words)

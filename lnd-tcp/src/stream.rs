@@ -87,7 +87,8 @@ impl KernelStream {
         let moved = settle(guard, result, offered)?;
         // tokio takes a notice for the end of the socket, and would call it writable for ever.
         if self.is_full && seems_closed {
-            self.start_watching()?;
+            // The count must not be lost. The task's next turn tries again, and reports a failure.
+            let _ = self.start_watching();
         }
         Ok(match moved {
             Moved::NotReady if self.watch.is_some() => Moved::Nothing,

@@ -79,6 +79,7 @@ through_our_router() {
     all_clean
     holds '(.runs | length == 7) and all(.runs[]; .retries == 0 and (.rails[0].gateway | test("0.2@")))'
     on 2 lnet stats show | grep -E 'route_count: [1-9]'
+    on 2 lnet stats show | grep -E 'zero_copy_length: [1-9][0-9]{6}'
     json lnet ping --config "$(config_of "$1")" "$3" --timeout 30
     holds ".nids == [\"$3\"]"
 }

@@ -17,7 +17,9 @@ both_drivers_with_full_checks() {
     json lnet selftest --config "$config" --to 10.10.0.2@o2ib,10.10.0.2@tcp --check full --size 8,4K,1M "${brief[@]}"
     all_clean
     holds '[.runs[] | [.driver, .test, .size]] | unique | length == 14'
-    holds 'all(.runs[]; .cpu.server.host_s > 0 and .labels == if .driver == "o2ib" then ["soft-RoCE"] else [] end)'
+    holds 'all(.runs[]; .cpu.server.host_s > 0 and .labels == if .driver == "o2ib" then ["soft-RoCE"]
+        elif .zero_copy_share > 0.5 then ["zero-copy"] else [] end)'
+    holds '[.runs[] | select(.labels == ["zero-copy"]) | [.test, .size]] == [["write", 1048576], ["read", 1048576]]'
     holds '.verdict | test("o2ib") and test("tcp") and test("CPU")'
 }
 
@@ -100,10 +102,11 @@ the_doctor_reads_a_real_bond() {
     names link warn "bond0 bonds 2 ports in mode active-backup, which gives one port's bandwidth"
 }
 
+# alone_on_one_node DRIVERS COMMAND...
 alone_on_one_node() {
-    json "$@" --size 1M --test write,read "${brief[@]}"
+    json "${@:2}" --size 1M --test write,read "${brief[@]}"
     all_clean
-    holds "$both"
+    holds "[.runs[].driver] | unique | join(\",\") == \"$1\""
     holds 'all(.runs[]; .labels | index("loopback")) and .skipped == []'
 }
 
@@ -114,6 +117,23 @@ a_user_with_no_config_compares_both() {
     holds 'all(.runs[]; .to[0] | startswith("9880-10.10.0.2@"))'
     holds 'all(.runs[] | select(.driver == "o2ib" and .size > 0); .concurrency < 8)'
     holds '.warnings | any(test("locked-memory"))'
+}
+
+# The kernel counts what tcp lends and what RDMA registers apart, so each can fill the limit.
+zero_copy_and_rdma_share_a_users_limit() {
+    json "${user[@]}" lnet selftest --config "$config" --to 10.10.0.2@o2ib --all-rails --test write --size 1M \
+        --concurrency 16 --check full --duration 2s --timeout 60s
+    all_clean
+    holds '.runs[0] | .driver == "o2ib+tcp" and .retries == 0 and .zero_copy_share > 0'
+}
+
+tcp_copies_where_it_may_not_lend() {
+    local write=(lnet selftest --to 10.10.0.2@tcp --test write --size 1M --check full "${brief[@]}")
+    json "${user[@]}" prlimit --memlock=65536 "${write[@]}"
+    all_clean
+    holds '.runs[0].zero_copy_share == 0'
+    json "${write[@]}" --option ksocklnd.zc_min_payload=1048577
+    holds '.runs[0].zero_copy_share == 0'
 }
 
 # with_server "COMMAND" TEST...: node 2 serves while node 1 runs the tests.
@@ -135,12 +155,13 @@ with_server() {
 with_server "lnet serve --config $config" \
     both_drivers_with_full_checks rdma_bytes_match_the_interface ping_over_rdma rdma_failures_name_their_cause \
     the_doctor_walks_both_drivers the_doctor_names_rdma_faults the_doctor_reads_a_real_bond \
-    bare_transfers_run_beside_lnet a_full_link_reaches_its_ceiling
+    bare_transfers_run_beside_lnet a_full_link_reaches_its_ceiling zero_copy_and_rdma_share_a_users_limit \
+    tcp_copies_where_it_may_not_lend
 with_server "${user[*]} lnet serve" a_user_with_no_config_compares_both bare_transfers_fit_a_users_limit
 if [ "$NODE" = 1 ]; then
-    check alone_on_one_node lnet selftest --config "$config"
+    check alone_on_one_node o2ib,tcp lnet selftest --config "$config"
 else
-    check alone_on_one_node "${user[@]}" lnet selftest
+    check alone_on_one_node o2ib,shm,tcp "${user[@]}" lnet selftest
 fi
 barrier finished
 finish

@@ -25,6 +25,7 @@ pub(super) fn statistics(now: Statistics, baseline: Statistics) -> Listing {
         "recv_length": since(|counts| counts.received_bytes),
         "route_length": since(|counts| counts.forwarded_bytes),
         "drop_length": since(|counts| counts.dropped_bytes),
+        "zero_copy_length": since(|counts| counts.zero_copy_bytes),
         "refusals": refusals,
     });
     Listing::new("statistics", counts, Layout::CLASSIC)
