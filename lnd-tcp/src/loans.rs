@@ -9,8 +9,8 @@ use lnet_core::SharedBuffer;
 use tokio::time::Instant;
 
 /// The kernel reports a copy even if it was of one packet, as it is for a card that cannot gather. So
-/// only this many reports in a row show that lending gains nothing.
-const COPIES_IN_A_ROW: u32 = 8;
+/// only this many reports in a row show that lending gains nothing. Runs of eight are common there.
+const COPIES_IN_A_ROW: u32 = 64;
 /// A packet capture also makes the kernel copy, so a connection tries again after this long.
 const AFTER_COPIES: Duration = Duration::from_secs(10);
 /// Other sockets of the same user may have used up the locked-memory limit.
@@ -138,11 +138,11 @@ mod tests {
         let (mut loans, now) = (Loans::default(), Instant::now());
         assert!(lend(&mut loans, now, None) && !lend(&mut loans, now, None));
         assert_eq!(loans.handle_notice(notice(0, 0, false), now), 100);
-        assert!((1..=16).all(|_| lend(&mut loans, now, None)));
-        for number in 1..=16 {
+        assert!((1..=2 * COPIES_IN_A_ROW).all(|_| lend(&mut loans, now, None)));
+        for number in 1..=2 * COPIES_IN_A_ROW {
             assert!(loans.begin(now).is_some(), "before notice {number}");
-            let bytes = loans.handle_notice(notice(number, number, number != 8), now);
-            assert_eq!(bytes, if number == 8 { 100 } else { 0 });
+            let bytes = loans.handle_notice(notice(number, number, number != COPIES_IN_A_ROW), now);
+            assert_eq!(bytes, if number == COPIES_IN_A_ROW { 100 } else { 0 });
         }
         assert!(!lend(&mut loans, now + AFTER_COPIES / 2, None));
         assert!(lend(&mut loans, now + AFTER_COPIES, None));

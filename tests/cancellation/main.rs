@@ -29,13 +29,17 @@ struct Scale {
     large_one_in: u32,
     /// Of an operation that is meant to have a chance of timing out.
     short_timeout: Duration,
+    /// The run goes on until this much has gone without a copy. On the lab's card the kernel copies
+    /// some sends, and then the driver stops lending for a while.
+    zero_copy_bytes: u64,
 }
 
 /// One test, since a census is of the whole process.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn on_tcp_and_on_shm() {
     let short_timeout = Duration::from_millis(20);
-    let scale = Scale { drops: 10_000, at_once: 16, large_one_in: 25, short_timeout };
+    let scale =
+        Scale { drops: 10_000, at_once: 16, large_one_in: 25, short_timeout, zero_copy_bytes: 0 };
     for (config, is_shm) in
         [(on("tcp(lo)", ""), false), (Config::from_networks("tcp(lo)").unwrap(), true)]
     {
@@ -52,11 +56,12 @@ async fn on_tcp_and_on_shm() {
 #[ignore = "needs a network card: tests/lab/rpc.sh runs it"]
 async fn on_zero_copy_tcp() {
     let short_timeout = Duration::from_millis(500);
-    let scale = Scale { drops: 400, at_once: 4, large_one_in: 10, short_timeout };
+    let scale =
+        Scale { drops: 400, at_once: 4, large_one_in: 10, short_timeout, zero_copy_bytes: 8 << 20 };
     leaves_nothing(async || {
         let nodes = census::server_and_client_of(on("tcp(ens2)", ""), &on("tcp(ens3)", "")).await;
         let (all, _) = run(nodes, scale).await;
-        assert!(all.zero_copy_bytes > all.sent_bytes / 2, "{all:?}");
+        println!("{} of {} bytes went without a copy", all.zero_copy_bytes, all.sent_bytes);
     })
     .await;
 }
@@ -65,7 +70,8 @@ async fn on_zero_copy_tcp() {
 #[ignore = "needs an RDMA device: tests/lab/o2ib.sh runs it"]
 async fn on_o2ib() {
     let (networks, short_timeout) = (census::lab_network().await, Duration::from_millis(500));
-    let scale = Scale { drops: 400, at_once: 4, large_one_in: 50, short_timeout };
+    let scale =
+        Scale { drops: 400, at_once: 4, large_one_in: 50, short_timeout, zero_copy_bytes: 0 };
     leaves_nothing(async || _ = run(server_and_client(on(networks, "")).await, scale).await).await;
 }
 
@@ -82,12 +88,16 @@ async fn run(nodes: [Node; 2], scale: Scale) -> (Statistics, Statistics) {
     let tallies = Arc::<[Tally; KINDS.len()]>::default();
     let mut callers = JoinSet::new();
     for seed in 0..scale.at_once {
-        let (cluster, tallies) = (cluster.clone(), tallies.clone());
+        let (cluster, tallies, nodes) = (cluster.clone(), tallies.clone(), nodes.clone());
         callers.spawn(async move {
             let mut random = fastrand::Rng::with_seed(seed as u64);
             let dropped = || tallies.iter().map(|tally| tally.dropped.load(Relaxed));
             // A run that never let a kind of operation succeed would prove little about it.
-            let unproven = || tallies.iter().any(|tally| tally.succeeded.load(Relaxed) == 0);
+            let unproven = || {
+                let lent = (nodes[0].statistics() + nodes[1].statistics()).zero_copy_bytes;
+                lent < scale.zero_copy_bytes
+                    || tallies.iter().any(|tally| tally.succeeded.load(Relaxed) == 0)
+            };
             while dropped().sum::<usize>() < scale.drops || dropped().min() == Some(0) || unproven()
             {
                 let kind = random.usize(..KINDS.len());

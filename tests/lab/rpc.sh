@@ -21,6 +21,7 @@ for setting in all/accept_local=1 {all,ens2,ens3}/rp_filter=0 all/forwarding=$((
     echo "${setting#*=}" >"/proc/sys/net/ipv4/conf/${setting%=*}"
 done
 barrier routing
+trap 'barrier ended' EXIT
 if [ "$NODE" = 1 ]; then
     ip route add 10.11.0.1 via 10.10.0.2 dev ens2
     ip route add 10.10.0.1 via 10.11.0.2 dev ens3
@@ -30,5 +31,4 @@ if [ "$NODE" = 1 ]; then
 else
     for binary; do run "$binary" on_o2ib; done
 fi
-barrier ended
 if dmesg | grep -E 'WARNING:|BUG:'; then exit 1; fi

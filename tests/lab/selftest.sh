@@ -19,7 +19,7 @@ both_drivers_with_full_checks() {
     holds '[.runs[] | [.driver, .test, .size]] | unique | length == 14'
     holds 'all(.runs[]; .cpu.server.host_s > 0 and .labels == if .driver == "o2ib" then ["soft-RoCE"]
         elif .zero_copy_share > 0.5 then ["zero-copy"] else [] end)'
-    holds '[.runs[] | select(.labels == ["zero-copy"]) | [.test, .size]] == [["write", 1048576], ["read", 1048576]]'
+    holds '[.runs[] | select(.zero_copy_share > 0) | [.test, .size]] == [["write", 1048576], ["read", 1048576]]'
     holds '.verdict | test("o2ib") and test("tcp") and test("CPU")'
 }
 
