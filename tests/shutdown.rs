@@ -43,8 +43,10 @@ async fn shut_down_during_a_call(networks: &str, workers: usize) {
 
     let during = Census::take();
     assert!(during.tasks > before.tasks && during.descriptors > before.descriptors);
-    assert_eq!(during.threads, before.threads + 2 * workers);
-    assert_eq!(during.pinned_kib > 0, networks.starts_with("o2ib"));
+    // The o2ib driver has one thread for its events, and others while it waits for the device.
+    let (is_rdma, others) =
+        (networks.starts_with("o2ib"), during.threads - before.threads - 2 * workers);
+    assert_eq!([others > 0, during.pinned_kib > 0], [is_rdma; 2]);
 
     server.shutdown().await;
     server.node().shutdown().await;

@@ -4,13 +4,13 @@ use std::future::poll_fn;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
 use lnet_core::driver::{ConnectionSlot, PendingHandshake, PendingHandshakes};
 use lnet_core::{Error, Nid, ProcessId, Refusal};
 use tokio::time::timeout;
 
-use crate::device::{limit_behind, local_failure};
+use crate::background::Blocking;
+use crate::device::Shortage;
 use crate::local_ni::{LocalNi, Shift};
 use crate::proto::handshake::{Agreement, PrivateData, Request, pid_of};
 use crate::proto::wire::{Detail, Reason, Reject};
@@ -18,20 +18,16 @@ use crate::setup::{Endpoint, NoEndpoint, retries, warn_of_mismatch};
 use crate::verbs::{CmEvent, CmId, Completion};
 use crate::{connection, memory};
 
-/// Each handshake pins a connection's rings, so fewer are let in than on tcp. Further requests
-/// wait in the kernel's backlog.
-pub(crate) const MOST_HANDSHAKES: usize = 256;
 /// The connections that one peer may open, as on tcp.
 const MOST_CONNECTIONS: usize = 257;
-/// The same once locked memory is getting short, so that some is left for other peers.
-const FEW_CONNECTIONS: usize = 2;
-/// How long an initiator may keep us waiting while another wants its place.
-const GRACE: Duration = Duration::from_secs(2);
+/// The same once locked memory is getting short, so that some is left for other peers. Sites often
+/// configure this many.
+const FEW_CONNECTIONS: usize = 4;
 
 /// A request that will be accepted if there is room.
 pub(crate) struct Applicant {
     local_ni: Arc<LocalNi>,
-    id: CmId,
+    id: Blocking<CmId>,
     peer: ProcessId,
     agreement: Agreement,
     answer: PrivateData,
@@ -41,52 +37,57 @@ pub(crate) struct Applicant {
 type Refused = (Refusal, String);
 
 impl Applicant {
-    /// Rejects a request that may not come in, before it has cost a descriptor or any rings.
+    /// Rejects a request that may not come in, before it has cost any locked memory. It can block.
     pub(crate) fn screen(local_ni: Arc<LocalNi>, mut id: CmId, request: &Request) -> Option<Self> {
-        let judged = judge(&local_ni, &mut id, request);
+        let judged = judge(&local_ni, &id, request);
         let (peer, agreement, answer, slot) =
             judged.map_err(|reject| id.reject(&reject.encode())).ok()?;
-        Some(Self { local_ni, id, peer, agreement, answer, slot })
+        Some(Self { local_ni, id: Blocking::new(id), peer, agreement, answer, slot })
     }
 
     /// Waits for a place among the handshakes, and starts this one. Cancel-safe.
     pub(crate) async fn accept(self, pending: &PendingHandshakes) {
         let from =
             self.id.peer_address().map_or(self.peer.nid.ip(), |address| IpAddr::V4(*address.ip()));
-        let (place, local_ni) = (pending.enter(from, GRACE).await, self.local_ni.clone());
-        let shard = local_ni.ni.next_shard_index();
-        local_ni.ni.shard(shard).spawn(self.run(shard, pending.clone(), place, local_ni.shift()));
+        let local_ni = self.local_ni.clone();
+        let place = pending.enter(from, local_ni.options.patience().grace).await;
+        // The only event that can have come says that the initiator has given up.
+        if self.id.has_event() {
+            return local_ni.ni.refuse(Refusal::Handshake, self.peer, "it withdrew its request");
+        }
+        local_ni.ni.shard(0).spawn(self.run(pending.clone(), place, local_ni.shift()));
     }
 
-    async fn run(
-        self,
-        shard: usize,
-        pending: PendingHandshakes,
-        mut place: PendingHandshake,
-        mut shift: Shift,
-    ) {
-        let Self { local_ni, id, peer, agreement, answer, slot: _slot } = self;
+    async fn run(self, pending: PendingHandshakes, mut place: PendingHandshake, mut shift: Shift) {
+        let Self { local_ni, id, peer, agreement, answer, slot } = self;
+        let patience = local_ni.options.patience();
         let handshake = async {
-            let mut endpoint =
-                prepare(&local_ni, id, shard, agreement.depth).await.map_err(|error| {
-                    let detail = "it left its handshake unfinished while others waited";
-                    while pending.evict(GRACE, Refusal::Handshakes, detail) {}
-                    (Refusal::Resources, error.to_string())
-                })?;
-            place.unless_evicted(establish(&local_ni, &mut endpoint, &answer)).await??;
+            let mut endpoint = prepare(&local_ni, id, agreement.depth).await.map_err(|error| {
+                let detail = "it left its handshake unfinished while others waited";
+                while pending.evict(patience.grace, Refusal::Handshakes, detail) {}
+                (Refusal::Resources, error.to_string())
+            })?;
+            let established = establish(&local_ni, &mut endpoint, peer, answer);
+            let silent = |_| {
+                let detail = format!("its handshake did not end within {:.0?}", patience.accept);
+                (Refusal::Silent, detail)
+            };
+            place
+                .unless_evicted(timeout(patience.accept, established))
+                .await?
+                .map_err(silent)??;
             Ok::<_, Refused>(endpoint)
         };
-        let patience = local_ni.options.handshake_timeout();
-        match shift.unless_stopped(timeout(patience, handshake)).await {
-            Some(Ok(Ok(endpoint))) => {
-                endpoint.check_path(&local_ni, peer, false);
-                connection::run(&local_ni, endpoint, peer, agreement, || drop(place)).await;
+        match shift.unless_stopped(handshake).await {
+            Some(Ok(endpoint)) => {
+                local_ni.known_peers.lock().handle_accepted(peer);
+                // The slot lasts as long as the connection.
+                connection::start(local_ni, endpoint, peer, agreement, move || {
+                    drop(place);
+                    slot
+                });
             }
-            Some(Ok(Err((cause, detail)))) => local_ni.ni.refuse(cause, peer, detail),
-            Some(Err(_)) => {
-                let detail = format_args!("its handshake did not end within {patience:?}");
-                local_ni.ni.refuse(Refusal::Silent, peer, detail);
-            }
+            Some(Err((cause, detail))) => local_ni.ni.refuse(cause, peer, detail),
             None => {}
         }
     }
@@ -100,7 +101,7 @@ pub(crate) fn origin(id: &CmId) -> String {
 /// A refusal has been counted.
 fn judge(
     local_ni: &LocalNi,
-    id: &mut CmId,
+    id: &CmId,
     request: &Request,
 ) -> Result<(ProcessId, Agreement, PrivateData, ConnectionSlot), Reject> {
     let refuse = |cause, detail: &str| {
@@ -160,52 +161,55 @@ fn judge(
             if most == FEW_CONNECTIONS { Detail::LockedMemory } else { Detail::Connections };
         return Err(local_ni.identity.reject_at(limit));
     }
-    id.detach().map_err(|error| {
-        local_ni.ni.refuse(Refusal::Resources, peer, local_failure("take a connection", &error));
-        local_ni.identity.reject_at(limit_behind(&error))
-    })?;
     Ok((peer, agreement, answer, slot))
 }
 
 /// Rejects the request if this host has no room for it.
 async fn prepare(
-    local_ni: &LocalNi,
-    mut id: CmId,
-    shard: usize,
+    local_ni: &Arc<LocalNi>,
+    mut id: Blocking<CmId>,
     depth: u8,
-) -> Result<Endpoint, Error> {
-    let reject = |id: &mut CmId, limit| id.reject(&local_ni.identity.reject_at(limit).encode());
-    let port = local_ni.port().inspect_err(|_| reject(&mut id, Detail::None))?;
-    let watch = id.watch().map_err(|error| {
-        reject(&mut id, limit_behind(&error));
-        local_failure("watch a connection", &error)
-    })?;
-    let endpoint = Endpoint::new(local_ni, &port, shard, id, watch, depth).await;
-    endpoint.map_err(|NoEndpoint { id, limit, error }| {
-        if let Some(mut id) = id {
-            reject(&mut id, limit);
+) -> Result<Blocking<Endpoint>, Error> {
+    let NoEndpoint { id, shortage } = match local_ni.port() {
+        Ok(port) => {
+            port.set_ack_timeout(&mut id, &local_ni.options);
+            match Endpoint::new(local_ni, &port, id, depth).await {
+                Ok(endpoint) => return Ok(endpoint),
+                Err(failure) => failure,
+            }
         }
-        error
-    })
+        Err(error) => {
+            NoEndpoint { id: Some(id), shortage: Shortage { limit: Detail::None, error } }
+        }
+    };
+    if let Some(mut id) = id {
+        id.reject(&local_ni.identity.reject_at(shortage.limit).encode());
+    }
+    Err(shortage.error)
 }
 
 async fn establish(
-    local_ni: &LocalNi,
-    endpoint: &mut Endpoint,
-    answer: &[u8],
+    local_ni: &Arc<LocalNi>,
+    endpoint: &mut Blocking<Endpoint>,
+    peer: ProcessId,
+    answer: PrivateData,
 ) -> Result<(), Refused> {
     let broke_off = |why: &dyn std::fmt::Display| {
         (Refusal::Handshake, format!("its handshake broke off: {why}"))
     };
-    let Endpoint { queue_pair, resources } = endpoint;
-    queue_pair.accept(answer, retries(local_ni)).map_err(|error| broke_off(&error))?;
+    let local_ni = local_ni.clone();
+    let accept = move |endpoint: &mut Endpoint| {
+        let accepted = endpoint.queue_pair.accept(&answer, retries(&local_ni));
+        accepted.map(|()| endpoint.check_path(&local_ni, peer, false))
+    };
+    endpoint.run(accept).await.map_err(|error| broke_off(&error))?;
+    let Endpoint { queue_pair, resources } = &mut **endpoint;
     // The initiator's first message proves the connection as well as the CM's last packet does.
-    poll_fn(|cx| match queue_pair.poll_event(cx, &resources.watch) {
-        Poll::Ready(Ok(CmEvent::Established(_))) => Poll::Ready(Ok(())),
-        Poll::Ready(Ok(CmEvent::Failed(error)) | Err(error)) => Poll::Ready(Err(broke_off(&error))),
-        Poll::Ready(Ok(_)) => Poll::Ready(Err(broke_off(&"it withdrew"))),
-        Poll::Pending => resources.completions.poll_fill(cx).map(|filled| {
-            filled.map_err(|error| broke_off(&error))?;
+    poll_fn(|cx| match queue_pair.poll_event(cx) {
+        Poll::Ready(CmEvent::Established(_)) => Poll::Ready(Ok(())),
+        Poll::Ready(CmEvent::Failed(error)) => Poll::Ready(Err(broke_off(&error))),
+        Poll::Ready(_) => Poll::Ready(Err(broke_off(&"it withdrew"))),
+        Poll::Pending => resources.completions.poll_fill(cx).map(|()| {
             if let Some(Completion::Failed(error)) = resources.completions.batch().next() {
                 return Err(broke_off(&error));
             }

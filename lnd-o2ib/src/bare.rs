@@ -14,19 +14,18 @@ use lnet_core::driver::Interface;
 use lnet_core::{Buffer, Error, ErrorKind};
 
 use crate::O2ibOptions;
+use crate::background::{Blocking, Job};
 use crate::device::{Port, local_failure};
 use crate::memory::{self, Reservation};
+use crate::queues;
+use crate::route::{NoRoute, Route};
 use crate::verbs::{
-    Access, CmEvent, CmId, Completion, Completions, MemoryRegion, QueuePair, Retries, Shape, Watch,
-    page_size,
+    Access, CmEvent, CmId, Completion, Completions, MemoryRegion, QueuePair, Retries, Shape,
+    SharedShape, page_size,
 };
-
-const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Deeper queues gain nothing, and take locked memory.
 const DEEPEST: usize = 128;
-/// How long it waits for locked memory.
-const PATIENCE: Duration = Duration::from_secs(8);
 
 pub struct Listener {
     id: CmId,
@@ -34,11 +33,12 @@ pub struct Listener {
     options: O2ibOptions,
 }
 
+pub struct Connection(Blocking<Parts>);
+
 /// The fields are dropped in order: the device lets go of the memory before it is freed.
-pub struct Connection {
+struct Parts {
     queue_pair: QueuePair,
     completions: Completions,
-    watch: Watch,
     region: MemoryRegion,
     /// The peer may write it at any time, so only the device ever reads it.
     buffer: Buffer,
@@ -58,7 +58,10 @@ impl Listener {
     /// Takes any free port on the interface.
     pub fn open(interface: &Interface, options: &O2ibOptions) -> Result<Self, Error> {
         let port = Port::open(interface.name(), interface.nid().ip(), options)?;
-        let mut id = bound(&port, options)?;
+        let mut id = CmId::new(port.rdma).map_err(local)?;
+        id.bind(SocketAddrV4::new(port.address, 0)).map_err(local)?;
+        // The type of service is LNet's, so that both use the same priority.
+        options.tos.map_or(Ok(()), |tos| id.set_tos(tos)).map_err(local)?;
         id.listen(1).map_err(local)?;
         Ok(Self { id, port, options: options.clone() })
     }
@@ -74,9 +77,8 @@ impl Listener {
         token: u64,
         size: usize,
     ) -> Result<Connection, Error> {
-        let watch = self.id.watch().map_err(local)?;
-        let (mut id, far) = loop {
-            let event = self.id.next_event(&watch).await.map_err(local)?;
+        let (id, far) = loop {
+            let event = self.id.next_event().await;
             let CmEvent::ConnectRequest(mut id, private_data) = event else {
                 return Err(unexpected(event));
             };
@@ -86,13 +88,12 @@ impl Listener {
                 None => id.reject(&[]),
             }
         };
-        let watch = id.detach().and_then(|()| id.watch()).map_err(local)?;
-        let mut connection = Connection::new(&self.port, id, watch, size).await?;
-        connection.far = far;
-        let greeting = connection.greeting(token);
-        connection.queue_pair.accept(&greeting, retries(&self.options)).map_err(local)?;
-        connection.established().await?;
-        Ok(connection)
+        let mut parts = Parts::new(&self.port, Blocking::new(id), size).await?;
+        parts.far = far;
+        let (greeting, retries) = (parts.greeting(token), retries(&self.options));
+        parts.run(move |parts| parts.queue_pair.accept(&greeting, retries)).await.map_err(local)?;
+        parts.established().await?;
+        Ok(Connection(parts))
     }
 }
 
@@ -106,21 +107,22 @@ impl Connection {
     ) -> Result<Self, Error> {
         let port = Port::open(interface.name(), interface.nid().ip(), options)?;
         let SocketAddr::V4(peer) = peer else { return Err(broken("the peer has no IPv4 address")) };
-        let (mut id, mut watch) = addressed(&port, options, peer).await?;
-        id.resolve_route(RESOLVE_TIMEOUT).map_err(broken)?;
-        resolved(&mut id, &watch).await?;
-        if let Some((path, mtu)) = id.path().zip(options.ib_mtu) {
-            // A path can be set only on an id that has no route yet.
-            (id, watch) = addressed(&port, options, peer).await?;
-            id.set_path(path.limit_mtu(mtu)).map_err(local)?;
-            resolved(&mut id, &watch).await?;
-        }
-        let mut connection = Self::new(&port, id, watch, size).await?;
-        let greeting = connection.greeting(token);
-        connection.queue_pair.connect(&greeting, retries(options)).map_err(local)?;
-        let far = Greeting::decode(&connection.established().await?);
-        connection.far = far.ok_or_else(|| broken("the peer offered no memory"))?;
-        Ok(connection)
+        let (highest_mtu, retries) = (options.ib_mtu, retries(options));
+        let route =
+            Route { port, options: options.clone(), to: peer, is_privileged: false, highest_mtu };
+        let id = route.resolve().await.map_err(|failure| match failure {
+            NoRoute::Local(error) | NoRoute::Mtu(error) => local(error),
+            NoRoute::Unreachable(event) => unexpected(event),
+        })?;
+        let mut parts = Parts::new(&route.port, id, size).await?;
+        let greeting = parts.greeting(token);
+        parts
+            .run(move |parts| parts.queue_pair.connect(&greeting, retries))
+            .await
+            .map_err(local)?;
+        let far = Greeting::decode(&parts.established().await?);
+        parts.far = far.ok_or_else(|| broken("the peer offered no memory"))?;
+        Ok(Self(parts))
     }
 
     /// Keeps `depth` writes in flight for `duration`. A completion confirms that one has arrived.
@@ -130,40 +132,42 @@ impl Connection {
         depth: usize,
         confirm: impl Fn(u64),
     ) -> Result<(), Error> {
-        let (depth, started) = (depth.clamp(1, self.deepest), Instant::now());
+        let parts = &mut *self.0;
+        let (depth, started) = (depth.clamp(1, parts.deepest), Instant::now());
         let (mut posted, mut done) = (0, 0);
         confirm(0);
         loop {
             while posted - done < depth && started.elapsed() < duration {
-                let Greeting { address, key, .. } = self.far;
+                let Greeting { address, key, .. } = parts.far;
                 // SAFETY: the queue pair is dropped before the region and the buffer.
                 #[allow(unsafe_code)]
                 unsafe {
-                    self.queue_pair.write(&self.region, &self.buffer, address, key)
+                    parts.queue_pair.write(&parts.region, &parts.buffer, address, key)
                 };
-                self.queue_pair.signal();
+                parts.queue_pair.signal();
                 posted += 1;
             }
             if posted == done {
                 return Ok(());
             }
-            self.queue_pair.flush().map_err(local)?;
-            poll_fn(|cx| match self.completions.poll_fill(cx) {
-                Poll::Ready(filled) => Poll::Ready(filled.map_err(local)),
-                Poll::Pending => (self.queue_pair.poll_event(cx, &self.watch))
-                    .map(|event| Err(event.map_or_else(local, unexpected))),
+            parts.queue_pair.flush().map_err(local)?;
+            poll_fn(|cx| match parts.completions.poll_fill(cx) {
+                Poll::Ready(()) => Poll::Ready(Ok(())),
+                Poll::Pending => {
+                    parts.queue_pair.poll_event(cx).map(|event| Err(unexpected(event)))
+                }
             })
             .await?;
             let before = done;
-            for completion in self.completions.batch() {
+            for completion in parts.completions.batch() {
                 match completion {
-                    Completion::Sent(mark) => self.queue_pair.handle_sent(mark),
+                    Completion::Sent(mark) => parts.queue_pair.handle_sent(mark),
                     Completion::Failed(error) => return Err(broken(error)),
                     Completion::Received(_) => continue,
                 }
                 done += 1;
             }
-            confirm(((done - before) * self.buffer.len()) as u64);
+            confirm(((done - before) * parts.buffer.len()) as u64);
             // Completions that are always ready would keep the thread from its other tasks.
             tokio::task::coop::consume_budget().await;
         }
@@ -171,29 +175,45 @@ impl Connection {
 
     /// Waits for the sender to finish. This end sees nothing of the writes.
     pub async fn receive(mut self, _confirm: impl Fn(u64)) -> Result<(), Error> {
-        match self.next_event().await? {
+        match self.0.next_event().await {
             CmEvent::Disconnected => Ok(()),
             event => Err(unexpected(event)),
         }
     }
+}
 
-    async fn new(port: &Port, id: CmId, watch: Watch, size: usize) -> Result<Self, Error> {
-        let domain = &port.device.domain;
+impl Parts {
+    async fn new(port: &Port, id: Blocking<CmId>, size: usize) -> Result<Blocking<Self>, Error> {
+        let domain = port.device.domain.clone();
         let deepest = DEEPEST.min(domain.max_queue_length()).max(1);
-        let shape =
-            Shape { message_size: 64, receive_slots: 1, send_slots: 1, send_queue: deepest };
+        let shape = Shape { message_size: 64, receive_slots: 1, send_queue: deepest };
         let pinned = size.next_multiple_of(page_size()) + page_size();
-        let _locked = memory::reserve_rings(shape.locked_bytes() + pinned, PATIENCE).await?;
-        let mut buffer = Buffer::zeroed(size);
-        let address = buffer.as_mut_ptr() as usize;
-        // SAFETY: the region is dropped before the buffer, which only the device reads.
-        #[allow(unsafe_code)]
-        let region = unsafe { MemoryRegion::register(domain, address, size, Access::RemoteWrite) };
-        let region = region.map_err(local)?;
-        let (queue_pair, completions) =
-            QueuePair::new(id, domain, shape, 0).map_err(|(_, error)| local(error))?;
-        let far = Greeting::default();
-        Ok(Self { queue_pair, completions, watch, region, buffer, far, deepest, _locked })
+        let _locked = memory::reserve_rings(shape.locked_bytes() + pinned).await?;
+        let queues = queues::create(port, SharedShape::alone(shape, 1), queues::own_cpus()).await;
+        let queues = queues.map_err(|shortage| shortage.error)?;
+        tokio::spawn(queues.task(false));
+        let create = move || {
+            let mut buffer = Buffer::zeroed(size);
+            let address = buffer.as_mut_ptr() as usize;
+            // SAFETY: the region is dropped before the buffer, which only the device reads.
+            #[allow(unsafe_code)]
+            let region =
+                unsafe { MemoryRegion::register(&domain, address, size, Access::RemoteWrite) }?;
+            let place = queues.take_place(&domain).ok_or(io::ErrorKind::BrokenPipe)?;
+            let (queue_pair, completions) =
+                QueuePair::new(id.into_inner(), place, shape).map_err(|(.., error)| error)?;
+            let far = Greeting::default();
+            Ok(Blocking::new(Self {
+                queue_pair,
+                completions,
+                region,
+                buffer,
+                far,
+                deepest,
+                _locked,
+            }))
+        };
+        Job::start(create).await.map_err(local)
     }
 
     fn greeting(&self, token: u64) -> Vec<u8> {
@@ -205,14 +225,14 @@ impl Connection {
     }
 
     async fn established(&mut self) -> Result<Vec<u8>, Error> {
-        match self.next_event().await? {
+        match self.next_event().await {
             CmEvent::Established(private_data) => Ok(private_data),
             event => Err(unexpected(event)),
         }
     }
 
-    async fn next_event(&mut self) -> Result<CmEvent, Error> {
-        poll_fn(|cx| self.queue_pair.poll_event(cx, &self.watch)).await.map_err(local)
+    async fn next_event(&mut self) -> CmEvent {
+        poll_fn(|cx| self.queue_pair.poll_event(cx)).await
     }
 }
 
@@ -220,33 +240,6 @@ impl Greeting {
     fn decode(mut bytes: &[u8]) -> Option<Self> {
         let (token, address) = (bytes.try_get_u64().ok()?, bytes.try_get_u64().ok()?);
         Some(Self { token, address, key: bytes.try_get_u32().ok()? })
-    }
-}
-
-/// The type of service is LNet's, so that both use the same priority.
-fn bound(port: &Port, options: &O2ibOptions) -> Result<CmId, Error> {
-    let mut id = CmId::new(port.rdma).map_err(local)?;
-    id.bind(SocketAddrV4::new(port.address, 0)).map_err(local)?;
-    options.tos.map_or(Ok(()), |tos| id.set_tos(tos)).map_err(local)?;
-    Ok(id)
-}
-
-async fn addressed(
-    port: &Port,
-    options: &O2ibOptions,
-    peer: SocketAddrV4,
-) -> Result<(CmId, Watch), Error> {
-    let mut id = bound(port, options)?;
-    let watch = id.watch().map_err(local)?;
-    id.resolve_address(peer, RESOLVE_TIMEOUT).map_err(broken)?;
-    resolved(&mut id, &watch).await?;
-    Ok((id, watch))
-}
-
-async fn resolved(id: &mut CmId, watch: &Watch) -> Result<(), Error> {
-    match id.next_event(watch).await.map_err(local)? {
-        CmEvent::AddressResolved | CmEvent::RouteResolved => Ok(()),
-        event => Err(unexpected(event)),
     }
 }
 

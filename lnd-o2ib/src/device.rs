@@ -2,27 +2,33 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Once, Weak};
 
-use lnet_core::{Error, ErrorKind, MAX_PAYLOAD};
+use lnet_core::{Error, ErrorKind, MAX_PAYLOAD, Pid};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::O2ibOptions;
 use crate::memory::{self, Registry};
-use crate::proto::credits::receive_buffers;
-use crate::proto::wire::{Detail, MESSAGE_SIZE};
+use crate::proto::wire::Detail;
+use crate::sizing::Sizing;
 use crate::sys::{self, Rdma};
-use crate::verbs::{CmId, Domain, Shape, device_names, locked_memory_limit};
+use crate::threads::KeepThreads;
+use crate::verbs::{CmId, Domain, device_names, locked_memory_limit, make_fork_safe};
+
+/// An iWARP port is one of TCP's, where the tcp driver has the number of the PID. So it lies this far
+/// from there.
+const IWARP_PORT_DISTANCE: u16 = 16_384;
 
 /// Every NI on a device shares it, so that a buffer is registered there only once.
 static DEVICES: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Device {
-    pub(crate) registry: Registry,
+    pub(crate) registry: Arc<Registry>,
     pub(crate) domain: Arc<Domain>,
     /// Whether it has failed. It is also sent, unchanged, whenever a port may have changed.
     pub(crate) failed: watch::Sender<bool>,
+    _threads: KeepThreads,
 }
 
 /// The port of a device that serves one interface's address.
@@ -32,6 +38,29 @@ pub(crate) struct Port {
     pub(crate) device: Arc<Device>,
     pub(crate) address: Ipv4Addr,
     number: u8,
+    is_roce: bool,
+}
+
+/// Why the host has no room for a connection.
+pub(crate) struct Shortage {
+    /// The limit that has been reached, if that is known.
+    pub(crate) limit: Detail,
+    pub(crate) error: Error,
+}
+
+impl Shortage {
+    pub(crate) fn of_budget(error: Error) -> Self {
+        Self { limit: Detail::LockedMemory, error }
+    }
+
+    pub(crate) fn of_call(action: &str, error: &io::Error) -> Self {
+        let limit = match error.raw_os_error() {
+            Some(libc::EMFILE | libc::ENFILE) => Detail::Descriptors,
+            Some(libc::ENOMEM) if locked_memory_limit().is_some() => Detail::LockedMemory,
+            _ => Detail::None,
+        };
+        Self { limit, error: local_failure(action, error) }
+    }
 }
 
 pub(crate) fn load() -> Result<&'static Rdma, Error> {
@@ -45,8 +74,17 @@ pub(crate) fn load() -> Result<&'static Rdma, Error> {
 
 /// The RDMA libraries, provided that they find a device.
 pub(crate) fn libraries() -> Result<&'static Rdma, Error> {
+    static FORK_SAFE: Once = Once::new();
     let rdma = load()?;
     if !device_names(rdma).is_empty() {
+        FORK_SAFE.call_once(|| {
+            if let Err(error) = make_fork_safe(rdma) {
+                tracing::warn!(
+                    "a fork would make RDMA transfers use stale memory ({error}); set RDMAV_FORK_SAFE=1 \
+                     in the environment, since another library has registered memory first"
+                );
+            }
+        });
         return Ok(rdma);
     }
     let kernel_has_one = match std::fs::read_dir("/sys/class/infiniband") {
@@ -68,21 +106,13 @@ pub(crate) fn libraries() -> Result<&'static Rdma, Error> {
 pub(crate) fn local_failure(action: &str, error: &io::Error) -> Error {
     let cause = format!("cannot {action}: {error}");
     match error.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE) => Error::new(ErrorKind::Exhausted, cause)
-            .with_fix("raise `ulimit -n`: an o2ib connection takes two descriptors"),
+        Some(libc::EMFILE | libc::ENFILE) => {
+            Error::new(ErrorKind::Exhausted, cause).with_fix("raise `ulimit -n`")
+        }
         Some(libc::ENOMEM) => Error::new(ErrorKind::Exhausted, cause)
             .with_fix(format!("if `ulimit -l` shows a limit, {}", memory::RAISE_THE_LIMIT)),
         _ => Error::new(ErrorKind::Device, cause)
             .with_fix("check the device with `rdma link` and `dmesg`"),
-    }
-}
-
-/// The limit that such a failure shows to have been reached.
-pub(crate) fn limit_behind(error: &io::Error) -> Detail {
-    match error.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE) => Detail::Descriptors,
-        Some(libc::ENOMEM) if locked_memory_limit().is_some() => Detail::LockedMemory,
-        _ => Detail::None,
     }
 }
 
@@ -91,6 +121,7 @@ fn is_shortage(error: &io::Error) -> bool {
 }
 
 impl Port {
+    /// It can block, as can all that asks the device.
     pub(crate) fn open(
         interface: &str,
         address: IpAddr,
@@ -132,7 +163,7 @@ impl Port {
         let device = Device::shared(id).map_err(|error| {
             local_failure(&format!("open the RDMA device of {interface}"), &error)
         })?;
-        let port = Self { rdma, device, address, number };
+        let port = Self { rdma, is_roce: device.domain.is_roce(number), device, address, number };
         port.check_active()?;
         if let Some(most) =
             port.device.domain.max_message(number).filter(|&most| most < MAX_PAYLOAD)
@@ -150,7 +181,10 @@ impl Port {
             return Err(Error::new(ErrorKind::Config, cause)
                 .with_fix(format!("remove it, and set the MTU of {interface} instead")));
         }
-        memory::check_limit(port.shape(port.max_depth(options)).locked_bytes())?;
+        let sizing = port.sizing();
+        // Without a shared receive queue, a low limit keeps connections from going deeper.
+        let depth = if sizing.shared_receives > 0 { options.deepest() } else { options.depth() };
+        memory::check_limit(sizing.first_connection_bytes(sizing.depth(depth)))?;
         Ok(port)
     }
 
@@ -158,8 +192,21 @@ impl Port {
         self.device.domain.mtu(self.number)
     }
 
-    pub(crate) fn is_roce(&self) -> bool {
-        self.device.domain.is_roce(self.number)
+    /// On InfiniBand the subnet manager chooses.
+    pub(crate) fn set_ack_timeout(&self, id: &mut CmId, options: &O2ibOptions) {
+        if self.is_roce {
+            // A kernel too old for the option keeps its own value.
+            let _ = id.set_ack_timeout(options.ack_timeout_exponent());
+        }
+    }
+
+    /// Where a process listens on this kind of device, if it does.
+    pub(crate) fn service_of(&self, pid: Pid, options: &O2ibOptions) -> Option<u16> {
+        let port = pid.port(options.service)?;
+        if pid == Pid::LUSTRE || !self.device.domain.is_iwarp() {
+            return Some(port);
+        }
+        Some(port.checked_add(IWARP_PORT_DISTANCE).unwrap_or_else(|| port - IWARP_PORT_DISTANCE))
     }
 
     pub(crate) fn check_active(&self) -> Result<(), Error> {
@@ -177,21 +224,22 @@ impl Port {
         }
     }
 
-    /// The configured queue depth, or as much of it as the device's queues hold.
-    pub(crate) fn max_depth(&self, options: &O2ibOptions) -> u8 {
-        let fits = |&depth: &u8| receive_buffers(depth) <= self.device.domain.max_queue_length();
-        (1..=options.depth()).rev().find(fits).unwrap_or(1)
+    /// The depth to offer, and the highest to agree on.
+    pub(crate) fn depths(&self, options: &O2ibOptions) -> (u8, u8) {
+        let sizing = self.sizing();
+        // Without a shared receive queue, every credit locks 8 KiB for each peer.
+        let is_cheap = sizing.shared_receives > 0 || !memory::is_tight();
+        let deepest = if is_cheap { options.deepest() } else { options.depth() };
+        (sizing.depth(options.depth()), sizing.depth(deepest))
     }
 
-    /// Sending waits for a slot and for the queue, so their sizes affect only speed: they hold a
-    /// transfer for every credit in each direction.
-    pub(crate) fn shape(&self, depth: u8) -> Shape {
-        let transfers = 2 * usize::from(depth);
-        Shape {
-            message_size: MESSAGE_SIZE,
-            receive_slots: receive_buffers(depth),
-            send_slots: transfers,
-            send_queue: (4 * transfers).min(self.device.domain.max_queue_length()),
+    pub(crate) fn sizing(&self) -> Sizing {
+        let domain = &self.device.domain;
+        Sizing {
+            queue_length: domain.max_queue_length(),
+            completions: domain.max_completions(),
+            // iWARP cannot tell a peer to send again. A message without a buffer ends its connection.
+            shared_receives: if domain.is_iwarp() { 0 } else { domain.max_shared_receives() },
         }
     }
 }
@@ -205,8 +253,9 @@ impl Device {
             return Ok(device);
         }
         let domain = Arc::new(Domain::new(id)?);
-        let (registry, failed) = (Registry::new(domain.clone()), watch::Sender::new(false));
-        let device = Arc::new(Self { registry, domain, failed });
+        let (registry, failed) =
+            (Arc::new(Registry::new(domain.clone())), watch::Sender::new(false));
+        let device = Arc::new(Self { registry, domain, failed, _threads: KeepThreads::new() });
         devices.push(Arc::downgrade(&device));
         Ok(device)
     }

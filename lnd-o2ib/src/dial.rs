@@ -1,29 +1,26 @@
 //! Opening a connection.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, SocketAddrV4};
-use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU16, AtomicU32};
 use std::time::Duration;
 
 use lnet_core::{Error, ErrorKind, Pid, ProcessId};
 use tokio::time::{sleep, timeout};
 
+use crate::background::{Blocking, Job};
 use crate::connection;
-use crate::device::{Port, local_failure};
+use crate::device::local_failure;
 use crate::local_ni::{LocalNi, Shift, names_no_port};
 use crate::memory::RAISE_THE_LIMIT;
 use crate::proto::handshake::{Agreement, Failure, Initiator};
 use crate::proto::wire::{Detail, Reason, Reject};
+use crate::route::{NoRoute, Route};
 use crate::setup::{Endpoint, retries, warn_of_mismatch};
-use crate::verbs::{CmEvent, CmId, Watch};
-
-const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
-/// The ports below are left to a kernel LNet on this host, which cannot do without one.
-const PRIVILEGED_PORTS: Range<u16> = 512..1024;
-const KERNEL_SERVICE: u16 = 987;
+use crate::verbs::{CmEvent, CmId};
 
 // Reject reasons of InfiniBand's CM.
 const INVALID_SERVICE_ID: i32 = 8;
@@ -33,70 +30,63 @@ const STALE_CONNECTION: i32 = 10;
 pub(crate) fn start(local_ni: &Arc<LocalNi>, peer: ProcessId) {
     let unfinished = Arc::new(AtomicU32::new(local_ni.options.conns_per_peer));
     for _ in 0..local_ni.options.conns_per_peer {
-        let shard = local_ni.ni.next_shard_index();
-        local_ni.ni.shard(shard).spawn(run(
-            local_ni.clone(),
-            peer,
-            shard,
-            unfinished.clone(),
-            local_ni.shift(),
-        ));
+        let dial = run(local_ni.clone(), peer, unfinished.clone(), local_ni.shift());
+        local_ni.ni.shard(0).spawn(dial);
     }
 }
 
-/// Connects to `peer` and runs the connection. The last dial to end tells the core.
+/// Connects to `peer` and starts the connection. The last dial to end tells the core.
 async fn run(
     local_ni: Arc<LocalNi>,
     peer: ProcessId,
-    shard: usize,
     unfinished: Arc<AtomicU32>,
     mut shift: Shift,
 ) {
-    let end = |result| {
+    let ni = local_ni.ni.clone();
+    let end = move |result| {
         if unfinished.fetch_sub(1, Relaxed) == 1 {
-            local_ni.ni.dial_ended(peer, result);
+            ni.dial_ended(peer, result);
         }
     };
-    let connected = async { Dial::new(&local_ni, peer, shard)?.connect().await };
+    let connected = async { Dial::new(&local_ni, peer)?.connect().await };
     match shift.unless_stopped(connected).await.unwrap_or_else(|| Err(Error::shut_down())) {
         Ok((endpoint, agreement)) => {
-            endpoint.check_path(&local_ni, peer, true);
-            connection::run(&local_ni, endpoint, peer, agreement, || end(Ok(()))).await;
+            connection::start(local_ni, endpoint, peer, agreement, move || end(Ok(())));
         }
         Err(error) => {
             tracing::debug!(%peer, %error, "cannot connect");
+            local_ni.known_peers.lock().handle_failed_dial(peer);
             end(Err(error));
         }
     }
 }
 
 struct Dial<'a> {
-    local_ni: &'a LocalNi,
-    port: Port,
-    shard: usize,
+    local_ni: &'a Arc<LocalNi>,
     peer: ProcessId,
-    address: SocketAddrV4,
+    route: Route,
     initiator: Initiator,
+    /// How long an answer may take.
+    patience: Duration,
     /// Whether the last attempt came from a port below 1024.
     privileged: bool,
-    /// Whether the peer may need one: it may be a kernel, or has rejected another port.
-    wants_privileged: bool,
 }
 
 enum Attempt {
-    Connected(Box<Endpoint>, Agreement),
+    Connected(Box<Blocking<Endpoint>>, Agreement),
     RetryAfter(Duration),
 }
 
 impl<'a> Dial<'a> {
-    fn new(local_ni: &'a LocalNi, peer: ProcessId, shard: usize) -> Result<Self, Error> {
+    fn new(local_ni: &'a Arc<LocalNi>, peer: ProcessId) -> Result<Self, Error> {
         let (IpAddr::V4(ip), Some(nid)) = (peer.nid.ip(), peer.nid.to_short()) else {
             return Err(Error::new(
                 ErrorKind::InvalidInput,
                 format!("o2ib cannot reach {peer}, which has an IPv6 address"),
             ));
         };
-        let Some(service) = peer.pid.port(local_ni.options.service) else {
+        let (port, options) = (local_ni.port()?, local_ni.options.clone());
+        let Some(service) = port.service_of(peer.pid, &options) else {
             if !peer.pid.is_user() {
                 return Err(names_no_port(peer.pid));
             }
@@ -106,49 +96,65 @@ impl<'a> Dial<'a> {
             )
             .with_fix("that process must connect first"));
         };
-        let initiator = Initiator::new(local_ni.identity, nid, peer.pid);
+        let (known, patience) = (local_ni.known_peers.lock(), options.patience());
+        let may_be_kernel = [local_ni.ni.pid(), peer.pid] == [Pid::LUSTRE; 2];
+        let route = Route {
+            port,
+            to: SocketAddrV4::new(ip, service),
+            is_privileged: may_be_kernel && options.use_privileged_port,
+            highest_mtu: options.ib_mtu,
+            options,
+        };
         Ok(Self {
             local_ni,
-            port: local_ni.port()?,
-            shard,
             peer,
-            address: SocketAddrV4::new(ip, service),
-            initiator,
+            route,
+            initiator: known.initiator(local_ni.identity, peer, nid),
+            patience: if known.contains(peer) { patience.redial } else { patience.first_dial },
             privileged: false,
-            wants_privileged: [local_ni.ni.pid(), peer.pid] == [Pid::LUSTRE; 2],
         })
     }
 
-    async fn connect(mut self) -> Result<(Endpoint, Agreement), Error> {
-        let patience = self.local_ni.options.handshake_timeout();
-        loop {
-            self.port.check_active()?;
-            match timeout(patience, self.attempt()).await.map_err(|_| self.no_answer())?? {
-                Attempt::Connected(endpoint, agreement) => return Ok((*endpoint, agreement)),
+    async fn connect(mut self) -> Result<(Blocking<Endpoint>, Agreement), Error> {
+        let (mut endpoint, agreement) = loop {
+            let port = self.route.port.clone();
+            Job::start(move || port.check_active()).await?;
+            match self.attempt().await? {
+                Attempt::Connected(endpoint, agreement) => break (*endpoint, agreement),
                 Attempt::RetryAfter(pause) => sleep(pause).await,
             }
-        }
+        };
+        let (local_ni, peer) = (self.local_ni.clone(), self.peer);
+        local_ni.known_peers.lock().handle_dialled(peer, &self.initiator, &agreement);
+        let finish = move |endpoint: &mut Endpoint| {
+            endpoint.queue_pair.shorten_peer_pause();
+            endpoint.check_path(&local_ni, peer, true);
+        };
+        endpoint.run(finish).await;
+        Ok((endpoint, agreement))
     }
 
     async fn attempt(&mut self) -> Result<Attempt, Error> {
-        let (id, watch) = self.resolve().await?;
-        let endpoint =
-            Endpoint::new(self.local_ni, &self.port, self.shard, id, watch, self.initiator.depth());
-        let mut endpoint = endpoint.await.map_err(|failure| failure.error)?;
-        endpoint
-            .queue_pair
-            .connect(&self.initiator.request(), retries(self.local_ni))
-            .map_err(|error| self.local(&error))?;
-        let step = match endpoint.next_event().await.map_err(|error| self.local(&error))? {
-            CmEvent::Established(private_data) => self
-                .initiator
-                .handle_accept(&private_data)
-                .map(|agreement| Attempt::Connected(Box::new(endpoint), agreement)),
+        let (id, depth) = (self.resolve().await?, self.local_ni.identity.deepest);
+        self.privileged = id.local_port() < 1024;
+        let endpoint = Endpoint::new(self.local_ni, &self.route.port, id, depth).await;
+        let mut endpoint = endpoint.map_err(|failure| failure.shortage.error)?;
+        let (request, retries) = (self.initiator.request(), retries(self.local_ni));
+        let sent =
+            endpoint.run(move |endpoint| endpoint.queue_pair.connect(&request, retries)).await;
+        sent.map_err(|error| self.local(&error))?;
+        let answer = timeout(self.patience, poll_fn(|cx| endpoint.poll_event(cx))).await;
+        let step = match answer.map_err(|_| self.no_answer())? {
+            CmEvent::Established(private_data) => match self.initiator.handle_accept(&private_data)
+            {
+                Ok(agreement) => return Ok(Attempt::Connected(Box::new(endpoint), agreement)),
+                Err(failure) => Err(failure),
+            },
             CmEvent::Rejected { private_data, .. } if Reject::decode(&private_data).is_ok() => {
-                self.initiator.handle_reject(&private_data).map(Attempt::RetryAfter)
+                self.initiator.handle_reject(&private_data)
             }
             CmEvent::Rejected { status: STALE_CONNECTION, .. } => {
-                self.initiator.handle_stale_connection().map(Attempt::RetryAfter)
+                self.initiator.handle_stale_connection()
             }
             CmEvent::Rejected { status, .. } => return Err(self.rejected_by_cm(status)),
             CmEvent::Failed(error) if error.kind() == io::ErrorKind::TimedOut => {
@@ -156,97 +162,55 @@ impl<'a> Dial<'a> {
             }
             event => return Err(self.unreachable(event)),
         };
-        if matches!(step, Err(Failure::Rejected(Reason::FATAL)))
-            && self.local_ni.options.use_privileged_port
-            && !std::mem::replace(&mut self.wants_privileged, true)
-            && self.bind_privileged(&mut CmId::new(self.port.rdma).map_err(|e| self.local(&e))?)
-        {
+        // The next attempt can have this one's place and memory.
+        Job::start(move || drop(endpoint)).await;
+        if step == Err(Failure::Rejected(Reason::FATAL)) && self.turn_privileged().await {
             return Ok(Attempt::RetryAfter(Duration::ZERO));
         }
-        step.map_err(|failure| self.explain(failure))
+        step.map(Attempt::RetryAfter).map_err(|failure| self.explain(failure))
     }
 
     /// An id with a route to the peer.
-    async fn resolve(&mut self) -> Result<(CmId, Watch), Error> {
-        let (mut id, watch) = self.resolve_address().await?;
-        id.resolve_route(RESOLVE_TIMEOUT)
-            .map_err(|error| self.unreachable(CmEvent::Failed(error)))?;
-        self.resolved(&mut id, &watch).await?;
-        let most = self.local_ni.options.ib_mtu.into_iter().chain(self.initiator.mtu()).min();
-        let Some((path, mtu)) = id.path().zip(most) else { return Ok((id, watch)) };
-        if self.initiator.mtu().is_some() {
+    async fn resolve(&mut self) -> Result<Blocking<CmId>, Error> {
+        if let Some(mtu) = self.initiator.mtu() {
+            let mtu = self.route.highest_mtu.map_or(mtu, |own| own.min(mtu));
+            self.route.highest_mtu = Some(mtu);
             let what = format_args!(
                 "that end carries RDMA packets of only {mtu} bytes, so the connection uses those"
             );
             warn_of_mismatch(self.local_ni, self.peer, what);
         }
-        // The request tells the peer the MTU from the kernel's copy of the path. That copy can be
-        // set only on an id that has no route yet, so the first id serves just to find the path.
-        let (mut id, watch) = self.resolve_address().await?;
-        id.set_path(path.limit_mtu(mtu)).map_err(|error| {
-            Error::new(
-                ErrorKind::Config,
-                format!(
-                    "an MTU of {mtu} cannot take effect on {}: {error}",
-                    self.port.device.domain.name()
-                ),
-            )
-            .with_fix("remove any ib_mtu, and lower the interface's MTU instead")
-        })?;
-        self.resolved(&mut id, &watch).await?;
-        Ok((id, watch))
-    }
-
-    async fn resolve_address(&mut self) -> Result<(CmId, Watch), Error> {
-        let (mut id, watch) = self.bound_id().map_err(|error| self.local(&error))?;
-        id.resolve_address(self.address, RESOLVE_TIMEOUT)
-            .map_err(|error| self.unreachable(CmEvent::Failed(error)))?;
-        self.resolved(&mut id, &watch).await?;
-        Ok((id, watch))
-    }
-
-    async fn resolved(&self, id: &mut CmId, watch: &Watch) -> Result<(), Error> {
-        match id.next_event(watch).await.map_err(|error| self.local(&error))? {
-            CmEvent::AddressResolved | CmEvent::RouteResolved => Ok(()),
-            event => Err(self.unreachable(event)),
-        }
-    }
-
-    fn bound_id(&mut self) -> io::Result<(CmId, Watch)> {
-        let mut id = CmId::new(self.port.rdma)?;
-        self.privileged = self.wants_privileged
-            && self.local_ni.options.use_privileged_port
-            && self.bind_privileged(&mut id);
-        if !self.privileged {
-            id.bind(SocketAddrV4::new(self.port.address, 0))?;
-        }
-        if let Some(tos) = self.local_ni.options.tos {
-            id.set_tos(tos)?;
-        }
-        let watch = id.watch()?;
-        Ok((id, watch))
-    }
-
-    /// False if the process may not have such a port, or all are taken.
-    fn bind_privileged(&self, id: &mut CmId) -> bool {
-        static TURN: AtomicU16 = AtomicU16::new(0);
-        for _ in PRIVILEGED_PORTS {
-            let port = PRIVILEGED_PORTS.end
-                - 1
-                - TURN.fetch_add(1, Relaxed) % PRIVILEGED_PORTS.len() as u16;
-            if port == KERNEL_SERVICE || port == self.local_ni.options.service {
-                continue;
+        let patience = self.route.options.patience().redial;
+        match timeout(patience, self.route.resolve()).await {
+            Ok(Ok(id)) => Ok(id),
+            Ok(Err(NoRoute::Local(error))) => Err(self.local(&error)),
+            Ok(Err(NoRoute::Unreachable(event))) => Err(self.unreachable(event)),
+            Ok(Err(NoRoute::Mtu(error))) => {
+                let (mtu, device) = (self.route.highest_mtu, self.route.port.device.domain.name());
+                let mtu = mtu.unwrap_or_default();
+                let cause = format!("an MTU of {mtu} cannot take effect on {device}: {error}");
+                Err(Error::new(ErrorKind::Config, cause)
+                    .with_fix("remove any ib_mtu, and lower the interface's MTU instead"))
             }
-            match id.bind(SocketAddrV4::new(self.port.address, port)) {
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::AddrInUse | io::ErrorKind::AddrNotAvailable
-                    ) => {}
-                result => return result.is_ok(),
+            Err(_) => {
+                let cause =
+                    format!("librdmacm found no route to {} within {patience:.0?}", self.peer);
+                Err(Error::new(ErrorKind::Unreachable, cause).with_fix(
+                    "if `ibacm` runs on this host and not on its peers, stop it with \
+                     `systemctl disable --now ibacm.socket ibacm`",
+                ))
             }
         }
-        false
+    }
+
+    /// Returns whether the next attempt will be the first from a port below 1024.
+    async fn turn_privileged(&mut self) -> bool {
+        if !self.route.options.use_privileged_port || self.route.is_privileged {
+            return false;
+        }
+        self.route.is_privileged = true;
+        let route = self.route.clone();
+        Job::start(move || route.bound_id().is_ok_and(|id| id.local_port() < 1024)).await
     }
 }
 
@@ -267,7 +231,7 @@ impl Dial<'_> {
             ErrorKind::Unreachable,
             format!("cannot reach {peer} from {interface}: {reason}"),
         )
-        .with_fix(format!("check that `ping -I {interface} {}` works", self.address.ip()))
+        .with_fix(format!("check that `ping -I {interface} {}` works", self.route.to.ip()))
     }
 
     fn no_answer(&self) -> Error {
@@ -276,7 +240,7 @@ impl Dial<'_> {
     }
 
     fn rejected_by_cm(&self, status: i32) -> Error {
-        let (peer, port) = (self.peer, self.address.port());
+        let (peer, port) = (self.peer, self.route.to.port());
         if status == INVALID_SERVICE_ID || status == -libc::ECONNREFUSED {
             return Error::new(
                 ErrorKind::Refused,
@@ -292,7 +256,7 @@ impl Dial<'_> {
     }
 
     fn explain(&self, failure: Failure) -> Error {
-        let (peer, nid, port) = (self.peer, self.peer.nid, self.address.port());
+        let (peer, nid, port) = (self.peer, self.peer.nid, self.route.to.port());
         let (kind, cause, fix) = match failure {
             Failure::Kernel => (
                 ErrorKind::Rejected,
@@ -302,12 +266,12 @@ impl Dial<'_> {
             Failure::OtherPid(pid) => (ErrorKind::Refused, format!("RDMA port {port} of {nid} belongs to PID {pid}"), format!("address it as {pid}-{nid}")),
             Failure::Rejected(Reason::FATAL) if self.privileged => (
                 ErrorKind::Rejected,
-                format!("the LNet at {} has no NI {nid}, or does not let this NID in", self.address),
+                format!("the LNet at {} has no NI {nid}, or does not let this NID in", self.route.to),
                 "check the network's number in networks= on both hosts, and that peer's log".into(),
             ),
             Failure::Rejected(Reason::FATAL) => (
                 ErrorKind::Rejected,
-                format!("the LNet at {} has no NI {nid}, does not let this NID in, or requires a privileged port", self.address),
+                format!("the LNet at {} has no NI {nid}, does not let this NID in, or requires a privileged port", self.route.to),
                 "check the network's number in networks= on both hosts and that peer's log, or connect with use_privileged_port and CAP_NET_BIND_SERVICE".into(),
             ),
             Failure::AtLimit(Detail::LockedMemory) => (ErrorKind::Rejected, format!("{peer} has reached its locked-memory limit, and has no room for another connection"), format!("on that host, {RAISE_THE_LIMIT}")),

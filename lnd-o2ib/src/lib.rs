@@ -20,6 +20,7 @@
 //! ```
 
 mod accept;
+mod background;
 #[doc(hidden)]
 pub mod bare;
 mod connection;
@@ -32,10 +33,14 @@ mod memory;
 mod options;
 #[doc(hidden)]
 pub mod proto;
+mod queues;
+mod route;
 mod setup;
+mod sizing;
 mod sys;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod transport;
 mod verbs;
 

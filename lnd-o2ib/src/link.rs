@@ -3,18 +3,18 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Poll, Waker, ready};
 use std::time::Instant;
 
 use lnet_core::Error;
-use lnet_core::driver::Region;
 
+use crate::background::Job;
 use crate::device::{Device, local_failure};
-use crate::memory::{Holder, Lease, Role};
+use crate::memory::{Holder, Lease, Range, Role};
 use crate::proto::link::{Link, Outcome, Transfer as _};
 use crate::proto::transfer;
 use crate::proto::wire::{Body, Checksum, Descriptor, Message};
-use crate::verbs::{Mark, QueuePair, Window};
+use crate::verbs::{Mark, QueuePair, RawWindow, Window};
 
 pub(crate) type Transfer = transfer::Transfer<Registration>;
 
@@ -33,13 +33,17 @@ pub(crate) struct VerbsLink {
     pub(crate) queue_pair: QueuePair,
     /// Transfers that end when the send queue reaches their mark, in its order.
     draining: VecDeque<(Mark, Transfer, Outcome<Error>)>,
+    /// Transfers that end when their own registration has.
+    releasing: Vec<(Job<()>, Transfer, Outcome<Error>)>,
     pub(crate) finished: Finished,
+    new_windows: Option<Job<io::Result<Vec<RawWindow>>>>,
     noops: VecDeque<Mark>,
     /// Since when the send queue has had work and completed none.
     busy_since: Option<Instant>,
     pub(crate) memory: Holder,
     checksum: Option<Checksum>,
     device: Arc<Device>,
+    task: Waker,
 }
 
 impl VerbsLink {
@@ -48,22 +52,36 @@ impl VerbsLink {
         device: Arc<Device>,
         checksum: Option<Checksum>,
         memory: Holder,
+        task: Waker,
     ) -> Self {
         Self {
             queue_pair,
             draining: VecDeque::new(),
+            releasing: Vec::new(),
             finished: Vec::new(),
+            new_windows: None,
             noops: VecDeque::new(),
             busy_since: None,
             memory,
             checksum,
             device,
+            task,
+        }
+    }
+
+    /// Takes up what the background has done. It comes before the session transmits.
+    pub(crate) fn begin_round(&mut self) {
+        self.memory.begin_round();
+        if !self.releasing.is_empty() {
+            let task = &self.task;
+            let released =
+                self.releasing.extract_if(.., |(job, ..)| job.poll_output(task).is_ready());
+            self.finished.extend(released.map(|(_, transfer, outcome)| (transfer, outcome)));
         }
     }
 
     /// Posts what the session has just transmitted.
     pub(crate) fn flush(&mut self, now: Instant) -> io::Result<()> {
-        self.memory.settle(now);
         if self.queue_pair.completed() < self.queue_pair.mark() {
             self.busy_since.get_or_insert(now);
         }
@@ -86,37 +104,54 @@ impl VerbsLink {
         self.busy_since
     }
 
-    /// Destroys the queue pair and its windows, which frees every transfer.
+    /// Whether every transfer that the session has finished is in `finished`, or beyond.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.busy_since.is_none() && self.releasing.is_empty()
+    }
+
+    /// Destroys the queue pair and its windows, which frees every transfer. It blocks.
     pub(crate) fn close(mut self) -> Finished {
         drop(self.queue_pair);
-        self.finished.extend(self.draining.into_iter().map(
-            |(_, transfer, outcome)| match outcome {
-                Outcome::Queued => (transfer, Outcome::Interrupted),
-                outcome => (transfer, outcome),
-            },
-        ));
+        // These jobs were started earlier, so they do not wait for this one's thread.
+        for (job, transfer, outcome) in self.releasing {
+            job.wait();
+            self.finished.push((transfer, outcome));
+        }
+        for (_, mut transfer, outcome) in self.draining {
+            *transfer.held() = Registration::default();
+            let was_queued = matches!(outcome, Outcome::Queued);
+            self.finished.push((transfer, if was_queued { Outcome::Interrupted } else { outcome }));
+        }
         self.finished
     }
 
-    fn lease(
-        &mut self,
-        region: &Region,
-        address: usize,
-        length: usize,
-        role: Role,
-    ) -> Poll<Result<Lease, Error>> {
-        let registry = &self.device.registry;
-        let cost = || registry.cost(region, length, role);
-        self.memory
-            .lease(role, cost, || registry.lease(region, address, length, role))
-            .map_err(cannot_register)
+    /// Ready once the queue pair has a window to bind. Their number doubles, by at most eight.
+    fn poll_window(&mut self) -> Poll<io::Result<()>> {
+        if self.queue_pair.has_spare_window() {
+            return Poll::Ready(Ok(()));
+        }
+        let (domain, count) = (&self.device.domain, self.queue_pair.window_count().clamp(1, 8));
+        let job = self.new_windows.get_or_insert_with(|| {
+            let domain = domain.clone();
+            Job::start(move || (0..count).map(|_| RawWindow::new(&domain)).collect())
+        });
+        let windows = ready!(job.poll_output(&self.task));
+        self.new_windows = None;
+        for window in windows? {
+            self.queue_pair.add_window(window);
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn retire(&mut self, mut transfer: Transfer, outcome: Outcome<Error>) {
         if let Some(lease) = &transfer.held().lease {
             self.memory.release(lease);
         }
-        self.finished.push((transfer, outcome));
+        let Some(lease) = transfer.held().lease.take_if(|lease| lease.is_single_use()) else {
+            return self.finished.push((transfer, outcome));
+        };
+        self.releasing.push((Job::start(move || drop(lease)), transfer, outcome));
+        self.task.wake_by_ref();
     }
 }
 
@@ -143,14 +178,18 @@ impl Link for VerbsLink {
         let sink =
             transfer.sink().ok_or_else(|| cannot_register(io::ErrorKind::InvalidInput.into()))?;
         let (address, length) = (sink.as_mut_slice().as_mut_ptr() as usize, sink.len());
-        let lease = ready!(self.lease(sink.region(), address, length, Role::Sink))?;
-        let key = if self.device.registry.has_windows() {
+        let has_windows = self.device.registry.has_windows();
+        if has_windows {
+            ready!(self.poll_window())
+                .map_err(|error| local_failure("make a memory window", &error))?;
+        }
+        let range = Range { region: sink.region(), address, length, role: Role::Sink };
+        let lease = ready!(self.memory.lease(range)).map_err(cannot_register)?;
+        let key = if has_windows {
             // SAFETY: the transfer keeps the lease and the sink. It leaves the session only by
             // `finish`, which holds it until the window is invalid or the queue pair is gone.
             #[allow(unsafe_code)]
             let window = unsafe { self.queue_pair.bind(&lease, sink.as_mut_slice()) };
-            let window =
-                window.inspect_err(|_| self.memory.release(&lease)).map_err(cannot_register)?;
             transfer.held().window.insert(window).key
         } else {
             lease.remote_key()
@@ -169,7 +208,8 @@ impl Link for VerbsLink {
             return Poll::Ready(Ok(()));
         };
         let data = &transfer.payload()[..length];
-        let lease = ready!(self.lease(region, data.as_ptr() as usize, length, Role::Source))?;
+        let range = Range { region, address: data.as_ptr() as usize, length, role: Role::Source };
+        let lease = ready!(self.memory.lease(range)).map_err(cannot_register)?;
         for (address, piece) in sink.scatter(data) {
             // SAFETY: the transfer keeps the lease and the payload, and `finish` holds it until the
             // write has completed or the queue pair is gone.

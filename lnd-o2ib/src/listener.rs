@@ -1,6 +1,5 @@
 //! An NI's hold on its address: it listens there, and notices when the device goes and returns.
 
-use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddrV4;
 use std::sync::{Arc, Weak};
@@ -12,10 +11,13 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::accept::{Applicant, MOST_HANDSHAKES, origin};
+use crate::accept::{Applicant, origin};
+use crate::background::Job;
 use crate::device::{Port, local_failure};
 use crate::local_ni::{LocalNi, Shift, names_no_port};
 use crate::proto::handshake::{NO_SUCH_NI, Request};
+use crate::proto::patience::MOST_HANDSHAKES;
+use crate::sys::Rdma;
 use crate::verbs::{CmEvent, CmId, DeviceEvent, Events, forget_removed_devices};
 
 const BACKLOG: i32 = 1024;
@@ -30,10 +32,10 @@ pub(crate) struct Membership {
     listener: Arc<Listener>,
 }
 
-/// Each member polls it, so it outlives whichever NI made it.
+/// Its members take turns to read it, so it outlives whichever NI made it.
 struct Listener {
     address: SocketAddrV4,
-    id: Mutex<CmId>,
+    id: tokio::sync::Mutex<CmId>,
     local_nis: Mutex<Vec<Arc<LocalNi>>>,
     pending: PendingHandshakes,
     /// The device no longer serves the address.
@@ -43,35 +45,50 @@ struct Listener {
 /// Serves the NI's address until the NI stops.
 pub(crate) async fn run(membership: Membership, mut shift: Shift) {
     let local_ni = membership.local_ni.clone();
-    let serve = async move {
-        let mut membership = membership;
-        loop {
-            let rdma = local_ni.port().map(|port| port.rdma);
+    let mut held = Some(membership);
+    let serve = async {
+        while let Some(membership) = &held {
+            let rdma = local_ni.port().map(|port| port.rdma).ok();
             let reason = membership.serve().await;
             let cause = format!("RDMA on {} has stopped: {reason}", local_ni.ni.interface().name());
             let fix = "the NI resumes once `rdma link` shows its device again";
             local_ni.ni.set_fault(Some(Error::new(ErrorKind::Device, cause).with_fix(fix)));
-            drop(membership);
-            membership = loop {
-                sleep(RETRY_INTERVAL / 2).await;
-                rdma.iter().for_each(|rdma| forget_removed_devices(rdma));
-                if let Ok(membership) = LocalNi::open_port(&local_ni.ni, &local_ni.options)
-                    .and_then(|port| Membership::join(&local_ni, port))
-                {
-                    break membership;
-                }
-            };
+            leave(held.take(), local_ni.shift()).await;
+            held = Some(rejoin(&local_ni, rdma).await);
             local_ni.ni.set_fault(None);
         }
     };
-    shift.unless_stopped::<()>(serve).await;
+    shift.unless_stopped(serve).await;
+    leave(held, shift).await;
+}
+
+/// A shutdown waits for it, since it frees the port.
+fn leave(membership: Option<Membership>, shift: Shift) -> Job<()> {
+    Job::start(move || drop((membership, shift)))
+}
+
+async fn rejoin(local_ni: &Arc<LocalNi>, rdma: Option<&'static Rdma>) -> Membership {
+    loop {
+        sleep(RETRY_INTERVAL / 2).await;
+        let (local_ni, shift) = (local_ni.clone(), local_ni.shift());
+        let attempt = move || {
+            if let Some(rdma) = rdma {
+                forget_removed_devices(rdma);
+            }
+            let port = LocalNi::open_port(&local_ni.ni, &local_ni.options);
+            (port.and_then(|port| Membership::join(&local_ni, port)), shift)
+        };
+        if let (Ok(membership), _) = Job::start(attempt).await {
+            return membership;
+        }
+    }
 }
 
 impl Membership {
     /// A PID without a port only binds, which is enough to hear of the device's removal.
     pub(crate) fn join(local_ni: &Arc<LocalNi>, port: Port) -> Result<Self, Error> {
         let pid = local_ni.ni.pid();
-        let service = pid.port(local_ni.options.service).or(pid.is_user().then_some(0));
+        let service = port.service_of(pid, &local_ni.options).or(pid.is_user().then_some(0));
         let address = SocketAddrV4::new(port.address, service.ok_or_else(|| names_no_port(pid))?);
         let mut listeners = LISTENERS.lock();
         listeners.retain(|listener| listener.strong_count() > 0);
@@ -104,49 +121,46 @@ impl Membership {
                 self.listener.lost.send_replace(true);
                 "its interface was deleted and made again".into()
             }
-            reason = self.take_requests() => reason.unwrap_or_else(|error| error.to_string()),
+            reason = self.take_requests() => reason.into(),
             reason = self.follow_device() => reason.unwrap_or_else(|error| error.to_string()),
         }
     }
 
-    async fn take_requests(&self) -> io::Result<String> {
-        let listener = &self.listener;
-        let watch = listener.id.lock().watch_shared()?;
-        loop {
-            let reason = match poll_fn(|cx| listener.id.lock().poll_event(cx, &watch)).await {
-                Ok(CmEvent::ConnectRequest(id, private_data)) => {
-                    if let Some(applicant) = self.screen(id, &private_data) {
-                        applicant.accept(&listener.pending).await;
+    async fn take_requests(&self) -> &'static str {
+        let mut listening = self.listener.id.lock().await;
+        let reason = loop {
+            match listening.next_event().await {
+                CmEvent::ConnectRequest(id, private_data) => {
+                    if let Some(applicant) = self.screen(id, &private_data).await {
+                        applicant.accept(&self.listener.pending).await;
                     }
-                    continue;
                 }
-                Ok(CmEvent::DeviceRemoved) => "the device was removed",
-                Ok(CmEvent::AddressChanged) => "its address moved to another device",
-                Ok(_) => continue,
-                Err(error) => {
-                    let error = local_failure("take a connection request", &error);
-                    self.local_ni.ni.refuse(Refusal::Resources, "a peer", error);
-                    sleep(RETRY_INTERVAL / 10).await;
-                    continue;
-                }
-            };
-            listener.lost.send_replace(true);
-            return Ok(reason.into());
-        }
+                CmEvent::DeviceRemoved => break "the device was removed",
+                CmEvent::AddressChanged => break "its address moved to another device",
+                _ => {}
+            }
+        };
+        self.listener.lost.send_replace(true);
+        reason
     }
 
     /// Finds the NI that a request is for, and has it judged.
-    fn screen(&self, mut id: CmId, private_data: &[u8]) -> Option<Applicant> {
-        let what = match Request::decode(private_data) {
-            Some(request) => match self.listener.rail_for(request.to.nid) {
-                Some(local_ni) => return Applicant::screen(local_ni, id, &request),
-                None => "it asks for an NID that is not on this address",
-            },
-            None => "its request is not o2iblnd's, version 0x12",
-        };
-        id.reject(&NO_SUCH_NI.encode());
-        self.local_ni.ni.refuse(Refusal::Handshake, origin(&id), what);
-        None
+    fn screen(&self, mut id: CmId, private_data: &[u8]) -> Job<Option<Applicant>> {
+        let found = Request::decode(private_data)
+            .ok_or("its request is not o2iblnd's, version 0x12")
+            .and_then(|request| match self.listener.ni_for(request.to.nid) {
+                Some(local_ni) => Ok((local_ni, request)),
+                None => Err("it asks for an NID that is not on this address"),
+            });
+        let ni = self.local_ni.ni.clone();
+        Job::start(move || match found {
+            Ok((local_ni, request)) => Applicant::screen(local_ni, id, &request),
+            Err(what) => {
+                ni.refuse(Refusal::Handshake, origin(&id), what);
+                id.reject(&NO_SUCH_NI.encode());
+                None
+            }
+        })
     }
 
     /// Takes the NI down and up with its port. An InfiniBand port can stop being active while its
@@ -156,7 +170,8 @@ impl Membership {
         let (events, mut failed) =
             (Events::new(&port.device.domain)?, port.device.failed.subscribe());
         while !*failed.borrow_and_update() {
-            let fault = port.check_active().err();
+            let asked = port.clone();
+            let fault = Job::start(move || asked.check_active().err()).await;
             // Not every driver reports a port's return.
             let patience = if fault.is_some() { RETRY_INTERVAL } else { Duration::MAX };
             self.local_ni.ni.set_fault(fault);
@@ -190,7 +205,7 @@ impl Listener {
         }
         Ok(Self {
             address,
-            id: Mutex::new(id),
+            id: tokio::sync::Mutex::new(id),
             local_nis: Mutex::default(),
             pending: PendingHandshakes::new(local_ni.ni.limits().handshakes.min(MOST_HANDSHAKES)),
             lost: watch::Sender::new(false),
@@ -205,7 +220,7 @@ impl Listener {
         self.address == address && !*self.lost.borrow() && self.local_nis.lock().iter().all(sibling)
     }
 
-    fn rail_for(&self, nid: u64) -> Option<Arc<LocalNi>> {
+    fn ni_for(&self, nid: u64) -> Option<Arc<LocalNi>> {
         self.local_nis.lock().iter().find(|local_ni| local_ni.identity.endpoint.nid == nid).cloned()
     }
 }

@@ -11,12 +11,16 @@ use tokio::sync::{Notify, watch};
 use crate::O2ibOptions;
 use crate::device::Port;
 use crate::proto::handshake::Identity;
+use crate::proto::known_peers::KnownPeers;
 use crate::proto::wire::Endpoint;
+use crate::queues::Queues;
 
 pub(crate) struct LocalNi {
     pub(crate) ni: Ni,
     pub(crate) options: O2ibOptions,
     pub(crate) identity: Identity,
+    pub(crate) queues: Queues,
+    pub(crate) known_peers: Mutex<KnownPeers>,
     pub(crate) warned_of_mismatch: Once,
     pub(crate) warned_of_mtu: Once,
     pub(crate) warned_of_tos: Once,
@@ -37,12 +41,11 @@ impl LocalNi {
             nid: ni.nid().to_short().expect("a port has an IPv4 address"),
             stamp: ni.stamp().get(),
         };
+        let (depth, deepest) = port.depths(&options);
         Arc::new(Self {
-            identity: Identity {
-                endpoint,
-                depth: port.max_depth(&options),
-                checksum: options.cksum,
-            },
+            identity: Identity { endpoint, depth, deepest, checksum: options.cksum },
+            queues: Queues::default(),
+            known_peers: Mutex::default(),
             ni,
             options,
             warned_of_mismatch: Once::new(),
@@ -69,6 +72,9 @@ impl LocalNi {
     }
 
     pub(crate) fn set_port(&self, port: Option<Port>) {
+        if port.is_none() {
+            self.queues.retire();
+        }
         *self.port.lock() = port;
     }
 

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use lnet_core::{Error, ErrorKind};
 
+use crate::proto::patience::Patience;
+
 /// Longer times are refused, so that no deadline overflows.
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
-/// Tunables, with the names and meanings of `ko2iblnd`'s module options.
+/// Tunables. All but `peer_credits_max` and `ack_timeout` have the names and meanings of `ko2iblnd`'s
+/// module options.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct O2ibOptions {
@@ -20,6 +23,9 @@ pub struct O2ibOptions {
     /// Messages in flight to one peer, from 1 to 255. It is also the queue depth that a connection
     /// offers, which is at least 8. Default: 8.
     pub peer_credits: u32,
+    /// The most messages in flight to a peer that asks for more than `peer_credits`, up to 255. Our
+    /// own nodes ask for this many. It has no effect while `peer_credits` is below 8. Default: 32.
+    pub peer_credits_max: u32,
     /// How many credits are owed before a message is sent only to return them. Default: half the
     /// queue depth.
     pub peer_credits_hiw: Option<u32>,
@@ -30,8 +36,12 @@ pub struct O2ibOptions {
     /// How often an adapter resends what is not acknowledged, at most 7. The side that connects
     /// chooses for both. Default: 5.
     pub retry_count: u8,
-    /// How often a peer resends while we have no receive buffer. 7 is for ever. Default: 6.
+    /// How often a peer resends while we have no receive buffer. 7 is for ever, which is what
+    /// connections that share a receive queue always use. Default: 6.
     pub rnr_retry_count: u8,
+    /// On RoCE, how long an adapter waits for an acknowledgement before it resends, from 1 ms to a
+    /// minute. It is rounded up to 4.096 µs times a power of two. Default: 500 ms.
+    pub ack_timeout: Duration,
     /// The type of service of connections that we open. Default: the system's.
     pub tos: Option<u8>,
     /// The highest path MTU of connections that we open: 256, 512, 1024, 2048 or 4096.
@@ -54,11 +64,13 @@ impl Default for O2ibOptions {
             timeout: Duration::from_secs(50),
             keepalive: Duration::from_secs(100),
             peer_credits: 8,
+            peer_credits_max: 32,
             peer_credits_hiw: None,
             credits: None,
             conns_per_peer: 1,
             retry_count: 5,
             rnr_retry_count: 6,
+            ack_timeout: Duration::from_millis(500),
             tos: None,
             ib_mtu: None,
             cksum: false,
@@ -80,6 +92,16 @@ impl O2ibOptions {
             ),
             ("keepalive", self.keepalive <= LONGEST, "at most a year, or 0 for none"),
             ("peer_credits", (1..=255).contains(&self.peer_credits), "a number from 1 to 255"),
+            (
+                "peer_credits_max",
+                (1..=255).contains(&self.peer_credits_max),
+                "a number from 1 to 255",
+            ),
+            (
+                "ack_timeout",
+                (1..=60_000).contains(&self.ack_timeout.as_millis()),
+                "a time from 1 ms to 60 s",
+            ),
             ("credits", self.credits != Some(0), "at least 1"),
             ("conns_per_peer", (1..=127).contains(&self.conns_per_peer), "a number from 1 to 127"),
             ("retry_count", self.retry_count <= 7, "a number from 0 to 7"),
@@ -97,6 +119,22 @@ impl O2ibOptions {
         self.peer_credits.clamp(8, 255) as u8
     }
 
+    /// The highest queue depth to agree on.
+    pub(crate) fn deepest(&self) -> u8 {
+        let most = if self.peer_credits < 8 { 0 } else { self.peer_credits_max.min(255) as u8 };
+        self.depth().max(most)
+    }
+
+    /// The messages that may be in flight on a connection of this depth.
+    pub(crate) fn peer_credits_at(&self, depth: u8) -> u32 {
+        if self.peer_credits < 8 { self.peer_credits } else { self.peer_credits.max(depth.into()) }
+    }
+
+    /// The timeout is 4.096 µs times 2 to this.
+    pub(crate) fn ack_timeout_exponent(&self) -> u8 {
+        self.ack_timeout.as_nanos().div_ceil(4096).next_power_of_two().ilog2() as u8
+    }
+
     /// The high-water mark, scaled to the depth that a connection agreed on.
     pub(crate) fn high_water(&self, depth: u8) -> u8 {
         let offered = u32::from(self.depth());
@@ -109,9 +147,8 @@ impl O2ibOptions {
         (self.timeout / 10).clamp(Duration::from_secs(2), Duration::from_secs(5))
     }
 
-    /// How long one handshake may take. The CM resends a lost packet after about 4 s.
-    pub(crate) fn handshake_timeout(&self) -> Duration {
-        (self.timeout / 4).clamp(Duration::from_secs(5), Duration::from_secs(10))
+    pub(crate) fn patience(&self) -> Patience {
+        Patience::new(self.timeout)
     }
 }
 
@@ -127,6 +164,15 @@ mod tests {
             error.to_string(),
             "the o2ib option ib_mtu is out of range; set it to 256, 512, 1024, 2048 or 4096"
         );
+    }
+
+    #[test]
+    fn the_ack_timeout_is_rounded_up() {
+        let exponent = |millis| {
+            let ack_timeout = Duration::from_millis(millis);
+            O2ibOptions { ack_timeout, ..Default::default() }.ack_timeout_exponent()
+        };
+        assert_eq!([1, 67, 68, 500, 60_000].map(exponent), [8, 14, 15, 17, 24]);
     }
 
     #[test]

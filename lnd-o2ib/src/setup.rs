@@ -1,22 +1,17 @@
 //! What dialling and accepting share: a queue pair that is ready to connect.
 
-use std::future::poll_fn;
-use std::io;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use lnet_core::{Error, ProcessId};
+use lnet_core::ProcessId;
 
-use crate::device::{Device, Port, limit_behind, local_failure};
-use crate::local_ni::LocalNi;
+use crate::background::{Blocking, Job};
+use crate::device::{Device, Port, Shortage};
+use crate::local_ni::{LocalNi, Shift};
 use crate::memory::{self, Reservation};
-use crate::proto::wire::Detail;
-use crate::verbs::{CmEvent, CmId, Completions, QueuePair, Retries, Watch};
+use crate::verbs::{CmEvent, CmId, Completions, QueuePair, Retries, Settings};
 
-/// About half a second. With Linux 6.1's default of two, a dead peer holds a connection for 13 s.
-/// On InfiniBand the subnet manager chooses.
-const ROCE_ACK_TIMEOUT: u8 = 17;
-
-/// Our end of a connection, with every receive buffer posted.
+/// Our end of a connection, ready to receive.
 pub(crate) struct Endpoint {
     pub(crate) queue_pair: QueuePair,
     pub(crate) resources: Resources,
@@ -25,72 +20,65 @@ pub(crate) struct Endpoint {
 /// What outlives the queue pair.
 pub(crate) struct Resources {
     pub(crate) completions: Completions,
-    pub(crate) watch: Watch,
-    pub(crate) busy_poll: bool,
+    /// The index of the shard that polls its completion queue.
+    pub(crate) shard: usize,
     _rings: Reservation,
     pub(crate) device: Arc<Device>,
+    _shift: Shift,
 }
 
 /// Why an endpoint could not be made.
 pub(crate) struct NoEndpoint {
     /// It comes back if it can, so that a request can be rejected.
-    pub(crate) id: Option<CmId>,
-    pub(crate) limit: Detail,
-    pub(crate) error: Error,
+    pub(crate) id: Option<Blocking<CmId>>,
+    pub(crate) shortage: Shortage,
 }
 
 impl Endpoint {
-    /// Call it on `shard`.
+    /// Cancel-safe.
     pub(crate) async fn new(
         local_ni: &LocalNi,
         port: &Port,
-        shard: usize,
-        mut id: CmId,
-        watch: Watch,
+        id: Blocking<CmId>,
         depth: u8,
-    ) -> Result<Self, NoEndpoint> {
-        let (shape, device) = (port.shape(depth), port.device.clone());
-        // Less than the handshake's time, whose end would blame the peer.
-        let patience = local_ni.options.handshake_timeout() * 4 / 5;
-        let rings = match memory::reserve_rings(shape.locked_bytes(), patience).await {
-            Ok(rings) => rings,
-            Err(error) => {
-                return Err(NoEndpoint { id: Some(id), limit: Detail::LockedMemory, error });
-            }
+    ) -> Result<Blocking<Self>, NoEndpoint> {
+        let (shape, device, _shift) =
+            (port.sizing().shape(depth), port.device.clone(), local_ni.shift());
+        let room = async {
+            let deepest = local_ni.identity.deepest;
+            let rings =
+                memory::reserve_rings(shape.locked_bytes()).await.map_err(Shortage::of_budget)?;
+            Ok((rings, local_ni.queues.take_place(&local_ni.ni, port, deepest).await?))
         };
-        if port.is_roce() {
-            // A kernel too old for the option keeps its own value.
-            let _ = id.set_ack_timeout(ROCE_ACK_TIMEOUT);
-        }
-        let failure = |id, error| {
-            let action = format!("create a queue pair on {}", port.device.domain.name());
-            NoEndpoint { id, limit: limit_behind(&error), error: local_failure(&action, &error) }
+        let (_rings, (place, shard)) = match room.await {
+            Ok(room) => room,
+            Err(shortage) => return Err(NoEndpoint { id: Some(id), shortage }),
         };
-        let (mut queue_pair, mut completions) = loop {
-            match QueuePair::new(id, &device.domain, shape, shard) {
-                Ok(halves) => break halves,
-                Err((back, error))
-                    if error.kind() == io::ErrorKind::OutOfMemory && memory::evict_one() =>
-                {
-                    id = back
+        let create = move || {
+            let action = format!("create a queue pair on {}", device.domain.name());
+            let failure =
+                |id, error| NoEndpoint { id, shortage: Shortage::of_call(&action, &error) };
+            let (mut id, mut place) = (id.into_inner(), place.into_inner());
+            let (mut queue_pair, mut completions) = loop {
+                (id, place) = match QueuePair::new(id, place, shape) {
+                    Ok(halves) => break halves,
+                    Err((id, place, error)) if memory::makes_room(&error) => (id, place),
+                    Err((id, _, error)) => return Err(failure(Some(Blocking::new(id)), error)),
                 }
-                Err((id, error)) => return Err(failure(Some(id), error)),
-            }
+            };
+            queue_pair.post_receives(&mut completions).map_err(|error| failure(None, error))?;
+            let resources = Resources { completions, shard, _rings, device, _shift };
+            Ok(Blocking::new(Self { queue_pair, resources }))
         };
-        queue_pair.post_receives(&mut completions).map_err(|error| failure(None, error))?;
-        let busy_poll = local_ni.ni.shard(shard).busy_poll();
-        Ok(Self {
-            queue_pair,
-            resources: Resources { completions, watch, busy_poll, _rings: rings, device },
-        })
+        Job::start(create).await
     }
 
-    /// Cancel-safe.
-    pub(crate) async fn next_event(&mut self) -> io::Result<CmEvent> {
-        poll_fn(|cx| self.queue_pair.poll_event(cx, &self.resources.watch)).await
+    pub(crate) fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<CmEvent> {
+        self.queue_pair.poll_event(cx)
     }
 
-    /// Warns, once for each NI and setting, of a connection that `ib_mtu` or `tos` did not shape.
+    /// Warns, once for each NI and setting, of a connection that `ib_mtu` or `tos` did not shape. It can
+    /// block.
     pub(crate) fn check_path(&self, local_ni: &LocalNi, peer: ProcessId, dialled: bool) {
         let options = &local_ni.options;
         if options.ib_mtu.is_none() && options.tos.is_none()
@@ -98,7 +86,7 @@ impl Endpoint {
         {
             return;
         }
-        let Ok((mtu, tos)) = self.queue_pair.mtu_and_tos() else { return };
+        let Ok(Settings { mtu, tos, .. }) = self.queue_pair.settings() else { return };
         let why = match dialled {
             true => "that is what the path to it allows",
             false => "the side that connects chooses, so set it there too",

@@ -37,10 +37,12 @@ impl Transport for O2ibTransport {
         if let Ok(port) = self.0.port() {
             info.device = Some(port.device.domain.name().to_owned());
             info.software_device = port.device.domain.is_software();
-            // Less the rings of one more peer, which may dial us as we dial it.
-            let rings = 2
-                * self.0.options.conns_per_peer as usize
-                * port.shape(self.0.identity.depth).locked_bytes();
+            info.iwarp = port.device.domain.is_iwarp();
+            // Less the queues of one more peer, which may dial us as we dial it.
+            let (sizing, depth) = (port.sizing(), self.0.identity.deepest);
+            let connections = 2 * self.0.options.conns_per_peer as usize;
+            let rings = connections * sizing.shape(depth).locked_bytes()
+                + connections.div_ceil(2) * sizing.shared_shape(depth, 0, true).locked_bytes();
             info.registered_limit = memory::capacity().map(|bytes| bytes.saturating_sub(rings));
         }
         info

@@ -130,7 +130,7 @@ async fn one_node_has_two_networks_on_one_address_and_a_second_device() {
     assert_eq!(
         rdma_objects("mr"),
         6 * 2 + 2,
-        "two rings for each queue pair, and the payload once on each device"
+        "two rings for each NI, and the payload once on each device"
     );
     tokio::join!(a.shutdown(), b.shutdown());
 }
@@ -138,7 +138,6 @@ async fn one_node_has_two_networks_on_one_address_and_a_second_device() {
 #[tokio::test]
 #[ignore = "needs an RDMA device"]
 async fn conns_per_peer_are_opened_and_a_shutdown_leaves_nothing() {
-    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
     // librdmacm keeps a device open once it has used it.
     start(7001, |_| ()).await.shutdown().await;
     let before = descriptors();

@@ -160,11 +160,6 @@ async fn exchange(node: &Node, name: &str) {
     barrier(&format!("{name}-exchanged")).await;
 }
 
-async fn barrier(name: &str) {
-    let command = format!("barrier {name}");
-    tokio::task::spawn_blocking(move || shell(&command)).await.unwrap();
-}
-
 /// Drops everything that this node sends on its first rail.
 struct Cut;
 

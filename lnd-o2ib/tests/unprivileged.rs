@@ -29,12 +29,12 @@ async fn a_limit_of_64_kib_is_named_and_raising_it_is_enough() {
     a.ping(id(&b), PATIENCE).await.unwrap();
     let (bits, _events) = offer(&b, Descriptor::source(Buffer::zeroed(8192)));
     set_limit(64 << 10);
-    let dialled = a.ping(id(&c), PATIENCE).await;
+    let dialled = c.ping(id(&a), PATIENCE).await;
     let fetched = a.get(id(&b), PORTAL, bits, Buffer::zeroed(8192)).await.result;
     set_limit(8 * MIB);
-    expect(dialled, ErrorKind::Exhausted, "cannot create a queue pair");
+    expect(dialled, ErrorKind::Exhausted, "cannot create a completion queue");
     expect(fetched, ErrorKind::Exhausted, "cannot register a buffer");
-    tokio::join!(get(&a, &b, 8192), put(&a, &c, 8192));
+    tokio::join!(get(&a, &b, 8192), put(&c, &a, 8192));
     assert!(a.interfaces()[0].transport.registered_limit.unwrap() > 6 * MIB);
     tokio::join!(a.shutdown(), b.shutdown(), c.shutdown());
 }

@@ -167,6 +167,8 @@ pub struct O2ibSettings {
     pub credits: Option<u32>,
     /// Sends in progress to one peer NI, which is also the queue depth.
     pub peer_credits: Option<u32>,
+    /// The most sends in progress to a peer NI that asks for more than `peer_credits`.
+    pub peer_credits_max: Option<u32>,
     /// Credits owed to a peer that force a NOOP to return them.
     pub peer_credits_hiw: Option<u32>,
     /// Queue pairs to one peer NI.
@@ -175,6 +177,8 @@ pub struct O2ibSettings {
     pub retry_count: Option<u8>,
     /// Retransmissions to a receiver that is not ready, 0 to 7.
     pub rnr_retry_count: Option<u8>,
+    /// On RoCE, the wait for an acknowledgement before a retransmission.
+    pub ack_timeout: Option<Duration>,
     /// The type of service, which sets the traffic class on RoCE.
     pub tos: Option<u8>,
     /// The path MTU in bytes: 256, 512, 1024, 2048 or 4096.

@@ -62,7 +62,7 @@ pub enum Pulse {
 pub struct TransportInfo {
     /// The most messages that the core lets the NI hold at once. `None` is no limit.
     pub credits: Option<u32>,
-    /// The same for each peer.
+    /// The same for each peer, unless a connection [allows more](crate::driver::Terms::peer_credits).
     pub peer_credits: u32,
     /// The least payload that counts as [bulk](crate::driver::Carries).
     pub min_bulk: usize,
@@ -70,6 +70,8 @@ pub struct TransportInfo {
     pub device: Option<String>,
     /// Whether the device is emulated on the CPU, as soft-RoCE is.
     pub software_device: bool,
+    /// Whether the device does RDMA over TCP.
+    pub iwarp: bool,
     /// How many bytes of buffers can stay registered at once. `None` is no limit.
     pub registered_limit: Option<usize>,
     /// Whether it moves data by RDMA, which makes its network the first choice.
@@ -89,6 +91,7 @@ impl Default for TransportInfo {
             min_bulk: 1024,
             device: None,
             software_device: false,
+            iwarp: false,
             registered_limit: None,
             rdma: false,
             host_interface: false,

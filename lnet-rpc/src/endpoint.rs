@@ -24,7 +24,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     Builder, Call, Error, ErrorKind, PeerEvent, Request,
-    bulk::{Offer, Streams},
+    bulk::{Offer, SpillPools, Streams},
     client::Channels,
     encoding,
     post::{Body, Origin, Post},
@@ -70,6 +70,7 @@ pub(crate) struct Shared {
     pub(crate) sessions: Sessions,
     /// The bytes of large requests that may be on their way.
     pub(crate) spill: Semaphore,
+    pub(crate) spill_pools: SpillPools,
     pub(crate) streams: Streams,
     pub(crate) roster: Roster,
     /// Handlers and calls, which a shutdown waits for. It closes when that begins.
@@ -166,6 +167,7 @@ impl Endpoint {
         let shared = Arc::new_cyclic(|this| Shared {
             node: node.clone(),
             spill: Semaphore::new(options.spill_memory.max(options.max_message)),
+            spill_pools: SpillPools::default(),
             options,
             incarnation: secret.hash_one(0u64),
             post: Post::new(node.clone(), this.clone()),
@@ -291,6 +293,7 @@ impl CloseOnDrop {
                     shared.look_for_routed_clients(sweep);
                     shared.sweep_sessions(Instant::now());
                     shared.post.renew();
+                    shared.spill_pools.sweep();
                 }
                 loss = losses.recv() => match loss {
                     Ok(lnet_core::PeerEvent::Lost { peer, .. }) => shared.handle_loss(peer),

@@ -53,8 +53,9 @@ pub(crate) struct Sample {
     /// These two tell which samples count the same clock.
     pub(crate) host: Option<String>,
     pub(crate) process: u64,
-    /// These two describe the NIs that the tests may use.
+    /// These three describe the NIs that the tests may use.
     pub(crate) software_device: bool,
+    pub(crate) iwarp: bool,
     pub(crate) registered_limit: Option<usize>,
     /// What the NIs that the tests may use have sent without a copy.
     pub(crate) zero_copy_bytes: Option<u64>,
@@ -128,6 +129,7 @@ impl Sample {
             host: cpu::host_id(),
             process: *PROCESS,
             software_device: nis.iter().any(|ni| ni.transport.software_device),
+            iwarp: nis.iter().any(|ni| ni.transport.iwarp),
             registered_limit: nis.iter().filter_map(|ni| ni.transport.registered_limit).min(),
             zero_copy_bytes: Some(nis.iter().map(|ni| ni.statistics.zero_copy_bytes).sum()),
             latencies: Vec::new(),

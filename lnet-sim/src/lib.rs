@@ -13,6 +13,7 @@ mod journal;
 mod ledger;
 mod network;
 mod report;
+mod restart;
 mod sabotage;
 mod scenario;
 mod topology;
@@ -20,6 +21,7 @@ mod workload;
 
 pub use faults::Weather;
 pub use report::{Check, Report, Tally, Violation};
+pub use restart::{Recovery, Restart};
 pub use sabotage::Sabotage;
 pub use scenario::Simulation;
 pub use topology::FEWEST_NODES;

@@ -3,7 +3,7 @@
 use std::{fmt, process::ExitCode, sync::OnceLock, time::Instant};
 
 use clap::Parser;
-use lnet_sim::{FEWEST_NODES, Simulation, Tally};
+use lnet_sim::{FEWEST_NODES, Restart, Simulation, Tally};
 use tracing_subscriber::{EnvFilter, fmt::format::Writer};
 
 /// Runs LNet's core in virtual time, over a seeded network with faults.
@@ -21,16 +21,24 @@ struct Arguments {
     /// Print every message, fault and outcome of one seed, and the nodes' logs
     #[arg(long, conflicts_with = "seeds")]
     trace: bool,
+    /// Instead, restart an o2ib server under this many clients, which then all dial it at once
+    #[arg(long, value_name = "CLIENTS", conflicts_with_all = ["seeds", "nodes"])]
+    restart: Option<u16>,
 }
 
 fn main() -> ExitCode {
-    let Arguments { seed: first, seeds, nodes, trace } = Arguments::parse();
+    let Arguments { seed: first, seeds, nodes, trace, restart } = Arguments::parse();
     if trace {
         tracing_subscriber::fmt()
             .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| "debug".into()))
             .with_timer(virtual_time as fn(&mut Writer<'_>) -> fmt::Result)
             .with_ansi(false)
             .init();
+    }
+    if let Some(clients) = restart {
+        let recovery = Restart { seed: first, clients: clients.into(), sabotage: None }.run();
+        println!("{recovery}");
+        return if recovery.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
     let (started, mut tally, mut failed) = (Instant::now(), Tally::default(), 0);
     for seed in (0..seeds).map(|index| first.wrapping_add(index)) {

@@ -88,6 +88,8 @@ pub struct Tally {
     pub held_back: u64,
     /// GETs that were answered with no REPLY.
     pub direct_gets: u64,
+    /// RDMA connection requests, and answers to them, that a kernel dropped.
+    pub dropped_handshakes: u64,
 }
 
 impl AddAssign for Tally {
@@ -101,6 +103,7 @@ impl AddAssign for Tally {
         self.forwarded += other.forwarded;
         self.held_back += other.held_back;
         self.direct_gets += other.direct_gets;
+        self.dropped_handshakes += other.dropped_handshakes;
     }
 }
 

@@ -33,4 +33,6 @@ pub enum Sabotage {
     Panic,
     /// One host never comes back.
     NeverHeal,
+    /// The o2ib driver waits 10 s for a handshake, and 2 s while others want its place.
+    Impatience,
 }

@@ -53,15 +53,9 @@ impl Simulation {
         Self { sabotage: Some(sabotage), ..self }
     }
 
-    /// Runs it on a new thread, since the tcp driver keeps some history for each.
+    /// Plays the whole run, and audits it.
     pub fn run(self) -> Report {
-        let run = move || {
-            fastrand::seed(self.seed);
-            let mut runtime = tokio::runtime::Builder::new_current_thread();
-            let runtime = runtime.enable_time().start_paused(true).build();
-            runtime.expect("a runtime without I/O needs nothing").block_on(self.play())
-        };
-        std::thread::spawn(run).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        in_virtual_time(self.seed, move || self.play())
     }
 
     async fn play(self) -> Report {
@@ -118,6 +112,20 @@ impl Simulation {
         let elapsed = journal.elapsed();
         Report { simulation: self, nodes, weather, elapsed, digest, tally, violations }
     }
+}
+
+/// Runs on a new thread, since the tcp driver keeps some history for each.
+pub(crate) fn in_virtual_time<F: Future<Output: Send + 'static>>(
+    seed: u64,
+    play: impl FnOnce() -> F + Send + 'static,
+) -> F::Output {
+    let run = move || {
+        fastrand::seed(seed);
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build();
+        runtime.expect("a runtime without I/O needs nothing").block_on(play())
+    };
+    std::thread::spawn(run).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// The hosts that `from` works with. `None` is the routing loop.

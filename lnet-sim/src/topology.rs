@@ -42,6 +42,10 @@ pub(crate) struct Fabric {
     pub(crate) peer_credits: u32,
     /// On tcp, the pairs of bulk connections to each peer.
     pub(crate) connections: u32,
+    /// On o2ib, how long an adapter takes to make a queue pair and connect it.
+    pub(crate) set_up: Duration,
+    /// On o2ib, the share of the answers to connection requests that is lost.
+    pub(crate) lost_answers_percent: u32,
 }
 
 impl Topology {
@@ -71,6 +75,29 @@ impl Topology {
             this.add_loop(&sites);
         }
         this
+    }
+
+    /// Hosts with one o2ib NI each, slow adapters, and a fabric that loses a few handshake packets.
+    pub(crate) fn of_one_fabric(nodes: usize) -> Self {
+        let fabric = Fabric {
+            net: Net::new(NetType::O2IB, 0),
+            latency: Duration::from_millis(1),
+            bytes_per_second: 1000 << 20,
+            credits: None,
+            peer_credits: 8,
+            connections: 1,
+            set_up: Duration::from_millis(2),
+            lost_answers_percent: 1,
+        };
+        let host = |index: u32| Host {
+            nids: vec![Nid::numbered(10 << 24 | index << 8 | 1, fabric.net)],
+            pid: Some(Pid::LUSTRE),
+            routes: Vec::new(),
+            is_router: false,
+            discovery: true,
+            site: 0,
+        };
+        Self { hosts: (0..nodes as u32).map(host).collect(), fabrics: vec![fabric] }
     }
 
     /// The NIDs of `to` that `from` has a network or a route for. There is at least one.
@@ -151,6 +178,8 @@ impl Fabric {
             credits: pick(rng, &[None, Some(32), Some(256)]),
             peer_credits: pick(rng, &[2, 8, 8, 128]),
             connections: pick(rng, &[1, 1, 2]),
+            set_up: Duration::ZERO,
+            lost_answers_percent: 0,
         }
     }
 

@@ -117,7 +117,7 @@ impl Inspector {
                 peer_credits, typed_conns, min_bulk, zc_min_payload, nagle;
                 credits, conns_per_peer, tx_buffer_size, rx_buffer_size, tos, congestion_control),
             Ok(Options::O2ib(options)) => settings!(options;
-                peer_credits, conns_per_peer, retry_count, rnr_retry_count, cksum;
+                peer_credits, peer_credits_max, conns_per_peer, retry_count, rnr_retry_count, cksum;
                 credits, peer_credits_hiw, tos, ib_mtu),
             Err(_) => Vec::new(),
         };

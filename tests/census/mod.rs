@@ -91,10 +91,11 @@ pub(crate) async fn server_and_client_of(mut config: Config, client: &Config) ->
 
 /// RDMA's libraries keep a descriptor for each device from their first use.
 pub(crate) async fn lab_network() -> &'static str {
-    let networks = "o2ib(ens2)";
+    let (networks, threads) = ("o2ib(ens2)", Census::take().threads);
     for node in server_and_client(on(networks, "")).await {
         node.shutdown().await;
     }
-    tokio::time::sleep(Duration::from_millis(200)).await;
+    eventually(|| (Census::take().threads > threads).then(|| "the driver's threads go on".into()))
+        .await;
     networks
 }

@@ -29,6 +29,8 @@ remove_device() { rdma link delete rxe1; }
 add_device() { rdma link add rxe1 type rxe netdev ens3; }
 cut_rail() { tc qdisc add dev ens3 root netem loss 100%; }
 mend_rail() { tc qdisc delete dev ens3 root; }
+take_down() { ip link set ens3 down; }
+bring_up() { ip link set ens3 up; }
 
 # falls_back BREAK MEND: each is a command line.
 falls_back() {

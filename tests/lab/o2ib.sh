@@ -57,6 +57,8 @@ check_the_wire() {
 
 run two_hosts --skip sets_mtu_and_tos
 check_the_wire
+run many_peers two_hundred --nocapture
+wrapper=$([ "$NODE" = 2 ] || echo as_ordinary_user) run many_peers limited_memory
 
 if [ "$NODE" = 1 ]; then
     run conformance

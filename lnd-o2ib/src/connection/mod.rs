@@ -3,4 +3,4 @@
 mod failure;
 mod task;
 
-pub(crate) use self::task::run;
+pub(crate) use self::task::start;

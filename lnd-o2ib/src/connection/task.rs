@@ -12,8 +12,9 @@ use parking_lot::Mutex;
 use tokio::time::{Sleep, sleep_until};
 
 use super::failure::Blame;
-use crate::device::local_failure;
-use crate::link::{Registration, VerbsLink};
+use crate::background::{Blocking, Job};
+use crate::device::{Device, local_failure};
+use crate::link::{Finished, Registration, VerbsLink};
 use crate::local_ni::LocalNi;
 use crate::memory::{self, Holder};
 use crate::proto::exchange::{Activity, Exchange};
@@ -22,18 +23,28 @@ use crate::proto::session::Config;
 use crate::setup::{Endpoint, Resources};
 use crate::verbs::{CmEvent, Completion};
 
-/// Batches of completions that a task handles before it lets others run.
-const BATCHES_PER_TURN: usize = 8;
-/// How long a busy-polling shard spins after a connection's last completion.
-const SPIN: Duration = Duration::from_millis(100);
-
-/// Runs a connection from the end of its handshake until it has closed.
-pub(crate) async fn run(
-    local_ni: &Arc<LocalNi>,
-    endpoint: Endpoint,
+/// Runs a connection on its shard, from the end of its handshake until it has closed. What `on_ready`
+/// returns is kept until then.
+pub(crate) fn start<T: Send>(
+    local_ni: Arc<LocalNi>,
+    endpoint: Blocking<Endpoint>,
     peer: ProcessId,
     agreement: Agreement,
-    on_ready: impl FnOnce(),
+    on_ready: impl FnOnce() -> T + Send + 'static,
+) {
+    let (shard, shift) = (local_ni.ni.shard(endpoint.resources.shard).clone(), local_ni.shift());
+    shard.spawn(async move {
+        run(&local_ni, endpoint, peer, agreement, on_ready).await;
+        drop(shift);
+    });
+}
+
+async fn run<T>(
+    local_ni: &LocalNi,
+    endpoint: Blocking<Endpoint>,
+    peer: ProcessId,
+    agreement: Agreement,
+    on_ready: impl FnOnce() -> T,
 ) {
     let (options, now) = (&local_ni.options, Instant::now());
     let config = Config {
@@ -51,16 +62,19 @@ pub(crate) async fn run(
     );
     let (mut terms, watched) = (Terms::new(stamp), activity.clone());
     terms.pulse = Some(Box::new(move |within| watched.lock().pulse(within, Instant::now())));
+    terms.peer_credits = options.peer_credits_at(agreement.depth);
     let core = local_ni.ni.open_connection(peer, terms, |_| Verdict::Join);
-    on_ready();
+    let _kept = on_ready();
     let Some(core) = core else { return };
-    let Endpoint { queue_pair, resources } = endpoint;
-    let memory = Holder::new(waker.clone(), options.memory_patience());
-    let link = VerbsLink::new(queue_pair, resources.device.clone(), agreement.checksum, memory);
+    let Endpoint { queue_pair, resources } = endpoint.into_inner();
+    let device = resources.device.clone();
+    let memory = Holder::new(device.registry.clone(), waker.clone(), options.memory_patience());
+    let link =
+        VerbsLink::new(queue_pair, device.clone(), agreement.checksum, memory, waker.clone());
     let mut exchange = Exchange::new(peer, config, now);
     // A shutdown that began meanwhile has missed this connection.
     exchange.drain_until = local_ni.stopping.borrow().then_some(now);
-    let state = State { link, exchange, timeout: options.timeout };
+    let state = State { link, exchange, resources, timeout: options.timeout };
     let mut task = Task {
         local_ni,
         peer,
@@ -69,11 +83,11 @@ pub(crate) async fn run(
         activity,
         last_completion: now,
         alarm: now,
-        spin_until: now,
         flushed: false,
         reason: Error::shut_down(),
+        closing: None,
         core,
-        resources,
+        device,
     };
     tracing::debug!(%peer, depth = agreement.depth, "connected");
 
@@ -92,20 +106,33 @@ pub(crate) async fn run(
             task.reason = error;
         }
     }
+    let finished = task.close().await;
+    task.closing = None;
+    task.finish(finished);
 }
 
 struct State {
     // Declared first: it must stop the device before the session drops an exposed sink.
     link: VerbsLink,
     exchange: Exchange<Registration>,
+    resources: Resources,
     timeout: Duration,
 }
 
 impl State {
-    /// Posts all that can go, in one chain.
+    /// Posts all that can go.
     fn transmit(&mut self, now: Instant) -> Result<(), Error> {
-        self.exchange.session.transmit(&mut self.link, now);
-        self.link.flush(now).map_err(|error| local_failure("post to a send queue", &error))
+        self.link.begin_round();
+        loop {
+            self.exchange.session.transmit(&mut self.link, now);
+            let had_slots = self.link.queue_pair.can_send();
+            self.link.flush(now).map_err(|error| local_failure("post to a send queue", &error))?;
+            // Posting frees the slots of inline messages.
+            if had_slots || !self.link.queue_pair.can_send() {
+                self.link.memory.end_round(now);
+                return Ok(());
+            }
+        }
     }
 
     fn stalls_at(&self) -> Option<Instant> {
@@ -122,51 +149,38 @@ impl State {
 
 /// Dropping it closes the connection, so that also happens when the runtime goes first.
 struct Task<'a> {
-    local_ni: &'a Arc<LocalNi>,
+    local_ni: &'a LocalNi,
     peer: ProcessId,
-    /// `None` only while the task is dropped.
+    /// `None` once it closes.
     state: Option<State>,
     waker: Waker,
     activity: Arc<Mutex<Activity>>,
     last_completion: Instant,
     /// When the timer fires.
     alarm: Instant,
-    spin_until: Instant,
     /// The device has stopped the queue pair, and its event will say why.
     flushed: bool,
     reason: Error,
+    /// Destroys the queue pair.
+    closing: Option<Job<Finished>>,
     core: Connection,
-    resources: Resources,
+    device: Arc<Device>,
 }
 
 fn open(state: &mut Option<State>) -> &mut State {
-    state.as_mut().expect("only dropping the task closes a connection")
+    state.as_mut().expect("a task that closes takes no more turns")
 }
 
 impl Task<'_> {
     /// Does a bounded amount of work and arranges to be woken. An error ends the connection.
     fn turn(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Result<(), Error> {
+        open(&mut self.state).resources.completions.fill(Some(cx.waker()));
         self.check_device()?;
-        let mut batches = 0;
-        while batches < BATCHES_PER_TURN && self.fill(cx)? {
-            self.handle_batch(cx)?;
-            batches += 1;
-        }
-        if batches == 0 {
-            // Woken for something else: a message to send, memory, or an order to close.
-            self.handle_batch(cx)?;
-        } else if batches == BATCHES_PER_TURN {
+        // It may also have been woken for a message to send, for memory, or for an order to close.
+        self.handle_batch(cx)?;
+        if let Poll::Ready(event) = open(&mut self.state).link.queue_pair.poll_event(cx) {
             cx.waker().wake_by_ref();
-        }
-
-        if let Poll::Ready(event) =
-            open(&mut self.state).link.queue_pair.poll_event(cx, &self.resources.watch)
-        {
-            cx.waker().wake_by_ref();
-            return self.handle_event(
-                cx,
-                event.map_err(|error| local_failure("read a connection event", &error))?,
-            );
+            return self.handle_event(cx, event);
         }
         let fired = timer.as_mut().poll(cx).is_ready();
         if fired {
@@ -186,37 +200,16 @@ impl Task<'_> {
             cx.waker().wake_by_ref();
         } else if state.exchange.drain_until.is_some()
             && state.exchange.session.is_idle()
-            && !is_sending
+            && state.link.is_idle()
         {
             return Err(Error::shut_down());
         }
         Ok(())
     }
 
-    fn check_device(&self) -> Result<(), Error> {
-        let breakdown = self.resources.completions.breakdown(&self.waker);
+    fn check_device(&mut self) -> Result<(), Error> {
+        let breakdown = open(&mut self.state).resources.completions.breakdown(&self.waker);
         breakdown.map_or(Ok(()), |breakdown| Err(self.blame().breakdown(breakdown)))
-    }
-
-    fn fill(&mut self, cx: &mut Context<'_>) -> Result<bool, Error> {
-        let (completions, busy_poll) = (&mut self.resources.completions, self.resources.busy_poll);
-        let spin_from = busy_poll.then(Instant::now);
-        let filled = if spin_from.is_some_and(|now| now < self.spin_until) {
-            completions.try_fill().inspect(|&filled| {
-                if !filled {
-                    cx.waker().wake_by_ref();
-                }
-            })
-        } else {
-            match completions.poll_fill(cx) {
-                Poll::Ready(result) => result.map(|()| true),
-                Poll::Pending => Ok(false),
-            }
-        };
-        if let (Some(now), Ok(true)) = (spin_from, &filled) {
-            self.spin_until = now + SPIN;
-        }
-        filled.map_err(|error| local_failure("poll a completion queue", &error))
     }
 
     /// Handles the completions that were fetched, and posts what that and the core have brought.
@@ -227,7 +220,7 @@ impl Task<'_> {
         let mut batch = self.core.batch(now.into());
         state.exchange.retry_held(cx, &mut batch, now)?;
         let mut has_news = !state.link.finished.is_empty();
-        for completion in self.resources.completions.batch() {
+        for completion in state.resources.completions.batch() {
             (self.last_completion, has_news) = (now, true);
             match completion {
                 Completion::Sent(mark) => state.link.handle_sent(mark),
@@ -236,13 +229,14 @@ impl Task<'_> {
                 }
                 Completion::Failed(error) => {
                     self.flushed = error.is_flush();
-                    return Err(self.blame().work(error));
+                    let device = self.device.domain.name();
+                    return Err(Blame { ni: &self.local_ni.ni, peer, device }.work(error));
                 }
             }
         }
         drop(batch);
         // A message must not return the credits of buffers that are not posted again.
-        let posted = state.link.queue_pair.post_receives(&mut self.resources.completions);
+        let posted = state.link.queue_pair.post_receives(&mut state.resources.completions);
         posted.map_err(|error| local_failure("post receive buffers", &error))?;
         if has_news {
             let finished = state.link.finished.drain(..);
@@ -260,13 +254,9 @@ impl Task<'_> {
         if removed {
             return Err(error);
         }
-        // What the peer sent before it left still counts. A full queue is this many batches.
-        for _ in 0..self.resources.completions.capacity_in_batches() {
-            if !self.resources.completions.try_fill().unwrap_or(false)
-                || self.handle_batch(cx).is_err()
-            {
-                break;
-            }
+        // What the peer sent before it left still counts.
+        if open(&mut self.state).resources.completions.try_fill() {
+            let _ = self.handle_batch(cx);
         }
         Err(error)
     }
@@ -293,24 +283,39 @@ impl Task<'_> {
         state.transmit(now)
     }
 
-    fn blame(&self) -> Blame<'_> {
-        Blame {
-            ni: &self.local_ni.ni,
-            peer: self.peer,
-            device: self.resources.device.domain.name(),
+    /// Takes the connection out of use, and has the device let go of every transfer.
+    fn close(&mut self) -> &mut Job<Finished> {
+        let State { mut link, exchange, resources, .. } =
+            self.state.take().expect("it closes once");
+        self.blame().closing(&self.reason);
+        self.core.close(Closing::Abort(self.reason.clone()));
+        exchange.session.close(&mut link);
+        self.closing.insert(Job::start(move || {
+            let finished = link.close();
+            drop(resources);
+            finished
+        }))
+    }
+
+    fn finish(&self, transfers: Finished) {
+        for (transfer, outcome) in transfers {
+            transfer.finish(outcome, self.peer, Some(&self.reason));
         }
+    }
+
+    fn blame(&self) -> Blame<'_> {
+        Blame { ni: &self.local_ni.ni, peer: self.peer, device: self.device.domain.name() }
     }
 }
 
 impl Drop for Task<'_> {
     fn drop(&mut self) {
-        let (peer, reason) = (self.peer, &self.reason);
-        self.blame().closing(reason);
-        self.core.close(Closing::Abort(reason.clone()));
-        let Some(State { mut link, exchange, .. }) = self.state.take() else { return };
-        exchange.session.close(&mut link);
-        for (transfer, outcome) in link.close() {
-            transfer.finish(outcome, peer, Some(reason));
+        if self.state.is_some() {
+            self.close();
+        }
+        // Only a runtime that is going drops a task early, so the wait holds nothing up.
+        if let Some(closing) = self.closing.take() {
+            self.finish(closing.wait());
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -12,6 +13,8 @@ pub(crate) struct Entry<R> {
     budget: Arc<Budget>,
     /// What registering it pins.
     bytes: usize,
+    /// It serves one transfer, so the end of that lease ends the registration.
+    is_single_use: bool,
     state: Mutex<State<R>>,
 }
 
@@ -36,12 +39,16 @@ struct Registered<R> {
 }
 
 impl<R: Send + Sync + 'static> Entry<R> {
-    pub(crate) fn new(budget: Arc<Budget>, bytes: usize) -> Arc<Self> {
-        Arc::new(Self {
-            budget,
-            bytes,
-            state: Mutex::new(State { registered: None, users: [0; 2] }),
-        })
+    pub(crate) fn new(budget: Arc<Budget>, bytes: usize, is_single_use: bool) -> Arc<Self> {
+        let state = Mutex::new(State { registered: None, users: [0; 2] });
+        Arc::new(Self { budget, bytes, is_single_use, state })
+    }
+
+    /// A lease that needs no call to the device, if there can be one.
+    pub(crate) fn lease_if_registered(self: &Arc<Self>, role: Role) -> Option<Lease<R>> {
+        // The lock may be held for an eviction, which waits for the device.
+        let mut state = self.state.try_lock_for(Duration::from_micros(20))?;
+        state.registered.is_some().then(|| self.occupy(&mut state, role))?
     }
 
     /// What a lease would add to the role's busy bytes.
@@ -68,12 +75,19 @@ impl<R: Send + Sync + 'static> Entry<R> {
             state = self.state.lock();
             state.registered.get_or_insert_with(|| Arc::new(registered));
         }
-        if state.users[role as usize] == 0 && !self.budget.occupy(role, self.bytes) {
+        let lease = self.occupy(&mut state, role);
+        if lease.is_none() {
             on_shortage();
-            return Ok(None);
+        }
+        Ok(lease)
+    }
+
+    fn occupy(self: &Arc<Self>, state: &mut State<R>, role: Role) -> Option<Lease<R>> {
+        if state.users[role as usize] == 0 && !self.budget.occupy(role, self.bytes) {
+            return None;
         }
         state.users[role as usize] += 1;
-        Ok(Some(Lease { entry: self.clone(), role, registered: state.registered.clone() }))
+        Some(Lease { entry: self.clone(), role, registered: state.registered.clone() })
     }
 
     fn register(
@@ -116,6 +130,11 @@ impl<R: Send + Sync> Evict for Entry<R> {
 impl<R> Lease<R> {
     pub(crate) fn role(&self) -> Role {
         self.role
+    }
+
+    /// Whether dropping it calls the device.
+    pub(crate) fn is_single_use(&self) -> bool {
+        self.entry.is_single_use
     }
 }
 

@@ -173,7 +173,7 @@ impl Host {
     }
 
     fn buffer(&self) -> Arc<Entry<Pinned>> {
-        Entry::new(self.budget.clone(), MIB)
+        Entry::new(self.budget.clone(), MIB, false)
     }
 
     fn register(&self) -> io::Result<Pinned> {
@@ -204,5 +204,17 @@ impl Drop for Pinned {
 impl Wake for Wakes {
     fn wake(self: Arc<Self>) {
         self.0.fetch_add(1, SeqCst);
+    }
+}
+
+impl Waiter {
+    fn in_turn<R>(&mut self, role: Role, attempt: impl FnOnce() -> Option<R>) -> Option<R> {
+        let result = self.has_turn(role).then(attempt).flatten();
+        if result.is_some() {
+            self.handle_success(role)
+        } else {
+            self.handle_shortage(role)
+        }
+        result
     }
 }

@@ -45,7 +45,7 @@ fn handshake(bytes: &[u8]) {
     let [one, two] =
         [(1, 0x0006_6371_0cea_d7fe), (2, 0x0006_6371_0ce8_6af5)].map(|(host, stamp)| {
             let endpoint = Endpoint { nid: 0x0005_0000_0a0a_0000 + host, stamp };
-            Identity { endpoint, depth: 32, checksum: bytes.len() % 2 == 1 }
+            Identity { endpoint, depth: 8, deepest: 32, checksum: bytes.len() % 2 == 1 }
         });
     if let Some(Ok((agreement, answer))) = Request::decode(bytes).map(|asked| two.answer(&asked)) {
         assert!((1..=two.depth).contains(&agreement.depth));

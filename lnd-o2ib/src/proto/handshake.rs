@@ -27,8 +27,10 @@ pub type PrivateData = [u8; 56];
 #[derive(Clone, Copy, Debug)]
 pub struct Identity {
     pub endpoint: Endpoint,
-    /// The highest queue depth.
+    /// The queue depth that a request offers. A kernel rejects more than its own.
     pub depth: u8,
+    /// The highest depth that we grant, or take from one of our own nodes. It is at least `depth`.
+    pub deepest: u8,
     pub checksum: bool,
 }
 
@@ -52,11 +54,22 @@ pub struct Initiator {
     retries: u32,
 }
 
+/// What one run of a kernel has accepted.
+#[derive(Clone, Copy)]
+pub struct KernelTerms {
+    pub stamp: u64,
+    offer: Terms,
+    checksum: Option<Checksum>,
+}
+
 /// A request that is well formed, before the NI that it names has been found.
 pub struct Request {
     pub from: Endpoint,
     pub to: Endpoint,
     offer: Terms,
+    /// The depth that one of our nodes would rather have. It travels in the message's count of
+    /// returned credits, which a kernel does not read in a request.
+    deepest: u8,
     checksum: Option<Checksum>,
 }
 
@@ -96,7 +109,7 @@ impl Identity {
     /// It never rejects for a race: a second connection is harmless, and kernels of different
     /// versions disagree on who wins.
     pub fn answer(&self, request: &Request) -> Result<(Agreement, PrivateData), Reject> {
-        let Request { from, to, offer, checksum } = *request;
+        let Request { from, to, offer, deepest, checksum } = *request;
         if ![0, PROBE, self.endpoint.stamp].contains(&to.stamp) {
             return Err(self.reject(Reason::STALE));
         }
@@ -105,13 +118,15 @@ impl Identity {
             return Err(self.reject(Reason::FATAL));
         }
         let limits = self.limits();
+        let is_ours = Stamp::new(from.stamp).pid().is_some();
+        let wanted = if is_ours { offer.depth.max(deepest.into()) } else { offer.depth };
         let granted = Terms {
-            depth: offer.depth.min(limits.depth),
+            depth: wanted.min(self.deepest.into()),
             fragments: offer.fragments.min(limits.fragments),
             ..limits
         };
         // A kernel that sends no checksum gets none, since the wrong kind would be fatal.
-        let any_kind = Stamp::new(from.stamp).pid().map(|_| Checksum::Signed);
+        let any_kind = is_ours.then_some(Checksum::Signed);
         let checksum = checksum.or(any_kind).filter(|_| self.checksum);
         let agreement = Agreement { peer: from, depth: granted.depth as u8, checksum };
         Ok((agreement, self.private_data(from, Body::ConnAck(granted), checksum)))
@@ -150,7 +165,9 @@ impl Identity {
         checksum: Option<Checksum>,
     ) -> PrivateData {
         let mut bytes = [0; 56];
-        Message { credits: 0, from: self.endpoint, to, body }.encode(&mut bytes, checksum);
+        let is_deeper = matches!(body, Body::ConnReq(_)) && self.deepest > self.depth;
+        let credits = if is_deeper { self.deepest } else { 0 };
+        Message { credits, from: self.endpoint, to, body }.encode(&mut bytes, checksum);
         bytes
     }
 }
@@ -158,8 +175,8 @@ impl Identity {
 impl Request {
     pub fn decode(private_data: &[u8]) -> Option<Self> {
         match Message::decode_with_checksum(private_data) {
-            Ok((Message { from, to, body: Body::ConnReq(offer), .. }, checksum)) => {
-                Some(Self { from, to, offer, checksum })
+            Ok((Message { credits, from, to, body: Body::ConnReq(offer) }, checksum)) => {
+                Some(Self { from, to, offer, deepest: credits, checksum })
             }
             _ => None,
         }
@@ -180,9 +197,14 @@ impl Initiator {
         }
     }
 
-    /// The depth that the next attempt must post buffers for.
-    pub fn depth(&self) -> u8 {
-        self.offer.depth as u8
+    pub fn start_from(&mut self, terms: &KernelTerms) {
+        (self.offer, self.checksum) = (terms.offer, terms.checksum);
+    }
+
+    /// `None` if the peer is one of our nodes, which reject no offer.
+    pub fn kernel_terms(&self, agreed: &Agreement) -> Option<KernelTerms> {
+        let (stamp, offer, checksum) = (agreed.peer.stamp, self.offer, self.checksum);
+        Stamp::new(stamp).pid().is_none().then_some(KernelTerms { stamp, offer, checksum })
     }
 
     /// The largest path MTU that the next attempt may have, if the peer has named one.
@@ -198,8 +220,9 @@ impl Initiator {
         let Message { from, to, body, .. } =
             Message::decode(private_data).map_err(Failure::Malformed)?;
         let Body::ConnAck(granted) = body else { return Err(Failure::Mismatch) };
-        let within_offer =
-            granted.depth <= self.offer.depth && granted.fragments <= self.offer.fragments;
+        let is_ours = Stamp::new(from.stamp).pid().is_some();
+        let deepest = if is_ours { self.local.deepest.into() } else { self.offer.depth };
+        let within_offer = granted.depth <= deepest && granted.fragments <= self.offer.fragments;
         if from.nid != self.peer.nid
             || to != self.local.endpoint
             || !within_offer

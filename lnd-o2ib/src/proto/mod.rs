@@ -10,7 +10,9 @@ pub mod exchange;
 #[cfg(all(fuzzing, not(test)))]
 pub mod fuzzing;
 pub mod handshake;
+pub mod known_peers;
 pub mod link;
+pub mod patience;
 pub mod session;
 pub mod transfer;
 pub mod wire;

@@ -1,6 +1,7 @@
 //! The core's messages, sinks and sources, as the protocol moves them.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Instant;
 
 use lnet_core::driver::{Outgoing, Region, Sink, Source};
@@ -94,7 +95,7 @@ impl<H: Default> Transfer<H> {
     }
 
     /// The allocation that holds the payload.
-    pub fn source_region(&self) -> Option<&Region> {
+    pub fn source_region(&self) -> Option<&Arc<Region>> {
         match &self.0.operation {
             Operation::Send(message) => message.region(),
             Operation::Serve(source) => Some(source.region()),

@@ -563,6 +563,28 @@ impl Default for ibv_ah_attr {
         }
     }
 }
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_srq_attr {
+    pub max_wr: u32,
+    pub max_sge: u32,
+    pub srq_limit: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_srq_init_attr {
+    pub srq_context: *mut libc::c_void,
+    pub attr: ibv_srq_attr,
+}
+impl Default for ibv_srq_init_attr {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 pub const IBV_WQT_RQ: ibv_wq_type = 0;
 pub type ibv_wq_type = libc::c_uint;
 pub const IBV_WQS_RESET: ibv_wq_state = 0;
@@ -1422,12 +1444,23 @@ pub struct Rdma {
         cq_context: *mut *mut libc::c_void,
     ) -> libc::c_int,
     pub ibv_ack_cq_events: unsafe extern "C" fn(cq: *mut ibv_cq, nevents: libc::c_uint),
+    pub ibv_create_srq: unsafe extern "C" fn(
+        pd: *mut ibv_pd,
+        srq_init_attr: *mut ibv_srq_init_attr,
+    ) -> *mut ibv_srq,
+    pub ibv_destroy_srq: unsafe extern "C" fn(srq: *mut ibv_srq) -> libc::c_int,
+    pub ibv_modify_qp: unsafe extern "C" fn(
+        qp: *mut ibv_qp,
+        attr: *mut ibv_qp_attr,
+        attr_mask: libc::c_int,
+    ) -> libc::c_int,
     pub ibv_query_qp: unsafe extern "C" fn(
         qp: *mut ibv_qp,
         attr: *mut ibv_qp_attr,
         attr_mask: libc::c_int,
         init_attr: *mut ibv_qp_init_attr,
     ) -> libc::c_int,
+    pub ibv_fork_init: unsafe extern "C" fn() -> libc::c_int,
     pub ibv_event_type_str: unsafe extern "C" fn(event: ibv_event_type) -> *const libc::c_char,
     pub rdma_create_event_channel: unsafe extern "C" fn() -> *mut rdma_event_channel,
     pub rdma_destroy_event_channel: unsafe extern "C" fn(channel: *mut rdma_event_channel),
@@ -1483,8 +1516,6 @@ pub struct Rdma {
         optval: *mut libc::c_void,
         optlen: usize,
     ) -> libc::c_int,
-    pub rdma_migrate_id:
-        unsafe extern "C" fn(id: *mut rdma_cm_id, channel: *mut rdma_event_channel) -> libc::c_int,
 }
 impl Rdma {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -1525,7 +1556,11 @@ impl Rdma {
         let ibv_destroy_cq = unsafe { __library.get(b"ibv_destroy_cq\0") }.map(|sym| *sym)?;
         let ibv_get_cq_event = unsafe { __library.get(b"ibv_get_cq_event\0") }.map(|sym| *sym)?;
         let ibv_ack_cq_events = unsafe { __library.get(b"ibv_ack_cq_events\0") }.map(|sym| *sym)?;
+        let ibv_create_srq = unsafe { __library.get(b"ibv_create_srq\0") }.map(|sym| *sym)?;
+        let ibv_destroy_srq = unsafe { __library.get(b"ibv_destroy_srq\0") }.map(|sym| *sym)?;
+        let ibv_modify_qp = unsafe { __library.get(b"ibv_modify_qp\0") }.map(|sym| *sym)?;
         let ibv_query_qp = unsafe { __library.get(b"ibv_query_qp\0") }.map(|sym| *sym)?;
+        let ibv_fork_init = unsafe { __library.get(b"ibv_fork_init\0") }.map(|sym| *sym)?;
         let ibv_event_type_str =
             unsafe { __library.get(b"ibv_event_type_str\0") }.map(|sym| *sym)?;
         let rdma_create_event_channel =
@@ -1552,7 +1587,6 @@ impl Rdma {
         let rdma_free_devices = unsafe { __library.get(b"rdma_free_devices\0") }.map(|sym| *sym)?;
         let rdma_event_str = unsafe { __library.get(b"rdma_event_str\0") }.map(|sym| *sym)?;
         let rdma_set_option = unsafe { __library.get(b"rdma_set_option\0") }.map(|sym| *sym)?;
-        let rdma_migrate_id = unsafe { __library.get(b"rdma_migrate_id\0") }.map(|sym| *sym)?;
         Ok(Rdma {
             __library,
             ibv_wc_status_str,
@@ -1573,7 +1607,11 @@ impl Rdma {
             ibv_destroy_cq,
             ibv_get_cq_event,
             ibv_ack_cq_events,
+            ibv_create_srq,
+            ibv_destroy_srq,
+            ibv_modify_qp,
             ibv_query_qp,
+            ibv_fork_init,
             ibv_event_type_str,
             rdma_create_event_channel,
             rdma_destroy_event_channel,
@@ -1596,7 +1634,6 @@ impl Rdma {
             rdma_free_devices,
             rdma_event_str,
             rdma_set_option,
-            rdma_migrate_id,
         })
     }
     pub unsafe fn ibv_wc_status_str(&self, status: ibv_wc_status) -> *const libc::c_char {
@@ -1690,6 +1727,24 @@ impl Rdma {
     pub unsafe fn ibv_ack_cq_events(&self, cq: *mut ibv_cq, nevents: libc::c_uint) {
         unsafe { (self.ibv_ack_cq_events)(cq, nevents) }
     }
+    pub unsafe fn ibv_create_srq(
+        &self,
+        pd: *mut ibv_pd,
+        srq_init_attr: *mut ibv_srq_init_attr,
+    ) -> *mut ibv_srq {
+        unsafe { (self.ibv_create_srq)(pd, srq_init_attr) }
+    }
+    pub unsafe fn ibv_destroy_srq(&self, srq: *mut ibv_srq) -> libc::c_int {
+        unsafe { (self.ibv_destroy_srq)(srq) }
+    }
+    pub unsafe fn ibv_modify_qp(
+        &self,
+        qp: *mut ibv_qp,
+        attr: *mut ibv_qp_attr,
+        attr_mask: libc::c_int,
+    ) -> libc::c_int {
+        unsafe { (self.ibv_modify_qp)(qp, attr, attr_mask) }
+    }
     pub unsafe fn ibv_query_qp(
         &self,
         qp: *mut ibv_qp,
@@ -1698,6 +1753,9 @@ impl Rdma {
         init_attr: *mut ibv_qp_init_attr,
     ) -> libc::c_int {
         unsafe { (self.ibv_query_qp)(qp, attr, attr_mask, init_attr) }
+    }
+    pub unsafe fn ibv_fork_init(&self) -> libc::c_int {
+        unsafe { (self.ibv_fork_init)() }
     }
     pub unsafe fn ibv_event_type_str(&self, event: ibv_event_type) -> *const libc::c_char {
         unsafe { (self.ibv_event_type_str)(event) }
@@ -1809,13 +1867,6 @@ impl Rdma {
         optlen: usize,
     ) -> libc::c_int {
         unsafe { (self.rdma_set_option)(id, level, optname, optval, optlen) }
-    }
-    pub unsafe fn rdma_migrate_id(
-        &self,
-        id: *mut rdma_cm_id,
-        channel: *mut rdma_event_channel,
-    ) -> libc::c_int {
-        unsafe { (self.rdma_migrate_id)(id, channel) }
     }
 }
 pub enum ibv_srq {}

@@ -145,12 +145,7 @@ async fn unfinished_handshakes_make_way() {
     let mut limits = Limits::default();
     limits.handshakes = 2;
     let node = builder().limits(limits).pid(Pid::new(7001)).start().await.unwrap();
-    let mut silent = Vec::new();
-    for _ in 0..2 {
-        let mut peer = Scripted::new(&node, nid()).await;
-        peer.request(None);
-        silent.push(peer);
-    }
+    let silent = [Scripted::silent(&node).await, Scripted::silent(&node).await];
     let bystander = builder().start().await.unwrap();
     put(&bystander, &node, 8192).await;
     assert!(refusals(&node, Refusal::Handshakes) > 0);

@@ -3,8 +3,11 @@
 #![allow(unsafe_code)]
 
 mod bad_peers;
+mod routes;
 mod scripted;
+mod sharing;
 mod shortage;
+mod slow_device;
 
 use std::future::IntoFuture;
 use std::net::Ipv4Addr;
@@ -86,7 +89,15 @@ async fn more_fragments_than_the_send_queue_holds_are_filled_in_order() {
     node.shutdown().await;
 }
 
+/// The lab's first rail, unless `tests/adapter.sh` names another interface.
+fn interface() -> String {
+    std::env::var("LNET_TEST_INTERFACE").unwrap_or_else(|_| "ens2".into())
+}
+
 fn address() -> Ipv4Addr {
+    if let Ok(address) = std::env::var("LNET_TEST_ADDRESS") {
+        return address.parse().unwrap();
+    }
     let node = std::env::var("NODE").expect("run this through tests/lab/o2ib.sh");
     Ipv4Addr::new(10, 10, 0, node.parse().unwrap())
 }
@@ -98,7 +109,7 @@ fn nid() -> Nid {
 fn builder() -> lnet_core::NodeBuilder {
     Node::builder()
         .driver(O2ibDriver::default())
-        .interface(Interface::new(nid(), "ens2", 24))
+        .interface(Interface::new(nid(), &interface(), 24))
         .timeout(PATIENCE)
 }
 

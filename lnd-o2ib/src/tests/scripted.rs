@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddrV4;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BufMut;
@@ -11,18 +12,20 @@ use lnet_core::{Nid, Node, Pid, ProcessId};
 
 use super::{PATIENCE, PORTAL, address, nid};
 use crate::O2ibOptions;
+use crate::background::Blocking;
 use crate::device::Port;
 use crate::proto::handshake::{Identity, Initiator};
 use crate::proto::wire::{Body, Endpoint, LnetHeader, MESSAGE_SIZE, Message, Reason, Reject};
+use crate::route::Route;
 use crate::verbs::{
-    Access, CmEvent, CmId, Completion, Completions, MemoryRegion, QueuePair, Retries, Shape, Watch,
+    Access, CmEvent, CmId, Completion, Completions, MemoryRegion, QueuePair, Retries, Shape,
+    SharedQueues, SharedShape,
 };
 
 pub(super) struct Scripted {
     pub(super) id: ProcessId,
     pub(super) queue_pair: QueuePair,
     completions: Completions,
-    watch: Watch,
     port: Port,
     node: Pid,
     from: Endpoint,
@@ -31,6 +34,8 @@ pub(super) struct Scripted {
 }
 
 impl Scripted {
+    pub(super) const RETRIES: Retries = Retries { timeout: 5, receiver_not_ready: 6 };
+
     pub(super) async fn connect(node: &Node) -> Self {
         let mut peer = Self::new(node, nid()).await;
         peer.establish().await;
@@ -45,26 +50,26 @@ impl Scripted {
 
     /// Has a route and a queue pair, and will claim to be `claimed`.
     pub(super) async fn new(node: &Node, claimed: Nid) -> Self {
-        let port = Port::open("ens2", address().into(), &O2ibOptions::default()).unwrap();
-        let mut id = CmId::new(port.rdma).unwrap();
-        let watch = id.watch().unwrap();
-        id.bind(SocketAddrV4::new(address(), 0)).unwrap();
-        id.resolve_address(SocketAddrV4::new(address(), node.pid().get() as u16), PATIENCE)
-            .unwrap();
-        id.next_event(&watch).await.unwrap();
-        id.resolve_route(PATIENCE).unwrap();
-        id.next_event(&watch).await.unwrap();
-        // Room to send more, and longer, than is allowed.
-        let shape = Shape { message_size: MESSAGE_SIZE + 1, send_slots: 32, ..port.shape(8) };
-        let halves = QueuePair::new(id, &port.device.domain, shape, 0);
-        let (mut queue_pair, mut completions) = halves.map_err(|(_, error)| error).unwrap();
-        queue_pair.post_receives(&mut completions).unwrap();
+        let (port, id) = routed(node).await;
+        let (queue_pair, completions) = Self::queue_pair(&port, id.into_inner());
 
         let pid = Pid::user(fastrand::u32(1..1 << 30));
         let from = Endpoint { nid: claimed.to_short().unwrap(), stamp: Stamp::generate(pid).get() };
         let (id, node, inbox) = (ProcessId::new(claimed, pid), node.pid(), VecDeque::new());
         let to = Endpoint { nid: nid().to_short().unwrap(), stamp: 0 };
-        Self { id, queue_pair, completions, watch, port, node, from, to, inbox }
+        Self { id, queue_pair, completions, port, node, from, to, inbox }
+    }
+
+    pub(super) fn queue_pair(port: &Port, id: CmId) -> (QueuePair, Completions) {
+        // Room to send more, and longer, than is allowed.
+        let shape = Shape { message_size: MESSAGE_SIZE + 1, receive_slots: 18, send_queue: 64 };
+        let domain = &port.device.domain;
+        let queues = Arc::new(SharedQueues::new(domain, SharedShape::alone(shape, 32), 0).unwrap());
+        tokio::spawn(queues.task(false));
+        let halves = QueuePair::new(id, queues.take_place(domain).unwrap(), shape);
+        let (mut queue_pair, mut completions) = halves.map_err(|(.., error)| error).unwrap();
+        queue_pair.post_receives(&mut completions).unwrap();
+        (queue_pair, completions)
     }
 
     /// Another connection of the same process.
@@ -76,12 +81,22 @@ impl Scripted {
         self.from.stamp = Stamp::generate(self.id.pid).get();
     }
 
-    /// The handshake goes no further until an event is taken.
     pub(super) fn request(&mut self, instead: Option<&[u8]>) {
-        let identity = Identity { endpoint: self.from, depth: 8, checksum: false };
-        let request = Initiator::new(identity, self.to.nid, self.node).request();
-        let retries = Retries { timeout: 5, receiver_not_ready: 6 };
-        self.queue_pair.connect(instead.unwrap_or(&request), retries).unwrap();
+        let request = self.private_data();
+        self.queue_pair.connect(instead.unwrap_or(&request), Self::RETRIES).unwrap();
+    }
+
+    /// Sends a request, and never finishes that handshake.
+    pub(super) async fn silent(node: &Node) -> Blocking<CmId> {
+        let (request, (_, mut id)) =
+            (Self::new(node, nid()).await.private_data(), routed(node).await);
+        id.connect_and_say_no_more(&request).unwrap();
+        id
+    }
+
+    fn private_data(&self) -> [u8; 56] {
+        let identity = Identity { endpoint: self.from, depth: 8, deepest: 8, checksum: false };
+        Initiator::new(identity, self.to.nid, self.node).request()
     }
 
     pub(super) async fn establish(&mut self) {
@@ -98,8 +113,8 @@ impl Scripted {
     }
 
     pub(super) async fn next_event(&mut self) -> CmEvent {
-        let event = poll_fn(|cx| self.queue_pair.poll_event(cx, &self.watch));
-        tokio::time::timeout(PATIENCE, event).await.expect("an event").unwrap()
+        let event = poll_fn(|cx| self.queue_pair.poll_event(cx));
+        tokio::time::timeout(PATIENCE, event).await.expect("an event")
     }
 
     pub(super) fn register(&self, bytes: &[u8], access: Access) -> MemoryRegion {
@@ -144,25 +159,30 @@ impl Scripted {
     /// Keeps the thread, and so the node, from running until the node's device has taken all that
     /// was sent, or has plainly stopped taking it. What arrives meanwhile is lost.
     pub(super) fn block_until_delivered(&mut self) {
-        let mut idle = 0;
-        while self.queue_pair.completed() < self.queue_pair.mark() && idle < 100 {
-            if !self.completions.try_fill().unwrap() {
-                idle += 1;
-                std::thread::sleep(Duration::from_millis(10));
+        for _ in 0..100 {
+            if self.has_delivered_all() {
+                return;
             }
-            for completion in self.completions.batch() {
-                if let Completion::Sent(mark) = completion {
-                    self.queue_pair.handle_sent(mark);
-                }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// What has arrived is lost.
+    pub(super) fn has_delivered_all(&mut self) -> bool {
+        self.completions.try_fill();
+        for completion in self.completions.batch() {
+            if let Completion::Sent(mark) = completion {
+                self.queue_pair.handle_sent(mark);
             }
         }
+        self.queue_pair.completed() == self.queue_pair.mark()
     }
 
     /// The next message, or how the queue pair failed.
     pub(super) async fn receive(&mut self) -> Result<Vec<u8>, String> {
         while self.inbox.is_empty() {
             let filled = poll_fn(|cx| self.completions.poll_fill(cx));
-            tokio::time::timeout(PATIENCE, filled).await.expect("a completion").unwrap();
+            tokio::time::timeout(PATIENCE, filled).await.expect("a completion");
             for completion in self.completions.batch() {
                 match completion {
                     Completion::Received(bytes) => self.inbox.push_back(Ok(bytes.to_vec())),
@@ -176,4 +196,13 @@ impl Scripted {
         }
         self.inbox.pop_front().unwrap()
     }
+}
+
+async fn routed(node: &Node) -> (Port, Blocking<CmId>) {
+    let options = O2ibOptions::default();
+    let port = Port::open(&super::interface(), address().into(), &options).unwrap();
+    let to = SocketAddrV4::new(address(), port.service_of(node.pid(), &options).unwrap());
+    let route = Route { port, options, to, is_privileged: false, highest_mtu: None };
+    let id = route.resolve().await.ok().expect("a route");
+    (route.port, id)
 }

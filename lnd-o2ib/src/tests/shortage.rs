@@ -7,7 +7,8 @@ use super::{PATIENCE, Scripted, builder, id, nid, node, offer_sink, put, refusal
 use crate::O2ibOptions;
 use crate::device::Port;
 use crate::proto::wire::{Body, Cookie, Message, Reason};
-use crate::verbs::{DeviceEvent, Events, NEXT_QUEUE_SIZE};
+use crate::verbs::stand_in::NEXT_QUEUE_SIZE;
+use crate::verbs::{DeviceEvent, Events};
 
 #[tokio::test]
 #[ignore = "needs an RDMA device"]
@@ -15,7 +16,7 @@ async fn a_completion_queue_that_overruns_closes_its_connection() {
     let (node, bystander) = (node().await, builder().start().await.unwrap());
     let mut lost = node.peer_events();
     let mut peer = Scripted::new(&node, nid()).await;
-    NEXT_QUEUE_SIZE.set(Some(6));
+    *NEXT_QUEUE_SIZE.lock() = Some(6);
     peer.establish().await;
     (0..16).for_each(|_| peer.send(Body::Noop));
     peer.block_until_delivered();
@@ -43,17 +44,19 @@ async fn a_port_that_goes_down_and_up_is_heard_of_from_the_device() {
 
 #[tokio::test]
 #[ignore = "needs an RDMA device"]
-async fn without_descriptors_nothing_connects_until_there_are_some() {
+async fn without_descriptors_only_a_node_with_room_in_its_queues_connects() {
     let (node, connected) = (node().await, builder().start().await.unwrap());
     let other = builder().pid(Pid::new(7002)).start().await.unwrap();
     put(&connected, &node, 8).await;
-    let mut peer = Scripted::new(&node, nid()).await;
+    let (mut second, mut third) =
+        (Scripted::new(&node, nid()).await, Scripted::new(&node, nid()).await);
 
     let usual = limit_descriptors(0);
-    peer.request(None);
-    let rejection = peer.rejection().await;
+    second.establish().await;
+    third.request(None);
+    let rejection = third.rejection().await;
     let dialled = node.ping(id(&other), PATIENCE).await.err();
-    let probed = crate::probe(Some(("ens2", nid().ip()))).err();
+    let probed = crate::probe(Some((&super::interface(), nid().ip()))).err();
     put(&connected, &node, 8192).await;
     limit_descriptors(usual);
 
@@ -94,10 +97,10 @@ async fn limited_memory_is_not_kept_by_peers_that_stall() {
 async fn limited_memory_rejects_one_peer_too_many_until_another_leaves() {
     let node = node().await;
     let mut others = Vec::new();
-    while let Ok(rings) = crate::memory::reserve_rings(180 << 10, PATIENCE).await {
+    while let Ok(rings) = crate::memory::reserve_rings(300 << 10).await {
         others.push(rings);
     }
-    assert_eq!(others.len(), 33);
+    assert_eq!(others.len(), 20);
     let mut peer = Scripted::new(&node, nid()).await;
     peer.request(None);
     assert_eq!(
@@ -116,15 +119,19 @@ async fn limited_memory_is_not_taken_by_the_connections_of_one_peer() {
     let node = node().await;
     let mut others = Vec::new();
     while !crate::memory::is_crowded() {
-        others.push(crate::memory::reserve_rings(180 << 10, PATIENCE).await.unwrap());
+        others.push(crate::memory::reserve_rings(180 << 10).await.unwrap());
     }
     let mut first = Scripted::connect(&node).await;
-    let mut second = first.sibling(&node).await;
-    second.establish().await;
-    let mut third = first.sibling(&node).await;
-    third.request(None);
+    let mut siblings = Vec::new();
+    for _ in 1..4 {
+        let mut sibling = first.sibling(&node).await;
+        sibling.establish().await;
+        siblings.push(sibling);
+    }
+    let mut fifth = first.sibling(&node).await;
+    fifth.request(None);
     assert_eq!(
-        (third.rejection().await, refusals(&node, Refusal::Resources)),
+        (fifth.rejection().await, refusals(&node, Refusal::Resources)),
         (Reason::NO_RESOURCES, 1)
     );
     Scripted::connect(&node).await;

@@ -5,8 +5,12 @@ use std::path::Path;
 use std::ptr::NonNull;
 use std::{io, slice};
 
-use super::{CmId, check_code, check_pointer, mtu_in_bytes, note_destroyed};
+use super::{CmId, check_code, check_pointer, may_block, mtu_in_bytes, note_destroyed};
 use crate::sys::{self, Rdma};
+
+/// The vendor ids of soft-RoCE and soft-iWARP.
+const RXE: u32 = 0xff_ffff;
+const SIW: u32 = 0x62_6d74;
 
 /// The devices that this process can see and has a provider for.
 pub(crate) fn device_names(rdma: &Rdma) -> Vec<String> {
@@ -41,6 +45,7 @@ pub(crate) struct Domain {
     pub(super) raw: NonNull<sys::ibv_pd>,
     pub(super) limits: sys::ibv_device_attr,
     name: String,
+    is_software: bool,
     /// librdmacm owns the device's context, and may close it once no id is bound to the device.
     anchor: CmId,
 }
@@ -77,7 +82,10 @@ impl Domain {
             check_code(rdma.ibv_query_device(context, &mut limits))?;
             (name_of(rdma, (*context).device), check_pointer(rdma.ibv_alloc_pd(context))?)
         };
-        Ok(Self { rdma, raw, limits, name, anchor })
+        // Only rxe and siw name a parent interface.
+        let is_software = matches!(limits.vendor_id, RXE | SIW)
+            || Path::new("/sys/class/infiniband").join(&name).join("parent").exists();
+        Ok(Self { rdma, raw, limits, name, is_software, anchor })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -89,12 +97,9 @@ impl Domain {
         self.context() == id.context()
     }
 
-    /// Whether the CPU does the adapter's work. Only rxe and siw name a parent interface.
+    /// Whether the CPU does the adapter's work.
     pub(crate) fn is_software(&self) -> bool {
-        const RXE: u32 = 0xff_ffff;
-        const SIW: u32 = 0x62_6d74;
-        matches!(self.limits.vendor_id, RXE | SIW)
-            || Path::new("/sys/class/infiniband").join(&self.name).join("parent").exists()
+        self.is_software
     }
 
     pub(crate) fn is_iwarp(&self) -> bool {
@@ -126,6 +131,7 @@ impl Domain {
     }
 
     fn query_port(&self, port: u8) -> io::Result<sys::ibv_port_attr> {
+        may_block("ibv_query_port");
         let mut attributes = sys::ibv_port_attr::default();
         // SAFETY: the context is live. The exported symbol fills a prefix of this structure.
         check_code(unsafe {
@@ -137,6 +143,15 @@ impl Domain {
     /// The most work requests that one queue can hold, when two share a completion queue.
     pub(crate) fn max_queue_length(&self) -> usize {
         self.limits.max_qp_wr.min(self.limits.max_cqe / 2).max(0) as usize
+    }
+
+    pub(crate) fn max_completions(&self) -> usize {
+        self.limits.max_cqe.max(0) as usize
+    }
+
+    /// The most buffers in a shared receive queue, or 0 if the device has none.
+    pub(crate) fn max_shared_receives(&self) -> usize {
+        if self.limits.max_srq > 0 { self.limits.max_srq_wr.max(0) as usize } else { 0 }
     }
 
     pub(super) fn context(&self) -> *mut sys::ibv_context {

@@ -6,15 +6,16 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::{Domain, check_errno, set_nonblocking};
 use crate::sys;
 
-/// By the addresses of a context and of a completion queue in it. An event may name another
+/// By the addresses of a context and of a queue or queue pair in it. An event may name another
 /// library's object, since librdmacm has one context for each device, so none is trusted to be ours.
 static ALARMS: Mutex<BTreeMap<(usize, usize), Arc<Raised>>> = Mutex::new(BTreeMap::new());
 
@@ -31,15 +32,19 @@ pub(crate) enum DeviceEvent {
     Failed,
 }
 
-/// Why the device has stopped a completion queue or its queue pair.
+/// Why the device has stopped a queue pair, or a queue that it uses.
 #[derive(Clone, Copy)]
 pub(crate) struct Breakdown {
     event: sys::ibv_event_type,
     text: &'static CStr,
 }
 
-/// Hears of one completion queue's breakdown, after which no completion need come.
-pub(super) struct Alarm {
+/// Hears of the breakdown of one queue or queue pair, after which no completion need come. Clones
+/// hear the same.
+#[derive(Clone)]
+pub(super) struct Alarm(Arc<Listening>);
+
+struct Listening {
     key: (usize, usize),
     raised: Arc<Raised>,
 }
@@ -48,6 +53,9 @@ pub(super) struct Alarm {
 struct Raised {
     cause: OnceLock<Breakdown>,
     waker: OnceLock<Waker>,
+    /// The queue pair will take no more buffers from its shared receive queue.
+    has_let_go: Mutex<bool>,
+    lets_go: Condvar,
 }
 
 impl Events {
@@ -80,20 +88,21 @@ impl Events {
         let mut event = sys::ibv_async_event::default();
         // SAFETY: the context is live, and the structure is whole.
         check_errno(unsafe { rdma.ibv_get_async_event(context, &mut event) })?;
-        // SAFETY: the type says which member is set. Destroying that object blocks until the
-        // event is acknowledged, and a queue pair's completion queue outlives it.
-        let queue = unsafe {
+        // SAFETY: the type says which member is set.
+        let object = unsafe {
             match event.event_type {
-                sys::IBV_EVENT_CQ_ERR => Some(event.element.cq),
+                sys::IBV_EVENT_CQ_ERR => Some(event.element.cq.addr()),
+                sys::IBV_EVENT_SRQ_ERR => Some(event.element.srq.addr()),
                 sys::IBV_EVENT_QP_FATAL
                 | sys::IBV_EVENT_QP_REQ_ERR
-                | sys::IBV_EVENT_QP_ACCESS_ERR => Some((*event.element.qp).send_cq),
+                | sys::IBV_EVENT_QP_ACCESS_ERR
+                | sys::IBV_EVENT_QP_LAST_WQE_REACHED => Some(event.element.qp.addr()),
                 _ => None,
             }
         };
-        // Until the acknowledgement, no other queue can take that address.
-        if let Some(queue) = queue
-            && let Some(raised) = ALARMS.lock().get(&(context as usize, queue as usize))
+        // Destroying the object waits for the acknowledgement, so no other can have that address yet.
+        if let Some(object) = object
+            && let Some(raised) = ALARMS.lock().get(&(context as usize, object))
         {
             raised.raise(self.breakdown(event.event_type));
         }
@@ -123,6 +132,8 @@ impl Events {
 }
 
 impl Breakdown {
+    pub(super) const COMPLETION_QUEUE: Self = Self { event: sys::IBV_EVENT_CQ_ERR, text: c"" };
+
     /// The peer asked the device for something that it may not have.
     pub(crate) fn is_violation(self) -> bool {
         matches!(self.event, sys::IBV_EVENT_QP_REQ_ERR | sys::IBV_EVENT_QP_ACCESS_ERR)
@@ -139,33 +150,54 @@ impl std::fmt::Display for Breakdown {
 }
 
 impl Alarm {
-    /// Drop it before the queue is destroyed.
-    pub(super) fn new(domain: &Domain, queue: *mut sys::ibv_cq) -> Self {
-        let (key, raised) = ((domain.context() as usize, queue as usize), Arc::<Raised>::default());
+    /// `object` is the address of a queue or queue pair.
+    pub(super) fn new(domain: &Domain, object: usize) -> Self {
+        let (key, raised) = ((domain.context() as usize, object), Arc::<Raised>::default());
         ALARMS.lock().insert(key, raised.clone());
-        Self { key, raised }
+        Self(Arc::new(Listening { key, raised }))
     }
 
     /// The first caller's task is the one that is woken.
     pub(super) fn check(&self, waker: &Waker) -> Option<Breakdown> {
-        if self.raised.waker.get().is_none() {
+        let raised = &self.0.raised;
+        if raised.waker.get().is_none() {
             // Alarms are raised under this lock, so one is either seen below or finds the waker.
             let _raising = ALARMS.lock();
-            self.raised.waker.get_or_init(|| waker.clone());
+            raised.waker.get_or_init(|| waker.clone());
         }
-        self.raised.cause.get().copied()
+        raised.cause.get().copied()
+    }
+
+    /// Blocks until a queue pair in the error state has completed its last receive.
+    pub(super) fn wait_for_last_receive(&self, patience: Duration) {
+        let Raised { has_let_go, lets_go, .. } = &*self.0.raised;
+        lets_go.wait_while_for(&mut has_let_go.lock(), |has_let_go| !*has_let_go, patience);
     }
 }
 
-impl Drop for Alarm {
+impl Drop for Listening {
     fn drop(&mut self) {
-        ALARMS.lock().remove(&self.key);
+        // A new object may have taken the address already.
+        let mut alarms = ALARMS.lock();
+        if alarms.get(&self.key).is_some_and(|raised| Arc::ptr_eq(raised, &self.raised)) {
+            alarms.remove(&self.key);
+        }
     }
 }
 
 impl Raised {
     fn raise(&self, cause: Breakdown) {
+        if matches!(cause.event, sys::IBV_EVENT_QP_LAST_WQE_REACHED | sys::IBV_EVENT_DEVICE_FATAL) {
+            *self.has_let_go.lock() = true;
+            self.lets_go.notify_all();
+        }
+        // The last receive also follows every disconnection, whose own event says more.
+        if cause.event == sys::IBV_EVENT_QP_LAST_WQE_REACHED {
+            return;
+        }
         self.cause.get_or_init(|| cause);
-        self.waker.get().into_iter().for_each(Waker::wake_by_ref);
+        if let Some(waker) = self.waker.get() {
+            waker.wake_by_ref();
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::{fs, io};
 
-use super::{Domain, check_pointer, note_destroyed};
+use super::{Domain, check_pointer, may_block, note_destroyed};
 use crate::sys;
 
 /// What a registration allows beyond local reads.
@@ -49,11 +49,19 @@ impl MemoryRegion {
                 Access::Windows => sys::IBV_ACCESS_MW_BIND,
                 Access::RemoteWrite => sys::IBV_ACCESS_REMOTE_WRITE,
             };
+        may_block("ibv_reg_mr");
         // SAFETY: the domain is live, and the region keeps it so.
-        let raw = unsafe {
-            domain.rdma.ibv_reg_mr(domain.raw.as_ptr(), address as *mut _, length, flags as i32)
+        let register = |flags: u32| {
+            check_pointer(unsafe {
+                domain.rdma.ibv_reg_mr(domain.raw.as_ptr(), address as *mut _, length, flags as i32)
+            })
         };
-        Ok(Self { raw: check_pointer(raw)?, domain: domain.clone() })
+        // Relaxed ordering lets PCIe reorder a transfer's writes; its completion still follows them
+        // all. A device that lacks it ignores it, but rdma-core before version 28 refuses it.
+        let raw = register(flags | sys::IBV_ACCESS_RELAXED_ORDERING).or_else(|error| {
+            if error.kind() == io::ErrorKind::InvalidInput { register(flags) } else { Err(error) }
+        })?;
+        Ok(Self { raw, domain: domain.clone() })
     }
 
     /// The key with which a peer writes into a region registered for [`Access::RemoteWrite`].
@@ -70,6 +78,7 @@ impl MemoryRegion {
 
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
+        may_block("ibv_dereg_mr");
         // SAFETY: the region is live, and whoever bound a window to it has invalidated that.
         note_destroyed("memory region", unsafe {
             self.domain.rdma.ibv_dereg_mr(self.raw.as_ptr())
@@ -104,26 +113,31 @@ fn may_lock_without_limit() -> bool {
 }
 
 /// Whether type 2 memory windows work. Some providers claim them and then cannot make one.
-pub(crate) fn has_windows(domain: &Domain) -> bool {
+pub(crate) fn has_windows(domain: &Arc<Domain>) -> bool {
     let type_2 = sys::IBV_DEVICE_MEM_WINDOW_TYPE_2A | sys::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
     domain.limits.device_cap_flags & type_2 != 0 && RawWindow::new(domain).is_ok()
 }
 
-/// A type 2 memory window. Its owner must drop it before the domain.
-pub(super) struct RawWindow {
+/// A type 2 memory window, bound or not.
+pub(crate) struct RawWindow {
     pub(super) raw: NonNull<sys::ibv_mw>,
     deallocate: unsafe extern "C" fn(*mut sys::ibv_mw) -> libc::c_int,
+    _domain: Arc<Domain>,
 }
 
+// SAFETY: a window is tied to no thread.
+unsafe impl Send for RawWindow {}
+
 impl RawWindow {
-    pub(super) fn new(domain: &Domain) -> io::Result<Self> {
+    pub(crate) fn new(domain: &Arc<Domain>) -> io::Result<Self> {
+        may_block("ibv_alloc_mw");
         let (Some(allocate), Some(deallocate)) = (domain.ops().alloc_mw, domain.ops().dealloc_mw)
         else {
             return Err(io::ErrorKind::Unsupported.into());
         };
         // SAFETY: the domain is live.
         let raw = check_pointer(unsafe { allocate(domain.raw.as_ptr(), sys::IBV_MW_TYPE_2) })?;
-        Ok(Self { raw, deallocate })
+        Ok(Self { raw, deallocate, _domain: domain.clone() })
     }
 }
 

@@ -3,38 +3,55 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 use std::{io, ptr};
 
-use super::completion::{CompletionQueue, Mark, RECEIVE};
-use super::memory::{RawWindow, Ring};
-use super::shape::{Shape, create};
+use parking_lot::Mutex;
+
+use super::completion::Mark;
+use super::events::Alarm;
+use super::memory::RawWindow;
+use super::poller::Inbox;
+use super::receives::{Chain, Receives};
+use super::shape::Shape;
+use super::shared::{Place, SharedQueues};
 use super::{
-    CmEvent, CmId, Completions, Domain, MemoryRegion, Retries, Watch, check_code, check_errno,
+    CmEvent, CmId, Completions, MemoryRegion, Retries, check_code, check_errno, may_block,
     mtu_in_bytes, note_destroyed,
 };
 use crate::sys;
 
+/// Inline sizes to try; verbs has no query. The first holds most control messages.
+const INLINE_SIZES: [u32; 3] = [220, 96, 0];
+/// The count of resends that stands for no limit.
+const FOR_EVER: u8 = 7;
+/// The code for 1.28 ms. The connection manager's own choice is 655 ms.
+const PAUSE_WITHOUT_BUFFER: u8 = 14;
+/// An adapter reports the last receive at once, but another library may read that event.
+const LAST_RECEIVE_PATIENCE: Duration = Duration::from_millis(50);
+
 /// The sending half of a connection. Work is queued here and goes to the device, chained, in
 /// [`flush`](Self::flush). Once this is dropped the device touches nothing that was given to it.
+///
+/// Making, connecting and dropping it wait for the device.
 pub(crate) struct QueuePair {
     id: CmId,
     shape: Shape,
     max_inline: usize,
     backlog: VecDeque<Work>,
-    /// Scratch space for one chain.
-    receives: Vec<(sys::ibv_recv_wr, sys::ibv_sge)>,
+    chain: Chain,
     posted: u64,
     completed: u64,
-    send_ring: Ring,
-    next_slot: usize,
-    /// When each busy send slot becomes free, oldest first.
-    busy_slots: VecDeque<Mark>,
+    /// The slots of inline messages, which are free once those are posted. The oldest is first.
+    copied_slots: VecDeque<(Mark, usize)>,
+    /// The other busy slots, which are free once their messages have completed.
+    busy_slots: VecDeque<(Mark, usize)>,
     windows: Vec<(RawWindow, u32)>,
     /// Windows that are not bound, and the mark at which that takes effect.
     spare_windows: VecDeque<(usize, Mark)>,
-    receive_ring: Arc<Ring>,
-    _completion_queue: Arc<CompletionQueue>,
-    domain: Arc<Domain>,
+    alarm: Alarm,
+    receives: Arc<Receives>,
+    place: Place,
 }
 
 // SAFETY: verbs objects are tied to no thread, and the pointers in queued work are to objects
@@ -47,69 +64,92 @@ pub(crate) struct Window {
     pub(crate) key: u32,
 }
 
+pub(crate) struct Settings {
+    pub(crate) mtu: u32,
+    /// Within an InfiniBand subnet, packets have no header that holds it.
+    pub(crate) tos: Option<u8>,
+    /// The exponent that [`CmId::set_ack_timeout`] takes.
+    #[cfg(test)]
+    pub(crate) ack_timeout: u8,
+}
+
 struct Work {
     request: sys::ibv_send_wr,
     element: sys::ibv_sge,
 }
 
 impl QueuePair {
-    /// Gives `id` a queue pair. On failure the id comes back, so that a request can still be
-    /// rejected.
+    /// Gives `id` a queue pair. On failure the id and the place come back, so that a request can still
+    /// be rejected.
+    #[allow(clippy::result_large_err)]
     pub(crate) fn new(
         id: CmId,
-        domain: &Arc<Domain>,
+        place: Place,
         shape: Shape,
-        vector: usize,
-    ) -> Result<(Self, Completions), (CmId, io::Error)> {
+    ) -> Result<(Self, Completions), (CmId, Place, io::Error)> {
+        let queues = place.queues.clone();
+        assert!(shape.requests() <= queues.shape.each.requests());
+        let _joining = queues.membership.lock();
         let parts = || {
-            // Room for every request: in the error state, unsignalled ones complete too.
-            let queue = Arc::new(CompletionQueue::new(
-                domain,
-                shape.send_queue + shape.receive_slots,
-                vector,
-            )?);
-            let receive_ring =
-                Arc::new(Ring::new(domain, shape.receive_slots, shape.message_size)?);
-            let send_ring = Ring::new(domain, shape.send_slots, shape.message_size)?;
-            let completions =
-                Completions::new(queue.clone(), receive_ring.clone(), shape.receive_slots)?;
-            let max_inline = create(&id, domain, &queue, shape)?;
-            Ok((queue, receive_ring, send_ring, completions, max_inline))
+            let own = || Receives::own(&queues.domain, shape.receive_slots, shape.message_size);
+            let receives = queues.receives.clone().map_or_else(|| own().map(Arc::new), Ok)?;
+            Ok((create(&id, &queues, &receives, shape)?, receives))
         };
-        let (queue, receive_ring, send_ring, completions, max_inline) = match parts() {
+        let (max_inline, receives) = match parts() {
             Ok(parts) => parts,
-            Err(error) => return Err((id, error)),
+            Err(error) => return Err((id, place, error)),
         };
+        // SAFETY: the id is live.
+        let alarm = Alarm::new(&queues.domain, unsafe { id.raw.as_ref().qp }.addr());
+        let inbox = Arc::new(Inbox { contents: Mutex::default(), receives: receives.clone() });
         let queue_pair = Self {
             id,
             shape,
             max_inline,
             backlog: VecDeque::new(),
-            receives: Vec::new(),
+            chain: Chain::default(),
             posted: 0,
             completed: 0,
-            send_ring,
-            next_slot: 0,
-            busy_slots: VecDeque::with_capacity(shape.send_slots),
+            copied_slots: VecDeque::new(),
+            busy_slots: VecDeque::new(),
             windows: Vec::new(),
             spare_windows: VecDeque::new(),
-            receive_ring,
-            _completion_queue: queue,
-            domain: domain.clone(),
+            alarm: alarm.clone(),
+            receives,
+            place,
         };
-        Ok((queue_pair, completions))
+        queues.with_poller(|poller| {
+            inbox.contents.lock().breakdown = poller.breakdown;
+            poller.inboxes.insert(queue_pair.number(), inbox.clone());
+        });
+        Ok((queue_pair, Completions::new(queues.clone(), inbox, alarm, shape.receive_slots)))
     }
 
+    /// Once it is established, call [`shorten_peer_pause`](Self::shorten_peer_pause).
     pub(crate) fn connect(&mut self, private_data: &[u8], retries: Retries) -> io::Result<()> {
-        let mut parameters = parameters(private_data, retries)?;
-        // SAFETY: the id is live, and the private data outlives the call.
-        check_errno(unsafe { self.id.rdma.rdma_connect(self.id.raw.as_ptr(), &mut parameters) })
+        self.id.connect(private_data, self.adjust(retries))
     }
 
     pub(crate) fn accept(&mut self, private_data: &[u8], retries: Retries) -> io::Result<()> {
-        let mut parameters = parameters(private_data, retries)?;
-        // SAFETY: the id is live, and the private data outlives the call.
-        check_errno(unsafe { self.id.rdma.rdma_accept(self.id.raw.as_ptr(), &mut parameters) })
+        self.id.accept(private_data, self.adjust(retries))?;
+        self.shorten_peer_pause();
+        Ok(())
+    }
+
+    /// Has the peer's adapter try again soon when it finds the shared receive queue empty.
+    pub(crate) fn shorten_peer_pause(&mut self) {
+        if !self.shares_receives() {
+            return;
+        }
+        may_block("ibv_modify_qp");
+        let mut attributes =
+            sys::ibv_qp_attr { min_rnr_timer: PAUSE_WITHOUT_BUFFER, ..Default::default() };
+        let mask = sys::IBV_QP_MIN_RNR_TIMER as i32;
+        // SAFETY: the queue pair is live, and the structure is whole.
+        let code = unsafe { self.id.rdma.ibv_modify_qp(self.raw(), &mut attributes, mask) };
+        if let Err(error) = check_code(code) {
+            tracing::debug!(%error, "cannot shorten a connection's RNR timer");
+        }
     }
 
     /// Tells the CM that data arrived before the handshake's last packet, which may be lost.
@@ -118,67 +158,54 @@ impl QueuePair {
         unsafe { self.id.rdma.rdma_notify(self.id.raw.as_ptr(), sys::IBV_EVENT_COMM_EST) };
     }
 
-    pub(crate) fn poll_event(
-        &mut self,
-        cx: &mut Context<'_>,
-        watch: &Watch,
-    ) -> Poll<io::Result<CmEvent>> {
-        self.id.poll_event(cx, watch)
+    pub(crate) fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<CmEvent> {
+        self.id.poll_event(cx)
     }
 
-    /// The path MTU and the traffic class that a connected queue pair uses.
-    pub(crate) fn mtu_and_tos(&self) -> io::Result<(u32, Option<u8>)> {
+    /// What a connected queue pair uses.
+    pub(crate) fn settings(&self) -> io::Result<Settings> {
+        may_block("ibv_query_qp");
         let (mut attributes, mut initial) =
             (sys::ibv_qp_attr::default(), sys::ibv_qp_init_attr::default());
-        let mask = (sys::IBV_QP_PATH_MTU | sys::IBV_QP_AV) as i32;
+        let mask = sys::IBV_QP_PATH_MTU | sys::IBV_QP_AV | sys::IBV_QP_TIMEOUT;
         // SAFETY: the queue pair is live, and both structures are whole.
         check_code(unsafe {
-            self.id.rdma.ibv_query_qp(self.raw(), &mut attributes, mask, &mut initial)
+            self.id.rdma.ibv_query_qp(self.raw(), &mut attributes, mask as i32, &mut initial)
         })?;
-        Ok((
-            mtu_in_bytes(attributes.path_mtu),
-            // Within an InfiniBand subnet, packets have no header that holds it.
-            (attributes.ah_attr.is_global != 0).then_some(attributes.ah_attr.grh.traffic_class),
-        ))
+        Ok(Settings {
+            mtu: mtu_in_bytes(attributes.path_mtu),
+            tos: (attributes.ah_attr.is_global != 0)
+                .then_some(attributes.ah_attr.grh.traffic_class),
+            #[cfg(test)]
+            ack_timeout: attributes.timeout,
+        })
     }
 
-    /// Posts every receive buffer that the device does not hold.
+    /// Posts every receive buffer that this queue pair has and the device does not hold.
     pub(crate) fn post_receives(&mut self, completions: &mut Completions) -> io::Result<()> {
-        assert!(Arc::ptr_eq(&self.receive_ring, &completions.ring));
-        self.receives.clear();
-        self.receives.extend(completions.spent.iter().map(|&slot| {
-            let request =
-                sys::ibv_recv_wr { wr_id: RECEIVE | slot as u64, num_sge: 1, ..Default::default() };
-            (request, self.receive_ring.element(slot))
-        }));
+        assert!(Arc::ptr_eq(&self.receives, &completions.inbox.receives));
+        let (slots, raw) = (completions.spent.iter().copied(), self.raw());
+        // SAFETY: the device has handed the slots back, a borrow of one is a borrow of `completions`,
+        // and the queue pair is destroyed before its fields are dropped.
+        let result = unsafe { self.receives.post(slots, &mut self.chain, raw) };
         completions.forget_batch();
-        let mut first = ptr::null_mut();
-        for (request, element) in self.receives.iter_mut().rev() {
-            (request.sg_list, request.next) = (element, first);
-            first = request;
-        }
-        if first.is_null() {
-            return Ok(());
-        }
-        let post = self.domain.ops().post_recv.ok_or(io::ErrorKind::Unsupported)?;
-        // SAFETY: the chain outlives the call, nothing borrows these slots, and the ring outlives
-        // the queue pair.
-        check_code(unsafe { post(self.raw(), first, &mut ptr::null_mut()) })
+        result
     }
 
     pub(crate) fn can_send(&self) -> bool {
-        self.busy_slots.len() < self.shape.send_slots
+        self.place.slots.has_idle()
     }
 
     /// Queues a message that `fill` writes and returns the length of. Needs [`can_send`](Self::can_send).
     pub(crate) fn send(&mut self, fill: impl FnOnce(&mut [u8]) -> usize) {
-        assert!(self.can_send());
-        // SAFETY: slots are used and completed in turn, so the next one is not the device's.
-        let length = fill(unsafe { &mut *self.send_ring.slot(self.next_slot) });
+        let (slot, ring) =
+            (self.place.slots.take().expect("it can send"), &self.place.queues.send_ring);
+        // SAFETY: an idle slot has one holder, and is not the device's.
+        let length = fill(unsafe { &mut *ring.slot(slot) });
         assert!(length <= self.shape.message_size);
-        let element =
-            sys::ibv_sge { length: length as u32, ..self.send_ring.element(self.next_slot) };
-        let send_flags = if length <= self.max_inline { sys::IBV_SEND_INLINE } else { 0 };
+        let element = sys::ibv_sge { length: length as u32, ..ring.element(slot) };
+        let (is_inline, end) = (length <= self.max_inline, Mark(self.mark().0 + 1));
+        let send_flags = if is_inline { sys::IBV_SEND_INLINE } else { 0 };
         self.push(
             sys::ibv_send_wr {
                 opcode: sys::IBV_WR_SEND,
@@ -188,8 +215,8 @@ impl QueuePair {
             },
             element,
         );
-        self.next_slot = (self.next_slot + 1) % self.shape.send_slots;
-        self.busy_slots.push_back(self.mark());
+        if is_inline { &mut self.copied_slots } else { &mut self.busy_slots }
+            .push_back((end, slot));
     }
 
     /// Queues an RDMA WRITE of `data`, which lies in `region`.
@@ -216,19 +243,31 @@ impl QueuePair {
         self.push(request, element);
     }
 
+    pub(crate) fn has_spare_window(&self) -> bool {
+        self.spare_windows.front().is_some_and(|(_, free_at)| free_at.0 <= self.completed)
+    }
+
+    pub(crate) fn window_count(&self) -> usize {
+        self.windows.len()
+    }
+
+    pub(crate) fn add_window(&mut self, window: RawWindow) {
+        // SAFETY: the window is live.
+        let key = unsafe { window.raw.as_ref().rkey };
+        self.spare_windows.push_front((self.windows.len(), Mark::default()));
+        self.windows.push((window, key));
+    }
+
     /// Queues the binding of a window over `sink`, which lies in `region`. A message queued
-    /// afterwards may carry its key.
+    /// afterwards may carry its key. Needs [`has_spare_window`](Self::has_spare_window).
     ///
     /// # Safety
     ///
     /// `region` and `sink` must stay live, and `sink` untouched, until the window's
     /// [`invalidate`](Self::invalidate) has completed or the queue pair is dropped.
-    pub(crate) unsafe fn bind(
-        &mut self,
-        region: &MemoryRegion,
-        sink: &mut [u8],
-    ) -> io::Result<Window> {
-        let index = self.take_window()?;
+    pub(crate) unsafe fn bind(&mut self, region: &MemoryRegion, sink: &mut [u8]) -> Window {
+        assert!(self.has_spare_window());
+        let (index, _) = self.spare_windows.pop_front().expect("it has one");
         let (window, key) = &mut self.windows[index];
         // SAFETY: the window is live and no queued work names it. Providers look for its current
         // key here, but leave it to us to record.
@@ -248,7 +287,7 @@ impl QueuePair {
         };
         let window = Window { index, key: *key };
         self.push(request, sys::ibv_sge::default());
-        Ok(window)
+        window
     }
 
     /// Queues the end of a window. The peer can write until the current mark completes.
@@ -281,6 +320,7 @@ impl QueuePair {
         let room = self.shape.send_queue - (self.posted - self.completed) as usize;
         let count = self.backlog.len().min(room);
         if count == 0 {
+            self.place.slots.trim();
             return Ok(());
         }
         self.backlog[count - 1].request.send_flags |= sys::IBV_SEND_SIGNALED;
@@ -289,19 +329,27 @@ impl QueuePair {
             (request.sg_list, request.next) = (element, first);
             first = request;
         }
-        let post = self.domain.ops().post_send.ok_or(io::ErrorKind::Unsupported)?;
+        let post = self.place.queues.domain.ops().post_send.ok_or(io::ErrorKind::Unsupported)?;
         // SAFETY: the chain outlives the call. The send ring and the windows are ours, and the
         // callers of `bind` vouch for their regions.
         let result = unsafe { post(self.raw(), first, &mut ptr::null_mut()) };
         self.backlog.drain(..count);
         self.posted += count as u64;
+        while let Some((_, slot)) = self.copied_slots.pop_front_if(|(end, _)| end.0 <= self.posted)
+        {
+            self.place.slots.put_back(slot);
+        }
+        self.place.slots.trim();
         check_code(result)
     }
 
     /// Takes note of a [`Completion::Sent`](super::Completion::Sent).
     pub(crate) fn handle_sent(&mut self, mark: Mark) {
         self.completed = mark.0.clamp(self.completed, self.posted);
-        while self.busy_slots.pop_front_if(|free_at| free_at.0 <= self.completed).is_some() {}
+        while let Some((_, slot)) = self.busy_slots.pop_front_if(|(end, _)| end.0 <= self.completed)
+        {
+            self.place.slots.put_back(slot);
+        }
     }
 
     fn push(&mut self, request: sys::ibv_send_wr, element: sys::ibv_sge) {
@@ -309,17 +357,23 @@ impl QueuePair {
         self.backlog.push_back(Work { request, element });
     }
 
-    fn take_window(&mut self) -> io::Result<usize> {
-        if let Some((index, _)) =
-            self.spare_windows.pop_front_if(|(_, free_at)| free_at.0 <= self.completed)
-        {
-            return Ok(index);
+    fn shares_receives(&self) -> bool {
+        self.place.queues.receives.is_some()
+    }
+
+    /// Other peers can empty a shared receive queue for a moment, and that must not cost this one its
+    /// connection.
+    fn adjust(&self, retries: Retries) -> Retries {
+        if self.shares_receives() {
+            Retries { receiver_not_ready: FOR_EVER, ..retries }
+        } else {
+            retries
         }
-        let window = RawWindow::new(&self.domain)?;
-        // SAFETY: the window is live.
-        let key = unsafe { window.raw.as_ref().rkey };
-        self.windows.push((window, key));
-        Ok(self.windows.len() - 1)
+    }
+
+    fn number(&self) -> u32 {
+        // SAFETY: the queue pair is live.
+        unsafe { (*self.raw()).qp_num }
     }
 
     fn raw(&self) -> *mut sys::ibv_qp {
@@ -330,25 +384,67 @@ impl QueuePair {
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        let rdma = self.id.rdma;
+        may_block("rdma_destroy_qp");
+        let (rdma, number, queues) = (self.id.rdma, self.number(), &self.place.queues);
         // SAFETY: the id is live. This stops the queue pair, and fails only if it never connected.
         let result = unsafe { rdma.rdma_disconnect(self.id.raw.as_ptr()) };
         note_destroyed("connection", result);
+        // An adapter's provider discards the completions of a queue pair that it destroys, and the
+        // shared receive queue would lose their buffers. A software device keeps them.
+        if self.shares_receives() && !queues.is_retired() && !queues.domain.is_software() {
+            self.alarm.wait_for_last_receive(LAST_RECEIVE_PATIENCE);
+            queues.with_poller(|poller| poller.drain());
+        }
         // A bound window keeps its queue pair from being destroyed.
         self.windows.clear();
+        let leaving = (queues.membership.lock(), self.id.pause_events());
         // SAFETY: the id has a queue pair, and nothing uses it after this.
         unsafe { rdma.rdma_destroy_qp(self.id.raw.as_ptr()) };
+        queues.with_poller(|poller| {
+            poller.inboxes.remove(&number);
+            poller.drain();
+        });
+        drop(leaving);
+        for (_, slot) in self.copied_slots.drain(..).chain(self.busy_slots.drain(..)) {
+            self.place.slots.put_back(slot);
+        }
     }
 }
 
-/// Neither side reads remotely, so neither needs responder resources.
-fn parameters(private_data: &[u8], retries: Retries) -> io::Result<sys::rdma_conn_param> {
-    Ok(sys::rdma_conn_param {
-        private_data: private_data.as_ptr().cast(),
-        private_data_len: private_data.len().try_into().map_err(io::Error::other)?,
-        flow_control: 1,
-        retry_count: retries.timeout,
-        rnr_retry_count: retries.receiver_not_ready,
-        ..Default::default()
-    })
+/// Creates the id's queue pair, and returns how many bytes it can send inline.
+fn create(
+    id: &CmId,
+    queues: &SharedQueues,
+    receives: &Receives,
+    shape: Shape,
+) -> io::Result<usize> {
+    may_block("rdma_create_qp");
+    let (_paused, mut result) = (id.pause_events(), Ok(0));
+    for max_inline_data in INLINE_SIZES {
+        let mut attributes = sys::ibv_qp_init_attr {
+            send_cq: queues.completion_queue.as_ptr(),
+            recv_cq: queues.completion_queue.as_ptr(),
+            srq: receives.shared_queue(),
+            cap: sys::ibv_qp_cap {
+                max_send_wr: shape.send_queue as u32,
+                max_recv_wr: shape.receive_slots as u32,
+                max_send_sge: 1,
+                max_recv_sge: 1,
+                max_inline_data,
+            },
+            qp_type: sys::IBV_QPT_RC,
+            ..Default::default()
+        };
+        // SAFETY: all of them are live, and the library checks that they are on one device.
+        let code = unsafe {
+            id.rdma.rdma_create_qp(id.raw.as_ptr(), queues.domain.raw.as_ptr(), &mut attributes)
+        };
+        // Some adapters grant less than was asked for.
+        result = check_errno(code)
+            .map(|()| max_inline_data.min(attributes.cap.max_inline_data) as usize);
+        if result.is_ok() {
+            break;
+        }
+    }
+    result
 }

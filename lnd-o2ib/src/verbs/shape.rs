@@ -1,73 +1,74 @@
-//! The sizes that a queue pair asks of its device.
+//! The sizes that queue pairs ask of their device, and the locked memory that those take.
+//!
+//! Adapters pin their queues, at sizes that they do not tell. The estimates here are for mlx5.
 
-use std::io;
+use super::page_size;
 
-use super::completion::CompletionQueue;
-use super::{CmId, Domain, check_errno, page_size};
-use crate::sys;
-
-/// Inline sizes to try; verbs has no query. The first holds most control messages.
-const INLINE_SIZES: [u32; 3] = [220, 96, 0];
+/// A send entry holds a window's binding and the inline data.
+const SEND_ENTRY: usize = 512;
+const RECEIVE_ENTRY: usize = 32;
+const COMPLETION_ENTRY: usize = 64;
 
 /// The sizes of a queue pair.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Shape {
     pub(crate) message_size: usize,
+    /// Its own receive buffers. It has none where it shares a receive queue.
     pub(crate) receive_slots: usize,
-    pub(crate) send_slots: usize,
     /// More work than this waits in the backlog.
     pub(crate) send_queue: usize,
 }
 
+/// The sizes of what several queue pairs share.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SharedShape {
+    pub(crate) queue_pairs: usize,
+    /// The largest of them.
+    pub(crate) each: Shape,
+    /// With 0 there is no shared receive queue.
+    pub(crate) receive_slots: usize,
+    /// Send buffers, beyond one for each queue pair.
+    pub(crate) lendable_slots: usize,
+}
+
 impl Shape {
-    /// The locked memory that this takes. Adapters pin their queues too, at sizes that they do
-    /// not tell; these are mlx5's, whose send entries hold a window bind and the inline data.
     pub(crate) fn locked_bytes(self) -> usize {
-        let queue = |entries: usize, size: usize| entries.next_power_of_two() * size;
-        [
-            self.receive_slots * self.message_size,
-            self.send_slots * self.message_size,
-            queue(self.send_queue, 512) + queue(self.receive_slots, 16),
-            queue(self.send_queue + self.receive_slots + 1, 64),
-        ]
-        .iter()
-        .map(|bytes| bytes.next_multiple_of(page_size()))
-        .sum()
+        buffers(self.receive_slots, self.message_size) + queue(self.send_queue, SEND_ENTRY)
+    }
+
+    /// How many requests it can hold.
+    pub(crate) fn requests(self) -> usize {
+        self.send_queue + self.receive_slots
     }
 }
 
-/// Creates the id's queue pair, and returns how many bytes it can send inline.
-pub(super) fn create(
-    id: &CmId,
-    domain: &Domain,
-    queue: &CompletionQueue,
-    shape: Shape,
-) -> io::Result<usize> {
-    let mut result = Ok(0);
-    for max_inline_data in INLINE_SIZES {
-        let mut attributes = sys::ibv_qp_init_attr {
-            send_cq: queue.raw.as_ptr(),
-            recv_cq: queue.raw.as_ptr(),
-            cap: sys::ibv_qp_cap {
-                max_send_wr: shape.send_queue as u32,
-                max_recv_wr: shape.receive_slots as u32,
-                max_send_sge: 1,
-                max_recv_sge: 1,
-                max_inline_data,
-            },
-            qp_type: sys::IBV_QPT_RC,
-            ..Default::default()
-        };
-        // SAFETY: all three are live, and the library checks that they are on one device.
-        let code = unsafe {
-            id.rdma.rdma_create_qp(id.raw.as_ptr(), domain.raw.as_ptr(), &mut attributes)
-        };
-        // Some adapters grant less than was asked for.
-        result = check_errno(code)
-            .map(|()| max_inline_data.min(attributes.cap.max_inline_data) as usize);
-        if result.is_ok() {
-            break;
-        }
+impl SharedShape {
+    /// For a queue pair that shares nothing, and can have `sends` messages in flight.
+    pub(crate) fn alone(each: Shape, sends: usize) -> Self {
+        Self { queue_pairs: 1, each, receive_slots: 0, lendable_slots: 2 * (sends - 1) }
     }
-    result
+
+    /// Without that of the queue pairs themselves.
+    pub(crate) fn locked_bytes(self) -> usize {
+        let send_bytes = (self.queue_pairs + self.lendable_slots) * self.each.message_size;
+        buffers(self.receive_slots, self.each.message_size)
+            + send_bytes.next_multiple_of(page_size())
+            + queue(self.completions() + 1, COMPLETION_ENTRY)
+    }
+
+    /// Room for every request: in the error state, unsignalled ones complete too.
+    pub(crate) fn completions(self) -> usize {
+        self.queue_pairs * self.each.requests() + self.receive_slots
+    }
+}
+
+fn buffers(slots: usize, size: usize) -> usize {
+    (slots * size).next_multiple_of(page_size()) + queue(slots, RECEIVE_ENTRY)
+}
+
+fn queue(entries: usize, size: usize) -> usize {
+    if entries == 0 {
+        return 0;
+    }
+    (entries.next_power_of_two() * size).next_multiple_of(page_size())
 }

@@ -27,8 +27,12 @@ pub(crate) fn host() -> u8 {
     node.parse().expect("$NODE is a number")
 }
 
+/// The lab's first rail, unless `tests/adapter.sh` names another interface.
 pub(crate) fn interface(net: &str) -> Interface {
-    Interface::new(format!("10.10.0.{}@{net}", host()).parse().unwrap(), "ens2", 24)
+    let address =
+        std::env::var("LNET_TEST_ADDRESS").unwrap_or_else(|_| format!("10.10.0.{}", host()));
+    let name = std::env::var("LNET_TEST_INTERFACE").unwrap_or_else(|_| "ens2".into());
+    Interface::new(format!("{address}@{net}").parse().unwrap(), &name, 24)
 }
 
 pub(crate) fn builder(change: impl FnOnce(&mut O2ibOptions)) -> NodeBuilder {
@@ -114,6 +118,15 @@ pub(crate) fn shell(command: &str) -> String {
     let output = std::process::Command::new("bash").args(["-c", command]).output().unwrap();
     assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+pub(crate) async fn barrier(name: &str) {
+    let command = format!("barrier {name}");
+    tokio::task::spawn_blocking(move || shell(&command)).await.unwrap();
+}
+
+pub(crate) fn descriptors() -> usize {
+    fs::read_dir("/proc/self/fd").unwrap().count()
 }
 
 /// How many warnings so far hold `text`.

@@ -10,6 +10,7 @@ mod convert;
 mod pool;
 mod region;
 mod shelf;
+mod slabs;
 mod view;
 
 pub use pool::Pool;

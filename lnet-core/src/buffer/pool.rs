@@ -5,6 +5,7 @@ use super::{
     arena::Arena,
     region::PAGE,
     shelf::{Shelf, Slot},
+    slabs::Slabs,
     view::View,
 };
 use crate::{Error, ErrorKind};
@@ -23,14 +24,16 @@ const ALLOCATION_RETRY: Duration = Duration::from_millis(20);
 pub struct Pool {
     size: usize,
     count: usize,
-    carving: Option<Carving>,
+    memory: Memory,
     shelf: Arc<Shelf<Region>>,
 }
 
 impl Pool {
     /// A pool of at most `count` buffers of `size` bytes, allocated as they are first needed.
+    ///
+    /// A large pool allocates about 2 MiB at a time, in huge pages where the system has them.
     pub fn new(size: usize, count: usize) -> Self {
-        Self::with(size, count, None)
+        Self::with(size, count, Memory::Own(Arc::new(Slabs::new(size, count))))
     }
 
     /// A pool of buffers of `size` bytes in the caller's own memory, such as a `Vec` or a mapping.
@@ -63,7 +66,7 @@ impl Pool {
                 .with_fix("give a size above 0, and memory for one buffer and 4 KiB more"));
         };
         let stride = if size >= PAGE { size.next_multiple_of(PAGE) } else { size };
-        Ok(Self::with(size, spare / stride + 1, Some(Carving { arena, first, stride })))
+        Ok(Self::with(size, spare / stride + 1, Memory::Callers { arena, first, stride }))
     }
 
     /// Gives up two protections for speed, in this pool and its clones. Call it before the first
@@ -87,8 +90,8 @@ impl Pool {
         self
     }
 
-    fn with(size: usize, count: usize, carving: Option<Carving>) -> Self {
-        Self { size, count, carving, shelf: Arc::new(Shelf::new()) }
+    fn with(size: usize, count: usize, memory: Memory) -> Self {
+        Self { size, count, memory, shelf: Arc::new(Shelf::new()) }
     }
 
     /// A buffer, or `None` while all are in use or there is no memory for another.
@@ -142,9 +145,10 @@ impl Pool {
 
     fn fill(&self, slot: Slot<Region>) -> Result<Region, Error> {
         let size = self.size;
-        let mut region = match &self.carving {
-            None => Region::zeroed(size)?,
-            Some(Carving { arena, first, stride }) => {
+        let mut region = match &self.memory {
+            // SAFETY: a slot is empty only while it has no region.
+            Memory::Own(slabs) => unsafe { slabs.region(slot.index) }?,
+            Memory::Callers { arena, first, stride } => {
                 let start = first + slot.index * stride;
                 // SAFETY: slots are disjoint, and one is empty only while it has no region.
                 unsafe { Region::within(arena, start..start + size) }
@@ -178,12 +182,11 @@ impl fmt::Debug for Pool {
     }
 }
 
-/// Where the slots lie in the caller's memory.
+/// Where the slots lie.
 #[derive(Clone)]
-struct Carving {
-    arena: Arc<Arena>,
-    first: usize,
-    stride: usize,
+enum Memory {
+    Own(Arc<Slabs>),
+    Callers { arena: Arc<Arena>, first: usize, stride: usize },
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ use super::{arena::Arena, shelf::Slot};
 use crate::{Error, ErrorKind};
 
 pub(crate) const PAGE: usize = 4096;
+pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 /// The allocation behind one or more buffers: the unit that a device registers.
 ///
@@ -35,6 +36,7 @@ pub struct Region {
 enum Backing {
     Heap(Layout),
     Arena { _alive: Arc<Arena> },
+    Slab(Arc<Region>),
 }
 
 /// What a driver keeps with a [`Region`], such as its registration with one device.
@@ -70,6 +72,12 @@ impl Region {
     /// such a region after its transfer, and to no other.
     pub fn is_private(&self) -> bool {
         self.slot.as_ref().is_none_or(|slot| slot.is_private)
+    }
+
+    /// The larger allocation that a pool has cut this one from. It lies in huge pages where the system
+    /// has them, and a driver may register it in place of its parts.
+    pub fn slab(&self) -> Option<&Self> {
+        if let Backing::Slab(slab) = &self.backing { Some(slab) } else { None }
     }
 
     /// The attachment of type `T` under `key`, made by `create` if there is none yet.
@@ -113,14 +121,37 @@ impl Region {
     }
 
     pub(super) fn zeroed(len: usize) -> Result<Self, Error> {
-        let no_memory = || {
-            Error::new(ErrorKind::Exhausted, format!("there is no memory for {len} bytes"))
-                .with_fix("use smaller or fewer buffers, or raise the process's memory limit")
-        };
-        let layout = layout(len).ok_or_else(no_memory)?;
+        let layout = layout(len).ok_or_else(|| no_memory(len))?;
         // SAFETY: the layout's size is not 0.
-        let pointer = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(no_memory)?;
+        let pointer = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
+        Ok(Self::new(pointer.ok_or_else(|| no_memory(len))?, len, Backing::Heap(layout), 0))
+    }
+
+    /// Zeros that start on a huge page. `len` must be a multiple of the page size, and not 0.
+    pub(super) fn new_slab(len: usize) -> Result<Self, Error> {
+        assert!(len > 0 && len.is_multiple_of(PAGE));
+        let layout = Layout::from_size_align(len, HUGE_PAGE).map_err(|_| no_memory(len))?;
+        // SAFETY: the layout's size is not 0.
+        let pointer =
+            NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(|| no_memory(len))?;
+        // SAFETY: both calls stay within the new allocation. The advice must come before its pages are
+        // touched, and a system without huge pages only refuses it.
+        unsafe {
+            #[cfg(not(miri))]
+            libc::madvise(pointer.as_ptr().cast(), len, libc::MADV_HUGEPAGE);
+            pointer.write_bytes(0, len);
+        }
         Ok(Self::new(pointer, len, Backing::Heap(layout), 0))
+    }
+
+    /// # Safety
+    ///
+    /// No other live region may overlap `range` of `slab`, and no buffer may refer to `slab` itself.
+    pub(super) unsafe fn part_of(slab: Arc<Self>, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= slab.len);
+        // SAFETY: the offset is in bounds.
+        let pointer = unsafe { slab.pointer.add(range.start) };
+        Self::new(pointer, range.len(), Backing::Slab(slab), range.len())
     }
 
     /// # Safety
@@ -153,6 +184,11 @@ impl Region {
         let (attachments, numa_node, slot) = Default::default();
         Self { pointer, len, backing, attachments, numa_node, written: written.into(), slot }
     }
+}
+
+fn no_memory(len: usize) -> Error {
+    Error::new(ErrorKind::Exhausted, format!("there is no memory for {len} bytes"))
+        .with_fix("use smaller or fewer buffers, or raise the process's memory limit")
 }
 
 /// `None` if no allocation can be that long.

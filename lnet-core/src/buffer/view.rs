@@ -135,7 +135,7 @@ impl Buffer {
         unsafe { slice::from_raw_parts_mut(self.0.pointer(), len) }
     }
 
-    pub(crate) fn region(&self) -> &Region {
+    pub(crate) fn region(&self) -> &Arc<Region> {
         &self.0.region
     }
 }
@@ -195,7 +195,7 @@ impl SharedBuffer {
         }
     }
 
-    pub(crate) fn region(&self) -> &Region {
+    pub(crate) fn region(&self) -> &Arc<Region> {
         &self.0.region
     }
 }
@@ -239,7 +239,7 @@ impl Landing {
         buffer.front_mut(len)
     }
 
-    pub(crate) fn region(&self) -> &Region {
+    pub(crate) fn region(&self) -> &Arc<Region> {
         let (Self::Owned(buffer) | Self::Lent(Loan(buffer))) = self;
         buffer.region()
     }

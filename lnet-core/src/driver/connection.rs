@@ -43,7 +43,9 @@ impl Connection {
                 state.connections.handle_refusal();
                 return None;
             }
+            let credits = terms.peer_credits;
             let (id, loss) = state.connections.open(terms, verdict == Verdict::Replace);
+            state.raise_credits(credits);
             let loss =
                 loss.map(|error| (state.handle_loss(&error, &path.core.health_options()), error));
             // Nothing is sent through a shortcut before it counts as connected.

@@ -44,7 +44,7 @@ impl Outgoing {
     }
 
     /// The allocation that holds the payload, if there is one. A payload of up to 1 KiB may have none.
-    pub fn region(&self) -> Option<&Region> {
+    pub fn region(&self) -> Option<&Arc<Region>> {
         self.message().payload.as_ref().map(SharedBuffer::region)
     }
 

@@ -39,7 +39,7 @@ impl Sink {
     }
 
     /// The allocation that holds that memory.
-    pub fn region(&self) -> &Region {
+    pub fn region(&self) -> &Arc<Region> {
         self.expected().landing.region()
     }
 

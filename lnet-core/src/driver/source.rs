@@ -29,7 +29,7 @@ impl Source {
     }
 
     /// The allocation that holds them.
-    pub fn region(&self) -> &Region {
+    pub fn region(&self) -> &Arc<Region> {
         self.buffer().region()
     }
 

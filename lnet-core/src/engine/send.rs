@@ -242,7 +242,7 @@ fn resend(failed: &Arc<Path>, mut message: Envelope<Path>) -> Option<Envelope<Pa
     let Message { header, origin, payload, .. } = &mut *message;
     let path = match origin {
         Origin::Operation(key) => {
-            let memory = payload.as_ref().map(|payload| payload.region());
+            let memory = payload.as_ref().map(|payload| &**payload.region());
             let Some((path, operation)) = move_operation(failed, *key, memory) else {
                 return Some(message);
             };

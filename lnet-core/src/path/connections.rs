@@ -18,6 +18,9 @@ pub struct Terms {
     pub dialled: bool,
     /// Whether the peer's other connections close when this one does.
     pub closes_the_others: bool,
+    /// How many messages its peer may have in flight from now on, if that is more than before. The
+    /// driver must hold back what a later connection has no room for.
+    pub peer_credits: u32,
     /// Tells what the connection has seen of the peer in the last stretch of time. Neither calling
     /// nor dropping it may block or call the core.
     pub pulse: Option<Box<dyn Fn(Duration) -> Pulse + Send>>,
@@ -32,6 +35,7 @@ impl Terms {
             label: 0,
             dialled: false,
             closes_the_others: false,
+            peer_credits: 0,
             pulse: None,
         }
     }

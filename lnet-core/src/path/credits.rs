@@ -32,6 +32,16 @@ impl<T> Credits<T> {
         next
     }
 
+    /// Adds one credit. Returns the item that now holds it, if any waited.
+    pub(crate) fn add(&mut self) -> Option<T> {
+        self.total += 1;
+        self.release()
+    }
+
+    pub(crate) fn total(&self) -> u32 {
+        self.total
+    }
+
     pub(crate) fn held(&self) -> u32 {
         self.total - self.available
     }

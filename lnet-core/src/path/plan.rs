@@ -34,7 +34,7 @@ impl Plan {
         let memory = self.payload.as_ref().map(SharedBuffer::region);
         Needs {
             source: self.source,
-            memory: memory.or(self.buffer.as_ref().map(Buffer::region)),
+            memory: memory.or(self.buffer.as_ref().map(Buffer::region)).map(|region| &**region),
             ..Needs::new(self.target, self.rails, self.purpose)
         }
     }

@@ -124,6 +124,14 @@ impl<P: PathView> PathState<P> {
         Ok(())
     }
 
+    pub(crate) fn raise_credits(&mut self, total: u32) {
+        while self.credits.total() < total {
+            if let Some(next) = self.credits.add() {
+                self.handle_peer_credit(next);
+            }
+        }
+    }
+
     /// Returns whether a message has taken the NI's credit. It may have failed meanwhile.
     pub(crate) fn handle_ni_credit(&mut self) -> bool {
         let Some(mut message) = self.awaiting_ni.as_mut().and_then(VecDeque::pop_front) else {

@@ -8,8 +8,8 @@ use crate::facts::process::{Capability, Launcher, UNLIMITED};
 use crate::text::size;
 
 const MESSAGE: u64 = MAX_PAYLOAD as u64;
-/// One message each way, and a connection's rings.
-const LEAST_LOCKED: u64 = 2 * MESSAGE + (256 << 10);
+/// One message each way, and the first connection's queues.
+const LEAST_LOCKED: u64 = 2 * MESSAGE + (332 << 10);
 const DEFAULT_PEER_CREDITS: u32 = 8;
 
 /// Whether the limit keeps o2ib from starting.

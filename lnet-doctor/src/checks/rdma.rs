@@ -39,7 +39,20 @@ pub(super) fn library(case: &Case<'_>) -> Vec<Finding> {
             );
         }
     }
+    findings.extend(ibacm(case));
     findings
+}
+
+/// librdmacm looks for these files, and then asks the daemon for every InfiniBand route.
+fn ibacm(case: &Case<'_>) -> Option<Finding> {
+    o2ib_ports(case).find(|(_, rdma)| rdma.is_infiniband())?;
+    ["run/ibacm.sock", "run/ibacm.port"]
+        .into_iter()
+        .find(|file| case.system.node(file).exists())?;
+    Some(Finding::warn(
+        "ibacm runs here, so each new connection to a host that runs none can take about 9 s",
+        "run ibacm on every host, or sudo systemctl disable --now ibacm.socket ibacm",
+    ))
 }
 
 /// An o2ib network whose interface is missing has no rail.

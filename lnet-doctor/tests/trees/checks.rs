@@ -225,6 +225,16 @@ fn roce_needs_a_gid_of_version_2_and_a_large_mtu() {
 }
 
 #[test]
+fn ibacm_is_named_only_on_infiniband() {
+    let tree = with("run/ibacm.port 6125");
+    tree.names("rdma-library", Ok, &[]);
+    tree.set("NET/type 32\nNET/mtu 4092\nPORT/link_layer InfiniBand");
+    tree.names("rdma-library", Warn, &["ibacm runs here", "systemctl disable"]);
+    tree.remove("run/ibacm.port");
+    tree.names("rdma-library", Ok, &[]);
+}
+
+#[test]
 fn tcp_over_ipoib_is_named() {
     let mut tree = with("NET/type 32\nNET/mtu 4092\nPORT/link_layer InfiniBand");
     tree.names("lossless", Ok, &["InfiniBand"]);

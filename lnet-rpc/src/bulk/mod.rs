@@ -4,6 +4,7 @@ mod chunk;
 mod intake;
 mod offer;
 mod reader;
+mod spill_pools;
 mod transfer;
 mod writer;
 
@@ -14,6 +15,7 @@ pub(crate) use intake::Intake;
 use lnet_core::{Buffer, ProcessId};
 pub(crate) use offer::{Loans, Offer};
 pub use reader::Reader;
+pub(crate) use spill_pools::SpillPools;
 use tokio::{sync::Semaphore, time::Instant};
 pub(crate) use transfer::{Remote, Transfer};
 pub use writer::Writer;
@@ -101,7 +103,7 @@ impl Link {
             held.push(self.bound(room).await?);
         }
         self.check()?;
-        let buffer = room_for(remote.len() as usize, name)?;
+        let buffer = self.shared.room_for(remote.len() as usize, name)?;
         self.pull(remote, 0, buffer).await.map(Body::Lent)
     }
 
@@ -114,7 +116,7 @@ impl Shared {
     /// Offers a body that is too long for a message, and gives the notice to send in its place.
     pub(crate) fn spill(&self, body: &[u8], name: &str) -> Result<(Vec<u8>, Offer), Error> {
         self.check_len(body.len() as u64, name)?;
-        let mut copy = room_for(body.len(), name)?;
+        let mut copy = self.room_for(body.len(), name)?;
         copy.copy_from_slice(body);
         let (segments, offer) = Loans::new().offer_sources(self, [copy.freeze()])?;
         Ok((encoding::encode(&segments, name)?, offer))
@@ -132,13 +134,13 @@ impl Shared {
         );
         Err(Error::of(ErrorKind::TooLarge, message))
     }
-}
 
-fn room_for(len: usize, name: &str) -> Result<Buffer, Error> {
-    Buffer::try_zeroed(len).map_err(|_| {
+    fn room_for(&self, len: usize, name: &str) -> Result<Buffer, Error> {
+        self.spill_pools.take(len).map_err(|_| {
         let message = format!(
             "there is no memory for a message of `{name}` that has {len} bytes; send the data as bulk"
         );
         Error::of(ErrorKind::TooLarge, message)
     })
+    }
 }

@@ -125,7 +125,7 @@ pub struct Run {
     pub check: Check,
     /// The payload that moved before the measurement began.
     pub warm_up_bytes: u64,
-    /// Why the figures are not a NIC's: `soft-RoCE`, `loopback` or `same host`. Also `bidirectional`
+    /// Why the figures are not a NIC's: `soft-RoCE`, `soft-iWARP`, `loopback` or `same host`. Also `bidirectional`
     /// and `zero-copy`.
     pub labels: Vec<String>,
     /// The servers.
@@ -191,6 +191,7 @@ impl Run {
     /// The driver, and the network, of a run through shared memory.
     pub(crate) const SHM: &str = "shm";
     pub(crate) const SOFT_ROCE: &str = "soft-RoCE";
+    pub(crate) const SOFT_IWARP: &str = "soft-iWARP";
     pub(crate) const LOOPBACK: &str = "loopback";
     pub(crate) const SAME_HOST: &str = "same host";
     pub(crate) const ZERO_COPY: &str = "zero-copy";

@@ -89,11 +89,11 @@ impl Report {
 
     /// The labels' meanings, the warnings, and what was left out.
     pub fn caveats(&self) -> Vec<String> {
+        let software =
+            "the CPU does the NIC's work, so this cannot show a NIC's speed or its CPU saving";
         let labels = [
-            (
-                Run::SOFT_ROCE,
-                "the CPU does the NIC's work, so this cannot show a NIC's speed or its CPU saving",
-            ),
+            (Run::SOFT_ROCE, software),
+            (Run::SOFT_IWARP, software),
             (Run::LOOPBACK, "both ends are on this host, so this measures its CPU and no network"),
             (Run::SAME_HOST, "both ends share one host's CPUs"),
             (

@@ -57,9 +57,10 @@ impl Network<'_> {
             }
             clients => clients.iter().any(|it| stays_here(it.peer.nid, self.servers_of(it))),
         };
-        let software = samples.all().any(|sample| sample.software_device);
+        let software = |iwarp| samples.all().any(|it| it.software_device && it.iwarp == iwarp);
         let labels = [
-            (software, Run::SOFT_ROCE),
+            (software(false), Run::SOFT_ROCE),
+            (software(true), Run::SOFT_IWARP),
             (loopback, Run::LOOPBACK),
             (!loopback && samples.share_a_host(), Run::SAME_HOST),
         ];

@@ -58,7 +58,7 @@ impl Circumstances {
 }
 
 pub(super) fn of(run: &Run, with: &Circumstances) -> Limit {
-    let explanations = [ceiling, stall, loss, core, turns, window, soft_roce, path];
+    let explanations = [ceiling, stall, loss, core, turns, window, software_device, path];
     let (kind, reason) = (explanations.iter().find_map(|explain| explain(run, with)))
         .unwrap_or_else(|| (LimitKind::Unknown, "nothing stands out".into()));
     Limit { kind, reason }
@@ -273,9 +273,10 @@ fn turns(run: &Run, with: &Circumstances) -> Found {
 }
 
 /// Its work is in no thread of ours.
-fn soft_roce(run: &Run, _: &Circumstances) -> Found {
-    let reason = "soft-RoCE does the adapter's work on the CPU";
-    run.has_label(Run::SOFT_ROCE).then(|| (LimitKind::Cpu, reason.into()))
+fn software_device(run: &Run, _: &Circumstances) -> Found {
+    let device =
+        [Run::SOFT_ROCE, Run::SOFT_IWARP].into_iter().find(|label| run.has_label(label))?;
+    Some((LimitKind::Cpu, format!("{device} does the adapter's work on the CPU")))
 }
 
 /// All that is left is the network, if the hosts are known to be at ease.

@@ -32,7 +32,7 @@ impl Driver for SimulatedDriver {
         let port = Arc::new(Port { network, link, ni, backlog, resets, unfinished });
         *port.link.port.lock() = Some(port.clone());
         let (driver, listener): (Arc<dyn Transport>, _) = if port.link.fabric.is_rdma() {
-            let driver = O2ib(port.clone());
+            let driver = O2ib::new(port.clone());
             (
                 Arc::new(driver.clone()),
                 listen(arrivals, move |pipe| drop(tokio::spawn(driver.clone().accept(pipe)))),

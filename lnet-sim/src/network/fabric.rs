@@ -17,6 +17,7 @@ use tokio::{
     time::Instant,
 };
 
+use super::backlog::Backlog;
 use crate::{
     journal::Journal,
     topology::{Fabric, NOWHERE, Topology},
@@ -33,6 +34,7 @@ pub(crate) struct Link {
     pub(super) fabric: Fabric,
     pub(crate) condition: Mutex<Condition>,
     pub(super) port: Mutex<Option<Arc<Port>>>,
+    pub(super) requests: Mutex<Backlog>,
     /// When it has sent the bulk data that it has been given.
     idle_at: Mutex<Instant>,
 }
@@ -74,6 +76,7 @@ impl Network {
                 fabric: *fabric.expect("every network has a fabric"),
                 condition: Mutex::default(),
                 port: Mutex::default(),
+                requests: Mutex::default(),
                 idle_at: Mutex::new(Instant::now()),
             };
             (nid, Arc::new(link))

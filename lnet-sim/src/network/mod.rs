@@ -4,6 +4,7 @@
 //! has on it. A pipe is a reliable connection between two ports, which `tcp` uses as a socket and
 //! `o2ib` as a queue pair.
 
+mod backlog;
 mod driver;
 mod fabric;
 mod o2ib;

@@ -11,16 +11,24 @@ use std::{
 use lnd_o2ib::proto::{
     credits::receive_buffers,
     exchange::{Activity, Exchange},
-    handshake::{Agreement, Identity, Initiator, Request, pid_of},
+    handshake::{Agreement, Identity, Request, pid_of},
+    known_peers::KnownPeers,
+    patience::{MOST_HANDSHAKES, Patience, RESEND},
     session::Config,
     wire::Endpoint,
 };
 use lnet_core::{
     Error, ErrorKind, ProcessId,
-    driver::{Closing, Connection, Pulse, Stamp, Terms, Transport, TransportInfo, Verdict},
+    driver::{
+        Closing, Connection, PendingHandshakes, Pulse, Stamp, Terms, Transport, TransportInfo,
+        Verdict,
+    },
 };
 use parking_lot::Mutex;
-use tokio::time::{Instant, Sleep, sleep, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, Sleep, sleep, timeout},
+};
 
 use super::{
     fabric::Port,
@@ -28,15 +36,21 @@ use super::{
     queue_pair::{Packet, QueuePair},
     tap,
 };
-use crate::Check;
+use crate::{Check, Sabotage};
 
 /// The driver's defaults.
 const TIMEOUT: Duration = Duration::from_secs(50);
 const KEEPALIVE: Duration = Duration::from_secs(100);
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub(super) struct O2ib(pub(super) Arc<Port>);
+pub(super) struct O2ib {
+    port: Arc<Port>,
+    patience: Patience,
+    known_peers: Arc<Mutex<KnownPeers>>,
+    pending: PendingHandshakes,
+    /// An adapter makes one queue pair at a time.
+    adapter: Arc<Semaphore>,
+}
 
 impl Transport for O2ib {
     fn connect(&self, peer: ProcessId) {
@@ -45,31 +59,42 @@ impl Transport for O2ib {
             match this.dial(peer).await {
                 Ok((pipe, agreement)) => {
                     let serve = this.serve(pipe, peer, agreement);
-                    this.0.ni.dial_ended(peer, Ok(()));
+                    this.port.ni.dial_ended(peer, Ok(()));
                     serve.await;
                 }
-                Err(error) => this.0.ni.dial_ended(peer, Err(error)),
+                Err(error) => this.port.ni.dial_ended(peer, Err(error)),
             }
         });
     }
 
     fn info(&self) -> TransportInfo {
-        let (mut info, fabric) = (TransportInfo::default(), self.0.link.fabric);
+        let (mut info, fabric) = (TransportInfo::default(), self.port.link.fabric);
         (info.rdma, info.credits, info.peer_credits) = (true, fabric.credits, fabric.peer_credits);
         info
     }
 
     fn shutdown(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
-        self.0.ni.close_connections(&Closing::Drain(Error::shut_down()));
+        self.port.ni.close_connections(&Closing::Drain(Error::shut_down()));
         // Time moves only once every connection's task has finished what it can.
         Box::pin(sleep(Duration::from_millis(1)))
     }
 }
 
 impl O2ib {
+    pub(super) fn new(port: Arc<Port>) -> Self {
+        let (short, grace) = (Duration::from_secs(10), Duration::from_secs(2));
+        let patience = match port.journal().sabotages(Sabotage::Impatience) {
+            true => Patience { first_dial: short, redial: short, accept: short, grace },
+            false => Patience::new(TIMEOUT),
+        };
+        let (pending, adapter) =
+            (PendingHandshakes::new(MOST_HANDSHAKES), Semaphore::new(1).into());
+        Self { port, patience, known_peers: Arc::default(), pending, adapter }
+    }
+
     pub(super) async fn accept(self, mut pipe: Pipe<Packet>) {
-        let Ok(Ok(Packet::Handshake(request))) =
-            timeout(HANDSHAKE_TIMEOUT, next_packet(&mut pipe)).await
+        // The pipe is there before its first request, which the kernel may drop several times.
+        let Ok(Ok(Packet::Handshake(request))) = timeout(TIMEOUT, next_packet(&mut pipe)).await
         else {
             return;
         };
@@ -77,14 +102,15 @@ impl O2ib {
         let peer = ProcessId::new(pipe.end.peer.nid, pid_of(request.from.stamp));
         match self.identity().answer(&request) {
             Ok((agreement, answer)) => {
-                pipe.send(Packet::Handshake(answer.to_vec()));
-                // The connection manager reports it established once the answer has arrived.
-                let established = poll_fn(|context| {
-                    let state = std::task::ready!(pipe.poll_state(context));
-                    let is_settled = state.acknowledged.0 > 0 || state.broken.is_some();
-                    if is_settled { Poll::Ready(state.broken.is_none()) } else { Poll::Pending }
-                });
-                if timeout(HANDSHAKE_TIMEOUT, established).await == Ok(true) {
+                let mut place = self.pending.enter(peer.nid.ip(), self.patience.grace).await;
+                if pipe.end.state().broken.is_some() {
+                    return;
+                }
+                self.set_up_queue_pair().await;
+                let established = timeout(self.patience.accept, self.answer(&mut pipe, &answer));
+                if place.unless_evicted(established).await == Ok(Ok(true)) {
+                    drop(place);
+                    self.known_peers.lock().handle_accepted(peer);
                     self.serve(pipe, peer, agreement).await;
                 }
             }
@@ -95,11 +121,46 @@ impl O2ib {
         }
     }
 
+    async fn set_up_queue_pair(&self) {
+        let time = self.port.link.fabric.set_up;
+        if !time.is_zero() {
+            let _turn = self.adapter.acquire().await;
+            sleep(time).await;
+        }
+    }
+
+    /// Returns whether the answer has arrived, which is when the connection is established.
+    async fn answer(&self, pipe: &mut Pipe<Packet>, answer: &[u8]) -> bool {
+        let lost = self.port.link.fabric.lost_answers_percent;
+        self.resend_until(|| lost == 0 || self.port.journal().rng().u32(..100) >= lost).await;
+        pipe.send(Packet::Handshake(answer.to_vec()));
+        poll_fn(|context| {
+            let state = std::task::ready!(pipe.poll_state(context));
+            let is_settled = state.acknowledged.0 > 0 || state.broken.is_some();
+            if is_settled { Poll::Ready(state.broken.is_none()) } else { Poll::Pending }
+        })
+        .await
+    }
+
+    async fn request(&self, pipe: &mut Pipe<Packet>, request: &[u8]) -> Result<Packet, Error> {
+        let far = self.port.network.link(pipe.end.peer.nid);
+        self.resend_until(|| far.requests.lock().push(Instant::now())).await;
+        pipe.send(Packet::Handshake(request.to_vec()));
+        next_packet(pipe).await
+    }
+
+    async fn resend_until(&self, gets_through: impl Fn() -> bool) {
+        while !gets_through() {
+            self.port.journal().tally().dropped_handshakes += 1;
+            sleep(RESEND).await;
+        }
+    }
+
     fn identity(&self) -> Identity {
-        let (ni, depth) = (&self.0.ni, self.0.link.fabric.peer_credits.clamp(8, 255) as u8);
+        let (ni, depth) = (&self.port.ni, self.port.link.fabric.peer_credits.clamp(8, 255) as u8);
         let endpoint =
             Endpoint { nid: ni.nid().to_short().expect("it is IPv4"), stamp: ni.stamp().get() };
-        Identity { endpoint, depth, checksum: false }
+        Identity { endpoint, depth, deepest: depth, checksum: false }
     }
 
     async fn dial(&self, peer: ProcessId) -> Result<(Pipe<Packet>, Agreement), Error> {
@@ -107,17 +168,22 @@ impl O2ib {
         if peer.pid.is_user() {
             return Err(error(ErrorKind::Refused, "listens nowhere, and is not connected"));
         }
-        let mut initiator =
-            Initiator::new(self.identity(), peer.nid.to_short().expect("it is IPv4"), peer.pid);
+        let (mut initiator, patience) = {
+            let (known, nid) = (self.known_peers.lock(), peer.nid.to_short().expect("it is IPv4"));
+            let Patience { first_dial, redial, .. } = self.patience;
+            let patience = if known.contains(peer) { redial } else { first_dial };
+            (known.initiator(self.identity(), peer, nid), patience)
+        };
         let rejected =
             |failure| error(ErrorKind::Rejected, &format!("failed the handshake: {failure:?}"));
         loop {
-            let mut pipe = Pipe::connect(&self.0, peer).await?;
-            pipe.send(Packet::Handshake(initiator.request().to_vec()));
-            let answer = timeout(HANDSHAKE_TIMEOUT, next_packet(&mut pipe)).await;
+            let mut pipe = Pipe::connect(&self.port, peer).await?;
+            let answer = timeout(patience, self.request(&mut pipe, &initiator.request())).await;
             match answer.map_err(|_| error(ErrorKind::TimedOut, "did not answer a dial"))?? {
                 Packet::Handshake(answer) => {
-                    return Ok((pipe, initiator.handle_accept(&answer).map_err(rejected)?));
+                    let agreement = initiator.handle_accept(&answer).map_err(rejected)?;
+                    self.known_peers.lock().handle_dialled(peer, &initiator, &agreement);
+                    return Ok((pipe, agreement));
                 }
                 Packet::Reject(reject) => {
                     sleep(initiator.handle_reject(&reject).map_err(rejected)?).await
@@ -134,7 +200,7 @@ impl O2ib {
         peer: ProcessId,
         agreement: Agreement,
     ) -> impl Future<Output = ()> + use<> {
-        let (port, now) = (self.0.clone(), Instant::now().into_std());
+        let (port, now) = (self.port.clone(), Instant::now().into_std());
         let Agreement { peer: remote, depth, .. } = agreement;
         let (local, high_water) = (self.identity().endpoint, depth / 2);
         let config = Config {

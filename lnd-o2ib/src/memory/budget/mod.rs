@@ -26,6 +26,7 @@ pub(crate) struct Budget {
     share: AtomicUsize,
     busy: [AtomicUsize; 2],
     queued: [AtomicBool; 2],
+    changes: AtomicUsize,
     ledger: Mutex<Ledger>,
 }
 
@@ -49,7 +50,7 @@ pub(crate) struct Charge {
     serial: u64,
 }
 
-/// The bytes of one connection's rings, returned on drop.
+/// The bytes of some queues and their buffers, returned on drop.
 pub(crate) struct Reservation {
     budget: Arc<Budget>,
     bytes: usize,
@@ -77,6 +78,7 @@ impl Budget {
             share: AtomicUsize::new(0),
             busy: Default::default(),
             queued: Default::default(),
+            changes: AtomicUsize::new(0),
             ledger: Mutex::default(),
         };
         budget.set_limit(limit);
@@ -93,6 +95,16 @@ impl Budget {
 
     pub(crate) fn is_limited(&self) -> bool {
         self.share.load(SeqCst) < usize::MAX / 2
+    }
+
+    /// Whether the limit is so low that speed must give way to thrift.
+    pub(crate) fn is_tight(&self) -> bool {
+        self.share.load(SeqCst) < 64 << 20
+    }
+
+    /// It changes whenever a waiter would be woken.
+    pub(crate) fn changes(&self) -> usize {
+        self.changes.load(SeqCst)
     }
 
     /// Whether rings have half of what they may have.
@@ -127,11 +139,15 @@ impl Budget {
         self.largest
     }
 
-    /// Sets rings aside, unless they would leave no room for a sink and a source.
+    /// Whether rings would leave room for a sink and a source.
+    pub(crate) fn has_room_for_rings(&self, bytes: usize) -> bool {
+        self.ledger.lock().has_room(bytes + 2 * self.largest)
+    }
+
+    /// Sets rings aside, if there is room for them.
     pub(crate) fn reserve(self: &Arc<Self>, bytes: usize) -> Option<Reservation> {
         self.update(|ledger| {
-            let fits = ledger.rings + ledger.wanted + bytes + 2 * self.largest <= ledger.limit;
-            fits.then(|| {
+            ledger.has_room(bytes + 2 * self.largest).then(|| {
                 ledger.wanted += bytes;
                 Reservation { budget: self.clone(), bytes, granted: false }
             })
@@ -201,6 +217,7 @@ impl Budget {
     fn update<R>(&self, change: impl FnOnce(&mut Ledger) -> R) -> R {
         let mut ledger = self.ledger.lock();
         let result = change(&mut ledger);
+        self.changes.fetch_add(1, SeqCst);
         self.share.store(
             ledger.limit.saturating_sub(ledger.rings + ledger.wanted + self.largest),
             SeqCst,
@@ -216,6 +233,10 @@ impl Budget {
 }
 
 impl Ledger {
+    fn has_room(&self, bytes: usize) -> bool {
+        self.rings + self.wanted + bytes <= self.limit
+    }
+
     fn next_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial

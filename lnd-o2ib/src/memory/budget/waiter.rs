@@ -23,27 +23,26 @@ impl Waiter {
         Self { budget, waker, tickets: [None; 2], blocked: [false; 2] }
     }
 
-    /// Runs `attempt` if it is this waiter's turn. If it is not, or `attempt` fails, the waiter
-    /// queues and the role is closed to it for the rest of the round.
-    pub(crate) fn in_turn<R>(
-        &mut self,
-        role: Role,
-        attempt: impl FnOnce() -> Option<R>,
-    ) -> Option<R> {
+    /// Whether it may try for memory. Follow with [`handle_success`](Self::handle_success),
+    /// [`handle_shortage`](Self::handle_shortage) or [`keep_place`](Self::keep_place).
+    pub(crate) fn has_turn(&self, role: Role) -> bool {
         let index = role as usize;
+        let is_head = || {
+            let ledger = self.budget.ledger.lock();
+            ledger.queues[index].front().is_none_or(|&(head, _)| Some(head) == self.tickets[index])
+        };
         // A later, smaller success would give up the place that the earlier attempt needs.
-        if self.blocked[index] {
-            return None;
-        }
-        let my_turn = !self.budget.queued[index].load(SeqCst)
-            || self.budget.ledger.lock().queues[index]
-                .front()
-                .is_none_or(|&(head, _)| Some(head) == self.tickets[index]);
-        let result = my_turn.then(attempt).flatten();
-        self.blocked[index] = result.is_none();
-        if result.is_some() {
-            self.leave(index);
-        } else if self.tickets[index].is_none() {
+        !self.blocked[index] && (!self.budget.queued[index].load(SeqCst) || is_head())
+    }
+
+    pub(crate) fn handle_success(&mut self, role: Role) {
+        self.leave(role as usize);
+    }
+
+    /// Queues, unless the role was closed to it already, and closes it for the rest of the round.
+    pub(crate) fn handle_shortage(&mut self, role: Role) {
+        let index = role as usize;
+        if !std::mem::replace(&mut self.blocked[index], true) && self.tickets[index].is_none() {
             // Joining wakes the head, which covers memory freed since the attempt.
             self.tickets[index] = Some(self.budget.update(|ledger| {
                 let ticket = ledger.next_serial();
@@ -51,7 +50,11 @@ impl Waiter {
                 ticket
             }));
         }
-        result
+    }
+
+    /// The attempt goes on in the background. The role is closed for the rest of the round.
+    pub(crate) fn keep_place(&mut self, role: Role) {
+        self.blocked[role as usize] = true;
     }
 
     /// Whether a connection that already holds memory in this role may take `bytes` more. It must

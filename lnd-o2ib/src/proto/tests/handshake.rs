@@ -3,6 +3,7 @@ use lnet_core::driver::Stamp;
 
 use super::frames::{self, bytes};
 use crate::proto::handshake::*;
+use crate::proto::known_peers::KnownPeers;
 use crate::proto::wire::{
     Checksum, Detail, Endpoint, Malformed, Message, Reason, Reject, Terms, VERSION,
 };
@@ -15,8 +16,12 @@ const KERNEL_TWO: u64 = 0x0006_6371_0ce8_6af5;
 
 #[test]
 fn with_a_kernels_stamps_we_send_a_kernels_bytes() {
-    let kernel =
-        |nid, stamp| Identity { endpoint: Endpoint { nid, stamp }, depth: 8, checksum: false };
+    let kernel = |nid, stamp| Identity {
+        endpoint: Endpoint { nid, stamp },
+        depth: 8,
+        deepest: 8,
+        checksum: false,
+    };
     let initiator = Initiator::new(kernel(ONE, KERNEL_ONE), TWO, Pid::LUSTRE);
     assert_eq!(initiator.request()[..], bytes(frames::CONNREQ));
 
@@ -40,6 +45,50 @@ fn two_processes_agree_on_the_lower_depth_at_the_first_attempt() {
             Ok(Agreement { peer: server.endpoint, depth: 8, checksum: None })
         );
     }
+}
+
+#[test]
+fn our_nodes_go_deeper_than_they_offer_and_a_kernel_gets_what_it_asks_for() {
+    let deep = |nid, deepest| Identity { deepest, ..process(nid, Pid::LUSTRE, 8) };
+    for (near, far, agreed) in [(32, 32, 32), (64, 32, 32), (16, 32, 16), (8, 32, 8)] {
+        let initiator = Initiator::new(deep(ONE, near), TWO, Pid::LUSTRE);
+        assert_eq!(initiator.request()[48..50], [8, 0], "a kernel would reject more");
+        let (accepted, ack) = deep(TWO, far).answer(&request(&initiator)).unwrap();
+        assert_eq!([accepted.depth, initiator.handle_accept(&ack).unwrap().depth], [agreed; 2]);
+    }
+    for (offered, agreed) in [(8, 8), (32, 32), (128, 32)] {
+        let mut bytes = bytes(frames::CONNREQ);
+        (bytes[7], bytes[48]) = (200, offered);
+        assert_eq!(
+            deep(TWO, 32).answer(&Request::decode(&bytes).unwrap()).unwrap().0.depth,
+            agreed
+        );
+    }
+}
+
+#[test]
+fn a_kernels_terms_are_offered_at_once_until_it_restarts_or_a_dial_fails() {
+    let (mut known, own) = (KnownPeers::default(), process(ONE, Pid::LUSTRE, 32));
+    let peer = lnet_core::ProcessId::new(lnet_core::Nid::from_short(TWO).unwrap(), Pid::LUSTRE);
+    let offer = |known: &KnownPeers| known.initiator(own, peer, TWO).request()[48..52].to_vec();
+    let dial = |known: &mut KnownPeers, stamp, rejects: &[Reason]| {
+        let mut initiator = known.initiator(own, peer, TWO);
+        for &reason in rejects {
+            initiator.handle_reject(&kernel_reject(reason, 8, 256)).unwrap();
+        }
+        let agreed = Agreement { peer: Endpoint { nid: TWO, stamp }, depth: 8, checksum: None };
+        known.handle_dialled(peer, &initiator, &agreed);
+    };
+    let (afresh, learnt, both) = ([32, 0, 1, 1], [8, 0, 0, 1], [Reason::DEPTH, Reason::FRAGMENTS]);
+    dial(&mut known, KERNEL_TWO, &both);
+    assert_eq!(offer(&known), learnt);
+    dial(&mut known, KERNEL_TWO, &[]);
+    assert_eq!(offer(&known), learnt);
+    dial(&mut known, KERNEL_TWO + 1, &[]);
+    assert_eq!(offer(&known), afresh);
+    dial(&mut known, KERNEL_TWO + 1, &both);
+    known.handle_failed_dial(peer);
+    assert!(offer(&known) == afresh && known.contains(peer));
 }
 
 #[test]
@@ -174,6 +223,7 @@ fn the_kind_of_checksum_is_the_one_that_a_kernel_accepts() {
 
 fn process(nid: u64, pid: Pid, depth: u8) -> Identity {
     Identity {
+        deepest: depth,
         endpoint: Endpoint { nid, stamp: Stamp::generate(pid).get() },
         depth,
         checksum: false,
