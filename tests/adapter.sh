@@ -87,9 +87,14 @@ suite() {
     grep -q 'test result: ok. [1-9]' "$scratch/suite"
 }
 
-# They take no link down, and need no limit on locked memory.
+# They take no link down, need no root, and make no device log an error of its own. Type 32 is InfiniBand.
 safe_faults() {
-    local skips=(--skip a_port_that_goes_down --skip limited_memory --skip low_ports)
+    local skips=(--skip a_port_that_goes_down --skip limited_memory --skip low_ports --skip overruns)
+    if grep -qs RNIC /sys/class/infiniband/*/node_type; then
+        skips+=(--skip on_iwarp --skip on_roce)
+    elif grep -qx 32 "/sys/class/net/$interface/type"; then
+        skips+=(--skip on_roce)
+    fi
     suite lnd_o2ib "${skips[@]}"
 }
 

@@ -11,7 +11,7 @@ use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 use parking_lot::{Condvar, Mutex};
 
-use crate::threads::{DEVICE_THREADS, ROUTE_THREADS, Threads, may_block, use_all_cpus};
+use crate::threads::{DEVICE_THREADS, DIAL_THREADS, Threads, may_block, use_all_cpus};
 
 /// Work on one of the threads. It goes on if this is dropped, and its output is then dropped there.
 pub(crate) struct Job<T: Send + 'static>(Arc<(Mutex<Progress<T>>, Condvar)>);
@@ -30,8 +30,9 @@ impl<T: Send + 'static> Job<T> {
         Self::start_on(&DEVICE_THREADS, work)
     }
 
-    pub(crate) fn start_route(work: impl FnOnce() -> T + Send + 'static) -> Self {
-        Self::start_on(&ROUTE_THREADS, work)
+    /// For work that waits for another host or a daemon.
+    pub(crate) fn start_dial(work: impl FnOnce() -> T + Send + 'static) -> Self {
+        Self::start_on(&DIAL_THREADS, work)
     }
 
     /// Runs on `cpus`, so that the memory which it touches first is near them.

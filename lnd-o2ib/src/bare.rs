@@ -116,10 +116,8 @@ impl Connection {
         })?;
         let mut parts = Parts::new(&route.port, id, size).await?;
         let greeting = parts.greeting(token);
-        parts
-            .run(move |parts| parts.queue_pair.connect(&greeting, retries))
-            .await
-            .map_err(local)?;
+        let connect = move || parts.queue_pair.connect(&greeting, retries).map(|()| parts);
+        let mut parts = Job::start_dial(connect).await.map_err(broken)?;
         let far = Greeting::decode(&parts.established().await?);
         parts.far = far.ok_or_else(|| broken("the peer offered no memory"))?;
         Ok(Self(parts))

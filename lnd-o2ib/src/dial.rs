@@ -140,11 +140,16 @@ impl<'a> Dial<'a> {
         let endpoint = Endpoint::new(self.local_ni, &self.route.port, id, depth).await;
         let mut endpoint = endpoint.map_err(|failure| failure.shortage.error)?;
         let (request, retries) = (self.initiator.request(), retries(self.local_ni));
-        let sent =
-            endpoint.run(move |endpoint| endpoint.queue_pair.connect(&request, retries)).await;
-        sent.map_err(|error| self.local(&error))?;
-        let answer = timeout(self.patience, poll_fn(|cx| endpoint.poll_event(cx))).await;
-        let step = match answer.map_err(|_| self.no_answer())? {
+        let answered = async {
+            // Soft-iWARP makes its TCP connection within the call.
+            let connect = move || endpoint.queue_pair.connect(&request, retries).map(|()| endpoint);
+            let mut endpoint = Job::start_dial(connect).await?;
+            let answer = poll_fn(|cx| endpoint.poll_event(cx)).await;
+            Ok((endpoint, answer))
+        };
+        let answered = timeout(self.patience, answered).await.map_err(|_| self.no_answer())?;
+        let (endpoint, answer) = answered.map_err(|error| self.unsent(error))?;
+        let step = match answer {
             CmEvent::Established(private_data) => match self.initiator.handle_accept(&private_data)
             {
                 Ok(agreement) => return Ok(Attempt::Connected(Box::new(endpoint), agreement)),
@@ -218,6 +223,17 @@ impl<'a> Dial<'a> {
 impl Dial<'_> {
     fn local(&self, error: &io::Error) -> Error {
         local_failure(&format!("connect to {}", self.peer), error)
+    }
+
+    fn unsent(&self, error: io::Error) -> Error {
+        match error.raw_os_error() {
+            Some(libc::ECONNREFUSED) => self.rejected_by_cm(-libc::ECONNREFUSED),
+            Some(libc::ETIMEDOUT) => self.no_answer(),
+            Some(libc::EHOSTUNREACH | libc::ENETUNREACH) => {
+                self.unreachable(CmEvent::Failed(error))
+            }
+            _ => self.local(&error),
+        }
     }
 
     fn unreachable(&self, event: CmEvent) -> Error {

@@ -40,7 +40,7 @@ impl Route {
     /// Cancel-safe.
     pub(crate) async fn resolve(&self) -> Result<Blocking<CmId>, NoRoute> {
         let mut id = self.resolve_address().await?;
-        let started = Job::start_route(move || id.resolve_route(RESOLVE_TIMEOUT).map(|()| id));
+        let started = Job::start_dial(move || id.resolve_route(RESOLVE_TIMEOUT).map(|()| id));
         let id = resolved(started.await.map_err(unreachable)?).await?;
         let Some((path, mtu)) = id.path().zip(self.highest_mtu) else { return Ok(id) };
         // The request tells the peer the MTU from the kernel's copy of the path. That copy can be

@@ -13,8 +13,9 @@ use nix::unistd::Pid;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub(crate) static DEVICE_THREADS: Threads = Threads::new("lnet-verbs", 8);
-/// `ibacm` can take seconds for each route, and must not hold up registrations meanwhile.
-pub(crate) static ROUTE_THREADS: Threads = Threads::new("lnet-routes", 2);
+/// For calls that wait for another host or a daemon. They can take seconds, and must not hold up
+/// registrations meanwhile.
+pub(crate) static DIAL_THREADS: Threads = Threads::new("lnet-dial", 16);
 
 static KEEPERS: AtomicUsize = AtomicUsize::new(0);
 
@@ -90,7 +91,7 @@ impl KeepThreads {
 impl Drop for KeepThreads {
     fn drop(&mut self) {
         if KEEPERS.fetch_sub(1, SeqCst) == 1 {
-            for threads in [&DEVICE_THREADS, &ROUTE_THREADS] {
+            for threads in [&DEVICE_THREADS, &DIAL_THREADS] {
                 // With the lock, no thread is between its look at the count and its wait.
                 let _state = threads.state.lock();
                 threads.has_work.notify_all();

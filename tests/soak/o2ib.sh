@@ -58,7 +58,7 @@ mend_network() {
     esac
 }
 
-# Soft-RoCE in Linux 6.1 never connects again if its link went down under traffic.
+# Soft-RoCE never connects again once it has had to send a connection message while its link was down.
 bring_up() {
     local device=rxe$((${1#ens} - 2))
     ip link set "$1" up && rdma link delete $device && rdma link add $device type rxe netdev "$1"

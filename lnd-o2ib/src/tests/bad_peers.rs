@@ -4,7 +4,7 @@ use std::future::IntoFuture;
 
 use lnet_core::{Buffer, Limits, MatchBits, PeerEvent, Pid, Refusal};
 
-use super::{PORTAL, Scripted, builder, nid, node, put, refusals, until};
+use super::{PORTAL, Scripted, builder, is_iwarp, nid, node, put, refusals, until};
 use crate::proto::wire::{Body, Cookie, Descriptor, MAX_IMMEDIATE, MESSAGE_SIZE, Message, Reason};
 use crate::verbs::CmEvent;
 
@@ -55,7 +55,8 @@ async fn a_bad_message_closes_its_connection_and_no_other() {
     let (node, bystander) = (node().await, builder().start().await.unwrap());
     put(&bystander, &node, 8).await;
     let (mut lost, mut disturbed) = (node.peer_events(), bystander.peer_events());
-    for (count, (cause, mistake)) in (1..).zip(MISTAKES) {
+    let is_told = |(cause, _): &(&str, _)| !(is_iwarp(&node) && *cause == "failed: local");
+    for (count, (cause, mistake)) in (1..).zip(MISTAKES.into_iter().filter(is_told)) {
         let mut peer = Scripted::connect(&node).await;
         mistake(&mut peer);
         let Ok(PeerEvent::Lost { peer: who, error, .. }) = lost.recv().await else {
@@ -83,8 +84,9 @@ async fn a_descriptor_of_no_memory_fails_only_its_connection() {
     let sink = Descriptor::contiguous(0x00ab_cdef, u64::MAX - 100, 8192);
     peer.send(Body::PutAck { cookie, sink_cookie: cookie, sink });
     let error = sent.await.result.unwrap_err();
-    assert!(error.cause().contains("remote access error"), "{error}");
-    assert_eq!(refusals(&node, Refusal::Protocol), 1);
+    let (cause, count) = if is_iwarp(&node) { ("closed", 0) } else { ("remote access error", 1) };
+    assert!(error.cause().contains(cause), "{error}");
+    assert_eq!(refusals(&node, Refusal::Protocol), count);
     put(&bystander, &node, 8192).await;
     tokio::join!(node.shutdown(), bystander.shutdown());
 }
@@ -141,7 +143,7 @@ async fn bad_requests_are_rejected_and_counted() {
 
 #[tokio::test]
 #[ignore = "needs an RDMA device"]
-async fn unfinished_handshakes_make_way() {
+async fn unfinished_handshakes_make_way_except_on_iwarp() {
     let mut limits = Limits::default();
     limits.handshakes = 2;
     let node = builder().limits(limits).pid(Pid::new(7001)).start().await.unwrap();

@@ -48,7 +48,9 @@ async fn a_sink_cannot_be_written_once_it_is_handed_back() {
     // SAFETY: they outlive the failure that is awaited here.
     unsafe { peer.queue_pair.write(&regions[1], &late, sink.first.address, sink.key) };
     peer.queue_pair.flush().unwrap();
-    assert_eq!(peer.receive().await.unwrap_err(), "remote access error");
+    let refusal =
+        if is_iwarp(&node) { "Work Request Flushed Error" } else { "remote access error" };
+    assert_eq!(peer.receive().await.unwrap_err(), refusal);
     assert!(buffer[..] == first[..]);
     node.shutdown().await;
 }
@@ -119,6 +121,11 @@ async fn node() -> Node {
 
 fn id(node: &Node) -> ProcessId {
     ProcessId::new(nid(), node.pid())
+}
+
+/// There a device ends the connection for a bad request, and tells neither end why.
+fn is_iwarp(node: &Node) -> bool {
+    node.interfaces()[0].transport.iwarp
 }
 
 fn refusals(node: &Node, cause: Refusal) -> u64 {

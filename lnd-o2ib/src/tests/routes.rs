@@ -20,7 +20,7 @@ async fn more_connections_than_there_are_low_ports_come_from_one() {
 /// The acceptor here sets nothing, as a kernel does not. Left alone it would have 17 or 19.
 #[tokio::test]
 #[ignore = "needs a RoCE device"]
-async fn the_ack_timeout_reaches_the_peer() {
+async fn the_ack_timeout_reaches_the_peer_on_roce() {
     let ack_timeout = Duration::from_secs(4);
     let route = route(O2ibOptions { ack_timeout, ..Default::default() }, 7005);
     let mut listener = CmId::new(route.port.rdma).unwrap();

@@ -9,8 +9,8 @@ use super::{PATIENCE, PORTAL, Scripted, builder, node, put};
 use crate::proto::wire::Body;
 
 #[tokio::test]
-#[ignore = "needs a RoCE device"]
-async fn peers_that_keep_to_their_credits_outlast_an_empty_receive_queue() {
+#[ignore = "needs an InfiniBand or RoCE device"]
+async fn peers_that_keep_to_their_credits_outlast_an_empty_receive_queue_except_on_iwarp() {
     let (node, mut events) = (node().await, EventQueue::new());
     let sink = Descriptor::sink(Buffer::zeroed(8)).remote_offset().unlimited();
     node.attach(MatchEntry::new(PORTAL, MatchBits(1)), sink, events.handler(), 0).unwrap();
@@ -39,8 +39,8 @@ async fn peers_that_keep_to_their_credits_outlast_an_empty_receive_queue() {
 }
 
 #[tokio::test]
-#[ignore = "needs a RoCE device"]
-async fn a_connection_that_ends_leaves_its_buffers_to_the_others() {
+#[ignore = "needs an InfiniBand or RoCE device"]
+async fn a_connection_that_ends_leaves_its_buffers_to_the_others_except_on_iwarp() {
     let (node, bystander) = (node().await, builder().start().await.unwrap());
     put(&bystander, &node, 8).await;
     let mut losses = node.peer_events();

@@ -12,7 +12,7 @@ use crate::verbs::{DeviceEvent, Events};
 
 #[tokio::test]
 #[ignore = "needs an RDMA device"]
-async fn a_completion_queue_that_overruns_closes_its_connection() {
+async fn a_completion_queue_that_overruns_closes_its_connection_on_roce() {
     let (node, bystander) = (node().await, builder().start().await.unwrap());
     let mut lost = node.peer_events();
     let mut peer = Scripted::new(&node, nid()).await;

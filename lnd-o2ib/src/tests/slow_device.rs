@@ -28,7 +28,7 @@ const CALLS: [&str; 14] = [
 async fn other_connections_go_on_while_any_call_is_stuck() {
     let (server, bystander) = (node().await, builder().start().await.unwrap());
     put(&bystander, &server, 8).await;
-    let is_iwarp = server.interfaces()[0].transport.iwarp;
+    let is_iwarp = super::is_iwarp(&server);
     let unused = ["ibv_create_srq", "ibv_modify_qp", "ibv_alloc_mw"];
     for call in CALLS.into_iter().filter(|call| !(is_iwarp && unused.contains(call))) {
         let visitor = builder().pid(Pid::new(7002)).start().await.unwrap();
