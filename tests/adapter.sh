@@ -101,7 +101,7 @@ safe_faults() {
 # The server ends when its standard input does, which is when this script or ssh has ended.
 start_server() {
     exec {lifeline}> >(far bash -c '"$@" & read -r; kill $!; wait; rm -r "${1%/*}"' - \
-        "$far_folder/lnet" serve --config "$far_folder/empty.conf" --networks "o2ib($far_interface)" --pid 7001 >"$scratch/server" 2>&1)
+        "$far_folder/lnet" serve --config "$far_folder/lnet.toml" --networks "o2ib($far_interface)" --pid 7001 >"$scratch/server" 2>&1)
     server=$!
     for _ in $(seq 30); do
         lnet ping "$target" --timeout 15 >/dev/null 2>&1 && return
@@ -117,7 +117,7 @@ stop_server() {
 }
 
 lnet() {
-    "$built/lnet" "$1" --config "$scratch/empty.conf" --networks "o2ib($interface)" "${@:2}"
+    "$built/lnet" "$1" --config "$scratch/lnet.toml" --networks "o2ib($interface)" "${@:2}"
 }
 
 # perftest COLUMN PROGRAM ARGUMENT...: that column of its result.
@@ -169,9 +169,9 @@ target=7001-$far_address@o2ib
 [ -n "$built" ] || build
 
 # The hosts' own LNet settings stay out of it.
-touch "$scratch/empty.conf"
+printf 'version = 1\n[lnet]\nshm = false\n' >"$scratch/lnet.toml"
 far_folder=$(far mktemp -d </dev/null)
-far bash -c 'touch "$1/empty.conf" && cat >"$1/lnet" && chmod +x "$1/lnet"' - "$far_folder" <"$built/lnet"
+for file in "$built/lnet" "$scratch/lnet.toml"; do far install /dev/stdin "$far_folder/${file##*/}" <"$file"; done
 
 step "The version" "$built/lnet" --version
 step "This host" describe

@@ -4,9 +4,12 @@ use crate::proto::credits::receive_buffers;
 use crate::proto::wire::MESSAGE_SIZE;
 use crate::verbs::{Shape, SharedShape};
 
-/// How many connections the first, the second and each further set of shared queues holds. The first
-/// is small for the sake of clients, and each just fills a completion queue of a power of two.
-const CONNECTIONS: [usize; 3] = [2, 61, 251];
+/// The connections in the first, the second and each further set of shared queues, and the most
+/// receive buffers there. The first is small for the sake of clients. Each of the others just fills
+/// a completion queue of a power of two.
+const SETS: [(usize, usize); 3] = [(2, 132), (111, 1024), (223, 2048)];
+/// Where locked memory is tight, receive queues do not grow.
+const TIGHT_SETS: [(usize, usize); 2] = [(2, 0), (61, 0)];
 /// Send buffers that a set's connections can borrow.
 const LENDABLE_SLOTS: usize = 48;
 const SHORTEST_SEND_QUEUE: usize = 64;
@@ -39,18 +42,22 @@ impl Sizing {
     /// The set of shared queues that follows `earlier` others. It is smaller where locked memory
     /// `is_tight`.
     ///
-    /// Receive buffers are posted again at once, so one peer's full credits are enough for many. A
-    /// peer that finds none sends again a millisecond later.
+    /// Receive buffers are posted again at once, so one peer's full credits are enough for many that are
+    /// quiet. A peer that finds none sends again a millisecond later.
     pub(crate) fn shared_shape(self, depth: u8, earlier: usize, is_tight: bool) -> SharedShape {
         let (each, is_lean) = (self.shape(depth), is_tight && earlier == 0);
-        let wanted = CONNECTIONS[earlier.min(if is_tight { 1 } else { 2 })];
+        let sets = if is_tight { &TIGHT_SETS[..] } else { &SETS };
+        let (wanted, most_receives) = sets[earlier.min(sets.len() - 1)];
+        let allowed = self.shared_receives.min(self.completions / 2);
         let for_one_peer = receive_buffers(if is_lean { depth.div_ceil(2) } else { depth });
-        let receive_slots =
-            for_one_peer.max(wanted).min(self.shared_receives).min(self.completions / 2);
+        let receive_slots = for_one_peer.max(wanted).min(allowed);
+        let growth = (most_receives.min(allowed) / receive_slots.max(1)).max(1);
+        let for_queue_pairs = self.completions - receive_slots * growth;
         SharedShape {
-            queue_pairs: ((self.completions - receive_slots) / each.requests()).clamp(1, wanted),
+            queue_pairs: (for_queue_pairs / each.requests()).clamp(1, wanted),
             each,
             receive_slots,
+            growth,
             lendable_slots: if is_lean { LENDABLE_SLOTS / 3 } else { LENDABLE_SLOTS },
         }
     }
@@ -69,10 +76,12 @@ mod tests {
         Sizing { queue_length: 1 << 15, completions: (1 << 22) - 1, shared_receives: 1 << 15 };
 
     #[test]
-    fn a_further_peer_locks_at_most_48_kib() {
+    fn a_further_quiet_peer_locks_at_most_48_kib() {
         for (earlier, is_tight) in [(1, true), (9, true), (1, false), (9, false)] {
             let shape = ADAPTER.shared_shape(32, earlier, is_tight);
-            let bytes = shape.locked_bytes() / shape.queue_pairs + shape.each.locked_bytes();
+            let to_come = (shape.growth - 1) * shape.receive_slots * MESSAGE_SIZE;
+            let bytes =
+                (shape.locked_bytes() - to_come) / shape.queue_pairs + shape.each.locked_bytes();
             assert!(bytes <= 48 << 10 || crate::verbs::page_size() > 4096, "{bytes}: {shape:?}");
         }
     }
@@ -84,7 +93,7 @@ mod tests {
             for (wanted, earlier) in [(8, 0), (32, 1), (255, 0), (255, 2)] {
                 let shape = device.shared_shape(device.depth(wanted), earlier, false);
                 assert!(shape.completions() <= completions, "{shape:?}");
-                assert!(shape.receive_slots <= shared_receives, "{shape:?}");
+                assert!(shape.receive_slots * shape.growth <= shared_receives, "{shape:?}");
             }
         }
     }

@@ -34,6 +34,7 @@ impl Transport for O2ibTransport {
         (info.rdma, info.host_interface) = (true, true);
         info.credits = self.0.options.credits;
         info.peer_credits = self.0.options.peer_credits;
+        info.most_peer_credits = self.0.options.peer_credits_at(self.0.identity.deepest);
         if let Ok(port) = self.0.port() {
             info.device = Some(port.device.domain.name().to_owned());
             info.software_device = port.device.domain.is_software();

@@ -35,10 +35,13 @@ async fn serve_or_dial(name: &str, peers: usize) -> Option<[usize; 2]> {
             clients.push(builder(|_| ()).start().await.unwrap());
         }
         step("listening").await;
-        on_each(&clients[..1], |_, client| connect(client)).await;
+        connect(&clients[0]).await;
         step("one").await;
         step("measured-one").await;
-        on_each(&clients, |_, client| connect(client)).await;
+        // One by one, since a burst makes the receive queue grow.
+        for client in &clients {
+            connect(client).await;
+        }
         step("all").await;
         step("measured-all").await;
         on_each(&clients, exchange).await;
@@ -83,7 +86,7 @@ where
     JoinSet::from_iter(tasks).join_all().await;
 }
 
-async fn connect(client: Node) {
+async fn connect(client: &Node) {
     client.ping(process(7001, "10.10.0.1@o2ib"), PATIENCE).await.unwrap();
 }
 

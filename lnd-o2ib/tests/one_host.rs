@@ -68,6 +68,31 @@ async fn a_privileged_port_can_be_required() {
 
 #[tokio::test]
 #[ignore = "needs an RDMA device"]
+async fn our_nodes_give_each_other_32_credits_unless_told_otherwise() {
+    for (peer_credits, most, expected) in [(8, 32, 32), (8, 16, 16), (64, 32, 64), (2, 32, 2)] {
+        let change = |it: &mut lnd_o2ib::O2ibOptions| {
+            (it.peer_credits, it.peer_credits_max) = (peer_credits, most)
+        };
+        let (a, b) = (start(7001, change).await, start(7002, |_| ()).await);
+        put(&a, &b, 8).await;
+        assert_eq!(a.paths().iter().map(|path| path.credits).max(), Some(expected));
+        tokio::join!(a.shutdown(), b.shutdown());
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn a_pool_takes_one_registration_for_each_slab() {
+    let (node, pool) = (start(7001, |_| ()).await, lnet_core::Pool::new(MIB / 2, 16));
+    node.register(&pool).unwrap();
+    assert_eq!((rdma_objects("mr"), pinned_kib()), (4, 8192));
+    drop(pool);
+    assert_eq!(pinned_kib(), 0);
+    node.shutdown().await;
+}
+
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
 async fn the_allow_list_and_the_limits_decide_who_connects() {
     let (first, second) = (start(7002, |_| ()).await, start(7003, |_| ()).await);
     let server = || builder(|_| ()).pid(Pid::new(7001));

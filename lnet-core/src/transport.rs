@@ -64,6 +64,8 @@ pub struct TransportInfo {
     pub credits: Option<u32>,
     /// The same for each peer, unless a connection [allows more](crate::driver::Terms::peer_credits).
     pub peer_credits: u32,
+    /// What a connection between two of our nodes allows, if that is more.
+    pub most_peer_credits: u32,
     /// The least payload that counts as [bulk](crate::driver::Carries).
     pub min_bulk: usize,
     /// The device, where it has a name of its own, such as `mlx5_0`.
@@ -88,6 +90,7 @@ impl Default for TransportInfo {
         Self {
             credits: None,
             peer_credits: 8,
+            most_peer_credits: 0,
             min_bulk: 1024,
             device: None,
             software_device: false,

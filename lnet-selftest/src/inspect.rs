@@ -87,6 +87,8 @@ pub struct Link {
     pub interface: String,
     pub rdma: bool,
     pub peer_credits: u32,
+    /// The same to one of our own nodes, if that is more.
+    pub most_peer_credits: u32,
     pub mtu: Option<u32>,
     /// The RDMA port's active MTU.
     pub path_mtu: Option<u32>,
@@ -146,6 +148,7 @@ impl Facts {
             interface: ni.interface.name().into(),
             rdma: ni.transport.rdma,
             peer_credits: ni.transport.peer_credits,
+            most_peer_credits: ni.transport.most_peer_credits,
             ..Link::default()
         };
         let mut facts = Self { links: nis.iter().map(link).collect(), ..Self::default() };

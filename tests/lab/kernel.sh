@@ -215,6 +215,34 @@ tunables() {
     script_passes on 2 "$here/lst-script.sh" "10.10.0.2@$1" "10.10.0.1@$1" full
 }
 
+# On a kernel node: for 12 s both kernels keep as many pings and checked writes in flight as they can.
+send_a_burst() {
+    export LST_SESSION=$$
+    lst new_session burst && lst add_group from '10.10.0.[2-3]@o2ib' && lst add_group to 10.10.0.1@o2ib
+    lst add_batch burst
+    lst add_test --batch burst --concurrency 120 --from from --to to --distribute 2:1 ping
+    lst add_test --batch burst --concurrency 8 --from from --to to --distribute 2:1 brw write size=8k check=full
+    lst run burst
+    touch "$LAB/bursting"
+    sleep 12
+    lst stop burst && lst show_error from to | tee "$scratch/errors" && lst end_session
+    [ "$(grep -c 'Total 0 error nodes' "$scratch/errors")" = 2 ]
+}
+
+# Our receive queues have their least size, and we stop reading them for longer than six resends take.
+bursts_outlast_empty_receive_queues() {
+    local counter=/sys/class/infiniband/rxe0/ports/1/hw_counters/send_rnr_err before node
+    for node in 2 3; do on $node kernel 'o2ib(ens2)' 'KO2IBLND=peer_credits=128 conns_per_peer=4'; done
+    serve prlimit --memlock=$((8 << 20)) setpriv --bounding-set -ipc_lock lnet serve --networks 'o2ib(ens2)' -vv
+    before=$(<"$counter")
+    { until [ -e "$LAB/bursting" ]; do sleep 0.5; done; sleep 2; kill -STOP "$server"; sleep 5; kill -CONT "$server"; } &
+    started+=($!)
+    on 2 send_a_burst
+    [ "$(<"$counter")" -gt "$before" ]
+    [ "$(grep -c 'connected .*depth=32' "$scratch/serve")" = 8 ]
+    for node in 2 3; do on $node no_kernel_errors; done
+}
+
 kernel_on_ipv6() {
     lustre_unload
     lustre_modules && lnetctl lnet configure --large && lnetctl net add --nid fd10::2@tcp && dmesg --clear
@@ -321,6 +349,7 @@ else
     check tunables tcp KSOCKLND=conns_per_peer=1 'options ksocklnd conns_per_peer=3'
     check tunables o2ib 'KO2IBLND=peer_credits=32 conns_per_peer=2' 'options ko2iblnd peer_credits=8'
     check tunables o2ib KO2IBLND=peer_credits=8 'options ko2iblnd peer_credits=32 conns_per_peer=2'
+    check bursts_outlast_empty_receive_queues
     check ipv6
     check kernels_through_our_router
     check ours_through_a_kernel_router 'networks=tcp(ens2) routes="o2ib 10.10.0.2@tcp"' \

@@ -1,13 +1,14 @@
 #!/bin/bash
-# RPC over o2ib and zero-copy tcp: operations that are dropped at random, and what a shutdown leaves behind.
+# RPC over o2ib and zero-copy tcp: operations that are dropped at random, what a shutdown leaves behind,
+# and the registrations of long messages.
 #
 #   tests/lab/rpc.sh TEST_BINARY...
 #
-# The binaries are those that `cargo test --no-run --test cancellation --test shutdown` names.
+# The binaries are those that `cargo test --no-run --test cancellation --test shutdown --test spills` names.
 # Needs what tests/rdma-lab does, and Debian's: librdmacm1
 set -euo pipefail
 
-[ $# -ge 1 ] || { sed -n '2,7s/^# \?//p' "$0" >&2; exit 2; }
+[ $# -ge 1 ] || { sed -n '2,8s/^# \?//p' "$0" >&2; exit 2; }
 declare -F barrier >/dev/null || exec "$(dirname "$0")/../rdma-lab" -n 2 -t 400 "$(realpath "$0")" "$@"
 
 # run BINARY TEST

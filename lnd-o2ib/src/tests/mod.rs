@@ -111,7 +111,7 @@ fn nid() -> Nid {
 fn builder() -> lnet_core::NodeBuilder {
     Node::builder()
         .driver(O2ibDriver::default())
-        .interface(Interface::new(nid(), &interface(), 24))
+        .interface(Interface::new(nid(), interface(), 24))
         .timeout(PATIENCE)
 }
 

@@ -5,12 +5,15 @@ use std::time::Duration;
 use lnet_core::{Buffer, Descriptor, EventQueue, MatchBits, MatchEntry};
 use tokio::time::timeout;
 
-use super::{PATIENCE, PORTAL, Scripted, builder, node, put};
+use super::{PATIENCE, PORTAL, Scripted, builder, node, put, until};
+use crate::memory::is_tight;
 use crate::proto::wire::Body;
+use crate::verbs::stand_in;
 
 #[tokio::test]
 #[ignore = "needs an InfiniBand or RoCE device"]
-async fn peers_that_keep_to_their_credits_outlast_an_empty_receive_queue_except_on_iwarp() {
+async fn peers_that_keep_to_their_credits_outlast_an_empty_receive_queue_which_grows_except_on_iwarp()
+ {
     let (node, mut events) = (node().await, EventQueue::new());
     let sink = Descriptor::sink(Buffer::zeroed(8)).remote_offset().unlimited();
     node.attach(MatchEntry::new(PORTAL, MatchBits(1)), sink, events.handler(), 0).unwrap();
@@ -18,7 +21,7 @@ async fn peers_that_keep_to_their_credits_outlast_an_empty_receive_queue_except_
     for _ in 0..24 {
         peers.push(Scripted::connect(&node).await);
     }
-    let mut losses = node.peer_events();
+    let (mut losses, before) = (node.peer_events(), registrations());
 
     for peer in &mut peers {
         let header = &peer.put_header(1, 8);
@@ -35,6 +38,8 @@ async fn peers_that_keep_to_their_credits_outlast_an_empty_receive_queue_except_
         timeout(PATIENCE, events.next()).await.expect("every message").result.unwrap();
     }
     assert!(losses.try_recv().is_err());
+    // Under a low limit on locked memory it keeps its size.
+    until("the queue has grown", || is_tight() || registrations() > before).await;
     node.shutdown().await;
 }
 
@@ -55,4 +60,8 @@ async fn a_connection_that_ends_leaves_its_buffers_to_the_others_except_on_iwarp
     }
     put(&bystander, &node, 8192).await;
     tokio::join!(node.shutdown(), bystander.shutdown());
+}
+
+fn registrations() -> usize {
+    stand_in::calls().into_iter().filter(|&call| call == "ibv_reg_mr").count()
 }

@@ -110,7 +110,7 @@ impl Completions {
             }
             // SAFETY: the device has finished with this slot, and posting it again takes
             // `&mut self` and forgets the batch.
-            let slot = unsafe { &*self.inbox.receives.ring.slot(slot) };
+            let slot = unsafe { &*self.inbox.receives.slot(slot) };
             Completion::Received(&slot[..slot.len().min(work.byte_len as usize)])
         })
     }

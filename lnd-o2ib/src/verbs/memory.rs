@@ -50,8 +50,8 @@ impl MemoryRegion {
                 Access::RemoteWrite => sys::IBV_ACCESS_REMOTE_WRITE,
             };
         may_block("ibv_reg_mr");
-        // SAFETY: the domain is live, and the region keeps it so.
         let register = |flags: u32| {
+            // SAFETY: the domain is live, and the region keeps it so.
             check_pointer(unsafe {
                 domain.rdma.ibv_reg_mr(domain.raw.as_ptr(), address as *mut _, length, flags as i32)
             })

@@ -17,6 +17,8 @@ use crate::sys;
 
 /// The most completions taken in one call.
 const BATCH: usize = 64;
+/// After this many, the tasks that they are for get their turn.
+const BATCHES_PER_TURN: usize = 32;
 /// How long a busy-polling shard spins after the last completion.
 const SPIN: Duration = Duration::from_millis(100);
 
@@ -69,7 +71,7 @@ impl Poller {
         }
     }
 
-    /// Hands out one batch, or sleeps until there is one. It is ready once the queue has failed.
+    /// Hands out some completions, or sleeps until there are any. It is ready once the queue has failed.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, busy_poll: bool) -> Poll<()> {
         self.task.get_or_insert_with(|| cx.waker().clone());
         let breakdown = match self.alarms.iter().find_map(|alarm| alarm.check(cx.waker())) {
@@ -92,16 +94,12 @@ impl Poller {
 
     /// Hands out everything that has completed so far.
     pub(super) fn drain(&mut self) {
-        for _ in 0..self.queue.entries.div_ceil(BATCH) {
-            if !self.hand_out().unwrap_or(false) {
-                break;
-            }
-        }
+        let _ = self.hand_out(self.queue.entries.div_ceil(BATCH));
     }
 
     fn poll_batch(&mut self, cx: &mut Context<'_>, busy_poll: bool) -> Poll<io::Result<()>> {
         // Arming reports only what completes afterwards, so the queue is polled again after it.
-        while !self.hand_out()? {
+        while !self.hand_out(BATCHES_PER_TURN)? {
             if self.spin_until.is_some_and(|end| Instant::now() < end) {
                 return Poll::Ready(Ok(()));
             }
@@ -130,8 +128,24 @@ impl Poller {
     }
 
     /// False if the queue is empty.
-    fn hand_out(&mut self) -> io::Result<bool> {
-        let count = self.queue.poll(&mut self.batch[..])?;
+    fn hand_out(&mut self, most_batches: usize) -> io::Result<bool> {
+        let (mut has_any, mut receives) = (false, 0);
+        for _ in 0..most_batches {
+            let count = self.queue.poll(&mut self.batch[..])?;
+            has_any |= count > 0;
+            receives += self.batch[..count].iter().filter_map(slot_of).count();
+            self.deliver(count);
+            if count < BATCH {
+                break;
+            }
+        }
+        if let Some(shared) = &self.shared_receives {
+            shared.handle_burst(receives);
+        }
+        Ok(has_any)
+    }
+
+    fn deliver(&self, count: usize) {
         for run in self.batch[..count].chunk_by(|one, next| one.qp_num == next.qp_num) {
             if let Some(inbox) = self.inboxes.get(&run[0].qp_num) {
                 inbox.change(|contents| contents.completions.extend_from_slice(run));
@@ -140,7 +154,6 @@ impl Poller {
                 unsafe { receives.pass_on(run.iter().filter_map(slot_of)) };
             }
         }
-        Ok(count > 0)
     }
 }
 

@@ -2,18 +2,29 @@
 
 use std::io;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use super::memory::Ring;
 use super::{Domain, check_code, check_pointer, may_block, note_destroyed};
 use crate::sys;
+use crate::threads::DEVICE_THREADS;
 
 /// Set in the id of a receive; the rest is its slot.
 const RECEIVE: u64 = 1 << 63;
+/// The low bits of a slot are its place in a ring, and the high ones say which ring.
+const RING_SHIFT: u32 = 16;
 
 pub(super) struct Receives {
     shared: Option<NonNull<sys::ibv_srq>>,
-    pub(super) ring: Ring,
+    /// The first `ring_count` are there.
+    rings: Box<[OnceLock<Ring>]>,
+    ring_count: AtomicUsize,
+    /// Stays set once there can be no further ring.
+    is_growing: AtomicBool,
+    slots_per_ring: usize,
+    slot_size: usize,
     domain: Arc<Domain>,
 }
 
@@ -37,21 +48,42 @@ pub(super) fn slot_of(work: &sys::ibv_wc) -> Option<usize> {
 impl Receives {
     /// None of the slots is posted yet.
     pub(super) fn own(domain: &Arc<Domain>, slots: usize, size: usize) -> io::Result<Self> {
-        Ok(Self { shared: None, ring: Ring::new(domain, slots, size)?, domain: domain.clone() })
+        let receives = Self::new(domain, slots, 1, size);
+        receives.add_ring().map(|_| receives)
     }
 
-    /// All of the slots are posted.
-    pub(super) fn shared(domain: &Arc<Domain>, slots: usize, size: usize) -> io::Result<Self> {
-        let mut receives = Self::own(domain, slots, size)?;
-        let attr = sys::ibv_srq_attr { max_wr: slots as u32, max_sge: 1, srq_limit: 0 };
+    /// All of the slots are posted. There can come to be `growth` times as many.
+    pub(super) fn shared(
+        domain: &Arc<Domain>,
+        slots: usize,
+        growth: usize,
+        size: usize,
+    ) -> io::Result<Self> {
+        let mut receives = Self::new(domain, slots, growth, size);
+        let attr = sys::ibv_srq_attr { max_wr: (slots * growth) as u32, max_sge: 1, srq_limit: 0 };
         let mut attributes = sys::ibv_srq_init_attr { srq_context: ptr::null_mut(), attr };
         may_block("ibv_create_srq");
         // SAFETY: the domain is live, and the structure is whole.
         let queue = unsafe { domain.rdma.ibv_create_srq(domain.raw.as_ptr(), &mut attributes) };
         receives.shared = Some(check_pointer(queue)?);
-        // SAFETY: nothing has used the slots.
-        unsafe { receives.post(0..slots, &mut Chain::default(), ptr::null_mut()) }?;
-        Ok(receives)
+        receives.grow().map(|()| receives)
+    }
+
+    /// `count` slots of a shared queue have just come back together. If that is most of them, the next
+    /// burst might find none, so the queue grows in the background.
+    pub(super) fn handle_burst(self: &Arc<Self>, count: usize) {
+        let is_close = 2 * count > self.ring_count.load(Acquire) * self.slots_per_ring;
+        if is_close && !self.is_growing.swap(true, Acquire) {
+            let receives = self.clone();
+            DEVICE_THREADS
+                .run(move || receives.is_growing.store(receives.grow().is_err(), Release));
+        }
+    }
+
+    /// Whoever reads through this must know that the device does not own the slot.
+    pub(super) fn slot(&self, slot: usize) -> *mut [u8] {
+        let (ring, index) = self.locate(slot);
+        ring.slot(index)
     }
 
     /// Null if the buffers are one queue pair's own.
@@ -75,7 +107,8 @@ impl Receives {
         chain.0.extend(slots.map(|slot| {
             let request =
                 sys::ibv_recv_wr { wr_id: RECEIVE | slot as u64, num_sge: 1, ..Default::default() };
-            (request, self.ring.element(slot))
+            let (ring, index) = self.locate(slot);
+            (request, ring.element(index))
         }));
         let mut first = ptr::null_mut();
         for (request, element) in chain.0.iter_mut().rev() {
@@ -106,6 +139,36 @@ impl Receives {
             // SAFETY: the queue is shared. Posting fails only on a device that has failed.
             let _ = unsafe { self.post(slots, &mut Chain::default(), ptr::null_mut()) };
         }
+    }
+
+    fn new(domain: &Arc<Domain>, slots_per_ring: usize, rings: usize, slot_size: usize) -> Self {
+        assert!(slots_per_ring <= 1 << RING_SHIFT);
+        let (rings, domain) = ((0..rings).map(|_| OnceLock::new()).collect(), domain.clone());
+        let (shared, ring_count, is_growing) = Default::default();
+        Self { shared, rings, ring_count, is_growing, slots_per_ring, slot_size, domain }
+    }
+
+    fn grow(&self) -> io::Result<()> {
+        let first = self.add_ring()? << RING_SHIFT;
+        // SAFETY: the queue is shared, and nothing has used the slots.
+        unsafe {
+            self.post(first..first + self.slots_per_ring, &mut Chain::default(), ptr::null_mut())
+        }
+    }
+
+    /// Returns its number. Only one thread at a time calls it.
+    fn add_ring(&self) -> io::Result<usize> {
+        let number = self.ring_count.load(Acquire);
+        let place = self.rings.get(number).ok_or(io::ErrorKind::StorageFull)?;
+        let ring = Ring::new(&self.domain, self.slots_per_ring, self.slot_size)?;
+        place.get_or_init(|| ring);
+        self.ring_count.store(number + 1, Release);
+        Ok(number)
+    }
+
+    fn locate(&self, slot: usize) -> (&Ring, usize) {
+        let ring = self.rings[slot >> RING_SHIFT].get().expect("only a ring's slots are posted");
+        (ring, slot & ((1 << RING_SHIFT) - 1))
     }
 }
 

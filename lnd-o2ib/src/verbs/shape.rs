@@ -27,6 +27,8 @@ pub(crate) struct SharedShape {
     pub(crate) each: Shape,
     /// With 0 there is no shared receive queue.
     pub(crate) receive_slots: usize,
+    /// Under load the receive queue grows to this many times that size.
+    pub(crate) growth: usize,
     /// Send buffers, beyond one for each queue pair.
     pub(crate) lendable_slots: usize,
 }
@@ -45,20 +47,20 @@ impl Shape {
 impl SharedShape {
     /// For a queue pair that shares nothing, and can have `sends` messages in flight.
     pub(crate) fn alone(each: Shape, sends: usize) -> Self {
-        Self { queue_pairs: 1, each, receive_slots: 0, lendable_slots: 2 * (sends - 1) }
+        Self { queue_pairs: 1, each, receive_slots: 0, growth: 1, lendable_slots: 2 * (sends - 1) }
     }
 
-    /// Without that of the queue pairs themselves.
+    /// At its largest, and without that of the queue pairs themselves.
     pub(crate) fn locked_bytes(self) -> usize {
         let send_bytes = (self.queue_pairs + self.lendable_slots) * self.each.message_size;
-        buffers(self.receive_slots, self.each.message_size)
+        buffers(self.receive_slots * self.growth, self.each.message_size)
             + send_bytes.next_multiple_of(page_size())
             + queue(self.completions() + 1, COMPLETION_ENTRY)
     }
 
     /// Room for every request: in the error state, unsignalled ones complete too.
     pub(crate) fn completions(self) -> usize {
-        self.queue_pairs * self.each.requests() + self.receive_slots
+        self.queue_pairs * self.each.requests() + self.receive_slots * self.growth
     }
 }
 

@@ -51,10 +51,12 @@ pub(crate) struct Place {
 impl SharedQueues {
     /// `vector` picks an interrupt, and wraps around those that the device has.
     pub(crate) fn new(domain: &Arc<Domain>, shape: SharedShape, vector: usize) -> io::Result<Self> {
-        let SharedShape { queue_pairs, receive_slots, lendable_slots, each } = shape;
+        let SharedShape { queue_pairs, receive_slots, growth, lendable_slots, each } = shape;
         let queue = CompletionQueue::new(domain, shape.completions(), vector)?;
         let receives = (receive_slots > 0)
-            .then(|| Receives::shared(domain, receive_slots, each.message_size).map(Arc::new))
+            .then(|| {
+                Receives::shared(domain, receive_slots, growth, each.message_size).map(Arc::new)
+            })
             .transpose()?;
         Ok(Self {
             send_ring: Ring::new(domain, queue_pairs + lendable_slots, each.message_size)?,

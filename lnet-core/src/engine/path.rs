@@ -124,6 +124,7 @@ impl Path {
             load: self.gauges.load(),
             waiting: state.credits().waiting(),
             credits_in_use: state.credits().held() as usize,
+            credits: state.credits().total(),
             connected: state.health.is_connected,
             sent_bytes: state.sent_bytes,
             received_bytes: self.received_bytes.load(Relaxed),

@@ -49,6 +49,8 @@ pub struct PathInfo {
     pub waiting: usize,
     /// The peer's credits that messages hold now.
     pub credits_in_use: usize,
+    /// The credits that the peer has in all.
+    pub credits: u32,
     /// Whether the peer has been heard from since the path was last lost.
     pub connected: bool,
     /// The payload sent. This count and the next two start again when an idle path is forgotten.

@@ -34,10 +34,14 @@ impl Circumstances {
     pub(super) fn of(ends: &[End<'_>]) -> Self {
         let links = || ends.iter().flat_map(|end| &end.links);
         let rdma = links().next().is_some() && links().all(|link| link.rdma);
+        // A kernel describes no link.
+        let all_are_ours = ends.len() > 1 && ends.iter().all(|end| !end.links.is_empty());
         Self {
             rdma,
             credits: links()
-                .map(|link| link.peer_credits as usize)
+                .map(|link| {
+                    link.peer_credits.max(link.most_peer_credits * u32::from(all_are_ours)) as usize
+                })
                 .min()
                 .filter(|&n| rdma && n > 0),
             packet: links()
@@ -58,7 +62,8 @@ impl Circumstances {
 }
 
 pub(super) fn of(run: &Run, with: &Circumstances) -> Limit {
-    let explanations = [ceiling, stall, loss, core, turns, window, software_device, path];
+    let explanations =
+        [ceiling, stall, loss, core, no_buffers, turns, window, software_device, path];
     let (kind, reason) = (explanations.iter().find_map(|explain| explain(run, with)))
         .unwrap_or_else(|| (LimitKind::Unknown, "nothing stands out".into()));
     Limit { kind, reason }
@@ -169,7 +174,7 @@ fn loss(run: &Run, with: &Circumstances) -> Found {
     let tcp_loss = if is_crowd(run) { CROWD_LOSS } else { TCP_LOSS };
     let allowed = packets * if with.rdma { RDMA_LOSS } else { tcp_loss };
     let telling = run.counters.iter().flatten().find(|counter| {
-        let rise = without_dials(run, counter);
+        let rise = without_dials(run, counter) - not_ready(run).map_or(0.0, |it| it.rise as f64);
         let stalls = counter.name == "tcp.TCPTimeouts" && rise * TCP_TIMEOUT >= run.seconds / 4.0;
         counter.kind == "retry"
             && (rise >= allowed.max(FEWEST_LOSSES) || (stalls && !is_crowd(run)))
@@ -191,6 +196,24 @@ fn loss(run: &Run, with: &Circumstances) -> Found {
             with.pfc.as_deref().unwrap_or("not reported by the adapters")
         ),
     ))
+}
+
+/// How often an adapter had no receive buffer. Each time looks like a lost packet in other counters.
+fn not_ready(run: &Run) -> Option<&CounterRise> {
+    let names = ["rnr", ".out_of_buffer"];
+    let counters = run.counters.iter().flatten();
+    counters.filter(|it| names.iter().any(|name| it.name.contains(name))).max_by_key(|it| it.rise)
+}
+
+fn no_buffers(run: &Run, _: &Circumstances) -> Found {
+    let counter =
+        not_ready(run).filter(|it| it.rise as f64 >= FEWEST_LOSSES.max(run.ops as f64 / 100.0))?;
+    let reason = format!(
+        "a receiver fell behind and ran out of buffers: the {}'s {} rose by {}; give it more \
+         workers, and no limit on locked memory",
+        counter.role, counter.name, counter.rise
+    );
+    Some((LimitKind::Cpu, reason))
 }
 
 /// The side with the greatest of some share of a CPU.

@@ -127,6 +127,12 @@ fn each_limit_is_named_from_its_evidence() {
             "/stalls": stalls,
         })
     };
+    let not_ready = |rise: u64| {
+        let counters = [("rcvd_rnr_err", rise), ("out_of_seq_request", 500)].map(|(name, rise)| {
+            json!({"role": "client", "host": "", "name": format!("rxe0/1.{name}"), "kind": "retry", "rise": rise})
+        });
+        json!({"/counters": counters})
+    };
     let outage = json!([{"start_s": 0.1, "seconds": 0.8}]);
     let mib = 1 << 20;
     let cases = [
@@ -145,6 +151,8 @@ fn each_limit_is_named_from_its_evidence() {
         (&tcp, run(mib, 20.0, json!({"/cpu/server/busiest_thread": 0.97})), Cpu),
         (&tcp, run(mib, 20.0, json!({"/cpu/client/busiest_interrupts": 0.97})), Cpu),
         (&roce, run(mib, 20.0, resent(500)), Loss),
+        (&roce, run(mib, 20.0, not_ready(500)), Cpu),
+        (&roce, run(mib, 20.0, not_ready(20)), Loss),
         (&tcp, run(mib, 20.0, resent(5000)), Loss),
         (&tcp, run(mib, 20.0, resent(500)), Path),
         (&roce, run(mib, 60.0, json!({"/concurrency": 1})), Concurrency),

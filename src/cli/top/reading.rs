@@ -66,7 +66,7 @@ impl Reading {
                 errors: path.errors,
                 round_trip_us: round_trips.get(&path.peer).copied(),
                 credits_in_use: path.credits_in_use,
-                credits: Some(ni.transport.peer_credits),
+                credits: Some(path.credits),
                 waiting: path.waiting,
                 health: if ni.down.is_some() { 0 } else { path.health },
                 trouble: ni
