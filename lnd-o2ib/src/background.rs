@@ -13,7 +13,8 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::threads::{DEVICE_THREADS, DIAL_THREADS, Threads, may_block, use_all_cpus};
 
-/// Work on one of the threads. It goes on if this is dropped, and its output is then dropped there.
+/// Work on one of the threads. If this is dropped first, the work is left out unless it has begun, and
+/// whatever it holds or returns is dropped there.
 pub(crate) struct Job<T: Send + 'static>(Arc<(Mutex<Progress<T>>, Condvar)>);
 
 struct Progress<T> {
@@ -67,6 +68,9 @@ impl<T: Send + 'static> Job<T> {
         let shared = Arc::new((Mutex::new(progress), Condvar::new()));
         let job = Self(shared.clone());
         threads.run(move || {
+            if shared.0.lock().is_abandoned {
+                return;
+            }
             let output = catch_unwind(AssertUnwindSafe(work));
             let mut progress = shared.0.lock();
             if progress.is_abandoned {
@@ -171,7 +175,7 @@ mod tests {
 
         let (go_on, may_go_on) = mpsc::channel();
         drop(Job::start(move || may_go_on.recv().map(|()| early)));
-        go_on.send(()).unwrap();
+        let _ = go_on.send(());
 
         let job = Job::start(move || late);
         while job.0.0.lock().output.is_none() {

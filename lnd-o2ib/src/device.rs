@@ -238,8 +238,7 @@ impl Port {
         Sizing {
             queue_length: domain.max_queue_length(),
             completions: domain.max_completions(),
-            // iWARP cannot tell a peer to send again. A message without a buffer ends its connection.
-            shared_receives: if domain.is_iwarp() { 0 } else { domain.max_shared_receives() },
+            shared_receives: domain.max_shared_receives(),
         }
     }
 }

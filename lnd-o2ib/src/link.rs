@@ -198,6 +198,10 @@ impl Link for VerbsLink {
         Poll::Ready(Ok(Descriptor::contiguous(key, address as u64, length as u32)))
     }
 
+    fn is_preparing_sink(&self) -> bool {
+        self.memory.is_registering(Role::Sink)
+    }
+
     fn write(
         &mut self,
         transfer: &mut Transfer,

@@ -53,12 +53,14 @@ pub(crate) async fn run(membership: Membership, mut shift: Shift) {
             let cause = format!("RDMA on {} has stopped: {reason}", local_ni.ni.interface().name());
             let fix = "the NI resumes once `rdma link` shows its device again";
             local_ni.ni.set_fault(Some(Error::new(ErrorKind::Device, cause).with_fix(fix)));
+            local_ni.queues.retire();
             leave(held.take(), local_ni.shift()).await;
             held = Some(rejoin(&local_ni, rdma).await);
             local_ni.ni.set_fault(None);
         }
     };
     shift.unless_stopped(serve).await;
+    local_ni.queues.retire();
     leave(held, shift).await;
 }
 
@@ -169,18 +171,29 @@ impl Membership {
         let port = self.local_ni.port().map_err(io::Error::other)?;
         let (events, mut failed) =
             (Events::new(&port.device.domain)?, port.device.failed.subscribe());
-        while !*failed.borrow_and_update() {
-            let asked = port.clone();
-            let fault = Job::start(move || asked.check_active().err()).await;
-            // Not every driver reports a port's return.
-            let patience = if fault.is_some() { RETRY_INTERVAL } else { Duration::MAX };
-            self.local_ni.ni.set_fault(fault);
-            tokio::select! {
-                event = events.next() => {
-                    port.device.failed.send_modify(|failed| *failed |= matches!(event, DeviceEvent::Failed));
+        // Connections that close wait for events, so reading those waits for nothing.
+        let read_events = async {
+            loop {
+                let has_failed = matches!(events.next().await, DeviceEvent::Failed);
+                port.device.failed.send_modify(|failed| *failed |= has_failed);
+                if has_failed {
+                    return;
                 }
-                _ = timeout(patience, failed.changed()) => {}
             }
+        };
+        let follow_port = async {
+            while !*failed.borrow_and_update() {
+                let asked = port.clone();
+                let fault = Job::start(move || asked.check_active().err()).await;
+                // Not every driver reports a port's return.
+                let patience = if fault.is_some() { RETRY_INTERVAL } else { Duration::MAX };
+                self.local_ni.ni.set_fault(fault);
+                let _ = timeout(patience, failed.changed()).await;
+            }
+        };
+        tokio::select! {
+            () = read_events => {}
+            () = follow_port => {}
         }
         self.listener.lost.send_replace(true);
         Ok(format!("{} reported a fatal error", port.device.domain.name()))

@@ -72,9 +72,6 @@ impl LocalNi {
     }
 
     pub(crate) fn set_port(&self, port: Option<Port>) {
-        if port.is_none() {
-            self.queues.retire();
-        }
         *self.port.lock() = port;
     }
 

@@ -293,7 +293,9 @@ impl CloseOnDrop {
                     shared.look_for_routed_clients(sweep);
                     shared.sweep_sessions(Instant::now());
                     shared.post.renew();
-                    shared.spill_pools.sweep();
+                    for idle in shared.spill_pools.sweep() {
+                        tokio::task::spawn_blocking(move || drop(idle));
+                    }
                 }
                 loss = losses.recv() => match loss {
                     Ok(lnet_core::PeerEvent::Lost { peer, .. }) => shared.handle_loss(peer),

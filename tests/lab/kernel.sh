@@ -232,7 +232,7 @@ send_a_burst() {
 # Our receive queues have their least size, and we stop reading them for longer than six resends take.
 bursts_outlast_empty_receive_queues() {
     local counter=/sys/class/infiniband/rxe0/ports/1/hw_counters/send_rnr_err before node
-    for node in 2 3; do on $node kernel 'o2ib(ens2)' 'KO2IBLND=peer_credits=128 conns_per_peer=4'; done
+    for node in 2 3; do on $node kernel 'o2ib(ens2)' 'KO2IBLND=peer_credits=64 conns_per_peer=4'; done
     serve prlimit --memlock=$((8 << 20)) setpriv --bounding-set -ipc_lock lnet serve --networks 'o2ib(ens2)' -vv
     before=$(<"$counter")
     { until [ -e "$LAB/bursting" ]; do sleep 0.5; done; sleep 2; kill -STOP "$server"; sleep 5; kill -CONT "$server"; } &

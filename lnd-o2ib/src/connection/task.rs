@@ -285,11 +285,12 @@ impl Task<'_> {
 
     /// Takes the connection out of use, and has the device let go of every transfer.
     fn close(&mut self) -> &mut Job<Finished> {
-        let State { mut link, exchange, resources, .. } =
+        let State { mut link, exchange, mut resources, .. } =
             self.state.take().expect("it closes once");
         self.blame().closing(&self.reason);
         self.core.close(Closing::Abort(self.reason.clone()));
         exchange.session.close(&mut link);
+        resources.completions.close();
         self.closing.insert(Job::start(move || {
             let finished = link.close();
             drop(resources);

@@ -8,6 +8,9 @@ use parking_lot::Mutex;
 
 use super::budget::{Budget, Charge, Evict, Role};
 
+/// How long a shard waits for an entry. An eviction holds the lock while it waits for the device.
+const BRIEFLY: Duration = Duration::from_micros(20);
+
 /// One range of memory on one device, registered or not. `R` is the registration.
 pub(crate) struct Entry<R> {
     budget: Arc<Budget>,
@@ -46,14 +49,15 @@ impl<R: Send + Sync + 'static> Entry<R> {
 
     /// A lease that needs no call to the device, if there can be one.
     pub(crate) fn lease_if_registered(self: &Arc<Self>, role: Role) -> Option<Lease<R>> {
-        // The lock may be held for an eviction, which waits for the device.
-        let mut state = self.state.try_lock_for(Duration::from_micros(20))?;
+        let mut state = self.state.try_lock_for(BRIEFLY)?;
         state.registered.is_some().then(|| self.occupy(&mut state, role))?
     }
 
     /// What a lease would add to the role's busy bytes.
     pub(crate) fn cost(&self, role: Role) -> usize {
-        if self.state.lock().users[role as usize] == 0 { self.bytes } else { 0 }
+        let is_in_use =
+            self.state.try_lock_for(BRIEFLY).is_some_and(|state| state.users[role as usize] > 0);
+        if is_in_use { 0 } else { self.bytes }
     }
 
     /// Calls `register` if need be. `None` means that memory is short until some transfer ends.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use lnet_core::driver::Region;
 
-use super::budget::Waiter;
+use super::budget::{Role, Waiter};
 use super::limit::{BUDGET, warn_of_shortage};
 use super::registry::{Lease, Range, Registry};
 use crate::background::{Blocking, Job};
@@ -75,6 +75,10 @@ impl Holder {
         self.waiter.handle_success(role);
         self.leases[index] += 1;
         Poll::Ready(Ok(lease))
+    }
+
+    pub(crate) fn is_registering(&self, role: Role) -> bool {
+        self.registering[role as usize].is_some()
     }
 
     /// Notes that a lease is about to be dropped.

@@ -24,6 +24,11 @@ pub trait Link {
     /// memory is short.
     fn expose(&mut self, transfer: &mut Self::Transfer) -> Poll<Result<Descriptor, Self::Error>>;
 
+    /// Whether [`expose`](Self::expose) is pending only for work that will end by itself.
+    fn is_preparing_sink(&self) -> bool {
+        false
+    }
+
     /// Writes the first `length` bytes of the transfer's payload, which both it and `sink` have.
     /// Pending while registered memory is short.
     fn write(

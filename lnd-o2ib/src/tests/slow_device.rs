@@ -2,7 +2,8 @@
 
 use lnet_core::{Buffer, MatchBits, Node, Pid};
 
-use super::{PATIENCE, PORTAL, builder, id, node, offer_sink, put, until};
+use super::{PATIENCE, PORTAL, Scripted, builder, id, node, offer_sink, put, until};
+use crate::proto::wire::{Body, Message};
 use crate::verbs::stand_in::{self, Stopped};
 
 const CALLS: [&str; 14] = [
@@ -58,6 +59,26 @@ async fn fork_safety_comes_before_the_first_registration() {
     let first = |wanted| stand_in::calls().iter().position(|&call| call == wanted).unwrap();
     assert!(first("ibv_fork_init") < first("ibv_reg_mr"));
     tokio::join!(server.shutdown(), client.shutdown());
+}
+
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn small_messages_leave_a_credit_for_the_get_whose_sink_is_being_registered() {
+    let node = node().await;
+    let mut peer = Scripted::connect(&node).await;
+    let stopped = Stopped::new("ibv_reg_mr");
+    let _get = node.get(peer.id, PORTAL, MatchBits(1), Buffer::zeroed(8192)).into_future();
+    until("the registration has begun", || stopped.is_waited_for()).await;
+    let send = |_| node.put(peer.id, PORTAL, MatchBits(1), Buffer::zeroed(8)).into_future();
+    let _puts: Vec<_> = (0..20).map(send).collect();
+    for _ in 0..7 {
+        peer.receive().await.unwrap();
+    }
+    drop(stopped);
+    let last = peer.receive().await.unwrap();
+    assert!(matches!(Message::decode(&last).unwrap().body, Body::GetReq { .. }));
+    drop(peer);
+    node.shutdown().await;
 }
 
 async fn ping_a_few_times(from: &Node, to: &Node) {

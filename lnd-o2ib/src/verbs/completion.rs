@@ -12,6 +12,8 @@ use crate::sys;
 
 /// The receiving half of a queue pair.
 pub(crate) struct Completions {
+    /// That of its queue pair.
+    number: u32,
     alarm: Alarm,
     batch: Vec<sys::ibv_wc>,
     /// Slots that the device has handed back, to be posted again.
@@ -47,10 +49,12 @@ impl Completions {
     pub(super) fn new(
         queues: Arc<SharedQueues>,
         inbox: Arc<Inbox>,
+        number: u32,
         alarm: Alarm,
         slots: usize,
     ) -> Self {
         Self {
+            number,
             alarm,
             batch: Vec::new(),
             spent: (0..slots).collect(),
@@ -115,6 +119,21 @@ impl Completions {
         })
     }
 
+    /// Nothing more will be read. Call it before the queue pair is dropped.
+    ///
+    /// Shared buffers go back at once, now and when they complete later.
+    pub(crate) fn close(&mut self) {
+        self.queues.with_poller(|poller| poller.inboxes.remove(&self.number));
+        self.fill(None);
+        self.pass_on();
+    }
+
+    fn pass_on(&mut self) {
+        // SAFETY: the device has handed them back, and a borrow of one is a borrow of `self`.
+        unsafe { self.inbox.receives.pass_on(self.spent.iter().copied()) };
+        self.forget_batch();
+    }
+
     pub(super) fn forget_batch(&mut self) {
         self.batch.clear();
         self.spent.clear();
@@ -123,8 +142,7 @@ impl Completions {
 
 impl Drop for Completions {
     fn drop(&mut self) {
-        // SAFETY: the device has handed them back, and a borrow of one is a borrow of `self`.
-        unsafe { self.inbox.receives.pass_on(self.spent.iter().copied()) };
+        self.pass_on();
     }
 }
 

@@ -11,6 +11,7 @@ use crate::sys::{self, Rdma};
 /// The vendor ids of soft-RoCE and soft-iWARP.
 const RXE: u32 = 0xff_ffff;
 const SIW: u32 = 0x62_6d74;
+const BROADCOM: u32 = 0x14e4;
 
 /// The devices that this process can see and has a provider for.
 pub(crate) fn device_names(rdma: &Rdma) -> Vec<String> {
@@ -149,9 +150,13 @@ impl Domain {
         self.limits.max_cqe.max(0) as usize
     }
 
-    /// The most buffers in a shared receive queue, or 0 if the device has none.
+    /// The most buffers in a shared receive queue, or 0 if the device has none that we can use.
     pub(crate) fn max_shared_receives(&self) -> usize {
-        if self.limits.max_srq > 0 { self.limits.max_srq_wr.max(0) as usize } else { 0 }
+        // iWARP cannot tell a peer to send again, so a message without a buffer ends its connection.
+        // Broadcom's provider reports no flushed receive, so the queue would lose those buffers.
+        let is_usable =
+            self.limits.max_srq > 0 && !self.is_iwarp() && self.limits.vendor_id != BROADCOM;
+        if is_usable { self.limits.max_srq_wr.max(0) as usize } else { 0 }
     }
 
     pub(super) fn context(&self) -> *mut sys::ibv_context {

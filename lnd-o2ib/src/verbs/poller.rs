@@ -150,7 +150,7 @@ impl Poller {
             if let Some(inbox) = self.inboxes.get(&run[0].qp_num) {
                 inbox.change(|contents| contents.completions.extend_from_slice(run));
             } else if let Some(receives) = &self.shared_receives {
-                // SAFETY: the device has just handed them back, and their queue pair is gone.
+                // SAFETY: the device has just handed them back, and nobody reads their queue pair.
                 unsafe { receives.pass_on(run.iter().filter_map(slot_of)) };
             }
         }

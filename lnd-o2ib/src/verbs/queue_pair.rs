@@ -118,11 +118,15 @@ impl QueuePair {
             receives,
             place,
         };
+        let number = queue_pair.number();
         queues.with_poller(|poller| {
             inbox.contents.lock().breakdown = poller.breakdown;
-            poller.inboxes.insert(queue_pair.number(), inbox.clone());
+            poller.inboxes.insert(number, inbox.clone());
         });
-        Ok((queue_pair, Completions::new(queues.clone(), inbox, alarm, shape.receive_slots)))
+        Ok((
+            queue_pair,
+            Completions::new(queues.clone(), inbox, number, alarm, shape.receive_slots),
+        ))
     }
 
     /// Once it is established, call [`shorten_peer_pause`](Self::shorten_peer_pause).

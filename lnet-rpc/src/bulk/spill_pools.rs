@@ -36,14 +36,13 @@ impl SpillPools {
         Ok(buffer)
     }
 
-    pub(crate) fn sweep(&self) {
-        for slot in &self.0 {
-            let idle = slot.lock().take_if(|(_, idle_sweeps)| {
-                *idle_sweeps += 1;
-                *idle_sweeps > IDLE_SWEEPS
-            });
-            drop(idle);
-        }
+    /// Takes out the pools that have been idle. Dropping one waits for any RDMA device.
+    pub(crate) fn sweep(&self) -> Vec<Pool> {
+        let is_idle = |(_, idle_sweeps): &mut (Pool, u32)| {
+            *idle_sweeps += 1;
+            *idle_sweeps > IDLE_SWEEPS
+        };
+        self.0.iter().filter_map(|slot| Some(slot.lock().take_if(is_idle)?.0)).collect()
     }
 }
 
@@ -60,10 +59,7 @@ mod tests {
         drop(first);
         let again = pools.take(200_000).unwrap();
         assert!(again.as_ptr() == address && *again == [0; 200_000]);
-        for _ in 0..=IDLE_SWEEPS {
-            assert!(pools.0[1].lock().is_some());
-            pools.sweep();
-        }
-        assert!(pools.0[1].lock().is_none());
+        assert!((0..IDLE_SWEEPS).all(|_| pools.sweep().is_empty()));
+        assert_eq!(pools.sweep().len(), 1);
     }
 }

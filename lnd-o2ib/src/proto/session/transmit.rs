@@ -71,7 +71,12 @@ impl<T: Transfer> Session<T> {
             (Some(request), Some(immediate)) => request.place < immediate.place,
             (request, _) => request.is_some(),
         };
-        request_first && self.next_request(link, now) || self.next_immediate(link, now)
+        if request_first && self.next_request(link, now) {
+            return true;
+        }
+        // A GET that finds no credit when its sink is ready gives the sink up, and would start over.
+        let is_kept = request_first && self.credits.send == 1 && link.is_preparing_sink();
+        !is_kept && self.next_immediate(link, now)
     }
 
     fn next_immediate(&mut self, link: &mut impl Link<Transfer = T>, now: Instant) -> bool {
