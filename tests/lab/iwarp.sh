@@ -17,7 +17,7 @@ a_user_compares_both_drivers() {
 
 failures_name_their_cause() {
     fails 1 20 'nobody listens.*RDMA port 23385' lnet ping 7001-10.10.0.2@o2ib
-    fails 1 30 'cannot reach' lnet ping 7001-10.10.0.99@o2ib
+    fails 1 30 'cannot reach' lnet ping 7001-10.10.0.99@o2ib --timeout 20
 }
 
 [ "$NODE" = 1 ] || serve "${user[@]}" lnet serve

@@ -34,7 +34,8 @@ pub(super) struct Scripted {
 }
 
 impl Scripted {
-    pub(super) const RETRIES: Retries = Retries { timeout: 5, receiver_not_ready: 6 };
+    /// Soft-RoCE counts timeouts even while the peer answers that it has no buffer, unless this is 7.
+    pub(super) const RETRIES: Retries = Retries { timeout: 7, receiver_not_ready: 6 };
 
     pub(super) async fn connect(node: &Node) -> Self {
         let mut peer = Self::new(node, nid()).await;

@@ -28,6 +28,7 @@ impl Devices {
                     entries(&port.join("gid_attrs/ndevs")).filter_map(|gid| contents(&gid)),
                 );
             }
+            interfaces.extend(by_mac_address(&device, &class.join("net")));
             claimed.extend(interfaces.into_iter().map(|name| (file_name(&device), name)));
         }
         Self { net: class.join("net"), claimed }
@@ -64,6 +65,20 @@ impl Devices {
     }
 }
 
+/// An iWARP device may name no interface. Its GID is its interface's MAC address, and then zeros.
+fn by_mac_address(device: &Path, net: &Path) -> Vec<String> {
+    let digits = |file: &Path| Some(contents(file)?.replace(':', ""));
+    let is_iwarp = contents(&device.join("node_type")).is_some_and(|kind| kind.ends_with("RNIC"));
+    let Some(gid) = digits(&device.join("ports/1/gids/0")).filter(|_| is_iwarp) else {
+        return Vec::new();
+    };
+    let has_it = |link: &PathBuf| {
+        digits(&link.join("address")).is_some_and(|mac| format!("{mac:0<32}") == gid)
+            && !link.join("bridge").exists()
+    };
+    entries(net).filter(has_it).map(|link| file_name(&link)).collect()
+}
+
 fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
@@ -86,6 +101,12 @@ mod tests {
         for (path, text) in [
             ("infiniband/rxe0/parent", "soft0\n"),
             ("infiniband/mlx5_0/ports/1/gid_attrs/ndevs/3", "macvlan0\n"),
+            ("infiniband/siw0/node_type", "4: RNIC\n"),
+            ("infiniband/siw0/ports/1/gids/0", "5254:0000:0001:0000:0000:0000:0000:0000\n"),
+            ("net/iwarp0/address", "52:54:00:00:00:01\n"),
+            ("net/br0/address", "52:54:00:00:00:01\n"),
+            ("net/br0/bridge/stp_state", "0\n"),
+            ("net/eth0/address", "52:54:00:00:00:02\n"),
             ("net/roce0/device/infiniband/mlx5_0/node_type", "1: CA\n"),
             ("net/ib0.8012/type", "32\n"),
             ("net/bond0/uevent", "DEVTYPE=bond\nINTERFACE=bond0\n"),
@@ -106,7 +127,7 @@ mod tests {
         for name in ["soft0", "macvlan0", "roce0", "roce0:1", "ib0.8012", "bond0", "bond0.412"] {
             assert!(devices.serves(name), "{name}");
         }
-        assert_eq!(devices.of("soft0"), ["rxe0"]);
+        assert_eq!([devices.of("soft0"), devices.of("iwarp0")], [["rxe0"], ["siw0"]]);
         for name in ["br0", "eth0", "eth0.7", "absent0"] {
             assert!(!devices.serves(name), "{name}");
         }
