@@ -85,6 +85,18 @@ a_very_slow_rail_costs_no_retries() {
     holds '.runs[0] | (.rails | length == 2) and .latency_us.max > 1.5e6'
 }
 
+# A read's data alternates with its small reply, and neither is acknowledged.
+routers_share_the_data_of_reads() {
+    local before
+    routed 2 $rate
+    start_load read
+    carries r1 eth1 32
+    before=$(moved r2 eth1)
+    carries r1 eth1 32
+    has_moved r2 eth1 $((before + (8 << 20)))
+    stop_load
+}
+
 # The client sends far faster than the router can pass it on.
 a_router_into_a_slow_network_loses_nothing() {
     routed 1 $rate
@@ -144,6 +156,7 @@ try a_dead_server_fails_at_once
 try a_stopped_server_costs_no_retries
 try a_very_slow_rail_costs_no_retries
 try a_router_into_a_slow_network_loses_nothing
+try routers_share_the_data_of_reads
 try two_hops
 try restarts TERM 0
 try restarts KILL 0.5

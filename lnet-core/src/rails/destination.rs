@@ -17,7 +17,8 @@ pub(crate) struct Destination<P> {
     pub(crate) usage: Usage,
     /// The NIs differ in their distance to some memory.
     pub(super) numa_matters: bool,
-    pub(super) turn: AtomicUsize,
+    /// Whose turn it is among equal rails, for small messages and for data.
+    pub(super) turns: [AtomicUsize; 2],
 }
 
 /// A rail that a message could take.
@@ -129,7 +130,7 @@ impl<'a, P: PathView> Ranking<'a, P> {
             numa_matters: list.windows(2).any(differ),
             candidates: list,
             is_undiscovered,
-            turn: AtomicUsize::new(0),
+            turns: [0; 2].map(AtomicUsize::new),
             usage: Usage::default(),
         }
     }

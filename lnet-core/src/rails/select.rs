@@ -9,6 +9,9 @@ use crate::{
     routing::{Condition, RouteTable},
 };
 
+/// Memory of up to this size is taken to hold a request or an answer, and not data.
+const SMALL_MEMORY: usize = 16 << 10;
+
 /// Picks rails. Its required methods say what that needs to know of a node.
 pub(crate) trait Selector<P: PathView> {
     fn own_nids(&self) -> Vec<Nid>;
@@ -107,7 +110,9 @@ fn best<'a, P: PathView>(
     needs: &Needs<'_, P>,
     numa_range: u32,
 ) -> Option<&'a Candidate<P>> {
-    let Destination { candidates, turn, numa_matters, .. } = destination;
+    let Destination { candidates, turns, numa_matters, .. } = destination;
+    // With one turn for both, data that alternates with small answers would keep to one of two rails.
+    let turn = &turns[usize::from(needs.memory.is_some_and(|memory| memory.len() > SMALL_MEMORY))];
     let first = turn.load(Relaxed).checked_rem(candidates.len())?;
     let memory = needs.memory.filter(|_| *numa_matters).and_then(Region::numa_node);
     let distance = |rail: &Candidate<P>| {
