@@ -24,6 +24,8 @@ pub(super) struct Attempts {
     sending: bool,
     has_sent: bool,
     news: News,
+    /// Until when a new server may yet decline the copies that are unaccounted for.
+    in_doubt_until: Option<Instant>,
 }
 
 /// The latest that is known of the request.
@@ -49,11 +51,12 @@ impl Attempts {
             sending: false,
             has_sent: false,
             news,
+            in_doubt_until: None,
         }
     }
 
     pub(super) fn due(&self) -> Instant {
-        self.next.min(self.deadline)
+        self.in_doubt_until.unwrap_or(self.next).min(self.deadline)
     }
 
     pub(super) fn is_first(&self) -> bool {
@@ -116,6 +119,20 @@ impl Attempts {
 
     pub(super) fn handle_declined(&mut self) {
         self.exposed = self.exposed.saturating_sub(1);
+    }
+
+    /// A server has declined a copy, since it does not know its session. Other copies may have waited
+    /// for the same dial, and if it declines those too then no earlier server has had any.
+    pub(super) fn handle_unknown_session(&mut self, now: Instant) {
+        self.handle_declined();
+        let wait = if matches!(self.news, News::Accepted) { Duration::ZERO } else { FIRST_PAUSE };
+        let until = self.in_doubt_until.unwrap_or(now + wait);
+        self.in_doubt_until = self.may_have_run().then_some(until);
+    }
+
+    /// Ends the wait for those answers. Returns whether an earlier server may have run the request.
+    pub(super) fn take_doubt(&mut self) -> bool {
+        self.in_doubt_until.take().is_some() && self.may_have_run()
     }
 
     pub(super) fn handle_busy(&mut self, now: Instant) {

@@ -95,6 +95,17 @@ async fn a_lost_reply_comes_from_the_cache_while_that_has_room() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_succeeds_if_all_of_its_copies_reach_the_restarted_server() {
+    let mut pair = Pair::new(Endpoint::builder()).await;
+    pair.work(1, 0).await.unwrap();
+    pair.restart_server().await;
+    // A second copy leaves after an eighth of the timeout, before the first has been declined.
+    pair.server.node().add_fault(FaultRule::delay(ms(700)));
+    pair.work(2, 0).timeout(ms(4000)).await.unwrap();
+    assert_eq!(pair.log.ids(), [1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_restarted_server_does_not_repeat_a_request() {
     let mut pair = Pair::new(Endpoint::builder()).await;
     let call = spawn(pair.work(1, 10_000));

@@ -168,11 +168,9 @@ impl Channel {
             }
             Kind::NewSession => {
                 state.session = header.argument;
-                entry.attempts.handle_declined();
+                entry.attempts.handle_unknown_session(Instant::now());
                 if entry.attempts.may_have_run() {
-                    let (peer, name) = (self.target, entry.order.name);
-                    let message = format!("{peer} has restarted or lost track of `{name}`");
-                    return self.fail(state, slot, Error::of(ErrorKind::Forgotten, message));
+                    return self.arm(&mut state.armed, entry.attempts.due());
                 }
                 entry.session = header.argument;
                 self.send(state, slot, Instant::now());

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{Channel, Entry, IDLE};
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// So that calls with staggered deadlines are not scanned once for each.
 const LEAST_TICK: Duration = Duration::from_millis(1);
@@ -38,7 +38,11 @@ impl Channel {
         let due = state.calls.iter().filter(|(_, entry)| is_due(entry)).map(|(slot, _)| slot);
         for slot in due.collect::<Vec<_>>() {
             let Entry { attempts, order, .. } = &mut state.calls[slot];
-            if attempts.deadline <= now {
+            if attempts.take_doubt() {
+                let message =
+                    format!("{} has restarted or lost track of `{}`", self.target, order.name);
+                self.fail(state, slot, Error::of(ErrorKind::Forgotten, message));
+            } else if attempts.deadline <= now {
                 let error = attempts.time_out(order.name, self.target);
                 if attempts.is_unanswered() {
                     state.contact.presence.iter().for_each(|peer| self.shared.suspect(peer));
