@@ -60,7 +60,7 @@ fn handshake(bytes: &[u8]) {
     let rejects = bytes.chunks(24).cycle().take(100);
     let retries = rejects.take_while(|reject| initiator.handle_reject(reject).is_ok()).count();
     assert!(retries < 100, "rejects keep us dialling");
-    assert!((1..=one.depth).contains(&initiator.depth()));
+    assert!((1..=one.depth).contains(&initiator.request()[48]), "the depth that is offered");
     assert!(Request::decode(&initiator.request()).is_some());
 }
 
