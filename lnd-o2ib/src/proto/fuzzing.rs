@@ -48,13 +48,13 @@ fn handshake(bytes: &[u8]) {
             Identity { endpoint, depth: 8, deepest: 32, checksum: bytes.len() % 2 == 1 }
         });
     if let Some(Ok((agreement, answer))) = Request::decode(bytes).map(|asked| two.answer(&asked)) {
-        assert!((1..=two.depth).contains(&agreement.depth));
+        assert!((1..=two.deepest).contains(&agreement.depth));
         let body = Message::decode(&answer).map(|answer| answer.body);
         assert!(matches!(body, Ok(Body::ConnAck(terms)) if terms.depth == agreement.depth.into()));
     }
     let mut initiator = Initiator::new(one, two.endpoint.nid, Pid::LUSTRE);
     if let Ok(agreement) = initiator.handle_accept(bytes) {
-        assert!((1..=one.depth).contains(&agreement.depth));
+        assert!((1..=one.deepest).contains(&agreement.depth));
         assert_eq!(agreement.peer.nid, two.endpoint.nid);
     }
     let rejects = bytes.chunks(24).cycle().take(100);
