@@ -130,6 +130,9 @@ pub fn o2ib(settings: &lnet_config::O2ibSettings) -> lnd_o2ib::O2ibOptions {
     carry!(settings => options;
         service, timeout, keepalive, credits, peer_credits, peer_credits_hiw, conns_per_peer,
         retry_count, rnr_retry_count, tos, ib_mtu, cksum, use_privileged_port,
-        require_privileged_port, peer_credits_max, ack_timeout);
+        require_privileged_port, peer_credits_max);
+    if let Some(millis) = settings.ack_timeout_ms {
+        options.ack_timeout = std::time::Duration::from_millis(millis);
+    }
     options
 }

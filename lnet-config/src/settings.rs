@@ -177,8 +177,8 @@ pub struct O2ibSettings {
     pub retry_count: Option<u8>,
     /// Retransmissions to a receiver that is not ready, 0 to 7.
     pub rnr_retry_count: Option<u8>,
-    /// On RoCE, the wait for an acknowledgement before a retransmission.
-    pub ack_timeout: Option<Duration>,
+    /// On RoCE, the milliseconds before an unacknowledged packet is sent again.
+    pub ack_timeout_ms: Option<u64>,
     /// The type of service, which sets the traffic class on RoCE.
     pub tos: Option<u8>,
     /// The path MTU in bytes: 256, 512, 1024, 2048 or 4096.

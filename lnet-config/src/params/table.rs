@@ -1,7 +1,5 @@
 //! Every parameter of `lnet`, `ksocklnd` and `ko2iblnd`, and our additions.
 
-use std::time::Duration;
-
 use super::Effect::{self, DefaultInterface, Forwarding, Ignored, Ip2nets, Networks, Routes, Sets};
 use super::Module::{self, Lnet, O2ib, Tcp};
 use super::value::Kind::{self, Algorithm, Cpus, Mtu, Nids, Switch, Text, Time, Word};
@@ -121,7 +119,7 @@ pub(super) static PARAMS: &[Param] = &[
     kernel(O2ib, "conns_per_peer", auto(0, count(1, 127)), Sets(|s, v| s.o2ib.conns_per_peer = v.number())),
     kernel(O2ib, "retry_count", count(0, 7), Sets(|s, v| s.o2ib.retry_count = v.number())),
     kernel(O2ib, "rnr_retry_count", count(0, 7), Sets(|s, v| s.o2ib.rnr_retry_count = v.number())),
-    ours(O2ib, "ack_timeout_ms", count(1, 60_000), Sets(|s, v| s.o2ib.ack_timeout = v.number().map(Duration::from_millis))),
+    ours(O2ib, "ack_timeout_ms", count(1, 60_000), Sets(|s, v| s.o2ib.ack_timeout_ms = v.number())),
     kernel(O2ib, "tos", TOS, Sets(|s, v| s.o2ib.tos = v.number())),
     kernel(O2ib, "ib_mtu", Mtu, Sets(|s, v| s.o2ib.ib_mtu = v.number())),
     kernel(O2ib, "cksum", Switch, Sets(|s, v| s.o2ib.cksum = v.switch())),
