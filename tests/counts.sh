@@ -83,10 +83,10 @@ if [ "${2:-tcp}" = o2ib ]; then
         serve "${callgrind[@]}" --callgrind-out-file="$scratch/${end#*-}" lnet serve --networks "$networks" --pid "${end%-*}"
         nodes[${end#*-}]=$server
     done
-    check costs write 64K 8 20000 10 1
-    check costs write 1M 8 20000 10 1
-    check costs read 64K 8 20000 10 1
-    check costs read 1M 8 20000 10 1
+    check costs write 64K 8 17000 10 1
+    check costs write 1M 8 17000 10 1
+    check costs read 64K 8 17000 10 1
+    check costs read 1M 8 17000 10 1
 else
     # At most a quarter above the counts of CI's build, which has no link-time optimisation.
     check costs ping 1 1 9500 3.5 0.1
