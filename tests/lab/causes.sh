@@ -50,7 +50,7 @@ failed_selftest() {
 
 # A server with the least locked memory that o2ib starts with, and another client that holds its share.
 crowded_server() {
-    server "${user[@]}" prlimit --memlock=2360000
+    server "${user[@]}" prlimit --memlock=2440000
     serve lnet serve --networks 'o2ib(ens2)' --pid 7001
     lnet discover --pid 7001 "9880-$peer"
 }
