@@ -171,7 +171,9 @@ target=7001-$far_address@o2ib
 # The hosts' own LNet settings stay out of it.
 printf 'version = 1\n[lnet]\nshm = false\n' >"$scratch/lnet.toml"
 far_folder=$(far mktemp -d </dev/null)
-for file in "$built/lnet" "$scratch/lnet.toml"; do far install /dev/stdin "$far_folder/${file##*/}" <"$file"; done
+for file in "$built/lnet" "$scratch/lnet.toml"; do
+    far bash -c 'cat >"$1" && chmod u+x "$1"' - "$far_folder/${file##*/}" <"$file"
+done
 
 step "The version" "$built/lnet" --version
 step "This host" describe
