@@ -128,6 +128,8 @@ perftest() {
     for _ in $(seq 10); do
         sleep 2
         timeout 100 "${@:2}" --rdma_cm --CPU-freq "$far_address" >"$scratch/perftest" 2>&1 && break
+        # Its server may not have started yet, but a run that took too long would do so again.
+        [ $? != 124 ] || break
     done
     wait "$server" || true
     cat "$scratch/perftest" >&2
@@ -147,7 +149,7 @@ benchmark() {
             read=$(ours .mib_per_s --test read --size 1M --concurrency 32) &&
             peer=$(perftest 4 ib_write_bw --size 1048576 --tx-depth 32 --iters $((${write%.*} * 3 + 32))) &&
             ping=$(ours .latency_us.p50 --test ping --concurrency 1 --busy-poll) &&
-            latency=$(perftest 5 ib_send_lat --size 256 --iters 2000) || return
+            latency=$(perftest 5 ib_send_lat --size 256 --iters 200) || return
         echo "[$write, $read, $peer, $ping, $latency]" >>"$scratch/rounds"
     done
     jq -rs 'def ratio(f): map(f * 100 | round / 100) | sort | "\(.[length / 2 | floor]) (\(first) to \(last))";
