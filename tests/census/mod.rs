@@ -91,11 +91,15 @@ pub(crate) async fn server_and_client_of(mut config: Config, client: &Config) ->
 
 /// RDMA's libraries keep a descriptor for each device from their first use.
 pub(crate) async fn lab_network() -> &'static str {
-    let (networks, threads) = ("o2ib(ens2)", Census::take().threads);
+    let (networks, before) = ("o2ib(ens2)", Census::take());
     for node in server_and_client(on(networks, "")).await {
         node.shutdown().await;
     }
-    eventually(|| (Census::take().threads > threads).then(|| "the driver's threads go on".into()))
-        .await;
+    eventually(|| {
+        let after = Census::take();
+        ((after.tasks, after.threads) != (before.tasks, before.threads))
+            .then(|| format!("{before:?} became {after:?}"))
+    })
+    .await;
     networks
 }
