@@ -277,7 +277,7 @@ impl Dial<'_> {
             Failure::Kernel => (
                 ErrorKind::Rejected,
                 format!("{nid} is a kernel LNet, which on o2ib would mistake PID {} for this host's kernel", self.local_ni.ni.pid()),
-                "run as PID 12345, or reach it over tcp".into(),
+                "run as root, so that this process can be PID 12345 or use this host's kernel LNet".into(),
             ),
             Failure::OtherPid(pid) => (ErrorKind::Refused, format!("RDMA port {port} of {nid} belongs to PID {pid}"), format!("address it as {pid}-{nid}")),
             Failure::Rejected(Reason::FATAL) if self.privileged => (

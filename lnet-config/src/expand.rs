@@ -32,6 +32,22 @@ pub fn expand_nids(list: &str) -> Result<Vec<String>, ConfigError> {
     Ok(templates(&text, text.as_str(), 0)?.iter().flat_map(Template::expand).collect())
 }
 
+/// Like [`expand_nids`], for the lines of a file. A `#` starts a comment.
+///
+/// # Errors
+///
+/// If the file cannot be read, is larger than 16 MiB, or holds a mistake.
+pub fn read_nids(path: impl AsRef<std::path::Path>) -> Result<Vec<String>, ConfigError> {
+    let text = Text::tidied(&files::read(path.as_ref())?.source);
+    let mut items = Vec::new();
+    for line in text.as_str().split(['\n', '\r']).filter_map(|line| line.split('#').next()) {
+        if !line.trim().is_empty() {
+            items.extend(templates(&text, line, items.len())?.iter().flat_map(Template::expand));
+        }
+    }
+    Ok(items)
+}
+
 /// The NIDs of `list`, a part of `text`, which join `already` earlier entries under the limit.
 pub(crate) fn nids(text: &Text, list: &str, already: usize) -> Result<Vec<Nid>, ConfigError> {
     if let Ok(nid) = list.parse() {

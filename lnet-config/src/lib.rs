@@ -26,6 +26,7 @@ mod diagnostic;
 mod draft;
 mod expand;
 mod files;
+mod fold;
 mod format;
 mod host;
 mod ip2nets;
@@ -47,7 +48,8 @@ mod yaml;
 
 pub use config::Config;
 pub use diagnostic::{ConfigError, Warning};
-pub use expand::expand_nids;
+pub use expand::{expand_nids, read_nids};
+pub use fold::fold_names;
 pub use format::Format;
 pub use host::{Host, Interface};
 pub use nid_set::NidSet;

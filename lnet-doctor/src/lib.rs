@@ -17,16 +17,18 @@
 
 mod checks;
 mod facts;
+mod fold;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
 mod report;
 mod text;
 
-pub use checks::{Doctor, RdmaAccess};
+pub use checks::{Doctor, KernelLnet, RdmaAccess};
 pub use facts::{
     ArpAnswers, Counter, CounterKind, Counters, Layer, Link, Mac, Neighbour, Route, System,
     roce_mtu,
 };
+pub use fold::HostReport;
 pub use report::{Check, Finding, Report, Status};
 pub use text::printable;

@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::fmt;
 
-use serde::Serialize;
+use lnet_config::fold_names;
+use serde::{Deserialize, Serialize};
 
 use crate::text::printable;
 
 /// How well something is, from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Status {
@@ -29,7 +30,7 @@ impl fmt::Display for Status {
 }
 
 /// One observation. Its texts are safe to print on a terminal.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
     /// How well it is.
@@ -38,12 +39,15 @@ pub struct Finding {
     pub found: String,
     /// What to do about it, or nothing.
     pub fix: String,
+    /// In a report on several hosts, those for which it holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
 }
 
 impl Finding {
     /// A finding with no fix yet.
     pub fn new(status: Status, found: impl AsRef<str>) -> Self {
-        Self { status, found: printable(found.as_ref()), fix: String::new() }
+        Self { status, found: printable(found.as_ref()), fix: String::new(), hosts: Vec::new() }
     }
 
     /// Something that is fine.
@@ -71,10 +75,18 @@ impl Finding {
     pub fn with_fix(self, fix: impl AsRef<str>) -> Self {
         Self { fix: printable(fix.as_ref()), ..self }
     }
+
+    /// What was seen, after the hosts on which it was.
+    fn found_where(&self) -> String {
+        match self.hosts.is_empty() {
+            true => self.found.clone(),
+            false => format!("{}: {}", printable(&fold_names(&self.hosts)), self.found),
+        }
+    }
 }
 
 /// The findings on one topic.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Check {
     /// The topic, such as `memlock`.
@@ -98,13 +110,13 @@ impl Check {
             .filter(|one| one.status != Status::Ok || status == Status::Ok)
             .collect();
         told.sort_by_key(|one| Reverse(one.status));
-        let join = |text: fn(&Finding) -> &str| {
+        let join = |text: fn(&Finding) -> String| {
             let mut texts =
                 told.iter().map(|one| text(one)).filter(|text| !text.is_empty()).collect();
             keep_first(&mut texts);
             texts.join("; ")
         };
-        let (found, fix) = (join(|one| &one.found), join(|one| &one.fix));
+        let (found, fix) = (join(Finding::found_where), join(|one| one.fix.clone()));
         Self { id: id.into(), status, found, fix, findings }
     }
 }
@@ -119,7 +131,7 @@ fn keep_first<T: PartialEq>(items: &mut Vec<T>) {
 }
 
 /// Every check, each id once. It displays as a table, with `{:#}` in colour.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The checks.
@@ -147,7 +159,8 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = self.checks.iter().map(|check| check.id.len()).max().unwrap_or(0);
         for check in &self.checks {
-            for (index, Finding { status, found, fix }) in check.findings.iter().enumerate() {
+            for (index, finding @ Finding { status, fix, .. }) in check.findings.iter().enumerate()
+            {
                 let id = if index == 0 { &*check.id } else { "" };
                 let mut word = format!("{:7}", status.to_string());
                 if f.alternate() {
@@ -156,7 +169,7 @@ impl fmt::Display for Report {
                         ["32", "2", "33", "1;31"][*status as usize]
                     );
                 }
-                writeln!(f, "{id:width$}  {word}  {found}")?;
+                writeln!(f, "{id:width$}  {word}  {}", finding.found_where())?;
                 if !fix.is_empty() {
                     writeln!(f, "{:width$}  {:>7}  {fix}", "", "fix:")?;
                 }

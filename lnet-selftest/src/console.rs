@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 
 pub use crate::wire::{BatchAction, Counters, Work};
 use crate::{
+    KernelConsole,
     call::{Answer, Call, Offer, fresh_id},
     sample::{LONGEST_SAMPLE, Question, SAMPLE_BITS, SAMPLE_PORTAL, Sample},
     wire::{
@@ -35,6 +36,8 @@ const MOST_REFERENCES: usize = 64;
 #[derive(Clone)]
 pub struct Console {
     pub(crate) node: Node,
+    /// With one, it sends the requests, and the node does not.
+    pub(crate) kernel: Option<KernelConsole>,
     session: SessionId,
     name: Name,
     timeout: Duration,
@@ -70,8 +73,17 @@ impl Console {
         let stamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let session = SessionId { console: console.unwrap_or_default(), stamp };
         let (name, rails) = (Name::new(name), Rails::Network);
-        let (run_time, retries) = Default::default();
-        Self { node: node.clone(), session, name, timeout, rails, run_time, retries }
+        let (kernel, run_time, retries) = Default::default();
+        Self { node: node.clone(), kernel, session, name, timeout, rails, run_time, retries }
+    }
+
+    pub fn through(self, kernel: Option<KernelConsole>) -> Self {
+        Self { kernel, ..self }
+    }
+
+    /// This host's kernel, if that is the console and `peer` is its own test node.
+    pub(crate) fn own_kernel(&self, peer: ProcessId) -> Option<&KernelConsole> {
+        self.kernel.as_ref().filter(|kernel| kernel.nids().contains(&peer.nid))
     }
 
     pub fn with_timeout(&self, timeout: Duration) -> Self {
@@ -119,6 +131,9 @@ impl Console {
 
     /// Finds and discovers a test node that this process can work with.
     pub async fn find(&self, target: Target) -> Result<PingReply, Error> {
+        if let Some(kernel) = &self.kernel {
+            return kernel.find(target, self.timeout).await;
+        }
         let found = crate::locate(&self.node, target, self.timeout).await?;
         let (nid, pid) = (found.peer.nid, self.node.pid());
         if found.kernel && pid != Pid::LUSTRE {
@@ -126,8 +141,8 @@ impl Console {
                 "{nid} is kernel LNet, whose selftest answers only PID 12345, and this process is {pid}"
             );
             return Err(Error::new(ErrorKind::Rejected, cause).with_fix(
-                "run as root with --pid 12345, on a host where neither a kernel LNet nor another \
-                 `lnet serve` holds port 988; or run `lnet serve` beside that kernel, and test it",
+                "run as root. Where this host runs no kernel LNet, add --pid 12345, and stop any \
+                 `lnet serve` that holds port 988",
             ));
         }
         self.node.discover(found.peer, self.timeout).await
@@ -135,19 +150,19 @@ impl Console {
 
     pub async fn make_session(&self, found: &PingReply, force: bool) -> Result<(), Error> {
         let peer = found.peer;
+        if let Some(kernel) = &self.kernel {
+            let other = kernel.join(peer.nid, self.timeout).await;
+            let other = other.map_err(|error| explain_silence(error, found, &self.node))?;
+            return other.map_or(Ok(()), |other| Err(is_taken(peer, &other.name, other.console)));
+        }
         let body = RequestBody::MakeSession { session: self.session, force, name: self.name };
         let reply = self
             .call(peer, body)
             .await
             .map_err(|error| explain_silence(error, found, &self.node))?;
-        let rejected = |cause: String, fix| Error::new(ErrorKind::Rejected, cause).with_fix(fix);
         match (reply.status, reply.body) {
             (Status::BUSY, ReplyBody::Session { name, .. }) => {
-                let owner = reply.session.console_nid();
-                Err(rejected(
-                    format!("{peer} is in the selftest session `{name}` of {owner}"),
-                    "wait for that to end, or take the node over with --force",
-                ))
+                Err(is_taken(peer, &name.to_string(), reply.session.console_nid()))
             }
             (Status::NOT_PERMITTED, _) => {
                 let rail = self.node.rail(peer, self.rails, 0)?;
@@ -166,6 +181,10 @@ impl Console {
     }
 
     pub async fn remove_session(&self, peer: ProcessId) -> Result<(), Error> {
+        // A kernel's session ends on all of its nodes at once.
+        if self.kernel.is_some() {
+            return Ok(());
+        }
         let body = RequestBody::RemoveSession { session: self.session };
         // A request to make the session that arrived twice has left a reference too many, and one
         // to remove it that arrives twice finds it gone.
@@ -181,6 +200,9 @@ impl Console {
 
     /// Asks which session a node is in. That also keeps the session alive.
     pub async fn debug(&self, peer: ProcessId) -> Result<Option<Presence>, Error> {
+        if let Some(kernel) = &self.kernel {
+            return kernel.presence(peer.nid, self.timeout).await;
+        }
         let reply = self.call(peer, RequestBody::Debug { session: self.session }).await?;
         Ok(match (reply.status, reply.body) {
             (Status::OK, ReplyBody::Session { name, .. }) => Some(Presence {
@@ -199,6 +221,10 @@ impl Console {
         test: TestSpec,
         clients: usize,
     ) -> Result<(), Error> {
+        // A kernel tells the servers when it adds a client's test.
+        if self.kernel.is_some() {
+            return Ok(());
+        }
         let loops = test.concurrency.saturating_mul(clients as u32);
         let body = RequestBody::AddTest(AddTest { loops, ..self.add_test(test) });
         succeeded(peer, "add a test", self.call(peer, body).await?).map(drop)
@@ -210,6 +236,9 @@ impl Console {
         test: TestSpec,
         servers: &[ProcessId],
     ) -> Result<(), Error> {
+        if let Some(kernel) = &self.kernel {
+            return kernel.add_test(peer.nid, test, servers).await;
+        }
         let list = Descriptor::source(Buffer::copy_of(&wire::encode_destinations(servers)?));
         // A test that was added twice would double the load. Our nodes know a repeated request by
         // the id of its list. A kernel does not, so it can fetch the list only once.
@@ -232,6 +261,9 @@ impl Console {
         batch: u64,
         action: BatchAction,
     ) -> Result<u32, Error> {
+        if let Some(kernel) = &self.kernel {
+            return kernel.batch(peer.nid, batch, action, self.timeout).await;
+        }
         let reply =
             self.call(peer, RequestBody::Batch { session: self.session, batch, action }).await?;
         match succeeded(peer, "control a batch", reply)? {
@@ -241,6 +273,9 @@ impl Console {
     }
 
     pub async fn stat(&self, peer: ProcessId) -> Result<Counters, Error> {
+        if let Some(kernel) = &self.kernel {
+            return kernel.stat(peer.nid, self.timeout).await;
+        }
         let reply = self.call(peer, RequestBody::Stat { session: self.session }).await?;
         match succeeded(peer, "give its counters", reply)? {
             ReplyBody::Stat(counters) => Ok(counters),
@@ -370,6 +405,14 @@ fn explain_silence(error: Error, found: &PingReply, node: &Node) -> Error {
         None => fix.into(),
     };
     Error::new(ErrorKind::TimedOut, cause).with_fix(fix)
+}
+
+fn is_taken(peer: ProcessId, session: &str, console: Nid) -> Error {
+    Error::new(
+        ErrorKind::Rejected,
+        format!("{peer} is in the selftest session `{session}` of {console}"),
+    )
+    .with_fix("wait for that to end, or take the node over with --force")
 }
 
 fn succeeded(peer: ProcessId, what: &str, reply: Reply) -> Result<ReplyBody, Error> {

@@ -23,24 +23,36 @@ pub(crate) struct Clocks {
 
 impl Clocks {
     pub(crate) fn read() -> Option<Self> {
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         let usage = getrusage(UsageWho::RUSAGE_SELF).ok()?;
         let seconds = |time: TimeVal| time.num_microseconds() as f64 / 1e6;
+        let (user_s, system_s) = (seconds(usage.user_time()), seconds(usage.system_time()));
+        Some(Self { user_s, system_s, ..Self::of_the_host().0 })
+    }
+
+    /// Kernel LNet works in shared threads and in interrupts, so it is charged with all of the
+    /// host's busy time that is not spent in user mode.
+    pub(crate) fn of_the_kernel() -> Option<Self> {
+        let (clocks, stat) = Self::of_the_host();
+        let user_and_nice =
+            stat.split_whitespace().skip(1).take(2).map(|ticks| ticks.parse::<f64>().ok());
+        let in_user_mode = user_and_nice.sum::<Option<f64>>()? / ticks_per_s() as f64;
+        Some(Self { system_s: clocks.host_s? - in_user_mode, ..clocks })
+    }
+
+    /// Also gives the text of `/proc/stat`.
+    fn of_the_host() -> (Self, String) {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         let read = || fs::read_to_string("/proc/stat").unwrap_or_default();
         let (wall_s, stat) = timed_read(|| START.elapsed().as_secs_f64(), read);
-        Some(Self {
-            wall_s,
-            user_s: seconds(usage.user_time()),
-            system_s: seconds(usage.system_time()),
-            host_s: busy_seconds(&stat, wall_s, ticks_per_s() as f64),
-        })
+        let host_s = busy_seconds(&stat, wall_s, ticks_per_s() as f64);
+        (Self { wall_s, host_s, ..Self::default() }, stat)
     }
 
     pub(crate) fn since(self, earlier: Self) -> Self {
         Self {
             wall_s: self.wall_s - earlier.wall_s,
             user_s: self.user_s - earlier.user_s,
-            system_s: self.system_s - earlier.system_s,
+            system_s: (self.system_s - earlier.system_s).max(0.0),
             host_s: self.host_s.zip(earlier.host_s).map(|(now, then)| (now - then).max(0.0)),
         }
     }
@@ -83,11 +95,15 @@ impl Strain {
             ))
         };
         let tasks = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-        let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
         Self {
             threads: tasks.filter_map(thread).take(MOST_CLOCKS).collect(),
-            cores: interrupt_micros(&stat, ticks_per_s()),
+            ..Self::of_the_cores()
         }
+    }
+
+    pub(crate) fn of_the_cores() -> Self {
+        let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+        Self { threads: BTreeMap::new(), cores: interrupt_micros(&stat, ticks_per_s()) }
     }
 
     /// The greatest share of `wall_s` that one thread was in demand, and one core in interrupts.

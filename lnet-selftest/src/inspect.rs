@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use lnet_core::{Error, NiInfo, Nid, driver::Interface};
+use lnet_core::{Error, Nid, driver::Interface};
 use serde::{Deserialize, Serialize};
 
 use crate::{Finding, text::plain};
@@ -30,11 +30,11 @@ pub type Confirm = Arc<dyn Fn(u64) + Send + Sync>;
 /// The first three may block.
 pub trait Inspector: Debug + Send + Sync {
     /// Adds to `facts`, which has a link for each of `nis` already.
-    fn describe(&self, nis: &[NiInfo], facts: &mut Facts);
+    fn describe(&self, nis: &[Interface], facts: &mut Facts);
 
-    fn counters(&self, nis: &[NiInfo]) -> Vec<Counter>;
+    fn counters(&self, nis: &[Interface]) -> Vec<Counter>;
 
-    fn findings(&self, nis: &[NiInfo]) -> Vec<Finding>;
+    fn findings(&self, nis: &[Interface]) -> Vec<Finding>;
 
     /// Opens a port on `ni` for one bare transfer with `peer`. Dropping the transfer closes it.
     fn listen(
@@ -140,22 +140,6 @@ impl Counter {
 impl Facts {
     pub fn link(&self, nid: Nid) -> Option<&Link> {
         self.links.iter().find(|link| link.nid.parse().is_ok_and(|own: Nid| own == nid))
-    }
-
-    pub(crate) fn gather(inspector: Option<&dyn Inspector>, nis: &[NiInfo]) -> Self {
-        let link = |ni: &NiInfo| Link {
-            nid: ni.interface.nid().to_string(),
-            interface: ni.interface.name().into(),
-            rdma: ni.transport.rdma,
-            peer_credits: ni.transport.peer_credits,
-            most_peer_credits: ni.transport.most_peer_credits,
-            ..Link::default()
-        };
-        let mut facts = Self { links: nis.iter().map(link).collect(), ..Self::default() };
-        if let Some(inspector) = inspector {
-            inspector.describe(nis, &mut facts);
-        }
-        facts
     }
 }
 

@@ -11,6 +11,7 @@ mod call;
 #[doc(hidden)]
 pub mod console;
 mod cpu;
+mod flow;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -18,6 +19,7 @@ mod headroom;
 // For the `lnet` command, which knows the host and the drivers.
 #[doc(hidden)]
 pub mod inspect;
+mod kernel_console;
 mod load;
 mod meter;
 mod pattern;
@@ -37,6 +39,7 @@ mod thresholds;
 mod wire;
 
 pub use agent::{Agent, AgentOptions, Consoles};
+pub use kernel_console::KernelConsole;
 pub use report::{
     Ceiling, CounterRise, Cpu, CpuTime, Directions, Failure, Finding, Host, Interval, Latency,
     Limit, LimitKind, NodeRate, RailShare, Report, Role, Run, Skipped, Stall,

@@ -5,13 +5,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use lnet_core::{Error, ErrorKind, MatchBits, Net, NiInfo, Node, ProcessId, Rails};
+use lnet_core::{
+    Error, ErrorKind, MatchBits, Net, NetType, NiInfo, Node, ProcessId, Rails, driver::Interface,
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Finding,
+    Finding, KernelConsole,
     console::{Console, unreadable},
-    inspect::{Counter, Facts, Flow, Inspector, MOST_LINKS, Tidy},
+    inspect::{Counter, Facts, Flow, Inspector, Link, MOST_LINKS, Tidy},
     meter::{Reading, SLICES},
 };
 
@@ -64,53 +66,93 @@ pub(crate) fn interfaces_on(node: &Node, net: Option<Net>) -> Vec<NiInfo> {
 /// A node's own answers.
 #[derive(Clone)]
 pub(crate) struct Subject {
-    nis: Vec<NiInfo>,
+    nis: Vec<Interface>,
+    /// What LNet itself knows of each NI, and has counted on it.
+    links: Vec<Link>,
+    counters: Vec<Counter>,
     inspector: Option<Arc<dyn Inspector>>,
 }
 
 impl Subject {
-    pub(crate) fn new(node: &Node, net: Option<Net>, with: Option<Arc<dyn Inspector>>) -> Self {
-        let mut nis = interfaces_on(node, net);
-        nis.truncate(MOST_LINKS);
-        Self { nis, inspector: with }
+    pub(crate) fn new(
+        node: &Node,
+        net: Option<Net>,
+        inspector: Option<Arc<dyn Inspector>>,
+    ) -> Self {
+        let mut subject = Self::empty(inspector);
+        for NiInfo { interface, statistics, transport, .. } in
+            interfaces_on(node, net).into_iter().take(MOST_LINKS)
+        {
+            let counter = |(kind, value): (&str, u64)| Counter {
+                interface: Some(interface.name().into()),
+                name: format!("{}.{kind}s", interface.nid()),
+                kind: kind.into(),
+                value,
+            };
+            let counts = [("drop", statistics.dropped_messages), ("error", statistics.errors)];
+            subject.counters.extend(counts.map(counter));
+            let (rdma, peer_credits, most_peer_credits) =
+                (transport.rdma, transport.peer_credits, transport.most_peer_credits);
+            subject
+                .add(interface, Link { rdma, peer_credits, most_peer_credits, ..Link::default() });
+        }
+        subject
+    }
+
+    pub(crate) fn of_kernel(
+        kernel: &KernelConsole,
+        net: Option<Net>,
+        inspector: Option<Arc<dyn Inspector>>,
+    ) -> Self {
+        let mut subject = Self::empty(inspector);
+        for ni in kernel.nis_on(net).into_iter().take(MOST_LINKS) {
+            let net = ni.nid.net();
+            let settings =
+                ni.tunables.iter().map(|(name, value)| (format!("{net}.{name}"), value.clone()));
+            let (rdma, peer_credits) = (net.net_type() == NetType::O2IB, ni.peer_credits);
+            let link = Link { rdma, peer_credits, settings: settings.collect(), ..Link::default() };
+            subject.add(Interface::new(ni.nid, &*ni.interface, 0), link);
+        }
+        subject
+    }
+
+    fn empty(inspector: Option<Arc<dyn Inspector>>) -> Self {
+        Self { nis: Vec::new(), links: Vec::new(), counters: Vec::new(), inspector }
+    }
+
+    fn add(&mut self, ni: Interface, link: Link) {
+        self.links.push(Link { nid: ni.nid().to_string(), interface: ni.name().into(), ..link });
+        self.nis.push(ni);
     }
 
     pub(crate) async fn facts(self) -> Facts {
-        self.aside(Facts::gather).await
+        let facts = Facts { links: self.links.clone(), ..Facts::default() };
+        self.aside(facts, |host, nis, facts| host.describe(nis, facts)).await
     }
 
     pub(crate) async fn counters(self) -> Vec<Counter> {
-        self.aside(|inspector, nis| {
-            let mut counters = inspector.map(|host| host.counters(nis)).unwrap_or_default();
-            for NiInfo { interface, statistics, .. } in nis {
-                let counter = |(kind, value): (&str, u64)| Counter {
-                    interface: Some(interface.name().into()),
-                    name: format!("{}.{kind}s", interface.nid()),
-                    kind: kind.into(),
-                    value,
-                };
-                let own = [("drop", statistics.dropped_messages), ("error", statistics.errors)];
-                counters.extend(own.map(counter));
-            }
-            counters
-        })
-        .await
+        let counters = self.counters.clone();
+        self.aside(counters, |host, nis, all| drop(all.splice(..0, host.counters(nis)))).await
     }
 
     pub(crate) async fn findings(self) -> Vec<Finding> {
-        self.aside(|inspector, nis| inspector.map(|host| host.findings(nis)).unwrap_or_default())
-            .await
+        self.aside(Vec::new(), |host, nis, all| *all = host.findings(nis)).await
     }
 
-    /// Reading an adapter's counters can take a call to its firmware.
+    /// Has the inspector add to `answer`. Reading an adapter's counters can take a call to its firmware.
     async fn aside<T: Default + Tidy + Send + 'static>(
         self,
-        read: impl FnOnce(Option<&dyn Inspector>, &[NiInfo]) -> T + Send + 'static,
+        mut answer: T,
+        add: fn(&dyn Inspector, &[Interface], &mut T),
     ) -> T {
-        let read = move || read(self.inspector.as_deref(), &self.nis);
-        let mut answer = tokio::task::spawn_blocking(read).await.unwrap_or_default();
-        answer.tidy();
-        answer
+        let complete = move || {
+            if let Some(inspector) = &self.inspector {
+                add(&**inspector, &self.nis, &mut answer);
+            }
+            answer.tidy();
+            answer
+        };
+        tokio::task::spawn_blocking(complete).await.unwrap_or_default()
     }
 }
 

@@ -53,6 +53,9 @@ pub(crate) struct Sample {
     /// These two tell which samples count the same clock.
     pub(crate) host: Option<String>,
     pub(crate) process: u64,
+    /// Whether it describes this host's kernel, which no peer can claim to be.
+    #[serde(skip)]
+    pub(crate) is_kernel: bool,
     /// These three describe the NIs that the tests may use.
     pub(crate) software_device: bool,
     pub(crate) iwarp: bool,
@@ -128,6 +131,7 @@ impl Sample {
             paused_s: 0.0,
             host: cpu::host_id(),
             process: *PROCESS,
+            is_kernel: false,
             software_device: nis.iter().any(|ni| ni.transport.software_device),
             iwarp: nis.iter().any(|ni| ni.transport.iwarp),
             registered_limit: nis.iter().filter_map(|ni| ni.transport.registered_limit).min(),

@@ -32,6 +32,7 @@ fn plan(pattern: Pattern) -> Plan {
         timeout: 5 * SECOND,
         threshold: 0.7,
         force: false,
+        kernel: None,
     }
 }
 

@@ -113,7 +113,7 @@ pub(crate) enum Command {
     Serve(Serve),
     /// Watch the running node: rates, round trips, credits, health and errors
     Top(top::Arguments),
-    /// Show a peer's NIDs and the round trip
+    /// Show peers' NIDs and round trips
     Ping(Ping),
     /// Check this host, and the path to a peer, and say what would fix each fault
     Doctor(doctor::Arguments),
@@ -129,6 +129,9 @@ pub(crate) enum Command {
     Completions(manuals::Completions),
     /// Print the man page, or write one for every command
     Man(manuals::Man),
+    /// Run the node that --ssh has asked for, until standard input closes
+    #[command(hide = true)]
+    Follow(crate::launch::ssh::Follow),
 }
 
 #[derive(Args)]
@@ -152,9 +155,9 @@ pub(crate) struct Serve {
 
 #[derive(Args)]
 pub(crate) struct Ping {
-    /// The peer: [PID-]NID, or a host name
-    #[arg(value_name = "NID")]
-    pub(crate) target: String,
+    /// The peers: [PID-]NIDs or host names, as in 10.0.0.[1-8]@o2ib or ^FILE
+    #[arg(value_name = "NIDS", required = true)]
+    pub(crate) targets: Vec<String>,
     /// How long to wait for an answer
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = units::positive_duration)]
     pub(crate) timeout: Duration,

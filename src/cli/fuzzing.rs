@@ -2,7 +2,7 @@
 
 use lnet_fuzz::{Input, heap, scramble};
 
-use crate::{compare, control, lst, metrics, survey, targets, units};
+use crate::{compare, control, launch, lst, metrics, targets, units};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| heap::audit(1 << 30, || check(bytes)));
 
@@ -22,7 +22,7 @@ fn check(bytes: &[u8]) {
 
 fn read(bytes: &[u8]) {
     control::fuzzing::request(bytes);
-    survey::fuzzing::line(bytes);
+    launch::fuzzing::line(bytes);
     lnet_doctor::fuzzing::facts(bytes);
     if let Some(("200 OK", _)) = metrics::http::judge(bytes) {
         assert!(bytes.windows(8).any(|path| path == b"/metrics"));
@@ -31,7 +31,7 @@ fn read(bytes: &[u8]) {
         quantities(text);
         targets::fuzz(text);
         lst::fuzz(text);
-        survey::fuzzing::step(text);
+        launch::fuzzing::step(text);
         compare::fuzzing::saved(text);
     }
 }

@@ -91,6 +91,11 @@ async fn start_as_client(
     builder.start().await
 }
 
+/// Starts a node on no network, for a run in which this host's kernel does the work.
+pub(crate) async fn start_idle(setup: &Setup) -> Result<Node, Error> {
+    setup.builder(&[]).workers(0).anonymous().start().await
+}
+
 /// Starts a server on any free PID.
 pub(crate) async fn start_anywhere(setup: &Setup, nis: &[Interface]) -> Result<Node, Error> {
     let mut tries_left = 20;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use lnet::{
-    Config, Error, ErrorKind, NetType, NiInfo, Nid,
+    Config, Error, ErrorKind, NetType, Nid,
     config::Plan,
     driver::Interface,
     o2ib::{self, O2ibOptions},
@@ -34,6 +34,8 @@ pub(crate) struct Inspector {
     manager: OnceLock<Manager>,
     busy_poll: bool,
     workers: usize,
+    /// Whether it describes the kernel's LNet, to which this process's settings mean nothing.
+    is_kernel: bool,
 }
 
 enum Options {
@@ -66,14 +68,30 @@ macro_rules! transfer {
 
 impl Inspector {
     pub(crate) fn new(setup: &Setup) -> Arc<Self> {
+        Arc::new(Self::of_this_process(setup))
+    }
+
+    pub(crate) fn of_kernel(setup: &Setup) -> Arc<Self> {
+        let (config, plan) = Default::default();
         Arc::new(Self {
+            is_kernel: true,
+            busy_poll: false,
+            config,
+            plan,
+            ..Self::of_this_process(setup)
+        })
+    }
+
+    fn of_this_process(setup: &Setup) -> Self {
+        Self {
+            is_kernel: false,
             system: System::current(),
             config: setup.config.clone(),
             plan: setup.plan.clone().map(Arc::new),
             manager: OnceLock::new(),
             busy_poll: setup.busy_poll || setup.config.lnet().busy_poll == Some(true),
             workers: setup.workers(),
-        })
+        }
     }
 
     pub(crate) fn follow(&self, manager: &Manager) {
@@ -101,7 +119,7 @@ impl Inspector {
 
     /// A bond keeps each connection on one port, and most policies keep each peer on one.
     fn spread(&self, ni: &Interface, link: &Link) -> Option<Spread> {
-        let connections = match self.options(ni.nid()).ok()? {
+        let connections = match self.options(ni.nid()).ok().filter(|_| !self.is_kernel)? {
             Options::Tcp(options) => {
                 options.bulk_connections((link.rate_bps? / 1_000_000) as usize, self.workers) as u32
             }
@@ -126,25 +144,31 @@ impl Inspector {
 }
 
 impl inspect::Inspector for Inspector {
-    fn describe(&self, nis: &[NiInfo], facts: &mut Facts) {
+    fn describe(&self, nis: &[Interface], facts: &mut Facts) {
         facts.name = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into();
         facts.busy_poll = self.busy_poll;
         facts.cpus = std::thread::available_parallelism().ok().map(usize::from);
         let of_the_host = self.system.settings(&[]);
         for (ni, link) in nis.iter().zip(&mut facts.links) {
-            let found = self.system.link(ni.interface.name());
+            let found = self.system.link(ni.name());
             (link.mtu, link.path_mtu) = (found.mtu, found.rdma_mtu);
-            if let Ok(Options::O2ib(options)) = self.options(ni.interface.nid()) {
+            if let Ok(Options::O2ib(options)) = self.options(ni.nid()) {
                 link.path_mtu = link.path_mtu.into_iter().chain(options.ib_mtu).min();
             }
             link.infiniband = found.layer == Some(Layer::InfiniBand);
             link.bits_per_s = found.rate_bps.map(|rate| rate as f64);
-            link.spread = self.spread(&ni.interface, &found);
+            link.spread = self.spread(ni, &found);
             link.pcie =
                 found.pcie_bps.map(|rate| Pcie { card: found.pcie_card, bits_per_s: rate as f64 });
-            link.settings = self.system.settings(&[ni.interface.name()]);
+            link.settings.extend(self.system.settings(&[ni.name()]));
             link.settings.retain(|name, _| !of_the_host.contains_key(name));
-            link.settings.extend(self.tunables(ni.interface.nid()));
+            if !self.is_kernel {
+                link.settings.extend(self.tunables(ni.nid()));
+            }
+        }
+        facts.settings = of_the_host;
+        if self.is_kernel {
+            return;
         }
         let cpus = self.config.lnet().worker_cpus.as_ref();
         let own = [
@@ -154,13 +178,12 @@ impl inspect::Inspector for Inspector {
             ("workers", self.workers.to_string()),
             ("worker_cpus", cpus.map_or("any".into(), |cpus| format!("{cpus:?}"))),
         ];
-        facts.settings = of_the_host;
         facts.settings.extend(own.map(|(name, value)| (format!("lnet.{name}"), value)));
     }
 
-    fn counters(&self, nis: &[NiInfo]) -> Vec<Counter> {
+    fn counters(&self, nis: &[Interface]) -> Vec<Counter> {
         let mut all: Vec<Counter> = Vec::new();
-        for interface in nis.iter().map(|ni| ni.interface.name()) {
+        for interface in nis.iter().map(|ni| ni.name()) {
             for counter in self.system.counters(interface).iter() {
                 if all.iter().all(|known| known.name != counter.name) {
                     all.push(Counter {
@@ -176,12 +199,11 @@ impl inspect::Inspector for Inspector {
     }
 
     /// A running node has its port, and each run has counters of its own, so those two are left out.
-    fn findings(&self, nis: &[NiInfo]) -> Vec<Finding> {
+    fn findings(&self, nis: &[Interface]) -> Vec<Finding> {
         let mut config =
             self.current_plan().map_or(self.config.clone(), |plan| plan.config().clone());
-        let nis: Vec<_> = nis.iter().map(|ni| ni.interface.clone()).collect();
         // Naming the networks anew would drop the tunables that the config gives them.
-        let is_whole = self.plan.is_some() || config.set_networks(&networks_value(&nis)).is_ok();
+        let is_whole = self.plan.is_some() || config.set_networks(&networks_value(nis)).is_ok();
         let (Ok(links), true) = (host::links(), is_whole) else { return Vec::new() };
         let report = Doctor::new(&self.system, &links, &config).with_rdma(&Libraries).report();
         let mut all = Vec::new();

@@ -15,6 +15,8 @@ mod fuzzing;
 mod host;
 mod identity;
 mod inspector;
+mod kernel;
+mod launch;
 mod lst;
 mod manage;
 mod manuals;
@@ -58,9 +60,7 @@ fn main() -> ExitCode {
     let run = async {
         signals::survive_file_size_limit();
         match command {
-            Command::Selftest(arguments) => {
-                selftest::run(Setup::new(common, false).await?, *arguments).await
-            }
+            Command::Selftest(arguments) => selftest::run(common, *arguments).await,
             Command::Compare(arguments) => compare::run(&common, &arguments),
             Command::Report(arguments) => report::run(&common, &arguments),
             Command::Top(arguments) => top::run(&common, &arguments).await,
@@ -70,6 +70,7 @@ fn main() -> ExitCode {
                 ping::run(Setup::new(common, false).await?, arguments).await
             }
             Command::Doctor(arguments) => doctor::run(common, arguments).await,
+            Command::Follow(arguments) => launch::ssh::follow(common, arguments).await,
             Command::Config(command) => config::run(&common, command),
             Command::Manage(command) => manage::run(common, command).await,
             Command::Completions(arguments) => manuals::completions(arguments),

@@ -46,6 +46,14 @@ pub(crate) struct Setup {
 impl Setup {
     pub(crate) async fn new(common: Common, quiet: bool) -> Result<Self, Error> {
         let config = load(&common.config, &common.options, common.networks.as_deref())?;
+        Self::with_config(config, common, quiet).await
+    }
+
+    pub(crate) async fn with_config(
+        config: Config,
+        common: Common,
+        quiet: bool,
+    ) -> Result<Self, Error> {
         let warn = |warnings: &[_]| output::warn(if quiet { &[] } else { warnings });
         warn(config.warnings());
         let wait = common.wait.or(config.lnet().wait).unwrap_or_default();

@@ -3,8 +3,10 @@
 use std::{net::IpAddr, time::Duration};
 
 use lnet::{
-    Error, ErrorKind, Net, NetType, Nid, Node, Pid, PingReply, Target, config::expand_nids,
-    driver::Interface, selftest::Skipped,
+    Error, ErrorKind, Net, NetType, Nid, Pid, PingReply, Target,
+    config::{expand_nids, read_nids},
+    driver::Interface,
+    selftest::Skipped,
 };
 
 use crate::{
@@ -42,18 +44,7 @@ pub(crate) async fn parse_with_names(lists: &[String]) -> Result<Vec<(String, Na
 pub(crate) async fn parse_each(
     lists: &[String],
 ) -> Result<Vec<(String, Result<Named, Error>)>, Error> {
-    let mut all = Vec::new();
-    for list in lists {
-        let items = expand_nids(list).map_err(wrong_config)?;
-        if items.is_empty() || items.len() > MOST_TARGETS {
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("`{list}` names {} peers", items.len()),
-            )
-            .with_fix(format!("name from 1 to {MOST_TARGETS}, as in 10.0.0.[1-8]@o2ib")));
-        }
-        all.extend(items);
-    }
+    let all = expand(lists)?;
     let mut parsed = Vec::new();
     for items in all.chunks(LOOKUPS_AT_ONCE) {
         let start = |item: &String| {
@@ -70,6 +61,28 @@ pub(crate) async fn parse_each(
     Ok(parsed)
 }
 
+/// The items of `lists`. As with pdsh, `^FILE` stands for the lines of a file, and `^-` for standard input.
+pub(crate) fn expand(lists: &[String]) -> Result<Vec<String>, Error> {
+    let mut all = Vec::new();
+    for list in lists {
+        let items = match list.strip_prefix('^') {
+            Some("-") => read_nids("/dev/stdin"),
+            Some(path) => read_nids(path),
+            None => expand_nids(list),
+        };
+        let items = items.map_err(wrong_config)?;
+        if items.is_empty() || items.len() > MOST_TARGETS {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!("`{list}` names {} peers", items.len()),
+            )
+            .with_fix(format!("name from 1 to {MOST_TARGETS}, as in 10.0.0.[1-8]@o2ib")));
+        }
+        all.extend(items);
+    }
+    Ok(all)
+}
+
 /// The host name in an item, if it has one in place of an address.
 pub(crate) fn host_name(item: &str) -> Option<&str> {
     let (_, host, net) = split(item).ok()?;
@@ -83,6 +96,12 @@ impl Named {
         match self {
             Self::Nid(target) => target.nid.ip(),
             Self::Host { ip, .. } => ip,
+        }
+    }
+
+    pub(crate) fn pid(self) -> Option<Pid> {
+        match self {
+            Self::Nid(Target { pid, .. }) | Self::Host { pid, .. } => pid,
         }
     }
 
@@ -118,14 +137,13 @@ impl Named {
 }
 
 /// The first answer among `guesses`, or the first error.
-pub(crate) async fn first_answer(
-    node: &Node,
+pub(crate) async fn first_answer<F: Future<Output = Result<PingReply, Error>>>(
     guesses: &[Target],
-    ask: impl AsyncFn(&Node, Target) -> Result<PingReply, Error>,
+    ask: impl Fn(Target) -> F,
 ) -> Result<PingReply, Error> {
     let mut first_error = None;
     for &guess in guesses {
-        match ask(node, guess).await {
+        match ask(guess).await {
             Ok(reply) => return Ok(reply),
             Err(error) => first_error = first_error.or(Some(error)),
         }

@@ -61,12 +61,21 @@ pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "it must be above 0".into())
 }
 
+/// Below 100, with or without its sign.
+pub(crate) fn percentage(text: &str) -> Result<u8, String> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    number
+        .filter(|&number| number < 100)
+        .ok_or_else(|| "write a whole number below 100, as in 70%".into())
+}
+
 /// A time in a listing: a whole number where it is one.
 pub(crate) fn seconds(time: Duration) -> serde_json::Value {
     if time.subsec_nanos() == 0 { time.as_secs().into() } else { time.as_secs_f64().into() }
 }
 
 pub(crate) fn subnet(text: &str) -> Result<(IpAddr, u8), String> {
+    let text = text.trim();
     let (address, prefix) = text.split_once('/').map_or((text, None), |(a, p)| (a, Some(p)));
     let subnet = address.parse().ok().and_then(|address: IpAddr| {
         let bits = if address.is_ipv4() { 32 } else { 128 };

@@ -72,6 +72,13 @@ an_interface_that_is_made_again_is_served_again() {
     delete_vlan
 }
 
+# router_has_lent CLIENT_CONFIG SERVER_NID: if not, it gets more to forward.
+router_has_lent() {
+    on 2 lnet stats show | grep -E 'zero_copy_length: [1-9][0-9]{6}' && return
+    lnet selftest --config "$1" --to "$2" --test write,read --size 1M --duration 1s --timeout 60s
+    return 1
+}
+
 # through_our_router CLIENT_OPTIONS SERVER_OPTIONS SERVER_NID
 through_our_router() {
     # One large buffer for each sender makes every burst wait for it.
@@ -81,7 +88,8 @@ through_our_router() {
     all_clean
     holds '(.runs | length == 7) and all(.runs[]; .retries == 0 and (.rails[0].gateway | test("0.2@")))'
     on 2 lnet stats show | grep -E 'route_count: [1-9]'
-    on 2 lnet stats show | grep -E 'zero_copy_length: [1-9][0-9]{6}'
+    # The kernel copies some sends on the lab's card, and then the router stops lending for a while.
+    within 90 router_has_lent "$(config_of "$1")" "$3"
     json lnet ping --config "$(config_of "$1")" "$3" --timeout 30
     holds ".nids == [\"$3\"]"
 }

@@ -51,13 +51,13 @@ fn pattern(len: usize) -> Vec<u8> {
 struct Host;
 
 impl Inspector for Host {
-    fn describe(&self, _: &[NiInfo], _: &mut Facts) {}
+    fn describe(&self, _: &[Interface], _: &mut Facts) {}
 
-    fn counters(&self, _: &[NiInfo]) -> Vec<Counter> {
+    fn counters(&self, _: &[Interface]) -> Vec<Counter> {
         Vec::new()
     }
 
-    fn findings(&self, _: &[NiInfo]) -> Vec<Finding> {
+    fn findings(&self, _: &[Interface]) -> Vec<Finding> {
         Vec::new()
     }
 

@@ -5,6 +5,7 @@ mod net;
 mod nid;
 mod portal;
 mod process;
+mod serialise;
 mod stamp;
 
 pub use interface::Interface;

@@ -37,6 +37,16 @@ pub struct PingReply {
 }
 
 impl PingReply {
+    /// An answer that this host's kernel LNet got, and not a node in this process.
+    pub fn of_kernel(
+        peer: ProcessId,
+        nids: Vec<Nid>,
+        multi_rail: bool,
+        round_trip: Duration,
+    ) -> Self {
+        Self { peer, nids, multi_rail, kernel: true, round_trip }
+    }
+
     /// The NID that names the peer as a whole.
     pub fn primary_nid(&self) -> Nid {
         self.nids.first().copied().unwrap_or(self.peer.nid)

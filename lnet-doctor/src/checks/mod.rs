@@ -3,6 +3,7 @@
 mod counters;
 mod cpu;
 mod interface;
+mod kernel;
 mod link;
 mod lossless;
 mod memlock;
@@ -16,12 +17,13 @@ use lnet_config::{Config, ConfigError, Host};
 use lnet_core::driver::Interface;
 use lnet_core::{Error, Nid, Pid};
 
+pub use self::kernel::KernelLnet;
 use self::rails::Rail;
 use crate::facts::link::Netdev;
 use crate::{Counters, Finding, Report, Status, System};
 
 /// What only the RDMA libraries can tell.
-pub trait RdmaAccess {
+pub trait RdmaAccess: Sync {
     /// The devices that have a provider, or why the libraries cannot be loaded.
     fn devices(&self) -> Result<Vec<String>, Error>;
 

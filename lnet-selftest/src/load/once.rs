@@ -4,10 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use lnet_core::{Error, ProcessId, Rails};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{Load, LoadSpec, Tally};
 use crate::{
     console::{Console, TestSpec},
+    flow::Flow,
     wire::{BYTE_LENGTHS, Work},
 };
 
@@ -22,7 +24,15 @@ impl Console {
         timeout: Duration,
     ) -> Result<bool, Error> {
         let loops = Some(1);
-        self.add_server_test(server, TestSpec { batch, work, concurrency: 1, loops }, 1).await?;
+        let test = TestSpec { batch, work, concurrency: 1, loops };
+        if let Some(kernel) = &self.kernel {
+            let (client, moved) =
+                (kernel.own_node(server.nid.net()).peer, Arc::new(Instant::now().into()));
+            let flow = Flow { client, server, patience: timeout, moved };
+            flow.add(self, test).await?;
+            return flow.run(self, batch, None).await.map(|_| false);
+        }
+        self.add_server_test(server, test, 1).await?;
         let spec = LoadSpec {
             work,
             features: BYTE_LENGTHS,

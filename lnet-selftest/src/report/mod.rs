@@ -121,12 +121,14 @@ pub struct Run {
     pub cpu_s_per_gib: Option<f64>,
     /// Both sides' host time for each GiB, less what the hosts spend at rest.
     pub host_cpu_s_per_gib: Option<f64>,
+    /// The same for the clients' hosts alone, which is known even if a server is a kernel.
+    pub client_cpu_s_per_gib: Option<f64>,
     /// How much of the data was verified.
     pub check: Check,
     /// The payload that moved before the measurement began.
     pub warm_up_bytes: u64,
     /// Why the figures are not a NIC's: `soft-RoCE`, `soft-iWARP`, `loopback` or `same host`. Also `bidirectional`
-    /// and `zero-copy`.
+    /// and `zero-copy`, and `kernel` if this host's kernel LNet was a client.
     pub labels: Vec<String>,
     /// The servers.
     pub to: Vec<String>,
@@ -190,6 +192,7 @@ pub struct RailShare {
 impl Run {
     /// The driver, and the network, of a run through shared memory.
     pub(crate) const SHM: &str = "shm";
+    pub(crate) const KERNEL: &str = "kernel";
     pub(crate) const SOFT_ROCE: &str = "soft-RoCE";
     pub(crate) const SOFT_IWARP: &str = "soft-iWARP";
     pub(crate) const LOOPBACK: &str = "loopback";
@@ -251,7 +254,7 @@ impl Latency {
     }
 }
 
-/// The CPU time of each side of a run. A kernel's is unknown.
+/// The CPU time of each side of a run. That of another host's kernel is unknown.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cpu {

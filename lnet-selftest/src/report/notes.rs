@@ -92,6 +92,10 @@ impl Report {
         let software =
             "the CPU does the NIC's work, so this cannot show a NIC's speed or its CPU saving";
         let labels = [
+            (
+                Run::KERNEL,
+                "this host's kernel LNet did the work, and is charged with all of the host's time in the kernel",
+            ),
             (Run::SOFT_ROCE, software),
             (Run::SOFT_IWARP, software),
             (Run::LOOPBACK, "both ends are on this host, so this measures its CPU and no network"),

@@ -8,7 +8,7 @@ use crate::{
     text::{Figure, Rate, Size, columns, plain},
 };
 
-const COLUMNS: usize = 16;
+const COLUMNS: usize = 17;
 const HEADINGS: [[&str; 2]; COLUMNS] = [
     ["", "test"],
     ["", "size"],
@@ -23,13 +23,15 @@ const HEADINGS: [[&str; 2]; COLUMNS] = [
     ["cores busy", "client+server"],
     ["CPU s/GiB", "process"],
     ["", "host"],
+    ["client's", "host"],
     ["", "errors"],
     ["likely", "limit"],
     ["", ""],
 ];
 const IN_FLIGHT: usize = 3;
 const SHARE: usize = 6;
-const LIMIT: usize = 14;
+const CLIENT_COST: usize = 13;
+const LIMIT: usize = 15;
 /// The columns that hold words, and are aligned to the left.
 const WORDS: [usize; 4] = [0, 2, LIMIT, COLUMNS - 1];
 /// The most rails, and the most counters of one side, that are listed under one row.
@@ -62,6 +64,11 @@ impl Report {
         let wanted = [
             (IN_FLIGHT, self.is_sweep()),
             (SHARE, runs.iter().any(|run| run.ceiling.is_some())),
+            (
+                CLIENT_COST,
+                runs.iter()
+                    .any(|run| run.client_cpu_s_per_gib.is_some() && run.cpu.server.is_none()),
+            ),
             (LIMIT, runs.iter().any(|run| run.limit.is_some())),
         ];
         for (column, _) in wanted.into_iter().filter(|&(_, wanted)| !wanted) {
@@ -198,6 +205,7 @@ fn cells(run: &Run) -> [String; COLUMNS] {
         format!("{} + {}", cores(run.cpu.client), cores(run.cpu.server)),
         figure(run.cpu_s_per_gib),
         figure(run.host_cpu_s_per_gib),
+        figure(run.client_cpu_s_per_gib),
         run.errors.to_string(),
         run.limit.as_ref().map_or("-".into(), |limit| limit.kind.to_string()),
         run.labels.join(", "),

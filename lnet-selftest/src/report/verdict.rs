@@ -41,11 +41,15 @@ fn sentence(fast: &Run, slow: &Run) -> String {
     let ratio = |cost: fn(&Run) -> Option<f64>| {
         Some(cost(fast)? / cost(slow)?).filter(|ratio| ratio.is_finite())
     };
-    let cost = match (ratio(|run| run.host_cpu_s_per_gib), ratio(|run| run.cpu_s_per_gib)) {
-        (Some(ratio), _) => format!(", at {} times the host CPU per GiB", Figure(ratio)),
-        (None, Some(ratio)) => format!(", at {} times the process CPU per GiB", Figure(ratio)),
-        (None, None) => String::new(),
+    let costs = [
+        (ratio(|run| run.host_cpu_s_per_gib), "host"),
+        (ratio(|run| run.cpu_s_per_gib), "process"),
+        (ratio(|run| run.client_cpu_s_per_gib), "client's host"),
+    ];
+    let phrase = |(ratio, whose): (Option<f64>, _)| {
+        Some(format!(", at {} times the {whose} CPU per GiB", Figure(ratio?)))
     };
+    let cost = costs.into_iter().find_map(phrase).unwrap_or_default();
     format!(
         "For {} {}s, {name} is {speed} times as fast as {other}{cost}.",
         Size(fast.size),

@@ -33,6 +33,7 @@ pub(super) struct Usage {
 
 struct Spent {
     process: u64,
+    is_kernel: bool,
     host: String,
     clocks: Clocks,
     /// Of its busiest thread, and of the core with the most interrupts.
@@ -52,6 +53,7 @@ impl Usage {
                 let clocks = after.clocks?.since(before.clocks?);
                 Some(Spent {
                     process: after.process,
+                    is_kernel: after.is_kernel,
                     host: after.host.clone().unwrap_or_else(|| after.process.to_string()),
                     clocks,
                     strain: after.strain.since(&before.strain, clocks.wall_s),
@@ -94,20 +96,18 @@ impl Usage {
     }
 
     pub(super) fn process_seconds(&self) -> Option<f64> {
-        Some(processes(self.both()?).map(|clocks| clocks.user_s + clocks.system_s).sum())
+        Some(process_seconds(self.both()?))
     }
 
-    /// The hosts' busy time above their baseline. It includes the processes' time, which is
-    /// measured more finely, so it is never put below that.
     pub(super) fn host_seconds(&self, baseline: &Baseline) -> Option<f64> {
-        let above = |(host, clocks): (&str, Clocks)| {
-            Some(clocks.host_s? - baseline.0.get(host)? * clocks.wall_s)
-        };
-        let busy: f64 = hosts(self.both()?).map(above).sum::<Option<f64>>()?;
-        Some(busy.max(self.process_seconds()?))
+        baseline.seconds_above(self.both()?)
     }
 
-    fn both(&self) -> Option<impl Iterator<Item = &Spent>> {
+    pub(super) fn client_host_seconds(&self, baseline: &Baseline) -> Option<f64> {
+        baseline.seconds_above(self.clients.as_ref()?.iter())
+    }
+
+    fn both(&self) -> Option<impl Iterator<Item = &Spent> + Clone> {
         Some(self.clients.as_ref()?.iter().chain(self.servers.as_ref()?))
     }
 }
@@ -122,11 +122,25 @@ impl Baseline {
         Self(hosts(known).filter_map(cores).collect())
     }
 
+    /// The hosts' busy time above their baseline. It includes the processes' time, which is
+    /// measured more finely, so it is never put below that. A kernel's own time is not.
+    fn seconds_above<'a>(&self, spent: impl Iterator<Item = &'a Spent> + Clone) -> Option<f64> {
+        let above = |(host, clocks): (&str, Clocks)| {
+            Some(clocks.host_s? - self.0.get(host)? * clocks.wall_s)
+        };
+        let busy: f64 = hosts(spent.clone()).map(above).sum::<Option<f64>>()?;
+        Some(busy.max(process_seconds(spent.filter(|spent| !spent.is_kernel))))
+    }
+
     pub(super) fn warning(&self) -> Option<String> {
         self.0.values().any(|&cores| cores > QUIET_CORES).then(|| {
             "other work was keeping a host busy, so the hosts' CPU cost is unreliable".into()
         })
     }
+}
+
+fn process_seconds<'a>(spent: impl IntoIterator<Item = &'a Spent>) -> f64 {
+    processes(spent).map(|clocks| clocks.user_s + clocks.system_s).sum()
 }
 
 fn processes<'a>(spent: impl IntoIterator<Item = &'a Spent>) -> impl Iterator<Item = Clocks> {

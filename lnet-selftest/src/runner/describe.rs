@@ -20,9 +20,9 @@ impl Network<'_> {
     pub(super) fn single_rail(&self) -> Option<String> {
         let lone = self.servers.iter().find(|server| {
             let known = known_peer(&self.console.node, server.peer);
-            self.plan.all_rails
-                && server.nids.len() > 1
-                && !known.is_some_and(|known| known.multi_rail)
+            let is_multi_rail = known.is_some_and(|known| known.multi_rail)
+                || (self.console.kernel.is_some() && server.multi_rail);
+            self.plan.all_rails && server.nids.len() > 1 && !is_multi_rail
         })?;
         Some(format!(
             "only the named NID of {} is used, because discovery is off there or here; `lnet serve` \
@@ -38,7 +38,9 @@ impl Network<'_> {
             nets.filter(|&net| node.multi_rail && net != self.net).collect::<Vec<_>>()
         };
         let offered: Vec<_> = self.servers.iter().flat_map(elsewhere).collect();
-        let kernels = self.clients.iter().filter(|client| client.kernel && !self.plan.all_rails);
+        let kernels = self.clients.iter().filter(|client| {
+            client.kernel && !self.plan.all_rails && self.kernel_client().is_none()
+        });
         let other = kernels.flat_map(elsewhere).find(|net| offered.contains(net))?;
         Some(format!(
             "multi-rail kernels also share {other}, and may send part of the {} runs there; \
@@ -59,6 +61,7 @@ impl Network<'_> {
         };
         let software = |iwarp| samples.all().any(|it| it.software_device && it.iwarp == iwarp);
         let labels = [
+            (self.clients.iter().any(|it| self.console.own_kernel(it.peer).is_some()), Run::KERNEL),
             (software(false), Run::SOFT_ROCE),
             (software(true), Run::SOFT_IWARP),
             (loopback, Run::LOOPBACK),
@@ -87,13 +90,14 @@ impl Network<'_> {
         let mib = |ops: u64| rate(ops as f64 * size as f64 / f64::from(1 << 20));
         let is_bidirectional = self.plan.directions(spec.work).len() > 1;
         labels.extend(is_bidirectional.then(|| Run::BIDIRECTIONAL.into()));
-        let directions = counts.filter(|_| is_bidirectional).map(|counts| {
-            let reads = counts.iter().filter(|count| count.reads).map(|count| count.ops);
-            let reads = reads.fold(0, u64::saturating_add).min(ops);
-            Directions { write_mib_per_s: mib(ops - reads), read_mib_per_s: mib(reads) }
-        });
+        let directions =
+            counts.filter(|_| is_bidirectional && measured.kernel_rails.is_none()).map(|counts| {
+                let reads = counts.iter().filter(|count| count.reads).map(|count| count.ops);
+                let reads = reads.fold(0, u64::saturating_add).min(ops);
+                Directions { write_mib_per_s: mib(ops - reads), read_mib_per_s: mib(reads) }
+            });
         let used = rails.iter().flatten().filter_map(|rail| rail.peer.parse().ok()).map(Nid::net);
-        let mut nets: Vec<_> = used.filter(|_| self.plan.all_rails).collect();
+        let mut nets: Vec<_> = used.filter(|_| self.only_net().is_none()).collect();
         if nets.is_empty() {
             nets.push(self.net);
         }
@@ -126,6 +130,7 @@ impl Network<'_> {
             cpu: usage.by_role(),
             cpu_s_per_gib: per_gib(usage.process_seconds()),
             host_cpu_s_per_gib: per_gib(usage.host_seconds(baseline)),
+            client_cpu_s_per_gib: per_gib(usage.client_host_seconds(baseline)),
             check,
             warm_up_bytes: measured.warm_up_bytes,
             labels,

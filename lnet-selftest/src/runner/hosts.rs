@@ -176,14 +176,16 @@ impl<'a> Hosts<'a> {
         T: DeserializeOwned + Tidy + Send + 'static,
         F: Future<Output = T> + Send + 'static,
     {
-        let Network { console, plan, net, stopped, .. } = self.network;
+        let Network { console, plan, stopped, .. } = self.network;
         let brief = matches!(ask, Ask::Counters).then_some(COUNTERS_PATIENCE);
         let console = console.with_timeout(brief.into_iter().fold(plan.timeout, Duration::min));
-        let all = plan.all_rails || matches!(ask, Ask::Findings);
-        let net = Some(*net).filter(|_| !all);
+        let net = self.network.only_net().filter(|_| !matches!(ask, Ask::Findings));
         let ask = |console: Console, (peer, speaks): (Option<ProcessId>, bool)| {
             let (inspector, stopped) = (plan.inspector.clone(), (*stopped).clone());
             async move {
+                if let Some(kernel) = peer.and_then(|peer| console.own_kernel(peer)) {
+                    return Some(own(Subject::of_kernel(kernel, net, inspector)).await);
+                }
                 match peer {
                     None => Some(own(Subject::new(&console.node, net, inspector)).await),
                     Some(peer) if speaks && sound => {
@@ -199,7 +201,8 @@ impl<'a> Hosts<'a> {
 
     /// Another client's round trip is not the console's.
     async fn time_round_trip(&self) -> Option<Duration> {
-        let server = self.network.servers.first().filter(|_| self.network.clients.is_empty())?;
+        let is_client = self.network.clients.is_empty() || self.network.kernel_client().is_some();
+        let server = self.network.servers.first().filter(|_| is_client)?;
         let mut quickest = Duration::MAX;
         for _ in 0..ROUND_TRIPS {
             let started = Instant::now();

@@ -20,7 +20,7 @@ use crate::{
     Interval,
     console::TestSpec,
     meter::Meter,
-    sample::{self, Journey},
+    sample::{self, Journey, RailCount},
     wire::Work,
 };
 
@@ -50,6 +50,8 @@ pub(super) struct Measured {
     /// Those of each client, without the warm-up. A kernel does not tell.
     pub(super) journeys: Vec<Option<Journey>>,
     pub(super) warm_up_journeys: Vec<Journey>,
+    /// Those that this host's kernel took as the client, if it had a choice.
+    pub(super) kernel_rails: Option<Vec<RailCount>>,
 }
 
 /// Reports the time measured so far, the operations in it, and the interval that has just ended.
@@ -102,6 +104,7 @@ impl Measured {
             by_client: Vec::new(),
             journeys: Vec::new(),
             warm_up_journeys: Vec::new(),
+            kernel_rails: None,
         }
     }
 }
@@ -121,11 +124,13 @@ pub(super) async fn run(
     if !network.plan.warm_up_time().is_zero() {
         this.warm_up(spec.work).await?;
     }
+    let sent = network.kernel_sent().await;
     let before = if this.goes_on() { Some(network.sample().await?) } else { None };
     this.result.warm_up_journeys = this.journeys(before.as_ref()).into_iter().flatten().collect();
     this.result.latencies.reset();
     if let Some(before) = before {
         this.measure(spec.work, &before, tick).await?;
+        this.result.kernel_rails = network.kernel_rails(sent, this.result.ops).await;
     }
     Ok(this.result)
 }

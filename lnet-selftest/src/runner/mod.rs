@@ -4,6 +4,7 @@ mod ceiling;
 mod cost;
 mod describe;
 mod hosts;
+mod kernel_rails;
 mod limit;
 mod local;
 mod measure;
@@ -34,7 +35,7 @@ use crate::{
 };
 
 /// How far a selftest has come.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Progress {
     /// The run under way, counted from 0.
@@ -70,7 +71,7 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<Report, Error> {
     plan.check()?;
-    plan.check_partners(!node.routes().is_empty())?;
+    plan.check_partners(plan.kernel.is_some() || !node.routes().is_empty())?;
     let stopped = CancellationToken::new();
     let mut measuring = std::pin::pin!(run_all(node, plan, &mut on_progress, &stopped));
     tokio::select! {
@@ -124,18 +125,21 @@ async fn find_networks<'a>(
     plan: &'a Plan,
     stopped: &'a CancellationToken,
 ) -> Result<Vec<Network<'a>>, Error> {
-    let console = Console::new(node, "", plan.timeout);
+    let console = Console::new(node, "", plan.timeout).through(plan.kernel.clone());
     let (servers, clients) =
         tokio::try_join!(find_all(&console, &plan.servers), find_all(&console, &plan.clients))?;
     check_kernels(servers.iter().chain(&clients), plan.work())?;
     let mut networks: Vec<Network<'_>> = Vec::new();
     for net in servers.iter().map(|server| server.peer.nid.net()) {
-        if networks.iter().all(|network| network.net != net && !plan.all_rails) {
+        if networks.iter().all(|network| !network.covers(net, &servers)) {
             let pick = |found: &[PingReply], all: bool| {
-                distinct(node, found.iter().filter(|found| all || found.peer.nid.net() == net))
+                distinct(&console, found.iter().filter(|found| all || found.peer.nid.net() == net))
             };
             let servers = pick(&servers, plan.all_rails);
-            let clients = pick(&clients, plan.crosses_networks());
+            let clients = match plan.kernel.as_ref().filter(|_| clients.is_empty()) {
+                Some(kernel) => vec![kernel.own_node(net)],
+                None => pick(&clients, plan.crosses_networks()),
+            };
             networks.push(Network::new(node, plan, stopped, net, servers, clients)?);
         }
     }
@@ -147,11 +151,17 @@ async fn find_all(console: &Console, targets: &[Target]) -> Result<Vec<PingReply
 }
 
 /// Keeps the first NID that is named of each peer. Its others are rails to the same test node.
-fn distinct<'a>(node: &Node, found: impl Iterator<Item = &'a PingReply>) -> Vec<PingReply> {
+fn distinct<'a>(
+    console: &Console,
+    found: impl Iterator<Item = &'a PingReply> + Clone,
+) -> Vec<PingReply> {
     let mut primaries = HashMap::new();
-    for known in node.peers().iter().filter(|known| known.multi_rail) {
+    for known in console.node.peers().iter().filter(|known| known.multi_rail) {
         let id = |&nid| ProcessId::new(nid, known.pid);
         primaries.extend(known.nids.iter().map(|nid| (id(nid), id(&known.nids[0]))));
+    }
+    for one in found.clone().filter(|one| console.kernel.is_some() && one.multi_rail) {
+        primaries.insert(one.peer, ProcessId::new(one.primary_nid(), one.peer.pid));
     }
     let mut seen = HashSet::new();
     found

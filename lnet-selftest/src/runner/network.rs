@@ -62,11 +62,27 @@ impl<'a> Network<'a> {
         }
         let has_client = |server: &PingReply| clients.iter().any(|it| !is_same_node(it, server));
         servers.retain(|server| !has_clients || has_client(server));
-        let mut console = Console::new(node, "lnet-selftest", plan.timeout);
+        let mut console =
+            Console::new(node, "lnet-selftest", plan.timeout).through(plan.kernel.clone());
         console.rails = plan.rails();
         console.run_time = Some(plan.warm_up_time() + plan.duration);
         let (patience, batches, pauses) = (plan.timeout.into(), 0.into(), Pauses::watch());
         Ok(Self { net, plan, stopped, console, servers, clients, patience, batches, pauses })
+    }
+
+    /// Whether its runs are also those of the `servers` that are named on `net`.
+    pub(super) fn covers(&self, net: Net, servers: &[PingReply]) -> bool {
+        let is_among_choices =
+            [self.net, net].iter().all(|net| self.kernel_networks().contains(net));
+        let is_known =
+            |server: &PingReply| self.servers.iter().any(|own| is_same_node(own, server));
+        let has_same_servers = servers.iter().filter(|it| it.peer.nid.net() == net).all(is_known);
+        self.net == net || self.plan.all_rails || (is_among_choices && has_same_servers)
+    }
+
+    /// The network whose NIs the tests use, or `None` if they may use several.
+    pub(super) fn only_net(&self) -> Option<Net> {
+        Some(self.net).filter(|_| !self.plan.all_rails && self.kernel_networks().len() < 2)
     }
 
     /// Adds its runs to `report`, up to the first that fails.
@@ -147,7 +163,7 @@ impl<'a> Network<'a> {
             .map(drop)
     }
 
-    /// Reads the clocks of every node but the kernels.
+    /// Reads the clocks of every node but other hosts' kernels.
     pub(super) async fn sample(&self) -> Result<Samples, Error> {
         let ours = self.servers.iter().chain(&self.clients).filter(|node| !node.kernel);
         let mut ours: Vec<_> = ours.map(|node| node.peer).collect();
@@ -156,13 +172,14 @@ impl<'a> Network<'a> {
         let patience = if self.clients.is_empty() { self.patience() } else { TEST_TIMEOUT };
         let sample = |console: Console, peer| async move { console.sample(peer, patience).await };
         let taken = self.console.all(ours.clone(), sample).await?;
+        let net = self.only_net();
         let of = |nodes: &[PingReply]| -> Vec<_> {
-            nodes
-                .iter()
-                .map(|node| Some(taken[ours.binary_search(&node.peer).ok()?].clone()))
-                .collect()
+            let one = |node: &PingReply| match self.console.own_kernel(node.peer) {
+                Some(kernel) => Some(kernel.sample(net)),
+                None => Some(taken[ours.binary_search(&node.peer).ok()?].clone()),
+            };
+            nodes.iter().map(one).collect()
         };
-        let net = Some(self.net).filter(|_| !self.plan.all_rails);
         let own = || {
             let paused_s = self.pauses.seconds();
             vec![Some(Sample { paused_s, ..Sample::take(&self.console.node, net) })]
@@ -192,7 +209,7 @@ impl<'a> Network<'a> {
     ) -> Result<(), Error> {
         let baseline = Baseline::new(&Usage::between(before, after));
         report.warn(baseline.warning());
-        report.warn(self.other_rails());
+        report.warn(self.kernel_choice().or_else(|| self.other_rails()));
         report.warn(self.single_rail());
         let Some(hosts) = self.stopped.run_until_cancelled(Hosts::ask(self, after, report)).await
         else {

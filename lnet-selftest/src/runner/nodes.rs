@@ -73,7 +73,8 @@ impl Measured {
     /// Those of all clients, if all tell.
     pub(super) fn rails(&self) -> Option<Vec<RailCount>> {
         let each = self.journeys.iter().map(|journey| journey.as_ref()?.rails.clone());
-        Some(each.collect::<Option<Vec<_>>>().filter(|each| !each.is_empty())?.concat())
+        let each = each.collect::<Option<Vec<_>>>().filter(|each| !each.is_empty());
+        each.map(|each| each.concat()).or_else(|| self.kernel_rails.clone())
     }
 
     /// The times in which every client had stalled.

@@ -3,6 +3,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use lnet_core::{Error, ErrorKind, MAX_PAYLOAD, Rails, Target};
 
 use crate::{
+    KernelConsole,
     agent::MOST_BYTES,
     inspect::Inspector,
     sample::rails,
@@ -47,6 +48,9 @@ pub struct Plan {
     pub all_rails: bool,
     /// With all rails: whether only the best network that works is used, as by an embedder's messages.
     pub fallback: bool,
+    /// With one, this host's kernel LNet is the console in place of the node, and also the client
+    /// unless the plan names others.
+    pub kernel: Option<KernelConsole>,
     /// With one, the report has the hosts, and each run its ceiling, limit and counters.
     #[doc(hidden)]
     pub inspector: Option<Arc<dyn Inspector>>,
@@ -76,6 +80,7 @@ impl Default for Plan {
             force: false,
             all_rails: false,
             fallback: false,
+            kernel: None,
             inspector: None,
             findings: false,
             raw: false,

@@ -6,7 +6,6 @@
 mod bottleneck;
 mod causes;
 mod findings;
-mod flow;
 mod matrix;
 mod report;
 mod round;
@@ -21,7 +20,7 @@ use lnet_core::{Error, ErrorKind, Node, Target};
 pub use report::{Bottleneck, FlowReport, NodeReport, Report, Status};
 
 use self::rounds::Survey;
-use crate::{Check, Test, wire::Work};
+use crate::{Check, KernelConsole, Test, wire::Work};
 
 /// A test node holds 8192 tests, and has four for each partner.
 const MOST_PARTNERS: usize = 2000;
@@ -63,6 +62,8 @@ pub struct Plan {
     /// The share of the typical rate below which a flow is slow.
     pub threshold: f64,
     pub force: bool,
+    /// With one, this host's kernel LNet is the console in place of the node.
+    pub kernel: Option<KernelConsole>,
 }
 
 impl Plan {

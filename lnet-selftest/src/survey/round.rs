@@ -10,14 +10,12 @@ use lnet_core::{Error, PingReply, ProcessId};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{
-    Plan,
-    flow::{Flow, Moved},
-};
+use super::Plan;
 use crate::{
     Test,
     agent::TEST_TIMEOUT,
     console::{Console, TestSpec},
+    flow::{Flow, Moved},
     runner::{PROBE_SIZE, patience_after},
     sample::Sample,
     wire::Work,

@@ -77,7 +77,8 @@ impl<'a> Survey<'a> {
             has_worked: false,
             failed_with: BTreeSet::new(),
         };
-        let mut console = Console::new(node, "lnet-survey", plan.timeout);
+        let mut console =
+            Console::new(node, "lnet-survey", plan.timeout).through(plan.kernel.clone());
         console.run_time = Some(plan.duration);
         Self {
             console,

@@ -5,24 +5,30 @@ mod diagnosis;
 mod loss;
 mod mtu;
 mod neighbour;
+mod over_ssh;
 mod peer;
 mod probe;
+mod this_host;
+mod through_kernel;
 mod transfer;
 
 use std::{
+    future::Future,
+    pin::Pin,
     process::ExitCode,
     time::{Duration, Instant},
 };
 
 use clap::Args;
-use lnet::{Config, Error, ErrorKind, Nid, driver::Interface};
-use lnet_doctor::{Doctor, Finding, RdmaAccess, Status, System};
+use lnet::{Config, Error, ErrorKind, Nid, Node, ProcessId, driver::Interface};
+use lnet_doctor::{Finding, HostReport, Report, Status};
 
-pub(crate) use self::diagnosis::Diagnosis;
-use self::peer::Visit;
+pub(crate) use self::{diagnosis::Diagnosis, this_host::Libraries};
+use self::{peer::Visit, this_host::ThisHost};
 use crate::{
     arguments::Common,
-    host, names, output,
+    launch::ssh::Ssh,
+    names, output,
     setup::{self, Setup},
     signals,
     targets::{self, Named},
@@ -34,109 +40,162 @@ const WATCH: Duration = Duration::from_millis(300);
 
 #[derive(Args)]
 pub(crate) struct Arguments {
-    /// A peer to check the path to: [PID-]NID, or a host name for every shared network
-    #[arg(value_name = "NID")]
-    target: Option<String>,
+    /// Peers to check the path to: [PID-]NIDs, or host names for every shared network
+    #[arg(value_name = "NIDS")]
+    targets: Vec<String>,
+    #[command(flatten)]
+    ssh: Ssh,
     /// How long each step to the peer may take
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = units::positive_duration)]
     timeout: Duration,
 }
 
-/// The o2ib driver's view of this host.
-pub(crate) struct Libraries;
-
-impl RdmaAccess for Libraries {
-    fn devices(&self) -> Result<Vec<String>, Error> {
-        lnet::o2ib::devices()
-    }
-
-    fn probe(&self, ni: &Interface) -> Result<(), Error> {
-        host::probe(ni)
-    }
+pub(crate) async fn run(common: Common, arguments: Arguments) -> Result<ExitCode, Error> {
+    let (json, stop) = (common.json, std::pin::pin!(signals::stop_or_hangup()?));
+    let Arguments { targets, ssh, timeout } = arguments;
+    let (report, interrupted) = match &ssh.command {
+        Some(_) if targets.is_empty() => {
+            return Err(Error::new(ErrorKind::InvalidInput, "--ssh has no host to check")
+                .with_fix("name some, as in `lnet doctor 'node[01-64]' --ssh`"));
+        }
+        Some(command) => (over_ssh::run(common, command, &targets, timeout, stop).await?, false),
+        None => from_this_host(common, &targets, timeout, stop).await?,
+    };
+    if json { output::print(output::json(&report)) } else { output::print_in_colour(&report) }?;
+    let failed = interrupted || report.with_status(Status::Fail).next().is_some();
+    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-pub(crate) async fn run(common: Common, arguments: Arguments) -> Result<ExitCode, Error> {
-    let stop = signals::stop_or_hangup()?;
+/// Also returns whether it was interrupted.
+async fn from_this_host(
+    common: Common,
+    lists: &[String],
+    timeout: Duration,
+    mut stop: Pin<&mut impl Future<Output = ()>>,
+) -> Result<(Report, bool), Error> {
     let config = setup::load(&common.config, &common.options, common.networks.as_deref())?;
     output::warn(config.warnings());
-    let (system, links) = (System::current(), host::links()?);
-    if let Some(plan) = config.plan(&links).ok().filter(|_| config.names_networks()) {
+    let here = ThisHost::read(config.clone()).await?;
+    if let Some(plan) = config.plan(&here.links).ok().filter(|_| config.names_networks()) {
         output::warn(plan.warnings());
     }
-    let mut doctor = Doctor::new(&system, &links, &config).with_rdma(&Libraries);
+    let mut doctor = here.doctor();
     if let Some(pid) = common.pid {
         doctor = doctor.with_pid(pid);
     }
-    let mut peer = None;
-    if let Some(target) = &arguments.target {
-        let (named, setup) = (one_peer(target).await?, workable(&common, &config, &links).await);
-        doctor = doctor.toward(setup.iter().flat_map(|setup| next_hops(setup, named)));
-        peer = Some((named, setup));
+    let peers = peers(lists).await?;
+    let mut setup = Err(Error::shut_down());
+    if !peers.is_empty() {
+        setup = workable(&common, &config, &here.links).await;
+        let named = peers.iter().flat_map(|(_, named)| named.clone());
+        doctor = doctor.toward(
+            named.flat_map(|named| setup.iter().flat_map(move |setup| next_hops(setup, named))),
+        );
     }
     let (mut doctor, mut started) = (doctor.watch_counters(), Instant::now());
 
-    let mut visit = Visit::default();
-    let mut interrupted = false;
-    match &peer {
-        Some((named, Ok(setup))) => tokio::select! {
-            () = visit.walk(setup, *named, arguments.timeout) => {}
-            () = stop => interrupted = true,
-        },
-        Some((_, Err(error))) => visit.steps.push(Finding::fail(
-            format!(
-                "route: no network can start: {}",
-                error.cause().lines().next().unwrap_or_default()
-            ),
-            "see the `interface` and `link` checks",
-        )),
-        None => {}
-    }
-    if let (Some(target), Some((named, Ok(setup)))) = (&arguments.target, &peer) {
-        let has_failed = visit.steps.iter().any(|step| step.status == Status::Fail);
-        let status = if has_failed { Status::Warn } else { Status::Ok };
-        let note = names::resolution(setup, target, *named).map(|note| {
-            let (found, fix) = note.split_once("; ").unwrap_or((&note, ""));
-            Finding::new(status, format!("name: {found}")).with_fix(if has_failed {
-                fix
-            } else {
-                ""
-            })
-        });
-        visit.steps.splice(..0, note);
-    }
-    if interrupted {
-        visit.steps.push(Finding::unknown("the remaining steps were interrupted"));
+    let (mut visits, mut interrupted) =
+        (Vec::from_iter(peers.iter().map(|_| Visit::default())), false);
+    // Only one node at a time can be PID 12345, or use the kernel's console.
+    for ((name, named), visit) in peers.iter().zip(&mut visits) {
+        if !interrupted {
+            tokio::select! {
+                () = walk(visit, &setup, name, named, timeout) => {}
+                () = &mut stop => interrupted = true,
+            }
+        }
+        visit
+            .steps
+            .extend(interrupted.then(|| Finding::unknown("the remaining steps were interrupted")));
     }
     // Then the probes themselves have been counted as drops.
-    if visit.mtu.iter().any(|finding| finding.status >= Status::Warn) {
+    if visits.iter().flat_map(|visit| &visit.mtu).any(|finding| finding.status >= Status::Warn) {
         (doctor, started) = (doctor.watch_counters(), Instant::now());
     }
     tokio::time::sleep(WATCH.saturating_sub(started.elapsed())).await;
 
     let mut report = doctor.report();
-    if peer.is_some() {
-        report.add("mtu", visit.mtu);
-        report.add("peer", visit.steps);
+    here.add_kernel_checks(&mut report);
+    let entry = |((name, named), visit): ((String, Result<Named, Error>), Visit)| {
+        let aliases = named.iter().map(|named| named.ip().to_string()).collect();
+        HostReport { name, aliases, report: visit.into_report() }
+    };
+    let mut paths: Vec<_> = peers.into_iter().zip(visits).map(entry).collect();
+    let paths = if paths.len() == 1 { paths.remove(0).report } else { Report::fold(paths) };
+    for check in paths.checks {
+        report.add(&check.id, check.findings);
     }
-    if common.json {
-        output::print(output::json(&report))
-    } else {
-        output::print_in_colour(&report)
-    }?;
-    let failed = interrupted || report.with_status(Status::Fail).next().is_some();
-    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok((report, interrupted))
 }
 
-async fn one_peer(target: &str) -> Result<Named, Error> {
-    match targets::parse(&[target.into()]).await?[..] {
-        [Named::Nid(target)] if target.nid == Nid::LOOPBACK => {
-            Err(Error::new(ErrorKind::InvalidInput, "0@lo is this process itself")
-                .with_fix("name a peer, or none to check only this host"))
+async fn walk(
+    visit: &mut Visit,
+    setup: &Result<Setup, Error>,
+    name: &str,
+    named: &Result<Named, Error>,
+    timeout: Duration,
+) {
+    let (setup, named) = match (setup, named) {
+        (Ok(setup), Ok(named)) => (setup, *named),
+        (_, Err(error)) => return visit.steps.push(failed("name", error)),
+        (Err(error), _) => {
+            let cause = error.cause().lines().next().unwrap_or_default();
+            let found = format!("route: no network can start: {cause}");
+            return visit.steps.push(Finding::fail(found, "see the `interface` and `link` checks"));
         }
-        [named] => Ok(named),
-        _ => Err(Error::new(ErrorKind::InvalidInput, format!("`{target}` names several peers"))
-            .with_fix("check one at a time")),
+    };
+    visit.walk(setup, named, timeout).await;
+    if let Some(note) = names::resolution(setup, name, named) {
+        let (found, fix) = note.split_once("; ").unwrap_or((&note, ""));
+        let found = format!("name: {found}");
+        let has_failed = visit.steps.iter().any(|step| step.status == Status::Fail);
+        visit
+            .steps
+            .insert(0, if has_failed { Finding::warn(found, fix) } else { Finding::ok(found) });
     }
+}
+
+/// In a list, a name with no address is a finding. By itself it is a mistake.
+async fn peers(lists: &[String]) -> Result<Vec<(String, Result<Named, Error>)>, Error> {
+    let peers = targets::parse_each(lists).await?;
+    if let [(_, Err(error))] = &peers[..] {
+        return Err(error.clone());
+    }
+    if peers.iter().any(|(_, named)| matches!(named, Ok(Named::Nid(it)) if it.nid == Nid::LOOPBACK))
+    {
+        return Err(Error::new(ErrorKind::InvalidInput, "0@lo is this process itself")
+            .with_fix("name a peer, or none to check only this host"));
+    }
+    Ok(peers)
+}
+
+/// On a host that ssh has reached: the checks of that host.
+pub(crate) async fn examine_launched(config: &Config) -> Result<Report, Error> {
+    let here = ThisHost::read(config.clone()).await?;
+    let doctor = here.doctor().watch_counters();
+    tokio::time::sleep(WATCH).await;
+    let mut report = doctor.report();
+    here.add_kernel_checks(&mut report);
+    Ok(report)
+}
+
+/// The steps from the node of a launch to each host's nodes.
+pub(crate) async fn visit_launched(
+    setup: &Setup,
+    node: &Node,
+    hosts: Vec<Vec<ProcessId>>,
+    timeout: Duration,
+) -> Vec<Report> {
+    let mut reports = Vec::new();
+    // One at a time, since the steps judge by the node's counters.
+    for nodes in hosts {
+        let mut visit = Visit::default();
+        for to in nodes {
+            visit.walk_from(setup, node, to.into(), timeout).await;
+        }
+        reports.push(visit.into_report());
+    }
+    reports
 }
 
 /// The config's setup, or else one without the interfaces that keep it from starting.

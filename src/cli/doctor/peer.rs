@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use lnet::{Error, NetType, Nid, Node, Pid, PingReply, Target, driver::Interface};
-use lnet_doctor::{Finding, Status, System};
+use lnet::{
+    Error, NetType, Nid, Node, Pid, PingReply, Target, driver::Interface,
+    selftest::console::Console,
+};
+use lnet_doctor::{Finding, Report, Status, System};
 
 use super::{connect, failed, loss, mtu, neighbour, probe, transfer};
 use crate::{
-    identity,
+    identity, kernel,
     setup::Setup,
     targets::{self, Named},
 };
@@ -33,7 +36,17 @@ pub(super) struct Hop<'a> {
     sent_before: u64,
 }
 
-impl Hop<'_> {
+impl<'a> Hop<'a> {
+    pub(super) fn new(
+        setup: &'a Setup,
+        node: &'a Node,
+        ni: &'a Interface,
+        to: Target,
+        timeout: Duration,
+    ) -> Self {
+        Self { setup, node, ni, to, router: None, timeout, sent_before: 0 }
+    }
+
     pub(super) fn is_o2ib(&self) -> bool {
         self.ni.nid().net().net_type() == NetType::O2IB
     }
@@ -53,6 +66,47 @@ struct Reached {
 
 impl Visit {
     pub(super) async fn walk(&mut self, setup: &Setup, named: Named, timeout: Duration) {
+        match kernel::for_peers(setup, &[named], false, timeout).await {
+            Ok(Some(kernel)) => self.walk_through_kernel(setup, &kernel, named, timeout).await,
+            _ => self.walk_from_this_process(setup, named, timeout).await,
+        }
+    }
+
+    /// The steps from a running node, to a process that obeys no other.
+    pub(super) async fn walk_from(
+        &mut self,
+        setup: &Setup,
+        node: &Node,
+        to: Target,
+        timeout: Duration,
+    ) {
+        match node.interfaces().iter().find(|ni| ni.interface.nid().net() == to.nid.net()) {
+            Some(ni) => {
+                drop(self.path(Hop::new(setup, node, &ni.interface, to, timeout), &[]).await)
+            }
+            None => self.steps.push(Finding::unknown(format!(
+                "route: the host that checks the paths is not on {}",
+                to.nid.net()
+            ))),
+        }
+    }
+
+    pub(super) fn into_report(self) -> Report {
+        let mut report = Report::default();
+        for (id, findings) in [("mtu", self.mtu), ("peer", self.steps)] {
+            if !findings.is_empty() {
+                report.add(id, findings);
+            }
+        }
+        report
+    }
+
+    pub(super) async fn walk_from_this_process(
+        &mut self,
+        setup: &Setup,
+        named: Named,
+        timeout: Duration,
+    ) {
         for guess in named.guesses(setup) {
             let earlier = (self.steps.len(), self.mtu.len());
             let Some(reply) = self.target(setup, guess, timeout).await else { continue };
@@ -89,15 +143,7 @@ impl Visit {
         for ni in &nis {
             match start(setup, ni, target, false).await {
                 Ok(node) => {
-                    let hop = Hop {
-                        setup,
-                        node: &node,
-                        ni,
-                        to: target,
-                        router: None,
-                        timeout,
-                        sent_before: 0,
-                    };
+                    let hop = Hop::new(setup, &node, ni, target, timeout);
                     let first = self.steps.len();
                     let reply = self.path(hop, &gateways).await;
                     node.shutdown().await;
@@ -170,7 +216,15 @@ impl Visit {
         if !whole.setup.host.has(reply.peer.nid.ip()) && black_hole.is_none() {
             self.steps.push(loss::check(&Hop { node, ..whole }, &reply).await);
         }
-        self.steps.extend(transfer::check(node, &reply, whole.timeout, black_hole).await);
+        self.steps.extend(
+            transfer::check(
+                &Console::new(node, "lnet-doctor", whole.timeout),
+                &reply,
+                whole.timeout,
+                black_hole,
+            )
+            .await,
+        );
         if let Some(node) = lustre {
             node.shutdown().await;
         }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use lnet::{
-    Error, ErrorKind, MAX_PAYLOAD, Node, PingReply, ProcessId, Target,
+    Error, ErrorKind, MAX_PAYLOAD, PingReply, ProcessId, Target,
     selftest::{
         Check, Test,
         console::{Console, Work},
@@ -20,12 +20,12 @@ const FAREWELL: Duration = Duration::from_secs(1);
 
 /// `black_hole` is the fix, if large packets are known to vanish on the way.
 pub(super) async fn check(
-    node: &Node,
+    console: &Console,
     reply: &PingReply,
     timeout: Duration,
     black_hole: Option<String>,
 ) -> Vec<Finding> {
-    let (console, peer) = (Console::new(node, "lnet-doctor", timeout), reply.peer);
+    let peer = reply.peer;
     let join = async {
         let found = console.find(Target { nid: peer.nid, pid: Some(peer.pid) }).await?;
         console.make_session(&found, false).await
@@ -37,7 +37,7 @@ pub(super) async fn check(
     for (batch, step, size) in [(1, "small transfer", SMALL), (3, "large transfer", MAX_PAYLOAD)] {
         let started = Instant::now();
         let amount = if size == SMALL { format!("{SMALL} bytes") } else { "1 MiB".into() };
-        let result = both_ways(&console, peer, batch, size, timeout).await;
+        let result = both_ways(console, peer, batch, size, timeout).await;
         let found = format!(
             "{step}: {amount} to {peer} and back arrived intact, in {:.1?}",
             started.elapsed()
@@ -86,7 +86,7 @@ async fn both_ways(
 }
 
 /// A peer that is busy, or runs no selftest, says nothing about the path.
-fn not_tried(error: &Error) -> Finding {
+pub(super) fn not_tried(error: &Error) -> Finding {
     if !matches!(error.kind(), ErrorKind::Rejected | ErrorKind::TimedOut) {
         return failed("small transfer", error);
     }

@@ -324,5 +324,5 @@ pub(crate) struct Import {
 #[derive(Args, Serialize, Deserialize)]
 pub(crate) struct Level {
     #[arg(hide = true)]
-    level: Option<u8>,
+    pub(super) level: Option<u8>,
 }

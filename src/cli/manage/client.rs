@@ -10,7 +10,7 @@ use std::{
 use lnet::{Error, ErrorKind};
 
 use super::{Command, Request, arguments::Route, explain};
-use crate::{arguments::Common, control, destination::Destination, output};
+use crate::{arguments::Common, control, destination::Destination, kernel, output};
 
 /// One byte more than a config may have, so that the node refuses it by name.
 const LONGEST_READ: u64 = (16 << 20) + 1;
@@ -31,6 +31,9 @@ pub(crate) async fn run(common: Common, mut command: Command) -> Result<ExitCode
             output::note("note: the running node answers, from the config that it has");
         }
         _ => {}
+    }
+    if let Some(kernel) = kernel::in_place_of_server(&common).await? {
+        return super::kernel::show(&common, &kernel, &command).await;
     }
     let request = Request { command, verbose: common.verbose > 0, json: common.json };
     let request = control::Request::Manage(request);

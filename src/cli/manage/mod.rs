@@ -11,6 +11,7 @@ mod explain;
 mod fault;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
+mod kernel;
 mod layout;
 mod reload;
 mod show;

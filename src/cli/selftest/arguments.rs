@@ -5,9 +5,11 @@ use std::{path::PathBuf, time::Duration};
 use clap::Args;
 use lnet::selftest::{Check, Plan, Test};
 
-use crate::units;
+use serde::{Deserialize, Serialize};
 
-#[derive(Args)]
+use crate::{inspector::Inspector, launch::ssh::Ssh, setup::Setup, units};
+
+#[derive(Args, Clone, Serialize, Deserialize)]
 pub(crate) struct Arguments {
     /// The servers: [PID-]NIDs, or host names for every shared network. Without it, a second
     /// process on this host
@@ -16,6 +18,12 @@ pub(crate) struct Arguments {
     /// The nodes that generate the load, in place of this process
     #[arg(long, value_name = "NIDS", requires = "to")]
     pub(super) from: Vec<String>,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub(super) ssh: Ssh,
+    /// Have this host's kernel LNet do the work, even if `lnet serve` runs on the servers
+    #[arg(long, requires = "to", conflicts_with_all = ["ssh", "raw", "busy_poll"])]
+    pub(super) kernel: bool,
     /// Use every network that reaches the servers in one run, in place of each network alone
     #[arg(long)]
     pub(super) all_rails: bool,
@@ -66,18 +74,31 @@ pub(crate) struct Arguments {
     pub(super) force: bool,
     /// Store the results and the hosts' settings, for `lnet compare` and `lnet report`
     #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
     pub(super) save: Option<PathBuf>,
     /// Write the results as CSV; with no FILE, in place of the table
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    #[serde(skip)]
     pub(super) csv: Option<PathBuf>,
     /// Write one self-contained page, with charts and the doctor's findings
     #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
     pub(super) html: Option<PathBuf>,
+    /// Whether one of those files has a place for the doctor's findings.
+    #[arg(skip)]
+    pub(super) findings: bool,
 }
 
 impl Arguments {
     /// It names no nodes yet.
-    pub(super) fn plan(&self) -> Plan {
+    pub(crate) fn plan(&self, setup: &Setup) -> Plan {
+        let mut plan = self.bare_plan();
+        plan.inspector = Some(Inspector::new(setup));
+        plan
+    }
+
+    /// Nor can it describe this host.
+    pub(super) fn bare_plan(&self) -> Plan {
         let mut plan = Plan::default();
         if self.sweep {
             plan.sizes = [4, 16, 64, 256, 1024].map(|kib| kib << 10).into();
@@ -97,7 +118,7 @@ impl Arguments {
         plan.all_rails = self.all_rails || self.fallback;
         plan.fallback = self.fallback;
         plan.raw = self.raw;
-        plan.findings = self.html.is_some() || self.save.is_some();
+        plan.findings = self.findings;
         plan
     }
 }

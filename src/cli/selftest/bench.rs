@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use lnet::{
-    Error, NetType, Nid, Node, Target,
+    Error, ErrorKind, NetType, Nid, Node, Target,
     driver::Interface,
     selftest::{self, Plan, Skipped, console::Console},
     shm::ShmDriver,
 };
+use lnet_kernel::Kernel;
 
 use crate::{
     companion::Companion,
     host, identity,
+    inspector::Inspector,
+    kernel,
     serve::one_per_network,
     setup::Setup,
     targets::{self, Named},
@@ -66,12 +69,7 @@ pub(super) async fn against_peers(
     let mut skipped = Vec::new();
     plan.servers = expand(setup, servers, plan.timeout, &mut skipped).await?;
     plan.clients = expand(setup, clients, plan.timeout, &mut skipped).await?;
-    if !clients.is_empty() && !plan.all_rails {
-        // A host name offers all of its networks, and only those that the other side has count.
-        let (named_servers, named_clients) = (plan.servers.clone(), plan.clients.clone());
-        narrow(&mut plan.servers, servers, &named_clients);
-        narrow(&mut plan.clients, clients, &named_servers);
-    }
+    keep_common_networks(plan, servers, clients);
     skipped.retain(|skip| {
         plan.servers.iter().all(|server| server.nid.net().net_type().to_string() != skip.driver)
     });
@@ -89,6 +87,28 @@ pub(super) async fn against_peers(
         }
     }
     Ok(Bench { node, nis, companion: None, skipped })
+}
+
+pub(super) async fn through_kernel(
+    setup: &Setup,
+    kernel: &Kernel,
+    servers: &[Named],
+    clients: &[Named],
+    plan: &mut Plan,
+) -> Result<Bench, Error> {
+    if plan.raw || setup.busy_poll || plan.fallback {
+        let cause = "this host's kernel LNet has to run this test, and has no --raw, --busy-poll or --fallback";
+        return Err(Error::new(ErrorKind::InvalidInput, cause)
+            .with_fix("leave that out, or add --ssh to test from user space"));
+    }
+    plan.servers = kernel::targets(kernel, servers, plan.timeout).await?;
+    plan.clients = kernel::targets(kernel, clients, plan.timeout).await?;
+    keep_common_networks(plan, servers, clients);
+    plan.check()?;
+    let node = identity::start_idle(setup).await?;
+    plan.inspector = Some(Inspector::of_kernel(setup));
+    plan.kernel = Some(kernel::console(kernel, plan.force).await?);
+    Ok(Bench { node, nis: Vec::new(), companion: None, skipped: Vec::new() })
 }
 
 /// The interfaces in the subnets of the servers' other rails, which `node` lacks.
@@ -132,14 +152,21 @@ async fn expand(
         let scout =
             identity::start_client(setup, &setup.interfaces_for(&guesses)?, &guesses, |_| true)
                 .await?;
-        let found = targets::first_answer(&scout, &guesses, async |node, guess| {
-            selftest::locate(node, guess, timeout).await
-        })
-        .await;
+        let found =
+            targets::first_answer(&guesses, |guess| selftest::locate(&scout, guess, timeout)).await;
         scout.shutdown().await;
         all.extend(targets::shared(setup, &found?, skipped));
     }
     Ok(all)
+}
+
+/// A host name offers all of its networks, and only those that the other side has count.
+fn keep_common_networks(plan: &mut Plan, servers: &[Named], clients: &[Named]) {
+    if !clients.is_empty() && !plan.all_rails {
+        let (named_servers, named_clients) = (plan.servers.clone(), plan.clients.clone());
+        narrow(&mut plan.servers, servers, &named_clients);
+        narrow(&mut plan.clients, clients, &named_servers);
+    }
 }
 
 fn narrow(side: &mut Vec<Target>, named: &[Named], other: &[Target]) {

@@ -5,8 +5,9 @@ mod bench;
 mod expect;
 mod html;
 mod outputs;
+mod over_ssh;
 
-use std::{future::Future, process::ExitCode, time::SystemTime};
+use std::{future::Future, pin::Pin, process::ExitCode, time::SystemTime};
 
 pub(crate) use arguments::Arguments;
 pub(crate) use html::page;
@@ -18,22 +19,47 @@ use lnet::{
 use outputs::Outputs;
 
 use crate::{
+    arguments::Common,
     doctor::Diagnosis,
-    inspector::Inspector,
-    names, progress,
+    kernel, names, progress,
     setup::{Setup, networks_value},
     signals, targets,
 };
 
-pub(crate) async fn run(mut setup: Setup, arguments: Arguments) -> Result<ExitCode, Error> {
-    let mut stop = std::pin::pin!(signals::stop_or_hangup()?);
-    let outputs = Outputs::new(&arguments, setup.json)?;
-    setup.busy_poll = arguments.busy_poll;
-    let mut plan = arguments.plan();
+pub(crate) async fn run(common: Common, mut arguments: Arguments) -> Result<ExitCode, Error> {
+    let stop = std::pin::pin!(signals::stop_or_hangup()?);
+    let outputs = Outputs::new(&arguments, common.json)?;
+    arguments.findings = arguments.html.is_some() || arguments.save.is_some();
+    let plan = arguments.bare_plan();
     if arguments.expect.is_some() {
         expect::check(&plan)?;
     }
-    plan.inspector = Some(Inspector::new(&setup));
+    let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    let (mut report, advice) = match &arguments.ssh.command {
+        Some(_) if arguments.to.is_empty() => {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                "--ssh has no host to start a node on",
+            )
+            .with_fix("name one, as in --to node02"));
+        }
+        Some(command) => (over_ssh::run(common, command, &arguments, stop).await?, None),
+        None => of_running_nodes(Setup::new(common, false).await?, &arguments, stop).await?,
+    };
+    let shortfalls = arguments.expect.map(|rate| expect::shortfalls(&plan, &report, rate));
+    report.failures.extend(shortfalls.into_iter().flatten());
+    report.started = Some(started);
+    outputs.present(&report, advice.filter(|_| report.failures.is_empty()))
+}
+
+/// Gives the report, and advice on what else to measure.
+async fn of_running_nodes(
+    mut setup: Setup,
+    arguments: &Arguments,
+    mut stop: Pin<&mut impl Future<Output = ()>>,
+) -> Result<(Report, Option<String>), Error> {
+    setup.busy_poll = arguments.busy_poll;
+    let mut plan = arguments.plan(&setup);
     let mut peers = Vec::new();
     let prepare = async {
         if arguments.to.is_empty() {
@@ -44,19 +70,33 @@ pub(crate) async fn run(mut setup: Setup, arguments: Arguments) -> Result<ExitCo
         peers = [&servers[..], &clients].concat();
         let [servers, clients] =
             [servers, clients].map(|side| Vec::from_iter(side.into_iter().map(|(_, named)| named)));
-        bench::against_peers(&setup, &servers, &clients, &mut plan).await
+        match kernel::for_peers(
+            &setup,
+            &[&servers[..], &clients].concat(),
+            arguments.kernel,
+            plan.timeout,
+        )
+        .await?
+        {
+            Some(kernel) => {
+                bench::through_kernel(&setup, &kernel, &servers, &clients, &mut plan).await
+            }
+            None => bench::against_peers(&setup, &servers, &clients, &mut plan).await,
+        }
     };
     let bench = tokio::select! {
         bench = prepare => bench,
-        () = &mut stop => return Err(Error::new(ErrorKind::ShutDown, "interrupted before anything was measured")),
+        () = &mut stop => return Err(signals::interrupted_early()),
     };
     let diagnosis = Diagnosis::new(&setup, &peers, plan.timeout);
     let bench = match bench {
         Ok(bench) => bench,
         Err(error) => return Err(diagnosis.explain(error).await),
     };
-    let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let mut report = measure(&bench.node, &plan, stop).await;
+    if let Some(console) = plan.kernel.take() {
+        console.end().await;
+    }
     if let Some(report) =
         report.as_mut().ok().filter(|it| it.failures.is_empty() && !it.interrupted)
     {
@@ -76,10 +116,9 @@ pub(crate) async fn run(mut setup: Setup, arguments: Arguments) -> Result<ExitCo
             failure.reason = diagnosis.explain_run(error, &failure.net, &hosts).await.to_string();
         }
     }
-    let shortfalls = arguments.expect.map(|rate| expect::shortfalls(&plan, &report, rate));
-    report.failures.extend(shortfalls.into_iter().flatten());
-    (report.skipped, report.started) = (bench.skipped, Some(started));
-    outputs.present(&report, advice(&setup, &report, &bench.nis, !arguments.to.is_empty()))
+    report.skipped = bench.skipped;
+    let advice = advice(&setup, &report, &bench.nis, !arguments.to.is_empty());
+    Ok((report, advice))
 }
 
 async fn measure(

@@ -10,14 +10,21 @@ use lnet::{
         survey::{self, Plan},
     },
 };
+use serde::{Deserialize, Serialize};
 
-use crate::units;
+use crate::{launch::ssh::Ssh, units};
 
-#[derive(Args)]
+#[derive(Args, Clone, Serialize, Deserialize)]
 pub(crate) struct Survey {
-    /// The running nodes, as in 10.0.0.[1-8]@o2ib. Under srun, leave them out
+    /// The nodes, as in 10.0.0.[1-8]@o2ib or ^FILE. Under srun, leave them out
     #[arg(value_name = "NIDS")]
     pub(super) nodes: Vec<String>,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub(super) ssh: Ssh,
+    /// Have this host's kernel LNet be the console, even if `lnet serve` runs on the nodes
+    #[arg(long, requires = "nodes", conflicts_with = "ssh")]
+    pub(super) kernel: bool,
     /// Who loads whom [default: pairs]
     #[arg(long, value_enum)]
     pattern: Option<Pattern>,
@@ -40,29 +47,31 @@ pub(crate) struct Survey {
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::positive_duration)]
     duration: Duration,
     /// Call a flow slow below this percentage of the typical rate
-    #[arg(long, value_name = "PERCENT", default_value_t = 70, value_parser = clap::value_parser!(u8).range(..100))]
+    #[arg(long, value_name = "PERCENT", default_value_t = 70, value_parser = units::percentage)]
     threshold: u8,
     /// How long a node may be silent, or a flow stand still
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = units::positive_duration)]
     pub(super) timeout: Duration,
-    /// Under srun: how long the ranks wait for each other
+    /// Under srun or with --ssh: how long a node may take to start
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = units::positive_duration)]
     pub(super) arrival: Duration,
     /// Take over nodes that are in another console's session
     #[arg(long)]
-    force: bool,
+    pub(super) force: bool,
     /// Exit 1 if a flow stays below this rate, as in 90Gb/s or 500MiB/s. With many-to-one: their total
     #[arg(long, value_name = "RATE", value_parser = units::rate)]
     expect: Option<f64>,
     /// Store the results, for `lnet compare` and `lnet report`
     #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
     pub(super) save: Option<PathBuf>,
     /// Write one self-contained page, with a heat map of the flows
     #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
     pub(super) html: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
 enum Pattern {
     /// Each node with a few others, in as many rounds for any number of nodes
     Pairs,
@@ -74,7 +83,7 @@ enum Pattern {
 
 impl Survey {
     /// The plan for the nodes with these names.
-    pub(super) fn plan<'a>(
+    pub(crate) fn plan<'a>(
         &self,
         mut names: impl ExactSizeIterator<Item = &'a String>,
     ) -> Result<Plan, Error> {
@@ -108,6 +117,7 @@ impl Survey {
             timeout: self.timeout,
             threshold: f64::from(self.threshold) / 100.0,
             force: self.force,
+            kernel: None,
         };
         plan.check(count).map(|()| plan)
     }

@@ -1,5 +1,6 @@
 //! `lnet top`.
 
+mod kernel;
 mod reading;
 mod screen;
 mod view;
@@ -12,6 +13,7 @@ use std::{
 
 use clap::Args;
 use lnet::{Error, ErrorKind, selftest::text::plain};
+use lnet_kernel::Kernel;
 use tokio::time::sleep;
 
 pub(crate) use self::reading::Reading;
@@ -38,15 +40,17 @@ pub(crate) struct Arguments {
 
 pub(crate) async fn run(common: &Common, arguments: &Arguments) -> Result<ExitCode, Error> {
     let is_live = io::stdout().is_terminal() && !common.json;
-    let before = read(common).await?;
+    let kernel = crate::kernel::in_place_of_server(common).await?;
+    let kernel = kernel.as_ref();
+    let before = read(common, kernel).await?;
     sleep(if is_live { FIRST_INTERVAL } else { arguments.interval }).await;
-    let after = read(common).await?;
+    let after = read(common, kernel).await?;
     let view = View::between(&before, &after);
     if is_live {
         let stop = signals::stop_or_hangup()?;
         tokio::select! {
             () = stop => {}
-            result = watch(common, arguments.interval, after, view) => result.map_err(|error| {
+            result = watch(common, kernel, arguments.interval, after, view) => result.map_err(|error| {
                 Error::new(ErrorKind::Device, format!("cannot use the terminal: {error}"))
             })?,
         }
@@ -62,6 +66,7 @@ pub(crate) async fn run(common: &Common, arguments: &Arguments) -> Result<ExitCo
 /// Goes on through a restart of the node, until the user quits.
 async fn watch(
     common: &Common,
+    kernel: Option<&Kernel>,
     interval: Duration,
     first: Reading,
     mut view: View,
@@ -71,7 +76,7 @@ async fn watch(
         screen.draw(&view, trouble.as_deref())?;
         let mut next = std::pin::pin!(async {
             sleep(interval).await;
-            read(common).await
+            read(common, kernel).await
         });
         let reading = loop {
             match screen.poll()? {
@@ -94,7 +99,10 @@ async fn watch(
     }
 }
 
-async fn read(common: &Common) -> Result<Reading, Error> {
+async fn read(common: &Common, kernel: Option<&Kernel>) -> Result<Reading, Error> {
+    if let Some(kernel) = kernel {
+        return crate::kernel::call(kernel, kernel::read).await;
+    }
     let mut text = String::new();
     let keep = |part: &str| {
         text.push_str(part);

@@ -15,7 +15,10 @@ use tokio::task::JoinSet;
 const MOST_PINGS: usize = 64;
 const PING_TIMEOUT: Duration = Duration::from_millis(500);
 
-static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+pub(super) fn now_s() -> f64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_secs_f64()
+}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Reading {
@@ -24,6 +27,8 @@ pub(crate) struct Reading {
     pub(super) time_s: f64,
     pub(super) nis: Vec<Entry>,
     pub(super) peers: Vec<Entry>,
+    /// For the kernel's LNet, all that it has sent and received.
+    pub(super) kernel_bytes: Option<[u64; 2]>,
 }
 
 /// An NI, or the path from one NI to one peer.
@@ -31,10 +36,13 @@ pub(crate) struct Reading {
 pub(super) struct Entry {
     /// The NI's NID, or the peer.
     pub(super) name: String,
-    /// The NI's interface, or the NID from which the peer is reached.
+    /// The NI's interface, or the NID from which the peer is reached. For a kernel's peer, its primary NID.
     pub(super) through: String,
-    pub(super) sent_bytes: u64,
-    pub(super) received_bytes: u64,
+    pub(super) sent_bytes: Option<u64>,
+    pub(super) received_bytes: Option<u64>,
+    /// The messages that were sent and received, which a kernel gives in place of the bytes.
+    #[serde(skip)]
+    pub(super) messages: Option<[u32; 2]>,
     pub(super) errors: u64,
     /// An NI's is the median of its peers'.
     pub(super) round_trip_us: Option<f64>,
@@ -48,21 +56,27 @@ pub(super) struct Entry {
 impl Reading {
     pub(crate) async fn take(node: &Node) -> Self {
         let round_trips = round_trips(node).await;
-        let (nis, mut paths, time_s) =
-            (node.interfaces(), node.paths(), START.elapsed().as_secs_f64());
+        let (nis, mut paths, time_s) = (node.interfaces(), node.paths(), now_s());
         // A client that has exited leaves a failed path behind, which is no fault.
         paths.retain(|path| path.connected || !path.peer.pid.is_user());
         // Nor is there anything to show of a path that was never tried.
         paths.retain(|path| {
             path.connected || path.failure.is_some() || path.sent_bytes + path.errors > 0
         });
-        let mut this = Self { pid: node.pid().get(), time_s, nis: Vec::new(), peers: Vec::new() };
+        let mut this = Self {
+            pid: node.pid().get(),
+            time_s,
+            nis: Vec::new(),
+            peers: Vec::new(),
+            kernel_bytes: None,
+        };
         for ni in nis {
             let entry = |path: &PathInfo| Entry {
                 name: path.peer.to_string(),
                 through: path.local.to_string(),
-                sent_bytes: path.sent_bytes,
-                received_bytes: path.received_bytes,
+                sent_bytes: Some(path.sent_bytes),
+                received_bytes: Some(path.received_bytes),
+                messages: None,
                 errors: path.errors,
                 round_trip_us: round_trips.get(&path.peer).copied(),
                 credits_in_use: path.credits_in_use,
@@ -83,8 +97,9 @@ impl Reading {
             this.nis.push(Entry {
                 name: ni.interface.nid().to_string(),
                 through: ni.interface.name().into(),
-                sent_bytes: ni.statistics.sent_bytes,
-                received_bytes: ni.statistics.received_bytes,
+                sent_bytes: Some(ni.statistics.sent_bytes),
+                received_bytes: Some(ni.statistics.received_bytes),
+                messages: None,
                 errors: ni.statistics.errors + ni.statistics.timeouts,
                 round_trip_us: times.get(times.len() / 2).copied(),
                 credits_in_use: peers.iter().map(|peer| peer.credits_in_use).sum(),

@@ -4,9 +4,7 @@ use std::{
     time::Duration,
 };
 
-use lnet_core::{
-    Error, NetType, NiInfo, Pid, ProcessId, driver::Interface, testing::MemoryNetwork,
-};
+use lnet_core::{Error, NetType, Pid, ProcessId, driver::Interface, testing::MemoryNetwork};
 
 use super::*;
 use crate::{
@@ -24,16 +22,16 @@ struct Fake {
 }
 
 impl Inspector for Fake {
-    fn describe(&self, _: &[NiInfo], facts: &mut Facts) {
+    fn describe(&self, _: &[Interface], facts: &mut Facts) {
         facts.name = "node\x1b[2J".into();
         facts.links[0].mtu = Some(9000);
     }
 
-    fn counters(&self, _: &[NiInfo]) -> Vec<Counter> {
+    fn counters(&self, _: &[Interface]) -> Vec<Counter> {
         Vec::new()
     }
 
-    fn findings(&self, _: &[NiInfo]) -> Vec<Finding> {
+    fn findings(&self, _: &[Interface]) -> Vec<Finding> {
         vec![Finding { found: "x".repeat(2000), ..Finding::default() }; 500]
     }
 

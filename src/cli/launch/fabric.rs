@@ -7,7 +7,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use lnet::{NetType, driver::Interface};
+use lnet::{Net, NetType, driver::Interface};
 use serde::{Deserialize, Serialize};
 
 /// An NI that a rank could start.
@@ -21,8 +21,8 @@ pub(super) struct Offer {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Fabric {
-    net: String,
+pub(crate) struct Fabric {
+    pub(crate) net: Net,
     /// A config's network is one fabric, whatever subnets it spans.
     pub(super) subnet: Option<IpNet>,
 }
@@ -35,7 +35,7 @@ impl Offer {
         let speed = std::fs::read_to_string(format!("/sys/class/net/{device}/speed"));
         let megabits = speed.ok().and_then(|text| text.trim().parse().ok());
         Self {
-            fabric: Fabric { net: net.to_string(), subnet: subnet.map(|subnet| subnet.trunc()) },
+            fabric: Fabric { net, subnet: subnet.map(|subnet| subnet.trunc()) },
             address,
             rdma: net.net_type() == NetType::O2IB,
             megabits: megabits.filter(|&megabits| megabits != u32::MAX).unwrap_or(0),
@@ -45,31 +45,38 @@ impl Offer {
 
 impl fmt::Display for Fabric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.net)?;
+        self.net.fmt(f)?;
         self.subnet.map_or(Ok(()), |subnet| write!(f, " in {subnet}"))
     }
 }
 
 /// Of the fabrics that half of the ranks have: the fastest, then one that holds none of the
-/// `management` addresses, then RDMA.
-pub(super) fn choose(ranks: &[&[Offer]], management: &[IpAddr]) -> Option<Fabric> {
+/// `management` addresses, then RDMA. The others in its subnet follow it.
+pub(super) fn choose(ranks: &[Vec<Offer>], management: &[IpAddr]) -> Vec<Fabric> {
     let mut fabrics = BTreeMap::<_, BTreeMap<_, _>>::new();
     for (rank, offers) in ranks.iter().enumerate() {
-        for offer in *offers {
+        for offer in offers {
             fabrics.entry(&offer.fabric).or_default().entry(rank).or_insert(offer);
         }
     }
     let management: BTreeSet<_> = management.iter().collect();
-    let merit = |(fabric, offers): (&Fabric, BTreeMap<_, &Offer>)| {
+    let rank_of = |(fabric, offers): (&Fabric, BTreeMap<_, &Offer>)| {
         // A container bridge has the same address on every host.
         let addresses: BTreeSet<_> = offers.values().map(|offer| &offer.address).collect();
         let mut speeds: Vec<_> = offers.values().map(|offer| offer.megabits).collect();
         speeds.sort_unstable();
         let (apart, rdma) = (addresses.is_disjoint(&management), offers.values().any(|o| o.rdma));
-        let merit = (speeds[speeds.len() / 2], apart, rdma, addresses.len());
-        (addresses.len() >= ranks.len().div_ceil(2).max(2)).then(|| (merit, fabric.clone()))
+        let rank = (speeds[speeds.len() / 2], apart, rdma, addresses.len());
+        (addresses.len() >= ranks.len().div_ceil(2).max(2)).then(|| (rank, fabric.clone()))
     };
-    fabrics.into_iter().filter_map(merit).max().map(|(_, fabric)| fabric)
+    let ranked: BTreeSet<_> = fabrics.into_iter().filter_map(rank_of).collect();
+    let subnet = ranked.last().map(|(_, best)| best.subnet);
+    ranked
+        .into_iter()
+        .rev()
+        .map(|(_, fabric)| fabric)
+        .filter(|it| Some(it.subnet) == subnet)
+        .collect()
 }
 
 #[cfg(test)]
@@ -86,8 +93,7 @@ mod tests {
             nis.iter().filter(|ni| number <= ni.2).map(offer).collect()
         };
         let hosts: Vec<_> = (1..=4).map(host).collect();
-        let hosts: Vec<_> = hosts.iter().map(Vec::as_slice).collect();
-        choose(&hosts, &["10.0.0.2".parse().unwrap()]).map(|fabric| fabric.to_string())
+        choose(&hosts, &["10.0.0.2".parse().unwrap()]).first().map(|fabric| fabric.to_string())
     }
 
     #[test]

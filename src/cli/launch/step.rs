@@ -11,19 +11,19 @@ const PORTS: std::ops::Range<u64> = 20_000..32_000;
 const CHOICES: u64 = 4;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct Step {
+pub(crate) struct Step {
     pub(super) job: u64,
     pub(super) step: u64,
-    pub(super) nodes: Vec<String>,
+    pub(crate) nodes: Vec<String>,
     /// This node's place among them.
     pub(super) index: usize,
     /// An earlier task stands for this node.
-    pub(super) is_spare: bool,
+    pub(crate) is_spare: bool,
 }
 
 impl Step {
     /// `None` outside a step. A batch script is in a job, but in no step.
-    pub(super) fn current() -> Result<Option<Self>, Error> {
+    pub(crate) fn current() -> Result<Option<Self>, Error> {
         Self::read(|name| std::env::var(name).ok())
     }
 
@@ -52,7 +52,7 @@ impl Step {
     }
 
     /// Whether this task is rank 0: the first on the first node.
-    pub(super) fn leads(&self) -> bool {
+    pub(crate) fn leads(&self) -> bool {
         self.index == 0 && !self.is_spare
     }
 
@@ -79,11 +79,6 @@ impl Step {
         }
         addresses
     }
-}
-
-/// Whether `srun` started this very process, and not a script that has called it.
-pub(super) fn started_this_process() -> bool {
-    std::env::var("SLURM_TASK_PID").is_ok_and(|pid| pid == std::process::id().to_string())
 }
 
 async fn resolve(name: &str) -> Vec<IpAddr> {

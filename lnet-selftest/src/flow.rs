@@ -16,35 +16,35 @@ const FIRST_POLL: Duration = Duration::from_millis(1);
 const SLOWEST_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
-pub(super) struct Flow {
-    pub(super) client: ProcessId,
-    pub(super) server: ProcessId,
+pub(crate) struct Flow {
+    pub(crate) client: ProcessId,
+    pub(crate) server: ProcessId,
     /// How long it may stand still.
-    pub(super) patience: Duration,
+    pub(crate) patience: Duration,
     /// When a flow of this server last moved. One that waits its turn there is not stuck.
-    pub(super) moved: Arc<Mutex<Instant>>,
+    pub(crate) moved: Arc<Mutex<Instant>>,
 }
 
 /// What a flow has done.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Moved {
-    pub(super) ops: u64,
-    pub(super) time: Duration,
+pub(crate) struct Moved {
+    pub(crate) ops: u64,
+    pub(crate) time: Duration,
 }
 
 impl Moved {
-    pub(super) fn each(self) -> Duration {
+    pub(crate) fn each(self) -> Duration {
         self.time.div_f64(self.ops.max(1) as f64)
     }
 }
 
 impl Flow {
-    pub(super) async fn add(&self, console: &Console, spec: TestSpec) -> Result<(), Error> {
+    pub(crate) async fn add(&self, console: &Console, spec: TestSpec) -> Result<(), Error> {
         console.add_client_test(self.client, spec, &[self.server]).await
     }
 
     /// Runs a test that has been added: for `time`, or else until its loops are done.
-    pub(super) async fn run(
+    pub(crate) async fn run(
         &self,
         console: &Console,
         batch: u64,

@@ -6,8 +6,8 @@ use lnet::selftest::survey::Report;
 
 use super::{
     fabric,
-    link::{Hello, Order},
-    slurm::Step,
+    message::{Hello, Order},
+    step::Step,
 };
 
 /// The values of Slurm's variables, one on each line.
@@ -25,9 +25,9 @@ pub(crate) fn step(text: &str) {
 
 pub(crate) fn line(line: &[u8]) {
     if let Ok(Hello { offers: Ok(offers), .. }) = serde_json::from_slice(line) {
-        let ranks: Vec<_> = offers.chunks(2).collect();
+        let ranks: Vec<_> = offers.chunks(2).map(<[_]>::to_vec).collect();
         let chosen = fabric::choose(&ranks, &[[10, 0, 0, 1].into()]);
-        assert!(chosen.is_none_or(|chosen| offers.iter().any(|offer| offer.fabric == chosen)));
+        assert!(chosen.iter().all(|chosen| offers.iter().any(|offer| offer.fabric == *chosen)));
     }
     if let Ok(order) = serde_json::from_slice::<Order>(line) {
         serde_json::from_slice::<Order>(&serde_json::to_vec(&order).unwrap()).unwrap();
