@@ -26,7 +26,7 @@ start_sshd() {
     printf '%s\n' "HostKey $scratch/key" "AuthorizedKeysFile $scratch/key.pub" 'StrictModes no' 'PidFile none' >"$scratch/sshd_config"
     printf '%s\n' "IdentityFile $scratch/key" 'StrictHostKeyChecking no' 'UserKnownHostsFile /dev/null' 'LogLevel ERROR' \
         'KexAlgorithms curve25519-sha256' 'RequestTTY force' 'Host node7' 'HostName 10.80.0.7' \
-        'Host locked' 'HostName 10.80.0.1' 'User nobody' >"$scratch/ssh_config"
+        'Host locked' 'HostName 10.80.0.1' 'User no-such-user' >"$scratch/ssh_config"
     for host in "${hosts[@]}"; do
         printf '%s\n' "Host node$host" "HostName 10.80.0.$host" >>"$scratch/ssh_config"
         mkdir "$scratch/tmp-$host"

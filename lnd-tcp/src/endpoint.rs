@@ -45,7 +45,8 @@ impl Endpoint {
 }
 
 fn bulk_pairs(ni: &Ni, options: &TcpOptions) -> usize {
-    let speed = std::fs::read_to_string(format!("/sys/class/net/{}/speed", ni.interface().name()));
+    let speed =
+        std::fs::read_to_string(format!("/sys/class/net/{}/speed", ni.interface().device()));
     let megabits: usize = speed.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
     let threads = ni.shard_count().max(tokio::runtime::Handle::current().metrics().num_workers());
     options.bulk_connections(megabits, threads)

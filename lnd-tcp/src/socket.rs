@@ -69,7 +69,7 @@ fn configured(interface: &Interface, options: &TcpOptions) -> io::Result<Socket>
     let ip = interface.nid().ip();
     let socket =
         Socket::new(Domain::for_address((ip, 0).into()), Type::STREAM.nonblocking(), None)?;
-    match socket.bind_device(Some(interface.name().as_bytes())) {
+    match socket.bind_device(Some(interface.device().as_bytes())) {
         // Before Linux 5.7 this needs CAP_NET_RAW. The bound address then has to do.
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
         other => other?,

@@ -20,7 +20,7 @@ use crate::settings::{LnetSettings, O2ibSettings, Settings, TcpSettings};
 use crate::source::{Source, Text};
 use crate::udsp::RuleSpec;
 use crate::write::{self, Conversion};
-use crate::{files, marked_lines, modprobe, toml_file, yaml};
+use crate::{files, marked_lines, modprobe, routes_file, toml_file, yaml};
 
 /// A checked configuration, not yet tied to a host.
 ///
@@ -218,6 +218,15 @@ impl Config {
         Plan::new(self, host)
     }
 
+    /// The `ip2nets` entries that fit `host`, each as its place and its text.
+    pub fn applied_ip2nets(&self, host: &Host) -> Vec<String> {
+        let entries = crate::resolve::applied_entries(&self.selection, host);
+        entries
+            .iter()
+            .map(|span| format!("{span}: {}", crate::diagnostic::quoted(span.written())))
+            .collect()
+    }
+
     /// The same config in another format, with whatever that format cannot hold.
     pub fn convert(&self, format: Format) -> Conversion {
         write::convert(self, format)
@@ -259,6 +268,7 @@ fn read(source: &Arc<Source>, format: Format, draft: &mut Draft) -> Result<(), C
     match format {
         Format::Modprobe => modprobe::read(source, draft)?,
         Format::Toml => return toml_file::read(source, draft),
+        Format::Yaml if routes_file::is_one(source) => routes_file::read(source, draft)?,
         Format::Yaml => yaml::read(source, draft)?,
     }
     marked_lines::read(source, draft)

@@ -32,13 +32,18 @@ pub fn expand_nids(list: &str) -> Result<Vec<String>, ConfigError> {
     Ok(templates(&text, text.as_str(), 0)?.iter().flat_map(Template::expand).collect())
 }
 
-/// Like [`expand_nids`], for the lines of a file. A `#` starts a comment.
+/// Like [`expand_nids`], for the lines of a file, or of standard input if `path` is `-`. A `#`
+/// starts a comment.
 ///
 /// # Errors
 ///
 /// If the file cannot be read, is larger than 16 MiB, or holds a mistake.
 pub fn read_nids(path: impl AsRef<std::path::Path>) -> Result<Vec<String>, ConfigError> {
-    let text = Text::tidied(&files::read(path.as_ref())?.source);
+    let file = match path.as_ref() {
+        path if path == "-" => files::read_from("standard input", std::io::stdin()),
+        path => files::read(path),
+    };
+    let text = Text::tidied(&file?.source);
     let mut items = Vec::new();
     for line in text.as_str().split(['\n', '\r']).filter_map(|line| line.split('#').next()) {
         if !line.trim().is_empty() {

@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use encoding_rs::{Encoding, UTF_8};
+
 use crate::diagnostic::ConfigError;
 use crate::source::Source;
 
@@ -16,22 +18,24 @@ pub(crate) struct TextFile {
 }
 
 pub(crate) fn read(path: &Path) -> Result<TextFile, ConfigError> {
-    let name = path.display().to_string();
+    let file = File::open(path).map_err(|error| unreadable(path, &error))?;
+    read_from(&path.display().to_string(), file)
+}
+
+pub(crate) fn read_from(name: &str, input: impl Read) -> Result<TextFile, ConfigError> {
     let mut bytes = Vec::new();
     // A pipe or a device has no size to ask for, so the read itself is bounded.
-    File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| unreadable(path, &error))?;
-    decode(&name, &bytes)
+    let read = input.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes);
+    read.map_err(|error| unreadable(Path::new(name), &error))?;
+    decode(name, &bytes)
 }
 
 pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<TextFile, ConfigError> {
     check_size(name, bytes.len())?;
-    let utf16 = decode_utf16(bytes);
-    Ok(TextFile {
-        is_utf16: utf16.is_some(),
-        source: Source::new(name, utf16.unwrap_or_else(|| decode_8_bit(bytes))),
-    })
+    // The mark stays in the text, since modprobe would stumble over it and that earns a warning.
+    let encoding = Encoding::for_bom(bytes).map_or(UTF_8, |(encoding, _)| encoding);
+    let (text, _) = encoding.decode_without_bom_handling(bytes);
+    Ok(TextFile { is_utf16: encoding != UTF_8, source: Source::new(name, text.into_owned()) })
 }
 
 /// The files that modprobe would read from `directory`, in its order.
@@ -71,42 +75,4 @@ fn unreadable(path: &Path, error: &io::Error) -> ConfigError {
         _ => "check the path",
     };
     ConfigError::new(None, format!("cannot read {}: {error}", path.display()), fix)
-}
-
-/// Without a byte-order mark, UTF-16 shows in the zero half of its first, ASCII, character.
-fn decode_utf16(bytes: &[u8]) -> Option<String> {
-    let (body, unit): (_, fn([u8; 2]) -> u16) = match bytes {
-        [0xff, 0xfe, body @ ..] => (body, u16::from_le_bytes),
-        [0xfe, 0xff, body @ ..] => (body, u16::from_be_bytes),
-        [1..=0x7f, 0, ..] => (bytes, u16::from_le_bytes),
-        [0, 1..=0x7f, ..] => (bytes, u16::from_be_bytes),
-        _ => return None,
-    };
-    let (pairs, odd_byte) = body.as_chunks();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    let mut text = String::from_utf16_lossy(&units);
-    if !odd_byte.is_empty() {
-        text.push(char::REPLACEMENT_CHARACTER);
-    }
-    Some(text)
-}
-
-/// Reads UTF-8, and takes any other byte as Windows-1252. Outside comments, only its quotes,
-/// dashes and non-breaking space can matter.
-fn decode_8_bit(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        text.push_str(chunk.valid());
-        text.extend(chunk.invalid().iter().map(|&byte| match byte {
-            0x91 => '\u{2018}',
-            0x92 => '\u{2019}',
-            0x93 => '\u{201c}',
-            0x94 => '\u{201d}',
-            0x96 => '\u{2013}',
-            0x97 => '\u{2014}',
-            0xa0.. => char::from(byte),
-            _ => char::REPLACEMENT_CHARACTER,
-        }));
-    }
-    text
 }

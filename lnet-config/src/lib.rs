@@ -39,6 +39,7 @@ mod peers;
 mod plan;
 mod resolve;
 mod routes;
+mod routes_file;
 mod settings;
 mod source;
 mod toml_file;

@@ -46,7 +46,7 @@ impl NidSet {
             && match (&self.addresses, nid.ip()) {
                 (None | Some(Addresses::Any), _) => true,
                 (Some(Addresses::Block(base, bits)), ip) => same_subnet(*base, ip, *bits),
-                (Some(Addresses::Fields(pattern)), IpAddr::V4(ip)) => pattern.fits(ip),
+                (Some(Addresses::Fields(pattern)), IpAddr::V4(ip)) => pattern.fits(ip.into()),
                 (Some(Addresses::Numbers(list)), IpAddr::V4(ip)) => within(list, ip.to_bits()),
                 (Some(_), IpAddr::V6(_)) => false,
             }

@@ -134,6 +134,16 @@ impl Plan {
         Ok(plan)
     }
 
+    /// This plan with its settings, and no network, route, peer or rule.
+    #[must_use]
+    pub fn unconfigured(&self) -> Self {
+        let mut plan = self.clone();
+        (plan.nis, plan.specs, plan.warnings) = Default::default();
+        (plan.config.routes, plan.config.peers, plan.config.rules) = Default::default();
+        plan.settle();
+        plan
+    }
+
     pub(crate) fn new(config: &Config, host: &Host) -> Result<Self, ConfigError> {
         let (nis, specs, warnings) = Default::default();
         let mut plan = Self { config: Config::default(), nis, specs, warnings };

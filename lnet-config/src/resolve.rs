@@ -1,6 +1,6 @@
 //! Turns the networks that a config names into the NIs of one host.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use lnet_core::{Net, NetType, Nid};
@@ -65,7 +65,7 @@ pub(crate) fn local_nis(
     host: &Host,
     warnings: &mut Vec<Warning>,
 ) -> Result<Vec<(LocalNi, NiSpec)>, ConfigError> {
-    let specs = match selection {
+    let specs: Vec<_> = match selection {
         Selection::Default => {
             let spec = NiSpec::new(Net::new(NetType::TCP, 0), Source::new("", "tcp").span(0..3));
             let interface = first_for_tcp(host, None)?;
@@ -73,8 +73,18 @@ pub(crate) fn local_nis(
             return Ok(vec![pinned(ni, &spec, interface)]);
         }
         Selection::Networks(specs) => specs.iter().collect(),
-        Selection::Ip2nets(rules) => applying(rules, host)?,
+        Selection::Ip2nets(rules) => {
+            let entries = applying(rules, host)?;
+            warnings.extend(overlap(&entries));
+            entries.into_iter().flat_map(|entry| &entry.nis).collect()
+        }
     };
+    let (specs, foreign): (Vec<_>, Vec<_>) =
+        specs.into_iter().partition(|spec| Module::of(spec.net).is_some());
+    let foreign: Vec<_> = foreign
+        .into_iter()
+        .filter(|spec| spec.ranges.is_empty() || !fitting(spec, host).is_empty())
+        .collect();
     let mut nis: Vec<(LocalNi, NiSpec)> = Vec::new();
     let mut index_of = HashMap::new();
     for &spec in &specs {
@@ -101,10 +111,54 @@ pub(crate) fn local_nis(
             }
         }
     }
-    match specs.first() {
-        Some(first) if nis.is_empty() => Err(nothing_fits(first.net_span.clone(), host)),
-        _ => Ok(nis),
+    match (foreign.first(), selection) {
+        (Some(spec), _) if nis.is_empty() => return Err(no_driver(spec)),
+        (None, Selection::Networks(specs)) if nis.is_empty() && !specs.is_empty() => {
+            return Err(nothing_fits(specs[0].net_span.clone(), host));
+        }
+        _ => {}
     }
+    let mut left_out = HashSet::new();
+    for spec in foreign.into_iter().filter(|spec| left_out.insert(spec.net)) {
+        let message = format!("there is no driver for the network {}, so it is left out", spec.net);
+        warnings.push(Warning::new(spec.net_span.clone(), message));
+    }
+    Ok(nis)
+}
+
+/// The places of the `ip2nets` entries that fit `host`.
+pub(crate) fn applied_entries(selection: &Selection, host: &Host) -> Vec<Span> {
+    match selection {
+        Selection::Default => Vec::new(),
+        Selection::Ip2nets(rules) => {
+            applying(rules, host).into_iter().flatten().map(|entry| entry.span.clone()).collect()
+        }
+        Selection::Networks(specs) => specs
+            .iter()
+            .filter(|spec| !fitting(spec, host).is_empty())
+            .map(|spec| spec.net_span.clone())
+            .collect(),
+    }
+}
+
+/// Warns of the first entry that adds to a network which an earlier entry has given the host.
+fn overlap(entries: &[&Entry]) -> Option<Warning> {
+    let mut first = HashMap::new();
+    for (index, entry) in entries.iter().enumerate() {
+        for ni in &entry.nis {
+            let (earlier, interface) = *first.entry(ni.net).or_insert((index, ni.interface_name()));
+            if earlier != index && interface != ni.interface_name() {
+                let message = format!(
+                    "this entry and {} both fit this host for {}; they are joined here, as in Lustre 2.17, \
+                     but older kernels take only the first",
+                    quoted(entries[earlier].span.written()),
+                    ni.net
+                );
+                return Some(Warning::new(entry.span.clone(), message));
+            }
+        }
+    }
+    None
 }
 
 pub(crate) fn same_nid(earlier: &LocalNi, later: &LocalNi, span: Span) -> ConfigError {
@@ -137,38 +191,41 @@ fn places<'a>(
         let address = spec.address.as_ref().map(|&(ip, _)| ip);
         return Ok(vec![(choose(spec, ipif_name, host)?, address)]);
     }
+    Ok(fitting(spec, host))
+}
+
+/// The interfaces that have an address in one of the ranges of `spec`, each with that address.
+fn fitting<'a>(spec: &NiSpec, host: &'a Host) -> Vec<(&'a Interface, Option<IpAddr>)> {
     let is_candidate = |found: &&Interface| {
         found.is_up()
             && spec.interface_name().map_or(!found.is_loopback(), |name| name == found.name())
     };
     let fitting = |found: &'a Interface| {
         let fits = |address: &_| spec.ranges.iter().any(|range| range.fits(*address));
-        Some((found, Some(found.ipv4_addresses().find(fits)?.into())))
+        Some((found, Some(addresses(found).find(fits)?)))
     };
-    let places: Vec<_> =
-        host.interfaces().iter().filter(is_candidate).filter_map(fitting).collect();
-    if !places.is_empty() && Module::of(spec.net).is_none() {
-        return Err(no_driver(spec));
-    }
-    Ok(places)
+    host.interfaces().iter().filter(is_candidate).filter_map(fitting).collect()
 }
 
-/// The NIs of the entries that an address of the host fits.
-fn applying<'a>(rules: &'a Rules, host: &Host) -> Result<Vec<&'a NiSpec>, ConfigError> {
+fn addresses(interface: &Interface) -> impl Iterator<Item = IpAddr> {
+    interface.addresses().iter().map(|&(address, _)| address)
+}
+
+/// The entries that an address of the host fits.
+fn applying<'a>(rules: &'a Rules, host: &Host) -> Result<Vec<&'a Entry>, ConfigError> {
     let fits = |entry: &Entry, interface: &Interface| {
         // Otherwise `*.*.*.*` would fit a host that has no address yet.
         let is_named =
             |ni: &NiSpec| ni.interface.as_ref().is_some_and(|named| named.name == interface.name());
         (!interface.is_loopback() || entry.nis.iter().any(is_named))
-            && interface.ipv4_addresses().any(|address| entry.fits(address))
+            && addresses(interface).any(|address| entry.fits(address))
     };
     let interfaces = || host.interfaces().iter();
-    let specs: Vec<_> = (rules.entries.iter())
+    let entries: Vec<_> = (rules.entries.iter())
         .filter(|entry| interfaces().any(|interface| interface.is_up() && fits(entry, interface)))
-        .flat_map(|entry| &entry.nis)
         .collect();
-    if !specs.is_empty() {
-        return Ok(specs);
+    if !entries.is_empty() {
+        return Ok(entries);
     }
     let span = rules.span.clone();
     if let Some(down) =

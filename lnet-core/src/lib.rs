@@ -51,7 +51,7 @@ pub use peers::PeerInfo;
 pub use portals::{Descriptor, EntryHandle, Incoming, Listening, MatchEntry, Receiver};
 pub use rails::{Choice, Policy, Rails};
 pub use routing::{Route, RouteInfo, RoutingOptions};
-pub use statistics::Statistics;
+pub use statistics::{FailedSends, Statistics};
 
 /// The largest payload of one message, in bytes.
 pub const MAX_PAYLOAD: usize = 1 << 20;

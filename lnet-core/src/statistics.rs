@@ -3,6 +3,7 @@ use std::{
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
+use crate::ErrorKind;
 use crate::{Refusals, guard::RefusalCounters, sizing::STRIPES};
 
 /// Counts of traffic since the node started. Bytes are payload only.
@@ -25,6 +26,8 @@ pub struct Statistics {
     pub dropped_bytes: u64,
     /// Messages that failed on their way out or in.
     pub errors: u64,
+    /// Those that failed on their way out, by cause.
+    pub failed_sends: FailedSends,
     /// Operations that got no response in time.
     pub timeouts: u64,
     /// Messages that were sent again on another path.
@@ -35,6 +38,19 @@ pub struct Statistics {
     pub forwarded_bytes: u64,
     /// Connections, messages and requests that were refused, by cause.
     pub refusals: Refusals,
+}
+
+/// Counts of the messages that could not be sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FailedSends([u64; KINDS]);
+
+const KINDS: usize = ErrorKind::Exhausted as usize + 1;
+
+impl FailedSends {
+    /// Those that failed with an error of this kind.
+    pub fn get(&self, kind: ErrorKind) -> u64 {
+        self.0[kind as usize]
+    }
 }
 
 impl Add for Statistics {
@@ -50,6 +66,9 @@ impl Add for Statistics {
             dropped_messages: self.dropped_messages + other.dropped_messages,
             dropped_bytes: self.dropped_bytes + other.dropped_bytes,
             errors: self.errors + other.errors,
+            failed_sends: FailedSends(std::array::from_fn(|kind| {
+                self.failed_sends.0[kind] + other.failed_sends.0[kind]
+            })),
             timeouts: self.timeouts + other.timeouts,
             resent_messages: self.resent_messages + other.resent_messages,
             forwarded_messages: self.forwarded_messages + other.forwarded_messages,
@@ -70,6 +89,7 @@ fn thread_stripe() -> usize {
 pub(crate) struct Counters {
     stripes: [Stripe; STRIPES],
     pub(crate) refusals: RefusalCounters,
+    failed_sends: [AtomicU64; KINDS],
 }
 
 #[derive(Default)]
@@ -96,9 +116,16 @@ impl Counters {
         &self.stripes[thread_stripe()]
     }
 
+    pub(crate) fn count_failed_send(&self, kind: ErrorKind) {
+        self.failed_sends[kind as usize].fetch_add(1, Relaxed);
+    }
+
     pub(crate) fn read(&self) -> Statistics {
-        let refused = Statistics { refusals: self.refusals.read(), ..Statistics::default() };
-        self.stripes.iter().map(Stripe::read).fold(refused, Add::add)
+        let failed_sends =
+            FailedSends(self.failed_sends.each_ref().map(|count| count.load(Relaxed)));
+        let rare =
+            Statistics { refusals: self.refusals.read(), failed_sends, ..Statistics::default() };
+        self.stripes.iter().map(Stripe::read).fold(rare, Add::add)
     }
 }
 
@@ -133,7 +160,7 @@ impl Stripe {
             resent_messages: self.resends.load(Relaxed),
             forwarded_messages: self.forwarded.messages.load(Relaxed),
             forwarded_bytes: self.forwarded.bytes.load(Relaxed),
-            refusals: Refusals::default(),
+            ..Statistics::default()
         }
     }
 }

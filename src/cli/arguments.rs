@@ -3,7 +3,7 @@
 use std::{
     io::ErrorKind,
     net::{IpAddr, SocketAddr},
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::Duration,
 };
 
@@ -11,8 +11,8 @@ use clap::{ArgAction, Args, Parser, Subcommand};
 use lnet::Pid;
 
 use crate::{
-    compare, config, control::Address, doctor, lst, manage, manuals, metrics, output, report,
-    selftest, survey::Survey, top, units,
+    compare, config, control::Address, doctor, links, lst, manage, manuals, metrics, output,
+    report, selftest, survey::Survey, top, units,
 };
 
 /// Lustre's LNet in user space: measure and serve RDMA and TCP networks.
@@ -26,18 +26,8 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    /// Reads the command line. A link named `lst` stands for `lnet lst`. One named `lnetctl`
-    /// differs from `lnet` only in that the running node sends its pings.
     pub(crate) fn read() -> Self {
-        let mut words: Vec<_> = std::env::args_os().collect();
-        if words.first().is_some_and(|name| Path::new(name).ends_with("lst")) {
-            words.splice(..1, ["lnet".into(), "lst".into()]);
-        }
-        if words.first().is_some_and(|name| Path::new(name).ends_with("lnetctl"))
-            && words.get(1).is_some_and(|verb| verb == "ping")
-        {
-            words.splice(1..2, ["discover".into(), "--only-ping".into()]);
-        }
+        let words = links::translate(std::env::args_os().collect());
         Self::try_parse_from(words).unwrap_or_else(|message| {
             // clap itself exits 0 when it cannot print the help or the version.
             match message.print() {
@@ -125,6 +115,11 @@ pub(crate) enum Command {
     Config(config::Command),
     #[command(flatten)]
     Manage(manage::Command),
+    /// Make links named lnetctl, lst, lctl and lsmod, so that scripts for Lustre's tools use lnet
+    Links(links::Links),
+    /// What the link named lsmod stands for
+    #[command(hide = true)]
+    Lsmod,
     /// Print a shell's completions
     Completions(manuals::Completions),
     /// Print the man page, or write one for every command

@@ -99,14 +99,12 @@ impl Host {
         if !target.ip().is_ipv4() || !first.shares_subnet(target) || self.has(target.ip()) {
             return vec![first];
         }
-        let device = |name: &str| name.split(':').next().map(str::to_owned);
         let mut rails = vec![first.clone()];
         let mut is_safe = true;
         for (link, ip, prefix_len) in self.addresses() {
             let ni = Interface::new(Nid::new(ip, target.net()), link.name(), prefix_len);
-            let is_new = |known: &Interface| {
-                known.nid() != ni.nid() && device(known.name()) != device(ni.name())
-            };
+            let is_new =
+                |known: &Interface| known.nid() != ni.nid() && known.device() != ni.device();
             let is_rail = link.is_usable()
                 && prefix_len == first.prefix_len()
                 && ni.shares_subnet(target)

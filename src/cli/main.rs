@@ -17,6 +17,7 @@ mod identity;
 mod inspector;
 mod kernel;
 mod launch;
+mod links;
 mod lst;
 mod manage;
 mod manuals;
@@ -73,6 +74,8 @@ fn main() -> ExitCode {
             Command::Follow(arguments) => launch::ssh::follow(common, arguments).await,
             Command::Config(command) => config::run(&common, command),
             Command::Manage(command) => manage::run(common, command).await,
+            Command::Links(arguments) => links::make(arguments),
+            Command::Lsmod => links::lsmod(&common),
             Command::Completions(arguments) => manuals::completions(arguments),
             Command::Man(arguments) => manuals::man(arguments),
             Command::Lst(_) if common.json => {

@@ -16,6 +16,7 @@ use crate::{arguments::Arguments, destination::Destination, output};
 #[command(after_help = "Example:\n  source <(lnet completions bash)")]
 pub(crate) struct Completions {
     /// The shell
+    #[arg(ignore_case = true)]
     shell: Shell,
 }
 

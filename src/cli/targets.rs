@@ -65,12 +65,10 @@ pub(crate) async fn parse_each(
 pub(crate) fn expand(lists: &[String]) -> Result<Vec<String>, Error> {
     let mut all = Vec::new();
     for list in lists {
-        let items = match list.strip_prefix('^') {
-            Some("-") => read_nids("/dev/stdin"),
-            Some(path) => read_nids(path),
-            None => expand_nids(list),
-        };
-        let items = items.map_err(wrong_config)?;
+        let items = list
+            .strip_prefix('^')
+            .map_or_else(|| expand_nids(list), read_nids)
+            .map_err(wrong_config)?;
         if items.is_empty() || items.len() > MOST_TARGETS {
             return Err(Error::new(
                 ErrorKind::InvalidInput,

@@ -61,12 +61,16 @@ pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "it must be above 0".into())
 }
 
-/// Below 100, with or without its sign.
-pub(crate) fn percentage(text: &str) -> Result<u8, String> {
-    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
-    number
-        .filter(|&number| number < 100)
-        .ok_or_else(|| "write a whole number below 100, as in 70%".into())
+/// An item of a list, which may have a space after each comma.
+pub(crate) fn trimmed<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
+    text.trim().parse()
+}
+
+/// As a share from 0 to below 1. The sign may be left out.
+pub(crate) fn percentage(text: &str) -> Result<f64, String> {
+    let number = text.trim().trim_end_matches('%').parse().ok();
+    let number = number.filter(|number| (0.0..100.0).contains(number));
+    number.map(|number: f64| number / 100.0).ok_or_else(|| "write a number from 0 to 99".into())
 }
 
 /// A time in a listing: a whole number where it is one.

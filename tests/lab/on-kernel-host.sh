@@ -31,10 +31,11 @@ install_tools() {
     for tool in lnetctl lst; do
         ln -s lnet "$scratch/$tool"
         printf '#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s "$@"\n' "$LUSTRE_BUILD/lnet/utils/lnetconfig/.libs" \
-            "$LUSTRE_BUILD/lnet/utils/.libs/$tool" | install /dev/stdin "$scratch/sbin/$tool"
+            "$LUSTRE_BUILD/lnet/utils/.libs/$tool" >"$scratch/sbin/$tool"
     done
     printf '#!/bin/sh\n[ "$1" != lnet_selftest ] || [ -e %s ] || exec insmod %s\nexec /sbin/modprobe "$@"\n' \
-        "$scratch/forbidden" "$LUSTRE_BUILD/lnet/selftest/lnet_selftest.ko" | install /dev/stdin "$scratch/sbin/modprobe"
+        "$scratch/forbidden" "$LUSTRE_BUILD/lnet/selftest/lnet_selftest.ko" >"$scratch/sbin/modprobe"
+    chmod +x "$scratch"/sbin/*
     PATH=$scratch:$scratch/sbin:$PATH
 }
 

@@ -75,7 +75,7 @@ impl Reader<'_> {
             match key.name.as_str() {
                 "name" => {}
                 "interfaces" => interfaces = self.each(key, item, InterfaceName::parse)?,
-                "ip_range" => ni.ranges = self.each(key, item, Pattern::parse)?,
+                "ip_range" => ni.ranges = self.each(key, item, Pattern::parse_range)?,
                 "nid" => nid = Some(self.scalar(key, item)?),
                 "cpts" => {
                     let text = self.joined(key, item, ",")?;

@@ -24,6 +24,8 @@ const NI_READ_ONLY: &[&str] = &[
     "udsp info",
     "dev cpt",
     "tcp bonding",
+    "detail",
+    "seq_no",
 ];
 
 /// Before Multi-Rail an item was one NI, named by `net`, and people still write NIs' keys there.
@@ -51,7 +53,7 @@ const NI: Shape<5> = Shape {
 const IP2NETS: Shape<6> = Shape {
     name: "an item of `ip2nets`",
     keys: ["net-spec", "ip-range", "interfaces", "tunables", "lnd tunables", "CPT"],
-    read_only: &[],
+    read_only: &["seq_no"],
 };
 
 type Field<'n, 't> = Option<&'n Entry<'t>>;
@@ -138,7 +140,7 @@ impl Nets {
         };
         let spec = walker.scalar(spec)?;
         let ranges = ranges.map(|entry| walker.numbered(entry)).transpose()?.unwrap_or_default();
-        let ranges = ranges.iter().map(|text| Pattern::parse(text, text.as_str().trim()));
+        let ranges = ranges.iter().map(|text| Pattern::parse_range(text, text.as_str().trim()));
         let ranges: Vec<_> = ranges.collect::<Result<_, _>>()?;
         for ni in networks::parse(&spec, spec.as_str(), &mut self.habits)? {
             let interfaces = interface_names(walker, interfaces)?;
@@ -209,12 +211,14 @@ impl Nets {
         map: &Node<'_>,
     ) -> Result<Values, ConfigError> {
         let mut values = Values::default();
-        // A network without a driver is refused if it turns out to apply to the host.
+        // A network without a driver is left out.
         let Some(module) = Module::of(net) else {
             return Ok(values);
         };
         let place = format!("`{}`", section.key());
-        let names: Vec<_> = section.names().collect();
+        // Some builds of lnetctl print the driver's own keys under `tunables` too.
+        let more = Section::LndTunables.names().filter(|_| section == Section::Tunables);
+        let names: Vec<_> = section.names().chain(more).collect();
         let keys: Vec<_> = names.iter().map(|name| name.key).collect();
         let mut seen = vec![None; keys.len()];
         for entry in walker.entries(map, &place)? {
@@ -242,7 +246,12 @@ impl Nets {
                 }
                 _ => text,
             };
-            if !names[index].is_imported() {
+            if names[index].section != section {
+                self.habits.note(
+                    name.clone(),
+                    "lnetctl 2.17 would skip this here; move it under `lnd tunables`",
+                );
+            } else if !names[index].is_imported() {
                 let message = "lnetctl 2.17 would skip all `lnd tunables` but `conns_per_peer` \
                     and `tos`; the kernel takes the others as module options";
                 self.habits.note(name.clone(), message);

@@ -17,13 +17,13 @@ use crate::udsp::{self, RuleSpec};
 const ROUTE: Shape<5> = Shape {
     name: "an item of `route`",
     keys: ["net", "gateway", "hop", "priority", "health_sensitivity"],
-    read_only: &["state", "reason", "type"],
+    read_only: &["state", "reason", "type", "detail", "seq_no"],
 };
 
 const PEER: Shape<3> = Shape {
     name: "an item of `peer`",
     keys: ["primary nid", "Multi-Rail", "peer ni"],
-    read_only: &["peer state"],
+    read_only: &["peer state", "detail", "seq_no"],
 };
 
 const PEER_NI: Shape<1> = Shape {
@@ -186,7 +186,7 @@ impl Reader<'_> {
                 self.walker.check_read_only(written, value)?;
                 continue;
             }
-            match self.walker.key(entry, "`routing`", &KEYS, &["limits for each NI"])? {
+            match self.walker.key(entry, "`routing`", &KEYS, &["limits for each NI", "seq_no"])? {
                 Some(0) => self.forwarding(entry, is_listed)?,
                 Some(size) => self.parameter(entry, Section::Buffers, KEYS[size])?,
                 None => {}
@@ -223,7 +223,7 @@ impl Reader<'_> {
         let names = section.names().map(|name| (name.key, name.key));
         let (keys, meanings): (Vec<_>, Vec<_>) = names.chain(aliases.iter().copied()).unzip();
         for entry in self.walker.entries(item, place)? {
-            if let Some(index) = self.walker.key(entry, place, &keys, &["lnd_timeout"])? {
+            if let Some(index) = self.walker.key(entry, place, &keys, &["lnd_timeout", "seq_no"])? {
                 self.parameter(entry, section, meanings[index])?;
             }
         }

@@ -14,26 +14,40 @@ fn load(bytes: &[u8]) -> Result<Config, ConfigError> {
 }
 
 #[test]
-fn utf16_is_read_in_either_order_with_or_without_a_mark() {
+fn utf16_is_read_in_either_order() {
     for (text, warns) in
         [("options lnet networks=tcp(ens2)\r\n", true), ("networks = 'tcp(ens2)'\r\n", false)]
     {
-        for mark in ["", "\u{feff}"] {
-            for order in [u16::to_le_bytes, u16::to_be_bytes] {
-                let bytes: Vec<_> =
-                    format!("{mark}{text}").encode_utf16().flat_map(order).collect();
-                let config = load(&bytes).unwrap();
-                assert_eq!(nids(&config), "10.2.0.5@tcp");
-                assert_eq!(warnings(&config).contains("UTF-16"), warns);
-            }
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            let bytes: Vec<_> = format!("\u{feff}{text}").encode_utf16().flat_map(order).collect();
+            let config = load(&bytes).unwrap();
+            assert_eq!(nids(&config), "10.2.0.5@tcp");
+            assert_eq!(warnings(&config).contains("UTF-16"), warns);
+            assert_mentions(&load(&bytes[2..]).unwrap_err().to_string(), "save it as UTF-8");
         }
     }
 }
 
 #[test]
-fn windows_1252_is_read() {
-    let config = load(b"# Z\xfcrich\noptions\xa0lnet networks=\x93tcp(ens2)\x94\n").unwrap();
-    assert_eq!(nids(&config), "10.2.0.5@tcp");
+fn a_stray_byte_does_no_harm_in_a_comment_and_is_refused_in_a_value() {
+    let config = load(b"# Z\xfcrich\noptions lnet networks=tcp(ens2)\n").unwrap();
+    assert_eq!((&*nids(&config), &*warnings(&config)), ("10.2.0.5@tcp", ""));
+    assert_mentions(
+        &load(b"options lnet networks=\x93tcp(ens2)\x94\n").unwrap_err().to_string(),
+        "saved:1",
+    );
+}
+
+#[test]
+fn a_list_of_hosts_is_read_as_people_save_it() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = "\u{feff}# rack 1\r\nn[1-2]\r\n\r\n n3, n4\t# spare\rn5";
+    for bytes in [text.into(), text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()] {
+        fs::write(&file, bytes).unwrap();
+        assert_eq!(lnet_config::read_nids(&file).unwrap(), ["n1", "n2", "n3", "n4", "n5"]);
+    }
+    fs::write(&file, "n1\nn[2-\n").unwrap();
+    assert_mentions(&lnet_config::read_nids(&file).unwrap_err().to_string(), ":2");
 }
 
 #[test]

@@ -34,6 +34,11 @@ impl Interface {
         &self.name
     }
 
+    /// The name of its device: `eth0` for the address label `eth0:1`.
+    pub fn device(&self) -> &str {
+        self.name().split_once(':').map_or(self.name(), |(device, _)| device)
+    }
+
     /// The length of its subnet's prefix, in bits.
     pub fn prefix_len(&self) -> u8 {
         self.prefix_len

@@ -52,7 +52,7 @@ impl NetType {
 
     /// Whether NIDs of this type are written with an IP address.
     pub(super) fn uses_ip(self) -> bool {
-        matches!(self, Self::TCP | Self::O2IB | Self(14))
+        matches!(self, Self::TCP | Self::O2IB | Self(14 | 18))
             || REGISTERED.read().iter().any(|other| other.number == self.0 && other.uses_ip)
     }
 }

@@ -51,7 +51,7 @@ pub(crate) async fn discover(
     peer: ProcessId,
     timeout: Duration,
 ) -> Result<PingReply, Error> {
-    let (advert, reply) = ping::fetch_advert(core, peer, timeout).await?;
+    let (advert, reply) = ping::fetch_advert(core, None, peer, timeout).await?;
     if learn_from_answer(core, peer, &advert) {
         push(core, peer).timeout(timeout).await.result?;
         core.handle_peers_changed(&core.peers.mark_acquainted(peer));

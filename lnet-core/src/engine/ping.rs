@@ -55,11 +55,14 @@ impl PingReply {
 
 pub(crate) async fn locate(
     core: &Arc<Core>,
+    source: Option<Nid>,
     target: Target,
     timeout: Duration,
 ) -> Result<PingReply, Error> {
     let ping = async |pid, timeout| {
-        Ok::<_, Error>(fetch_advert(core, ProcessId::new(target.nid, pid), timeout).await?.1)
+        Ok::<_, Error>(
+            fetch_advert(core, source, ProcessId::new(target.nid, pid), timeout).await?.1,
+        )
     };
     if let Some(pid) = target.pid {
         return ping(pid, timeout).await;
@@ -95,10 +98,12 @@ fn advert_get(core: &Arc<Core>, peer: ProcessId) -> Get<'_> {
 
 pub(crate) async fn fetch_advert(
     core: &Arc<Core>,
+    source: Option<Nid>,
     peer: ProcessId,
     timeout: Duration,
 ) -> Result<(Advert, PingReply), Error> {
-    let get = |timeout| advert_get(core, peer).timeout(timeout);
+    let get =
+        |timeout| source.into_iter().fold(advert_get(core, peer), Get::source).timeout(timeout);
     let mut started = Instant::now();
     let mut event = get(timeout).await;
     // A connection to a peer that has restarted is found dead only by using it. To ask twice

@@ -170,6 +170,7 @@ pub(crate) fn fail(path: &Arc<Path>, mut message: Envelope<Path>, error: Error) 
         message = returned;
     }
     path.count_error();
+    path.ni.counters.count_failed_send(error.kind());
     // A last event hands the payload back, and unshared.
     let Message { header, payload, origin, .. } = *message;
     drop(payload);

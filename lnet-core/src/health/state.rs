@@ -105,6 +105,10 @@ impl Health {
         self.score
     }
 
+    pub(crate) fn set_score(&mut self, score: u16) {
+        self.score = score.min(FULL_HEALTH);
+    }
+
     pub(crate) fn standing(&self) -> Standing {
         match FULL_HEALTH - self.score {
             0 if self.suspect => Standing::SUSPECT,

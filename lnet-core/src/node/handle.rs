@@ -310,13 +310,23 @@ impl Node {
 
     /// Asks a process for its NIDs, a second time if the connection breaks. Cancel-safe.
     pub async fn ping(&self, peer: ProcessId, timeout: Duration) -> Result<PingReply, Error> {
-        Ok(ping::fetch_advert(self.core(), peer, timeout).await?.1)
+        Ok(ping::fetch_advert(self.core(), None, peer, timeout).await?.1)
     }
 
     /// Pings a target whose PID may be unknown: [`Pid::LUSTRE`] first, then [`Pid::FALLBACK`].
     /// Cancel-safe.
     pub async fn locate(&self, target: Target, timeout: Duration) -> Result<PingReply, Error> {
-        ping::locate(self.core(), target, timeout).await
+        ping::locate(self.core(), None, target, timeout).await
+    }
+
+    /// Like [`Self::locate`], from the NI that has the NID `source`.
+    pub async fn locate_from(
+        &self,
+        source: Nid,
+        target: Target,
+        timeout: Duration,
+    ) -> Result<PingReply, Error> {
+        ping::locate(self.core(), Some(source), target, timeout).await
     }
 
     /// Pings a peer, and exchanges NID lists with it if both have discovery on. Cancel-safe.
@@ -440,6 +450,17 @@ impl Node {
             nis.iter().flat_map(|ni| ni.all_paths()).map(|path| path.info()).collect();
         paths.sort_unstable_by_key(|path| (path.peer, path.local));
         paths
+    }
+
+    /// Sets the health of the paths that `is_meant` picks by their local NID and their peer, and
+    /// returns their number. Later failures and probes change it as usual.
+    pub fn set_path_health(&self, health: u16, is_meant: impl Fn(Nid, ProcessId) -> bool) -> usize {
+        let mut paths: Vec<_> = self.core().nis().iter().flat_map(|ni| ni.all_paths()).collect();
+        paths.retain(|path| is_meant(path.ni.nid(), path.peer));
+        for path in &paths {
+            path.change_with_health(|state| state.health.health.set_score(health));
+        }
+        paths.len()
     }
 
     /// The [shortcuts](crate::NodeBuilder::shortcut) that are connected, by peer.

@@ -66,7 +66,7 @@ impl FromStr for Test {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        match text.to_ascii_lowercase().as_str() {
+        match text.trim().to_ascii_lowercase().as_str() {
             "write" => Ok(Self::Write),
             "read" => Ok(Self::Read),
             "ping" => Ok(Self::Ping),
@@ -90,7 +90,7 @@ impl FromStr for Check {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        match text.to_ascii_lowercase().as_str() {
+        match text.trim().to_ascii_lowercase().as_str() {
             "none" => Ok(Self::None),
             "simple" => Ok(Self::Simple),
             "full" => Ok(Self::Full),

@@ -39,7 +39,7 @@ pub(crate) struct Arguments {
     #[arg(value_name = "B")]
     b: PathBuf,
     /// The change that is allowed beyond the runs' own noise
-    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = crate::units::percentage)]
     tolerance: f64,
     /// Write the comparison as CSV; with no FILE, in place of the table
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
@@ -157,10 +157,4 @@ impl<'a> Comparison<'a> {
             warnings,
         }
     }
-}
-
-fn percentage(text: &str) -> Result<f64, String> {
-    let number = text.trim().trim_end_matches('%').parse().ok();
-    let number = number.filter(|number| (0.0..100.0).contains(number));
-    number.map(|number: f64| number / 100.0).ok_or_else(|| "write a number from 0 to 99".into())
 }

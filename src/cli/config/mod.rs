@@ -69,7 +69,8 @@ fn check(config: &Config, addresses: &[Address], json: bool) -> Result<(), Error
     let host = if addresses.is_empty() { host::links()? } else { described(addresses) };
     let plan = config.plan(&host).map_err(wrong_config)?;
     output::warn(plan.warnings());
-    output::print(if json { report::json(config, &plan) } else { report::text(config, &plan) })
+    let layout = if json { report::json } else { report::text };
+    output::print(layout(config, &plan, &config.applied_ip2nets(&host)))
 }
 
 fn convert(config: &Config, target: Target, json: bool) -> Result<(), Error> {

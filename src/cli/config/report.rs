@@ -9,7 +9,7 @@ use serde_json::json;
 /// A site's list of routes or peers would bury the rest. `--json` has all of it.
 const LONGEST_LIST: usize = 20;
 
-pub(super) fn json(config: &Config, plan: &Plan) -> String {
+pub(super) fn json(config: &Config, plan: &Plan, ip2nets: &[String]) -> String {
     let route = |route: &Route| {
         json!({
             "net": route.net().to_string(),
@@ -27,13 +27,14 @@ pub(super) fn json(config: &Config, plan: &Plan) -> String {
         "forwarding": plan.forwarding(),
         "warnings": warnings.map(ToString::to_string).collect::<Vec<_>>(),
         "routes": plan.routes().map(route).collect::<Vec<_>>(),
+        "ip2nets": ip2nets,
         "peers": plan.peers().map(peer).collect::<Vec<_>>(),
         "udsp": plan.rules().map(rule).collect::<Vec<_>>(),
     });
     format!("{document}\n")
 }
 
-pub(super) fn text(config: &Config, plan: &Plan) -> String {
+pub(super) fn text(config: &Config, plan: &Plan, ip2nets: &[String]) -> String {
     let heading = match config.names_networks() {
         true => "NIs",
         false => {
@@ -43,6 +44,7 @@ pub(super) fn text(config: &Config, plan: &Plan) -> String {
     let forwarding = if plan.forwarding() { "on" } else { "off" };
     [
         list(heading, plan.nis().iter().enumerate().map(|(index, found)| ni(found, index == 0))),
+        list("ip2nets entries that fit", ip2nets.iter().cloned()),
         list("routes", plan.routes().map(route)),
         list("peers", plan.peers().map(peer)),
         list("udsp rules", plan.rules().map(rule)),

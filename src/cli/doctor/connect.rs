@@ -148,7 +148,7 @@ pub(super) fn bound(ni: &Interface, kind: Type, protocol: Option<Protocol>) -> i
     let address = SocketAddr::new(ni.nid().ip(), 0);
     let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), protocol)?;
     // Before Linux 5.7 this needs CAP_NET_RAW. The bound address then has to do.
-    let _ = socket.bind_device(ni.name().split(':').next().map(str::as_bytes));
+    let _ = socket.bind_device(Some(ni.device().as_bytes()));
     socket.bind(&address.into())?;
     Ok(socket)
 }

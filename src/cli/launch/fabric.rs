@@ -31,8 +31,7 @@ impl Offer {
     pub(super) fn new(ni: &Interface, configured: bool) -> Self {
         let (net, address) = (ni.nid().net(), ni.nid().ip());
         let subnet = IpNet::new(address, ni.prefix_len()).ok().filter(|_| !configured);
-        let device = ni.name().split(':').next().unwrap_or_default();
-        let speed = std::fs::read_to_string(format!("/sys/class/net/{device}/speed"));
+        let speed = std::fs::read_to_string(format!("/sys/class/net/{}/speed", ni.device()));
         let megabits = speed.ok().and_then(|text| text.trim().parse().ok());
         Self {
             fabric: Fabric { net, subnet: subnet.map(|subnet| subnet.trunc()) },

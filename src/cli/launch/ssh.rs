@@ -308,7 +308,7 @@ fn remote_command(size: usize) -> String {
         "test -x /proc/self/fd/4 || continue",
         &format!(r#"echo "{WANTS_COPY}$(uname -m)""#),
         &format!("head -c {size} >&3 && test $(wc -c <&4) = {size} || exit 1"),
-        "exec /proc/self/fd/4 follow 3>&-",
+        "exec 3>&-; exec /proc/self/fd/4 follow",
         "done",
         "echo it lacks lnet, and has no folder in which a copy may run >&2",
     ];

@@ -1,6 +1,6 @@
 //! `lst`'s command line.
 
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 pub(super) const DEFAULT_BATCH: &str = "batch";
@@ -21,7 +21,7 @@ pub(crate) enum Command {
     },
     /// End the session on every node
     EndSession,
-    /// Describe the session
+    /// Describe the session, whatever LST_SESSION is
     ShowSession,
     /// Add nodes to the session, under a name
     AddGroup {
@@ -29,13 +29,12 @@ pub(crate) enum Command {
         #[arg(required = true)]
         nids: Vec<String>,
     },
-    /// List the groups, or the nodes in some
-    ListGroup {
-        /// Accepted for scripts: a group holds only the nodes that joined it
-        #[arg(long, visible_alias = "active")]
-        all: bool,
-        names: Vec<String>,
-    },
+    /// Delete a group, and end the session on the nodes that are in no other
+    DelGroup { name: String },
+    /// Change a group that no test uses yet
+    UpdateGroup(UpdateGroup),
+    /// List the groups, or count or list the nodes in some
+    ListGroup(ListGroup),
     /// Add a batch, whose tests run together
     AddBatch { name: String },
     /// Add a test to a batch
@@ -56,11 +55,10 @@ pub(crate) enum Command {
         #[arg(default_value = DEFAULT_BATCH)]
         name: String,
     },
+    /// List the batches, or describe one
+    ListBatch(ListBatch),
     /// Say whether a batch is running
-    Query {
-        #[arg(default_value = DEFAULT_BATCH)]
-        name: String,
-    },
+    Query(Query),
     /// Print the LNet traffic of groups or nodes, again and again
     Stat(Stat),
     /// List the nodes that have counted errors
@@ -73,6 +71,112 @@ pub(crate) enum Command {
     },
     /// Ask nodes which session they are in
     Ping(Ping),
+}
+
+/// What the console last learnt of a node.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
+pub(super) enum State {
+    /// It is in this session
+    Active,
+    /// It is in another
+    Busy,
+    /// It does not answer
+    Down,
+    /// It is in none
+    Unknown,
+    /// Any state but active
+    Invalid,
+}
+
+#[derive(Args, Serialize, Deserialize)]
+#[command(group = ArgGroup::new("change").args(["refresh", "clean", "remove"]).required(true))]
+pub(crate) struct UpdateGroup {
+    /// Invite the nodes that are not active again
+    #[arg(short = 'f', long)]
+    pub(super) refresh: bool,
+    /// Remove the nodes that are in this state
+    #[arg(short, long, value_name = "STATE", ignore_case = true)]
+    pub(super) clean: Option<State>,
+    /// Remove these nodes
+    #[arg(short, long, value_name = "NIDS")]
+    pub(super) remove: Option<String>,
+    pub(super) name: String,
+}
+
+#[derive(Args, Serialize, Deserialize)]
+pub(crate) struct ListGroup {
+    /// List the nodes that are in this session
+    #[arg(short, long)]
+    pub(super) active: bool,
+    /// List those that are in another
+    #[arg(short, long)]
+    pub(super) busy: bool,
+    /// List those that do not answer
+    #[arg(short, long)]
+    pub(super) down: bool,
+    /// List those that are in none
+    #[arg(short, long)]
+    pub(super) unknown: bool,
+    /// List every node
+    #[arg(short = 'l', long)]
+    pub(super) all: bool,
+    pub(super) names: Vec<String>,
+}
+
+/// A batch or one of its tests, and which of their sides.
+#[derive(Args, Serialize, Deserialize)]
+pub(crate) struct Part {
+    /// Only the test with this number, counted from 1
+    #[arg(short, long, default_value_t = 0, hide_default_value = true)]
+    pub(super) test: u32,
+    /// The servers, in place of the clients
+    #[arg(short, long)]
+    pub(super) server: bool,
+}
+
+#[derive(Args, Serialize, Deserialize)]
+pub(crate) struct ListBatch {
+    #[command(flatten)]
+    pub(super) part: Part,
+    /// List the nodes that are in this session
+    #[arg(short, long)]
+    pub(super) active: bool,
+    /// List those that are not
+    #[arg(short, long)]
+    pub(super) invalid: bool,
+    /// List every node
+    #[arg(short = 'l', long)]
+    pub(super) all: bool,
+    pub(super) name: Option<String>,
+}
+
+#[derive(Args, Serialize, Deserialize)]
+pub(crate) struct Query {
+    #[command(flatten)]
+    pub(super) part: Part,
+    /// Seconds to wait for a node
+    #[arg(short = 'o', long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) timeout: u32,
+    /// Seconds between queries
+    #[arg(short, long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) delay: u32,
+    /// How many times to ask
+    #[arg(short = 'c', long = "loop", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) loops: u32,
+    /// List the nodes that are running it
+    #[arg(short, long)]
+    pub(super) active: bool,
+    /// List those that are not
+    #[arg(short, long)]
+    pub(super) idle: bool,
+    /// List those that could not say
+    #[arg(short, long)]
+    pub(super) error: bool,
+    /// List every node
+    #[arg(short = 'l', long)]
+    pub(super) all: bool,
+    #[arg(default_value = DEFAULT_BATCH)]
+    pub(super) name: String,
 }
 
 #[derive(Args, Serialize, Deserialize)]
@@ -111,7 +215,7 @@ pub(crate) struct Stat {
     #[arg(short = 'o', long, default_value_t = -1, allow_negative_numbers = true)]
     pub(super) count: i64,
     /// Accepted for scripts: the counters are always LNet's
-    #[arg(short, long)]
+    #[arg(short, long, short_alias = 'c', alias = "rpc")]
     pub(super) lnet: bool,
     /// Bandwidth
     #[arg(short, long)]

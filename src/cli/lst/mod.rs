@@ -2,6 +2,7 @@
 
 mod arguments;
 mod batch;
+mod group;
 mod session;
 mod status;
 
@@ -14,7 +15,7 @@ use lnet::{Error, ErrorKind, Node, selftest::console::KEEPALIVE};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
-use self::{batch::Clients, session::Session};
+use self::{arguments::Part, session::Session};
 use crate::control::Printer;
 
 #[derive(Serialize, Deserialize)]
@@ -51,26 +52,49 @@ impl Lst {
             Command::NewSession { timeout, force, name } => {
                 self.begin(key, name, timeout, force).await?
             }
-            // As in Lustre, it needs no key, so that a session whose script has died can be ended.
             Command::EndSession => {
-                self.end().await;
+                let mut slot = self.session.lock().await;
+                slot.as_mut().map_or(Ok(()), |session| session.claim(&key))?;
+                if let Some(session) = slot.take() {
+                    session.end().await;
+                }
                 String::new()
             }
-            Command::ShowSession => self.current(&key).await?.describe(),
+            // As in Lustre, it needs no key and shows it, so that a dead script's session can be ended.
+            Command::ShowSession => self.any().await?.describe(),
             Command::AddGroup { name, nids } => {
                 self.current(&key).await?.add_group(name, &nids, printer).await?
             }
-            Command::ListGroup { names, .. } => self.current(&key).await?.list_groups(&names)?,
+            Command::DelGroup { name } => self.current(&key).await?.delete_group(&name).await?,
+            Command::UpdateGroup(update) => {
+                self.current(&key).await?.update_group(update, printer).await?
+            }
+            Command::ListGroup(options) => {
+                self.current(&key).await?.list_groups(options, printer).await
+            }
             Command::AddBatch { name } => self.current(&key).await?.add_batch(name)?,
-            Command::AddTest(test) => self.current(&key).await?.add_test(test, printer).await?,
-            Command::Run { name, .. } => self.clients(&key, name).await?.run().await?,
-            Command::Stop { force, name } => self.clients(&key, name).await?.stop(force).await?,
-            Command::Query { name } => self.clients(&key, name).await?.query().await?,
+            Command::AddTest(test) => self.current(&key).await?.add_test(test).await?,
+            Command::Run { name, .. } => self.clients(&key, name, true).await?.run().await?,
+            Command::Stop { force, name } => {
+                self.clients(&key, name, false).await?.stop(force).await?
+            }
+            Command::ListBatch(options) => self.current(&key).await?.list_batches(&options)?,
+            Command::Query(query) => {
+                for round in 0..query.loops {
+                    tokio::time::sleep(Duration::from_secs(query.delay.into()) * round.min(1))
+                        .await;
+                    let side = self.current(&key).await?.side(query.name.clone(), &query.part)?;
+                    if !printer.out(side.query(&query).await).await {
+                        break;
+                    }
+                }
+                String::new()
+            }
             Command::Stat(stat) => return status::stat(self, &key, &stat, printer).await,
             Command::ShowError { session, names } => {
                 status::errors(&*self.current(&key).await?, &names, session).await?
             }
-            Command::Ping(ping) => status::ping(&*self.current(&key).await?, &ping).await?,
+            Command::Ping(ping) => status::ping(&mut *self.current(&key).await?, &ping).await?,
         };
         printer.out(text).await;
         Ok(())
@@ -123,17 +147,23 @@ impl Lst {
         Ok(text)
     }
 
-    async fn clients(&self, key: &str, batch: String) -> Result<Clients, Error> {
-        self.current(key).await?.clients(batch)
+    /// The clients of a batch that is about to be started or stopped.
+    async fn clients(&self, key: &str, batch: String, starts: bool) -> Result<batch::Side, Error> {
+        let mut session = self.current(key).await?;
+        session.batch_mut(&batch)?.is_started = starts;
+        session.side(batch, &Part { test: 0, server: false })
     }
 
     async fn current(&self, key: &str) -> Result<MappedMutexGuard<'_, Session>, Error> {
-        let mut session =
-            MutexGuard::try_map(self.session.lock().await, Option::as_mut).map_err(|_| {
-                Error::new(ErrorKind::Rejected, "no session exists")
-                    .with_fix("run `lst new_session` first")
-            })?;
+        let mut session = self.any().await?;
         session.claim(key)?;
         Ok(session)
+    }
+
+    async fn any(&self) -> Result<MappedMutexGuard<'_, Session>, Error> {
+        MutexGuard::try_map(self.session.lock().await, Option::as_mut).map_err(|_| {
+            Error::new(ErrorKind::Rejected, "no session exists")
+                .with_fix("run `lst new_session` first")
+        })
     }
 }

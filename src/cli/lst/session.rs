@@ -1,15 +1,18 @@
-//! A console's session and its groups of nodes.
+//! A console's session, and the nodes in it.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use lnet::{
-    Error, ErrorKind, Nid, Node, Pid, PingReply, ProcessId, Target, selftest::console::Console,
+    Error, ErrorKind, Nid, Node, Pid, PingReply, ProcessId, Target,
+    selftest::console::{Console, Presence},
 };
 use tokio::time::Instant;
 
-use super::{arguments::DEFAULT_BATCH, batch::Batch};
+use super::{
+    arguments::{DEFAULT_BATCH, State},
+    batch::Batch,
+};
 use crate::{
-    control::Printer,
     host::TCP,
     targets::{self, Named},
 };
@@ -19,15 +22,22 @@ const FAREWELL: Duration = Duration::from_secs(5);
 
 pub(super) struct Session {
     pub(super) console: Console,
-    pub(super) batches: BTreeMap<String, Batch>,
+    pub(super) batches: Vec<Batch>,
     key: String,
     name: String,
     force: bool,
     idle_limit: Duration,
     last_used: Instant,
-    /// Every node that has joined, once.
-    members: BTreeMap<ProcessId, PingReply>,
-    groups: Vec<(String, Vec<ProcessId>)>,
+    /// Every node of a group, once.
+    members: BTreeMap<ProcessId, Member>,
+    pub(super) groups: Vec<(String, Vec<ProcessId>)>,
+}
+
+#[derive(Clone)]
+struct Member {
+    state: State,
+    /// `None` if it has never answered.
+    found: Option<PingReply>,
 }
 
 impl Session {
@@ -40,7 +50,7 @@ impl Session {
     ) -> Self {
         Self {
             console: Console::new(node, &name, TIMEOUT),
-            batches: BTreeMap::from([(DEFAULT_BATCH.into(), Batch::new(1))]),
+            batches: vec![Batch::new(DEFAULT_BATCH.into(), 1)],
             key,
             name,
             force,
@@ -57,7 +67,7 @@ impl Session {
                 ErrorKind::Rejected,
                 format!("the session `{}` belongs to another script", self.name),
             )
-            .with_fix("export the LST_SESSION that it was started with"));
+            .with_fix("export the LST_SESSION that it was started with, which `lst show_session` gives as KEY"));
         }
         self.last_used = Instant::now();
         Ok(())
@@ -73,73 +83,49 @@ impl Session {
         format!("{name} ID: {stamp}@{nid}, KEY: {key} FEATURES: 1 NODES: {}\n", members.len())
     }
 
-    /// A node that cannot join is reported and left out.
-    pub(super) async fn add_group(
+    /// Invites the nodes that are not active yet. Each becomes a member, even one that cannot join.
+    pub(super) async fn invite(
         &mut self,
-        name: String,
-        lists: &[String],
-        printer: &Printer,
-    ) -> Result<String, Error> {
-        let mut group = self.group(&name).map(<[_]>::to_vec).unwrap_or_default();
-        let mut text = String::new();
-        for list in lists {
-            let force = self.force;
-            let known: Vec<_> = self.members.values().cloned().collect();
-            let join = |console: Console, target: Target| {
-                let known = known.iter().find(|member| is_named(member.peer, target)).cloned();
-                async move {
-                    if let Some(member) = known {
-                        return Ok(member);
-                    }
-                    let found = console.find(target).await?;
-                    console.make_session(&found, force).await.map(|()| found)
-                }
-            };
-            let mut added = false;
-            for result in self.console.each(parse(list).await?, join).await {
-                match result {
-                    Ok(member) => {
-                        added = true;
-                        if !group.contains(&member.peer) {
-                            group.push(member.peer);
-                        }
-                        self.members.insert(member.peer, member);
-                    }
-                    Err(error) => printer.err(format!("warning: {error}")).await,
+        targets: Vec<Target>,
+    ) -> Vec<(ProcessId, Result<(), Error>)> {
+        let force = self.force;
+        let join = |console: Console, target: Target| {
+            let known = self.members.iter().find(|(id, _)| is_named(**id, target));
+            let known = known.map(|(&id, member)| (id, member.clone()));
+            async move {
+                match known {
+                    Some((id, member)) if member.state == State::Active => (id, member, Ok(())),
+                    _ => join(&console, target, force).await,
                 }
             }
-            if added {
-                text += &format!("{list} are added to session\n");
-            }
-        }
-        if text.is_empty() {
-            return Err(Error::new(
-                ErrorKind::Rejected,
-                format!("no node could be added to the group `{name}`"),
-            ));
-        }
-        match self.groups.iter_mut().find(|(other, _)| *other == name) {
-            Some((_, nodes)) => *nodes = group,
-            None => self.groups.push((name, group)),
-        }
-        Ok(text)
+        };
+        let results = self.console.each(targets, join).await;
+        let record = |(id, member, result)| {
+            self.members.insert(id, member);
+            (id, result)
+        };
+        results.into_iter().map(record).collect()
     }
 
-    pub(super) fn list_groups(&self, names: &[String]) -> Result<String, Error> {
-        let mut lines = Vec::new();
-        if names.is_empty() {
-            lines.extend(
-                (1..).zip(&self.groups).map(|(number, (name, _))| format!("{number}) {name}\n")),
-            );
-            lines.push(format!("Total {} groups\n", self.groups.len()));
-        }
-        for name in names {
-            let nodes = self.group(name)?;
-            lines.push(format!("Group [ {name} ]\n"));
-            lines.extend(nodes.iter().map(|node| format!("\t{node}: Active\n")));
-            lines.push(format!("Total {} nodes [ {name} ]\n", nodes.len()));
-        }
-        Ok(lines.concat())
+    /// Ends the session on the nodes that are no longer in any group.
+    pub(super) async fn dismiss_ungrouped(&mut self) {
+        let is_ungrouped = |id: &ProcessId, _: &mut Member| {
+            self.groups.iter().all(|(_, nodes)| !nodes.contains(id))
+        };
+        let leavers = self
+            .members
+            .extract_if(.., is_ungrouped)
+            .filter(|(_, member)| member.state == State::Active);
+        let leavers: Vec<_> = leavers.map(|(id, _)| id).collect();
+        self.leave(leavers).await;
+    }
+
+    pub(super) fn state(&self, node: ProcessId) -> State {
+        self.members.get(&node).map_or(State::Unknown, |member| member.state)
+    }
+
+    pub(super) fn set_state(&mut self, node: ProcessId, state: State) {
+        self.members.entry(node).and_modify(|member| member.state = state);
     }
 
     pub(super) fn group(&self, name: &str) -> Result<&[ProcessId], Error> {
@@ -171,18 +157,56 @@ impl Session {
         &'a self,
         nodes: &'a [ProcessId],
     ) -> impl Iterator<Item = &'a PingReply> + Clone {
-        nodes.iter().filter_map(|node| self.members.get(node))
+        nodes.iter().filter_map(|node| self.members.get(node)?.found.as_ref())
     }
 
     /// A node that does not answer forgets the session by itself.
     pub(super) async fn end(self) {
+        self.leave(self.nodes()).await;
+    }
+
+    async fn leave(&self, nodes: Vec<ProcessId>) {
         let leave = async |console: Console, peer| console.remove_session(peer).await;
-        self.console.with_timeout(FAREWELL).each(self.nodes(), leave).await;
+        self.console.with_timeout(FAREWELL).each(nodes, leave).await;
+    }
+}
+
+async fn join(
+    console: &Console,
+    target: Target,
+    force: bool,
+) -> (ProcessId, Member, Result<(), Error>) {
+    let found = match console.find(target).await {
+        Ok(found) => found,
+        Err(error) => {
+            let id = ProcessId::new(target.nid, target.pid.unwrap_or(Pid::LUSTRE));
+            return (id, Member { state: State::Down, found: None }, Err(error));
+        }
+    };
+    let result = console.make_session(&found, force).await;
+    let state = match &result {
+        Ok(()) => State::Active,
+        Err(error) if error.kind() == ErrorKind::Rejected => {
+            State::of(&console.debug(found.peer).await)
+        }
+        Err(_) => State::Down,
+    };
+    (found.peer, Member { state, found: Some(found) }, result)
+}
+
+impl State {
+    pub(super) fn of(presence: &Result<Option<Presence>, Error>) -> Self {
+        match presence {
+            Ok(Some(Presence { ours: true, .. })) => Self::Active,
+            Ok(Some(_)) => Self::Busy,
+            Ok(None) => Self::Unknown,
+            Err(_) => Self::Down,
+        }
     }
 }
 
 /// As in Lustre, an address with no network is on `tcp`.
-async fn parse(list: &str) -> Result<Vec<Target>, Error> {
+pub(super) async fn parse(list: &str) -> Result<Vec<Target>, Error> {
     let target = |named| match named {
         Named::Nid(target) => target,
         Named::Host { ip, pid } => Target { nid: Nid::new(ip, TCP), pid },

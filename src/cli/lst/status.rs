@@ -9,7 +9,7 @@ use lnet::{
 
 use super::{
     Lst,
-    arguments::{Ping, Stat},
+    arguments::{Part, Ping, Stat, State},
     session::Session,
 };
 use crate::control::Printer;
@@ -91,12 +91,11 @@ pub(super) async fn errors(
     Ok(text)
 }
 
-pub(super) async fn ping(session: &Session, options: &Ping) -> Result<String, Error> {
+pub(super) async fn ping(session: &mut Session, options: &Ping) -> Result<String, Error> {
     let nodes = match (options.group.as_ref().or(options.nodes.as_ref()), &options.batch) {
         (Some(name), _) => session.resolve(name).await?,
         (None, Some(batch)) => {
-            let batch = session.batch(batch)?;
-            if options.server { &batch.servers } else { &batch.clients }.iter().copied().collect()
+            session.batch(batch)?.nodes(&Part { test: 0, server: options.server })?
         }
         (None, None) => session.nodes(),
     };
@@ -104,14 +103,13 @@ pub(super) async fn ping(session: &Session, options: &Ping) -> Result<String, Er
     let answers =
         console.each(nodes.clone(), async |console, peer| console.debug(peer).await).await;
     let line = |(node, answer): (&ProcessId, _)| {
-        let (state, name, owner) = match answer {
-            Ok(Some(lnet::selftest::console::Presence { ours, name, console })) => {
-                (if ours { "Active" } else { "Busy" }, name, console.to_string())
-            }
-            Ok(None) => ("Unknown", "<NULL>".into(), "<?>".into()),
-            Err(_) => ("Down", "<NULL>".into(), "<?>".into()),
+        let state = State::of(&answer);
+        session.set_state(*node, state);
+        let (name, owner) = match answer {
+            Ok(Some(presence)) => (presence.name, presence.console.to_string()),
+            _ => ("<NULL>".into(), "<?>".into()),
         };
-        format!("\t{node}: {state} [session: {name} id: {owner}]\n")
+        format!("\t{node}: {state:?} [session: {name} id: {owner}]\n")
     };
     Ok(nodes.iter().zip(answers).map(line).collect())
 }

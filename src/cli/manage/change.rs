@@ -77,6 +77,25 @@ pub(super) fn remove_nis(plan: &Plan, nis: &Nis) -> Result<Change, Error> {
     remove(plan, &networks(json!({ "net": [net_item(nis)?] }))?)
 }
 
+/// `only` is the NID of one NI, or `None` for all.
+pub(super) fn set_connections(
+    plan: &Plan,
+    only: Option<Nid>,
+    count: &str,
+) -> Result<Change, Error> {
+    let item = |ni: &lnet::config::LocalNi| {
+        json!({
+            "net type": ni.nid.net(),
+            "nid": ni.nid,
+            "interfaces": { "0": ni.interface },
+            "lnd tunables": { "conns_per_peer": count },
+        })
+    };
+    let nis = plan.nis().iter().filter(|ni| only.is_none_or(|nid| nid == ni.nid));
+    let more = networks(json!({ "net": nis.map(item).collect::<Value>() }))?;
+    Ok(Change::new(plan.with(&more, &host::links()?).map_err(wrong_flag)?, None))
+}
+
 pub(super) fn add_peer(plan: &Plan, nids: &PeerNids, multi_rail: bool) -> Result<Change, Error> {
     add(plan, &peer(nids, (!multi_rail).then_some(false))?)
 }
@@ -147,6 +166,26 @@ pub(super) fn remove_routes(
             .with_fix("`lnet route show` lists the routes"));
     }
     remove(plan, &fragment(json!({ "route": [{ "net": net, "gateway": gateways }] }))?)
+}
+
+/// Removes the routes through `gateway`: all of them, or the one to `only`.
+pub(super) fn remove_gateway(
+    plan: &Plan,
+    only: Option<lnet::Net>,
+    gateway: Nid,
+) -> Result<Change, Error> {
+    let mut nets = Vec::from_iter(only);
+    if nets.is_empty() {
+        nets.extend(
+            plan.routes().filter(|route| route.gateway() == gateway).map(|route| route.net()),
+        );
+    }
+    if nets.is_empty() {
+        return Err(Error::new(ErrorKind::Config, format!("there is no route through {gateway}"))
+            .with_fix("`lnet route show` lists the routes"));
+    }
+    let items: Value = nets.iter().map(|net| json!({ "net": net, "gateway": gateway })).collect();
+    remove(plan, &fragment(json!({ "route": items }))?)
 }
 
 pub(super) fn add_rule(plan: &Plan, rule: &RuleFields) -> Result<Change, Error> {

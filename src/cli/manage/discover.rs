@@ -12,6 +12,7 @@ use crate::targets::{self, Named};
 /// Lists the peers that answered, with the first failure.
 pub(super) async fn run(
     node: &Node,
+    source: Option<Nid>,
     lists: &[String],
     timeout: Duration,
     only_ping: bool,
@@ -19,7 +20,7 @@ pub(super) async fn run(
     let mut asked = JoinSet::new();
     for (index, named) in targets::parse(lists).await?.into_iter().enumerate() {
         let node = node.clone();
-        asked.spawn(async move { (index, ask(&node, named, timeout, only_ping).await) });
+        asked.spawn(async move { (index, ask(&node, source, named, timeout, only_ping).await) });
     }
     let mut answers = asked.join_all().await;
     answers.sort_by_key(|&(index, _)| index);
@@ -34,8 +35,9 @@ pub(super) async fn run(
     Ok((Listing::new(section, items.into(), Layout::NARROW), result))
 }
 
-async fn ask(
+pub(super) async fn ask(
     node: &Node,
+    source: Option<Nid>,
     named: Named,
     timeout: Duration,
     only_ping: bool,
@@ -51,7 +53,11 @@ async fn ask(
     };
     let mut first_error = None;
     for guess in guesses {
-        match node.locate(guess, timeout).await {
+        let found = match source {
+            Some(source) => node.locate_from(source, guess, timeout).await,
+            None => node.locate(guess, timeout).await,
+        };
+        match found {
             Ok(reply) if only_ping => return Ok(reply),
             Ok(reply) => return node.discover(reply.peer, timeout).await,
             Err(error) => first_error = first_error.or(Some(error)),

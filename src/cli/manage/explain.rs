@@ -20,7 +20,7 @@ pub(crate) struct Question {
     #[arg(value_name = "NID")]
     target: String,
     /// The paths that the message may take
-    #[arg(long, value_name = "WHICH", default_value = "best")]
+    #[arg(long, value_name = "WHICH", default_value = "best", ignore_case = true)]
     rails: Reach,
 }
 

@@ -67,10 +67,10 @@ pub(crate) struct DropRule {
     #[arg(short, long, value_name = "TIME", value_parser = units::positive_duration)]
     interval: Option<Duration>,
     /// Only PUTs and GETs to these portals
-    #[arg(short, long, value_name = "N", value_delimiter = ',')]
+    #[arg(short, long, value_name = "N", value_delimiter = ',', value_parser = units::trimmed::<u8>)]
     portal: Vec<u8>,
-    /// Only these types of message
-    #[arg(short, long, value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
+    /// Only these types of message: ack, put, get or reply
+    #[arg(short, long, value_name = "TYPE", value_delimiter = ',', value_parser = |text: &str| Message::from_str(text.trim(), true))]
     message: Vec<Message>,
 }
 

@@ -11,8 +11,10 @@ mod explain;
 mod fault;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
+mod health;
 mod kernel;
 mod layout;
+mod lctl;
 mod reload;
 mod show;
 mod status;
@@ -20,10 +22,10 @@ mod status;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 pub(crate) use arguments::Command;
-use arguments::{Lnet, Net, Peer, Route, Stats, Udsp};
+use arguments::{Debug, Lnet, Net, Peer, Route, Stats, Udsp};
 pub(crate) use client::run;
 use layout::Listing;
-use lnet::{Error, ErrorKind, Node, Statistics, config::Plan};
+use lnet::{Error, ErrorKind, Nid, Node, ProcessId, config::Plan};
 pub(crate) use reload::{Hangups, Origin};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
@@ -45,8 +47,7 @@ pub(crate) struct Manager {
     plan: Arc<Mutex<Arc<Plan>>>,
     origin: Arc<Mutex<Origin>>,
     faults: Arc<Mutex<fault::Faults>>,
-    /// The node's counters at the last `stats reset`.
-    baseline: Arc<Mutex<Statistics>>,
+    baseline: Arc<Mutex<status::Baseline>>,
 }
 
 /// What a request comes to, before the node is touched.
@@ -58,7 +59,15 @@ enum Outcome {
         nids: Vec<String>,
         timeout: Duration,
         only_ping: bool,
+        source: Option<Nid>,
     },
+    LctlPing {
+        nid: String,
+        timeout: Duration,
+    },
+    /// These two hold what to print.
+    Configure(&'static str),
+    Unconfigure(&'static str),
     Explain(explain::Question),
     Fault(fault::Command),
     Stats(Stats),
@@ -113,12 +122,35 @@ impl Manager {
                 self.adopt(&mut current, change.plan).await?;
                 (done(json, &change.warnings), change.warnings)
             }
-            Outcome::Discover { nids, timeout, only_ping } => {
+            Outcome::Discover { nids, timeout, only_ping, source } => {
                 drop(current);
                 let (listing, result) =
-                    discover::run(&self.node, &nids, timeout, only_ping).await?;
+                    discover::run(&self.node, source, &nids, timeout, only_ping).await?;
                 printer.out(listing.render(json)).await;
                 return result;
+            }
+            Outcome::LctlPing { nid, timeout } => {
+                drop(current);
+                printer.out(lctl::ping(&self.node, nid, timeout).await?).await;
+                return Ok(());
+            }
+            Outcome::Configure(text) => {
+                // The origin is always locked before the plan.
+                drop(current);
+                let origin = self.origin.lock().await;
+                current = self.plan.lock().await;
+                if current.nis().is_empty() {
+                    self.adopt(&mut current, origin.last_plan()?.plan).await?;
+                }
+                (if json { done(json, &[]) } else { text.into() }, Vec::new())
+            }
+            Outcome::Unconfigure(text) => {
+                let plan = current.unconfigured();
+                self.adopt(&mut current, plan).await?;
+                for peer in self.node.peers() {
+                    self.node.remove_peer(ProcessId::new(peer.nids[0], peer.pid));
+                }
+                (if json { done(json, &[]) } else { text.into() }, Vec::new())
             }
             Outcome::Explain(question) => {
                 drop(current);
@@ -136,12 +168,12 @@ impl Manager {
                 let listing = self.faults.lock().await.obey(&self.node, command)?;
                 (listing.map_or_else(|| done(json, &[]), |list| list.render(json)), Vec::new())
             }
-            Outcome::Stats(Stats::Show) => {
-                let baseline = *self.baseline.lock().await;
-                (status::statistics(self.node.statistics(), baseline).render(json), Vec::new())
-            }
+            Outcome::Stats(Stats::Show) => (
+                status::statistics(&self.node, &mut *self.baseline.lock().await).render(json),
+                Vec::new(),
+            ),
             Outcome::Stats(Stats::Reset) => {
-                *self.baseline.lock().await = self.node.statistics();
+                *self.baseline.lock().await = status::Baseline::now(&self.node);
                 (done(json, &[]), Vec::new())
             }
         };
@@ -186,6 +218,7 @@ impl Request {
         let shown =
             |listing: Listing| Outcome::Text(listing.render(json), Vec::from_iter(listing.caveat));
         let changed = |change| Outcome::Change(Box::new(change));
+        let silent = || Outcome::Text(done(json, &[]), Vec::new());
         Ok(match command {
             Command::Net(Net::Show { net, .. }) => {
                 shown(show::nets(node, plan, net.as_deref(), verbose)?)
@@ -194,6 +227,31 @@ impl Request {
                 changed(change::add_nis(plan, &nis, ip2net.as_deref(), &tunables)?)
             }
             Command::Net(Net::Del(nis)) => changed(change::remove_nis(plan, &nis)?),
+            Command::Net(Net::Set { which, health, conns_per_peer }) => {
+                if let Some(nid) = which.nid.filter(|nid| !node.nids().contains(nid)) {
+                    return Err(Error::new(ErrorKind::Config, format!("there is no NI {nid}"))
+                        .with_fix("`lnet net show` lists the NIs"));
+                }
+                let change = conns_per_peer
+                    .map(|count| change::set_connections(plan, which.nid, &count))
+                    .transpose()?;
+                if let Some(health) = health {
+                    health::set_local(node, which.nid, health);
+                }
+                change.map_or_else(silent, changed)
+            }
+            Command::Peer(Peer::Set { which, health, .. }) => {
+                health::set_peer(node, which.nid, health).map(|()| silent())?
+            }
+            Command::Debug(Debug::Recovery { local, .. }) => shown(health::recovering(node, local)),
+            Command::Lctl(_) if json => {
+                return Err(Error::new(
+                    ErrorKind::InvalidInput,
+                    "lctl prints only Lustre's layouts",
+                )
+                .with_fix("leave out --json, or use a verb such as `lnet net show --json`"));
+            }
+            Command::Lctl(command) => command.evaluate(node, plan)?,
             Command::Peer(Peer::Show { nid, .. }) => {
                 shown(show::peers(node, plan, nid.as_deref(), verbose)?)
             }
@@ -222,13 +280,15 @@ impl Request {
             Command::Global(_) => shown(status::global(node, plan)),
             Command::Routing(_) => shown(status::routing(node)),
             Command::Set { key, value } => changed(change::set(plan, &key, &value)?),
-            Command::Discover { nids, timeout, only_ping, .. } => {
-                Outcome::Discover { nids, timeout, only_ping }
+            Command::Discover { nids, timeout, only_ping, source, .. } => {
+                Outcome::Discover { nids, timeout, only_ping, source }
             }
             Command::Import(import) => changed(change::import(plan, &import)?),
             Command::Reload => Outcome::Reload,
             Command::Export { backup, .. } => export(plan, backup, json)?,
-            Command::Lnet(Lnet::Configure { .. }) => Outcome::Text(done(json, &[]), Vec::new()),
+            Command::Lnet(Lnet::Configure { all: true, .. }) => Outcome::Configure(""),
+            Command::Lnet(Lnet::Configure { .. }) => silent(),
+            Command::Lnet(Lnet::Unconfigure) => Outcome::Unconfigure(""),
         })
     }
 }

@@ -51,6 +51,11 @@ impl Origin {
         Ok(change)
     }
 
+    /// The plan that the files gave when they were last applied.
+    pub(super) fn last_plan(&self) -> Result<Change, Error> {
+        self.plan(&self.last)
+    }
+
     fn read_again(&self) -> Result<(Config, Change), Error> {
         if self.files.is_empty() {
             return Err(Error::new(

@@ -110,18 +110,43 @@ fn net_items(
             });
             let best = best_health(paths.iter().filter(|path| path.local == ni.nid));
             let health = if down.is_some() { 0 } else { best.unwrap_or(PathInfo::FULL_HEALTH) };
-            item["health stats"] = json!({ "health value": health });
-            item["tunables"] = json!({ "peer_credits": live.transport.peer_credits, "credits": live.transport.credits });
+            item["health stats"] =
+                json!({ "fatal_error": u8::from(down.is_some()), "health value": health });
+            for (key, count) in super::status::health_counts(&live.statistics) {
+                item["health stats"][key] = count.into();
+            }
+            // To lnetctl, 0 means that there is no timeout or limit.
+            item["tunables"] = json!({
+                "peer_timeout": 0,
+                "peer_credits": live.transport.peer_credits,
+                "peer_buffer_credits": tcp.peer_buffer_credits.or(o2ib.peer_buffer_credits).unwrap_or(0),
+                "credits": live.transport.credits.unwrap_or(0),
+            });
             item["lnd tunables"] = json!({
                 "peercredits_hiw": o2ib.peer_credits_hiw,
                 "conns_per_peer": tcp.conns_per_peer.or(o2ib.conns_per_peer),
                 "timeout": tcp.sock_timeout.or(o2ib.timeout).map(|time| time.as_secs()),
                 "tos": tcp.tos.or(o2ib.tos).map_or(-1, i32::from),
             });
+            let device = std::fs::read_to_string(format!(
+                "/sys/class/net/{}/device/numa_node",
+                ni.interface
+            ));
+            item["dev cpt"] =
+                device.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(-1).into();
+            item["CPT"] = cpts(&ni.numa_nodes).into();
         }
         item
     };
-    let mut nets = vec![(Nid::LOOPBACK.net(), vec![json!({ "nid": "0@lo", "status": "up" })])];
+    let mut loopback = json!({ "nid": "0@lo", "status": "up" });
+    if verbose {
+        // The kernel does not count what it sends to itself either.
+        loopback["statistics"] = json!({ "send_count": 0, "recv_count": 0, "drop_count": 0 });
+        loopback["tunables"] =
+            json!({ "peer_timeout": 0, "peer_credits": 0, "peer_buffer_credits": 0, "credits": 0 });
+        (loopback["dev cpt"], loopback["CPT"]) = (0.into(), cpts(&[]).into());
+    }
+    let mut nets = vec![(Nid::LOOPBACK.net(), vec![loopback])];
     for ni in plan.nis() {
         match nets.iter_mut().find(|(net, _)| *net == ni.nid.net()) {
             Some((_, items)) => items.push(item(ni)),
@@ -139,6 +164,16 @@ fn net_items(
     let net =
         |(net, items): (lnet::Net, _)| json!({ "net type": net.to_string(), "local NI(s)": items });
     Ok(nets.into_iter().map(net).collect())
+}
+
+/// A CPT is a NUMA node here. An NI that names none is served from all.
+fn cpts(numa_nodes: &[usize]) -> String {
+    let exists = |node: &usize| {
+        std::path::Path::new(&format!("/sys/devices/system/node/node{node}")).exists()
+    };
+    let all = || [0].into_iter().chain((1..).take_while(exists)).collect();
+    let nodes: Vec<usize> = if numa_nodes.is_empty() { all() } else { numa_nodes.into() };
+    json!(nodes).to_string()
 }
 
 struct KnownPeer {
@@ -218,6 +253,12 @@ fn peer_ni_item(nid: Nid, paths: &[&PathInfo], verbose: bool) -> Value {
                 "reason": path.failure.as_ref().map(Error::cause),
             })
         };
+        let credits = paths.iter().map(|path| i64::from(path.credits)).max();
+        let free = paths
+            .iter()
+            .map(|path| i64::from(path.credits) - (path.credits_in_use + path.waiting) as i64)
+            .min();
+        (item["max_ni_tx_credits"], item["available_tx_credits"]) = (credits.into(), free.into());
         item["health stats"] = json!({ "health value": best_health(paths.iter().copied()) });
         item["paths"] = paths.iter().map(path).collect();
     }

@@ -1,23 +1,89 @@
 //! The listings that are about the node as a whole: its counters, and the settings in effect.
 
-use lnet::{Node, Refusal, Statistics, config::Plan};
+use lnet::{ErrorKind, Node, Refusal, Statistics, config::Plan};
 use serde_json::{Map, Value, json};
 
 use super::layout::{Layout, Listing};
 use crate::units::seconds;
 
-pub(super) fn statistics(now: Statistics, baseline: Statistics) -> Listing {
+/// What has been remembered since the last `stats reset`.
+#[derive(Default)]
+pub(super) struct Baseline {
+    counts: Statistics,
+    /// The most messages in progress that any reading has seen.
+    most_messages: usize,
+}
+
+impl Baseline {
+    pub(super) fn now(node: &Node) -> Self {
+        Self { counts: node.statistics(), most_messages: 0 }
+    }
+}
+
+/// lnetctl's causes of a failed send, with the kinds of error that count as each.
+const CAUSES: [(&str, &[ErrorKind]); 10] = [
+    ("local_interrupt_count", &[]),
+    ("local_dropped_count", &[ErrorKind::Exhausted]),
+    ("local_aborted_count", &[ErrorKind::ShutDown]),
+    ("local_no_route_count", &[ErrorKind::NoRoute]),
+    ("local_timeout_count", &[]),
+    (
+        "local_error_count",
+        &[
+            ErrorKind::Device,
+            ErrorKind::Config,
+            ErrorKind::InvalidInput,
+            ErrorKind::PortInUse,
+            ErrorKind::PortNotPermitted,
+        ],
+    ),
+    (
+        "remote_dropped_count",
+        &[
+            ErrorKind::Refused,
+            ErrorKind::Unreachable,
+            ErrorKind::ConnectionLost,
+            ErrorKind::NoMatch,
+        ],
+    ),
+    ("remote_error_count", &[ErrorKind::Rejected, ErrorKind::Protocol]),
+    ("remote_timeout_count", &[]),
+    ("network_timeout_count", &[ErrorKind::TimedOut]),
+];
+
+/// The failed sends of an NI, under the keys of lnetctl's `health stats`.
+pub(super) fn health_counts(counts: &Statistics) -> impl Iterator<Item = (&'static str, u64)> {
+    let keys = ["interrupts", "dropped", "aborted", "no route", "timeouts", "error"];
+    keys.into_iter().zip(CAUSES).map(|(key, (_, kinds))| (key, failed(counts, kinds)))
+}
+
+fn failed(counts: &Statistics, kinds: &[ErrorKind]) -> u64 {
+    kinds.iter().map(|&kind| counts.failed_sends.get(kind)).sum()
+}
+
+pub(super) fn statistics(node: &Node, remembered: &mut Baseline) -> Listing {
+    let (now, baseline) = (node.statistics(), remembered.counts);
+    let messages: usize = node.paths().iter().map(|path| path.credits_in_use + path.waiting).sum();
+    remembered.most_messages = messages.max(remembered.most_messages);
     let since = |count: fn(&Statistics) -> u64| count(&now).saturating_sub(count(&baseline));
     let refused = |(cause, count): (Refusal, u64)| {
         let count = count.saturating_sub(baseline.refusals.get(cause));
         (count > 0).then(|| (cause.to_string(), count.into()))
     };
     let refusals: Map<_, _> = now.refusals.iter().filter_map(refused).collect();
-    let counts = json!({
+    let mut counts = json!({
+        "msgs_alloc": messages,
+        "msgs_max": remembered.most_messages,
+        "rst_alloc": 0,
         "errors": since(|counts| counts.errors),
         "send_count": since(|counts| counts.sent_messages),
         "resend_count": since(|counts| counts.resent_messages),
         "response_timeout_count": since(|counts| counts.timeouts),
+    });
+    for (key, kinds) in CAUSES {
+        counts[key] = failed(&now, kinds).saturating_sub(failed(&baseline, kinds)).into();
+    }
+    let traffic = json!({
         "recv_count": since(|counts| counts.received_messages),
         "route_count": since(|counts| counts.forwarded_messages),
         "drop_count": since(|counts| counts.dropped_messages),
@@ -28,6 +94,9 @@ pub(super) fn statistics(now: Statistics, baseline: Statistics) -> Listing {
         "zero_copy_length": since(|counts| counts.zero_copy_bytes),
         "refusals": refusals,
     });
+    for (key, count) in traffic.as_object().into_iter().flatten() {
+        counts[key] = count.clone();
+    }
     Listing::new("statistics", counts, Layout::CLASSIC)
 }
 

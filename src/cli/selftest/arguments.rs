@@ -37,7 +37,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "SIZES", value_delimiter = ',', value_parser = units::size)]
     pub(super) size: Option<Vec<usize>>,
     /// Operations in flight to each server; a list gives a run for each [default: 8, and 1 for ping]
-    #[arg(long, value_name = "N", value_delimiter = ',')]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = units::trimmed::<usize>)]
     pub(super) concurrency: Option<Vec<usize>>,
     /// Change the defaults to --size 4K,16K,64K,256K,1M --concurrency 1,4,16,64 --duration 500ms
     #[arg(long)]

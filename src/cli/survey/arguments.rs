@@ -26,7 +26,7 @@ pub(crate) struct Survey {
     #[arg(long, requires = "nodes", conflicts_with = "ssh")]
     pub(super) kernel: bool,
     /// Who loads whom [default: pairs]
-    #[arg(long, value_enum)]
+    #[arg(long, value_enum, ignore_case = true)]
     pattern: Option<Pattern>,
     /// With pairs: how many others each node meets [default: 7]
     #[arg(long, value_name = "N")]
@@ -47,8 +47,8 @@ pub(crate) struct Survey {
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::positive_duration)]
     duration: Duration,
     /// Call a flow slow below this percentage of the typical rate
-    #[arg(long, value_name = "PERCENT", default_value_t = 70, value_parser = units::percentage)]
-    threshold: u8,
+    #[arg(long, value_name = "PERCENT", default_value = "70", value_parser = units::percentage)]
+    threshold: f64,
     /// How long a node may be silent, or a flow stand still
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = units::positive_duration)]
     pub(super) timeout: Duration,
@@ -96,10 +96,11 @@ impl Survey {
             (Some(Pattern::AllToAll), None, None) => survey::Pattern::AllToAll,
             (Some(Pattern::ManyToOne), None, None) => survey::Pattern::ManyToOne(None),
             (None | Some(Pattern::ManyToOne), None, Some(into)) => {
-                let index = names.position(|name| name == into).ok_or_else(|| {
-                    let cause = format!("`{into}` is not among the nodes");
-                    invalid(cause, "write --into as the node is written in the list")
-                })?;
+                let index =
+                    names.position(|name| name.eq_ignore_ascii_case(into)).ok_or_else(|| {
+                        let cause = format!("`{into}` is not among the nodes");
+                        invalid(cause, "write --into as the node is written in the list")
+                    })?;
                 survey::Pattern::ManyToOne(Some(index))
             }
             _ => {
@@ -115,7 +116,7 @@ impl Survey {
             concurrency: self.concurrency,
             duration: self.duration,
             timeout: self.timeout,
-            threshold: f64::from(self.threshold) / 100.0,
+            threshold: self.threshold,
             force: self.force,
             kernel: None,
         };
