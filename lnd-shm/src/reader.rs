@@ -135,11 +135,16 @@ impl Reader {
                 }
                 Large::Payload { sink, read, len } => {
                     let count = ring.len().saturating_sub(end).min(*len - *read);
-                    let memory = sink.as_mut().map(Sink::as_mut_slice).unwrap_or_default();
-                    let unfilled = memory.get_mut(*read..).unwrap_or_default();
-                    let wanted = unfilled.len().min(count);
-                    ring.read(&mut unfilled[..wanted]);
-                    ring.skip(count - wanted);
+                    let mut left = count;
+                    for part in sink.iter_mut().flat_map(|sink| sink.parts_from(*read)) {
+                        let wanted = part.len().min(left);
+                        ring.read(&mut part[..wanted]);
+                        left -= wanted;
+                        if left == 0 {
+                            break;
+                        }
+                    }
+                    ring.skip(left);
                     *read += count;
                     if *read < *len {
                         break;

@@ -124,11 +124,11 @@ impl Writer {
                 room -= Header::LARGE_LEN;
             }
             let done = self.progress.get_or_insert(0);
-            let rest = &message.payload()[*done..];
+            let rest = message.payload_from(*done);
             let piece = &rest[..rest.len().min(room)];
             self.large_ring.write(piece);
             (*done, room) = (*done + piece.len(), room - piece.len());
-            if piece.len() == rest.len() {
+            if *done == message.header().payload_len() {
                 self.progress = None;
                 self.sent.extend(self.large.pop_front());
             }

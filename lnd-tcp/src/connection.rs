@@ -274,7 +274,7 @@ impl<'a, S: Stream> Connection<'a, S> {
             return Ok(!reader.is_paused());
         }
         LOOK_AHEAD.with_borrow_mut(|ahead| {
-            let moved = self.stream.read(context, &mut reader.buffers(ahead));
+            let moved = reader.with_buffers(ahead, |buffers| self.stream.read(context, buffers));
             match moved.map_err(|error| Closing::Abort(failure::lost(peer, error)))? {
                 Moved::Bytes(0) => {
                     Err(Closing::Drain(failure::lost(peer, "it closed the connection")))

@@ -72,7 +72,9 @@ pub fn read<'a>(
     let context = &mut Context::from_waker(Waker::noop());
     let result = pieces.try_for_each(|mut piece| {
         while !piece.is_empty() {
-            let count = piece.read_vectored(&mut reader.buffers(&mut ahead)).unwrap_or(0);
+            let count = reader
+                .with_buffers(&mut ahead, |buffers| piece.read_vectored(buffers))
+                .unwrap_or(0);
             assert!(count > 0, "a read with no room would pass for the end of the stream");
             reader.handle_read(
                 context,

@@ -15,6 +15,9 @@ use tokio::{
 
 use crate::loans::Loan;
 
+/// Linux's `IOV_MAX`: the most slices that one read or write takes.
+pub(crate) const MOST_SLICES: usize = 1024;
+
 /// Opens connections for one NI.
 pub trait Dialler: Send + Sync + 'static {
     /// What it opens.
@@ -58,7 +61,7 @@ pub trait Stream: Send + 'static {
     fn read(
         &mut self,
         context: &mut Context<'_>,
-        buffers: &mut [IoSliceMut<'_>; 2],
+        buffers: &mut [IoSliceMut<'_>],
     ) -> io::Result<Moved>;
 
     /// Whether the last write took less than it was offered.

@@ -15,6 +15,7 @@ use lnet_core::{
 use tokio::time::Instant;
 
 use crate::{
+    io::MOST_SLICES,
     proto::{
         frame::{Announced, HeadDecoder},
         hello::Version,
@@ -61,21 +62,30 @@ impl Reader {
         }
     }
 
-    /// Where the next bytes belong.
-    pub(crate) fn buffers<'a>(&'a mut self, ahead: &'a mut [u8]) -> [IoSliceMut<'a>; 2] {
-        let (direct, unread) = match &mut self.payload {
-            Some(payload) => {
-                let unread = payload.len - payload.read;
-                (payload.unfilled(), unread)
-            }
-            None => (Default::default(), 0),
+    /// Shows `read` where the next bytes belong.
+    pub(crate) fn with_buffers<T>(
+        &mut self,
+        ahead: &mut [u8],
+        read: impl FnOnce(&mut [IoSliceMut<'_>]) -> T,
+    ) -> T {
+        let discarded = self.payload.as_ref().map_or(0, |it| it.len - it.read - it.unfilled_len());
+        let len = (discarded + self.heads.missing()).max(self.ahead.reach()).min(ahead.len());
+        let ahead = IoSliceMut::new(&mut ahead[..len]);
+        let Some(Payload { sink: Some(sink), read: offset, .. }) = &mut self.payload else {
+            return read(&mut [ahead]);
         };
-        let to_next_payload = unread - direct.len() + self.heads.missing();
-        let len = to_next_payload.max(self.ahead.reach()).min(ahead.len());
-        [IoSliceMut::new(direct), IoSliceMut::new(&mut ahead[..len])]
+        let mut parts = sink.parts_from(*offset).map(IoSliceMut::new);
+        match (parts.next(), parts.next()) {
+            (None, _) => read(&mut [ahead]),
+            (Some(only), None) => read(&mut [only, ahead]),
+            (Some(first), Some(second)) => {
+                let all = [first, second].into_iter().chain(parts).chain([ahead]);
+                read(&mut all.take(MOST_SLICES).collect::<Vec<_>>())
+            }
+        }
     }
 
-    /// Handles `count` bytes that were read into [`Self::buffers`].
+    /// Handles `count` bytes that were read into [the buffers](Self::with_buffers).
     pub(crate) fn handle_read(
         &mut self,
         context: &mut Context<'_>,
@@ -84,7 +94,7 @@ impl Reader {
         ahead: &[u8],
     ) -> Result<(), Error> {
         if let Some(payload) = &mut self.payload {
-            let direct = payload.unfilled().len().min(count);
+            let direct = payload.unfilled_len().min(count);
             payload.read += direct;
             count -= direct;
         }
@@ -190,17 +200,25 @@ impl Reader {
 }
 
 impl Payload {
-    fn unfilled(&mut self) -> &mut [u8] {
-        let memory = self.sink.as_mut().map(Sink::as_mut_slice).unwrap_or_default();
-        memory.get_mut(self.read..).unwrap_or_default()
+    /// How many more bytes the sink wants. The rest are discarded.
+    fn unfilled_len(&self) -> usize {
+        self.sink.as_ref().map_or(0, |sink| sink.len().saturating_sub(self.read))
     }
 
     /// Takes its share of `input`. Returns whether it is now complete.
     fn absorb(&mut self, input: &mut &[u8]) -> bool {
         let (own, rest) = input.split_at(input.len().min(self.len - self.read));
-        let unfilled = self.unfilled();
-        let wanted = unfilled.len().min(own.len());
-        unfilled[..wanted].copy_from_slice(&own[..wanted]);
+        if let Some(sink) = self.sink.as_mut().filter(|_| !own.is_empty()) {
+            let mut left = own;
+            for part in sink.parts_from(self.read) {
+                let (piece, later) = left.split_at(part.len().min(left.len()));
+                part[..piece.len()].copy_from_slice(piece);
+                left = later;
+                if left.is_empty() {
+                    break;
+                }
+            }
+        }
         self.read += own.len();
         *input = rest;
         self.read == self.len

@@ -170,17 +170,17 @@ impl Stream for KernelStream {
     fn read(
         &mut self,
         context: &mut Context<'_>,
-        buffers: &mut [IoSliceMut<'_>; 2],
+        buffers: &mut [IoSliceMut<'_>],
     ) -> io::Result<Moved> {
         let guard = match self.watch.as_ref().map(|watch| watch.poll_read_ready(context)) {
             Some(Poll::Pending) => return Ok(Moved::NotReady),
             Some(Poll::Ready(guard)) => Some(guard?),
             None => None,
         };
-        let room = buffers[0].len() + buffers[1].len();
+        let room = buffers.iter().map(|buffer| buffer.len()).sum();
         let result = match buffers {
-            [first, second] if first.is_empty() => (&*self.socket).read(second),
-            both => (&*self.socket).read_vectored(both),
+            [only] => (&*self.socket).read(only),
+            several => (&*self.socket).read_vectored(several),
         };
         settle(guard, result, room)
     }

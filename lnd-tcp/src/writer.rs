@@ -13,13 +13,13 @@ use std::{
 
 use arrayvec::ArrayVec;
 use lnet_core::{
-    Error, ErrorKind,
+    Error, ErrorKind, SharedBuffer,
     driver::{Connection, Outgoing},
 };
 use tokio::time::Instant;
 
 use crate::{
-    io::{Moved, Stream},
+    io::{MOST_SLICES, Moved, Stream},
     proto::{frame, hello::Version},
     reader, turn,
 };
@@ -109,7 +109,9 @@ impl Writer {
         if let (Moved::Bytes(count @ 1..), true) = (&moved, is_lent) {
             let (mut start, end) = (0, self.written + count);
             for frame in &self.frames {
-                if let Frame::Message(message) = frame {
+                if let Some(parts) = frame.parts() {
+                    loan.payloads.extend_from_slice(parts);
+                } else if let Frame::Message(message) = frame {
                     loan.payloads.extend(message.share_payload());
                 }
                 start += frame.len(self.version);
@@ -145,7 +147,19 @@ impl Writer {
         let mut large = ArrayVec::<_, MOST_LARGE>::new();
         let (mut total, most) = (0, self.written + most);
         for frame in &self.frames {
-            total += frame.len(self.version);
+            // A payload in parts has a write to itself.
+            match frame.parts() {
+                Some(_) if total > 0 => break,
+                Some(parts) => {
+                    frame.put_head(gathered, self.version);
+                    let all = [&gathered[..]].into_iter().chain(parts.iter().map(|part| &part[..]));
+                    let mut slices: Vec<_> = all.map(IoSlice::new).collect();
+                    let mut unwritten = &mut slices[..];
+                    IoSlice::advance_slices(&mut unwritten, self.written);
+                    return write(&unwritten[..unwritten.len().min(MOST_SLICES)]);
+                }
+                None => total += frame.len(self.version),
+            }
             match frame.put_head(gathered, self.version) {
                 payload if payload.len() <= SMALL => gathered.extend_from_slice(payload),
                 payload => large.push((gathered.len(), payload)),
@@ -220,20 +234,25 @@ fn expire(message: Outgoing) {
 }
 
 impl Frame {
-    /// Returns the payload that follows it.
+    /// Returns the payload that follows it, unless that is in parts.
     #[inline(always)]
     fn put_head(&self, out: &mut Vec<u8>, version: Version) -> &[u8] {
         match self {
             Self::Message(message) => {
                 frame::put_message(out, message.header(), version)
                     .expect("the header was checked when it was queued");
-                message.payload()
+                if message.parts().is_some() { &[] } else { message.payload() }
             }
             Self::Noop { cookie } => {
                 frame::put_noop(out, *cookie);
                 &[]
             }
         }
+    }
+
+    #[inline]
+    fn parts(&self) -> Option<&[SharedBuffer]> {
+        if let Self::Message(message) = self { message.parts() } else { None }
     }
 
     fn payload_len(&self) -> usize {

@@ -33,8 +33,8 @@ mod statistics;
 pub mod testing;
 mod transport;
 
-pub use address::{MatchBits, Net, NetType, Nid, Pid, Portal, ProcessId, Target};
-pub use buffer::{Buffer, Pool, SharedBuffer};
+pub use address::{Address, MatchBits, Net, NetType, Nid, Pid, Portal, ProcessId, Target};
+pub use buffer::{Buffer, EmptyPool, Pool, SharedBuffer, Sinks};
 pub use engine::{
     copy::PutCopy,
     ping::PingReply,

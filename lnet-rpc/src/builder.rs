@@ -1,32 +1,27 @@
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{fmt, time::Duration};
 
 use lnet_core::{Node, Rails};
 use tokio::sync::Semaphore;
 
 use crate::{
-    Context, Endpoint, Error, ErrorKind, Request,
+    Context, Endpoint, Error, ErrorKind, Head, Request, Service,
     bulk::{self, Chunk},
-    encoding,
     endpoint::Options,
+    metadata::Interceptors,
     roster::Ping,
-    server::{Allowance, Method, Run},
+    server::Allowance,
     wire::{self, LONGEST_TIMEOUT},
 };
 
 /// Leaves slots for the chunks of that many streams.
 const WIDEST_WINDOW: usize = 4096;
-/// More than any host could run or queue, and no more than a semaphore counts.
-const UNLIMITED: usize = 1 << 20;
 
 /// Describes an [`Endpoint`]: its handlers and its limits.
 #[must_use]
 pub struct Builder {
     options: Options,
-    concurrency: Allowance,
-    queue: Allowance,
-    per_caller: Option<usize>,
-    handlers: Vec<(&'static str, Run)>,
-    limits: HashMap<&'static str, Allowance>,
+    own: Service,
+    services: Vec<Service>,
 }
 
 impl Builder {
@@ -41,20 +36,13 @@ impl Builder {
             remembered_calls: 1 << 21,
             drain: Duration::from_secs(10),
             rails: Rails::Best,
-        };
-        let builder = Self {
-            options,
             concurrency: Allowance::with_reserve(256),
             queue: Allowance::with_reserve(4096),
             per_caller: None,
-            handlers: Vec::new(),
-            limits: HashMap::from([
-                (Ping::NAME, Allowance::with_reserve(1024)),
-                // A chunk that queued behind later ones of its stream would wait for ever.
-                (Chunk::NAME, Allowance::whole(UNLIMITED).shared()),
-            ]),
+            call_interceptors: Interceptors::default(),
+            request_interceptors: Interceptors::default(),
         };
-        builder.handle(async |Ping, _| Ok(())).handle(bulk::take_chunk)
+        Self { options, own: Service::new(), services: Vec::new() }
     }
 
     /// Serves the requests of one type.
@@ -66,15 +54,7 @@ impl Builder {
         R: Request,
         F: Future<Output = Result<R::Reply, Error>> + Send + 'static,
     {
-        let run: Run = Box::new(move |body, context| {
-            let request = context.endpoint().shared.decode(body, R::NAME)?;
-            let reply = handler(request, context);
-            Ok(Box::pin(async move {
-                let reply = reply.await.map_err(|error| error.into_kind(ErrorKind::Handler))?;
-                encoding::encode(&reply, R::NAME)
-            }))
-        });
-        self.handlers.push((R::NAME, run));
+        self.own = self.own.handle(handler);
         self
     }
 
@@ -93,26 +73,87 @@ impl Builder {
         self.handle(move |request, context| handler(state.clone(), request, context))
     }
 
+    /// Adds the handlers of a service.
+    pub fn service(mut self, service: Service) -> Self {
+        self.services.push(service);
+        self
+    }
+
+    /// Adds an interceptor, which sees each request just before its handler does. It may change the
+    /// metadata. If it fails the request does not run, and its caller gets [`ErrorKind::Refused`].
+    ///
+    /// ```
+    /// # use lnet_rpc::{Context, Endpoint, Error, ErrorKind, Head, Request};
+    /// # #[derive(serde::Serialize, serde::Deserialize)] struct WhoAmI;
+    /// # impl Request for WhoAmI { const NAME: &'static str = "WhoAmI"; type Reply = Option<String>; }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
+    /// # fn owner_of(token: &[u8]) -> Option<&'static str> { (token == b"secret").then_some("backup") }
+    /// async fn authenticate(mut head: Head) -> Result<Head, Error> {
+    ///     let user = head.metadata.get("token").and_then(owner_of);
+    ///     head.metadata.insert("user", user.ok_or_else(|| Error::new("the token is not valid"))?);
+    ///     Ok(head)
+    /// }
+    ///
+    /// async fn who_am_i(_: WhoAmI, context: Context) -> Result<Option<String>, Error> {
+    ///     Ok(context.metadata().text("user").map(String::from))
+    /// }
+    ///
+    /// # let node = lnet_core::Node::builder().start().await?;
+    /// let builder = Endpoint::builder().intercept_requests(authenticate).handle(who_am_i);
+    /// # let client = builder.start(&node).await?;
+    /// # let server = client.address();
+    ///
+    /// let user = client.call(server, &WhoAmI).metadata("token", "secret").await?;
+    /// assert_eq!(user.as_deref(), Some("backup"));
+    /// let error = client.call(server, &WhoAmI).await.unwrap_err();
+    /// assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Refused, false));
+    /// # Ok(()) }
+    /// ```
+    pub fn intercept_requests<F>(
+        mut self,
+        interceptor: impl Fn(Head) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Head, Error>> + Send + 'static,
+    {
+        self.options.request_interceptors.add(interceptor);
+        self
+    }
+
+    /// Adds an interceptor, which sees each call of this endpoint before it is sent. It may change the
+    /// metadata, as by adding a token. If it fails, the call gives [`ErrorKind::Refused`].
+    pub fn intercept_calls<F>(
+        mut self,
+        interceptor: impl Fn(Head) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Head, Error>> + Send + 'static,
+    {
+        self.options.call_interceptors.add(interceptor);
+        self
+    }
+
     /// Sets how many requests of each type run at once. One caller may have them all, unless
     /// [`Self::per_caller`] is set. By default it has 256, and there are 32 more for the others.
     ///
     /// Types do not share the limit, so a request that releases a lock never queues behind those
-    /// that wait for it.
+    /// that wait for it. A handler that has made a [nested call](crate::Call#nested-calls) counts only
+    /// against requests of its own depth, so servers that forward to each other cannot deadlock.
     pub fn concurrency(mut self, requests: usize) -> Self {
-        self.concurrency = Allowance::whole(requests.min(UNLIMITED));
+        self.options.concurrency = Allowance::whole(requests.min(Allowance::UNLIMITED));
         self
     }
 
     /// Sets that limit for one type.
     pub fn limit<R: Request>(mut self, requests: usize) -> Self {
-        self.limits.insert(R::NAME, Allowance::whole(requests.min(UNLIMITED)));
+        self.own = self.own.limit::<R>(requests);
         self
     }
 
     /// Sets how many more of each type wait their turn: unless set, 4,096 of one caller's and 512
     /// more. The callers of further ones are told to back off, and try again until their deadlines.
     pub fn queue(mut self, requests: usize) -> Self {
-        self.queue = Allowance::whole(requests.min(UNLIMITED));
+        self.options.queue = Allowance::whole(requests.min(Allowance::UNLIMITED));
         self
     }
 
@@ -120,7 +161,7 @@ impl Builder {
     /// stalls leaves turns for the others. It then also has at most seven eighths of the queue
     /// and of the reply cache.
     pub fn per_caller(mut self, requests: usize) -> Self {
-        self.per_caller = Some(requests);
+        self.options.per_caller = Some(requests);
         self
     }
 
@@ -145,7 +186,7 @@ impl Builder {
     }
 
     /// Sets how many calls to one peer are in flight, from 1 to 4,096: 1,024 unless set. Further
-    /// ones wait.
+    /// ones wait. Each depth of [nested calls](crate::Call#nested-calls) has a window of its own.
     pub fn window(mut self, calls: usize) -> Self {
         self.options.window = calls;
         self
@@ -196,37 +237,36 @@ impl Builder {
         if self.options.callers.min(self.options.remembered_calls) == 0 {
             return invalid("no call could be taken; allow callers, and remembered calls".into());
         }
-        let mut methods = foldhash::HashMap::default();
-        let mut limits = self.limits;
-        if self.per_caller.is_some() {
-            (self.queue, self.options.reply_cache) =
-                (self.queue.shared(), self.options.reply_cache.shared());
+        let options = &mut self.options;
+        if options.per_caller.is_some() {
+            (options.queue, options.reply_cache) =
+                (options.queue.shared(), options.reply_cache.shared());
         }
-        for (index, (name, run)) in self.handlers.into_iter().enumerate() {
-            let mut running = limits.remove(name).unwrap_or(self.concurrency);
-            let per_caller = self.per_caller.filter(|_| ![Chunk::NAME, Ping::NAME].contains(&name));
-            running.each = per_caller.unwrap_or(running.each).min(running.total);
-            if running.each == 0 {
-                return invalid(format!("`{name}` could never run; allow at least 1 at once"));
-            }
-            let method = Method::new((index, name, run), running, self.queue);
-            if let Some(other) = methods.insert(wire::method(name), Arc::new(method)) {
-                let other = other.name;
-                return invalid(format!(
-                    "the handlers of `{other}` and `{name}` clash; give each request its own NAME"
-                ));
+        for service in &mut self.services {
+            for (name, _) in &service.handlers {
+                service.limits.extend(self.own.limits.remove_entry(name));
             }
         }
-        if let Some(name) = limits.keys().next() {
-            return invalid(format!("`{name}` has a limit, and no handler"));
-        }
-        Endpoint::start(node, self.options, methods).await
+        self.services.insert(0, self.own);
+        self.services.insert(0, built_in());
+        Endpoint::start(node, self.options, self.services).await
     }
+}
+
+fn built_in() -> Service {
+    let mut service = Service::new().handle(async |Ping, _| Ok(())).handle(bulk::take_chunk);
+    service.limits.insert(Ping::NAME, Allowance::with_reserve(1024));
+    // A chunk that queued behind later ones of its stream would wait for ever.
+    service.limits.insert(Chunk::NAME, Allowance::whole(Allowance::UNLIMITED).shared());
+    service
 }
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.handlers.iter().map(|(name, _)| name).collect();
-        f.debug_struct("Builder").field("handlers", &names).finish_non_exhaustive()
+        let Self { own, services, .. } = self;
+        f.debug_struct("Builder")
+            .field("own", own)
+            .field("services", services)
+            .finish_non_exhaustive()
     }
 }

@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    task,
     time::Duration,
 };
 
@@ -23,14 +24,17 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Builder, Call, Error, ErrorKind, PeerEvent, Request,
+    Builder, Call, Error, ErrorKind, Metrics, PeerEvent, Request, Service,
     bulk::{Offer, SpillPools, Streams},
     client::Channels,
     encoding,
+    metadata::Interceptors,
+    metrics::Counters,
     post::{Body, Origin, Post},
     refuser::Refuser,
     roster::Roster,
-    server::{Methods, Sessions},
+    server::{Allowance, Incoming, Method, Sessions, Watchdog},
+    table::Table,
     wire::{BULK_PORTAL, Foreign, Header, Kind},
 };
 
@@ -46,18 +50,25 @@ pub struct Endpoint {
     pub(crate) shared: Arc<Shared>,
     /// `None` in the handle that handlers get.
     _owner: Option<Arc<CloseOnDrop>>,
+    /// The request whose handler got this handle.
+    pub(crate) serving: Option<Arc<Incoming>>,
 }
 
 pub(crate) struct Options {
     pub(crate) timeout: Option<Duration>,
     pub(crate) window: usize,
     pub(crate) max_message: usize,
-    pub(crate) reply_cache: crate::server::Allowance,
+    pub(crate) reply_cache: Allowance,
     pub(crate) spill_memory: usize,
     pub(crate) callers: usize,
     pub(crate) remembered_calls: usize,
     pub(crate) drain: Duration,
     pub(crate) rails: Rails,
+    pub(crate) concurrency: Allowance,
+    pub(crate) queue: Allowance,
+    pub(crate) per_caller: Option<usize>,
+    pub(crate) call_interceptors: Interceptors,
+    pub(crate) request_interceptors: Interceptors,
 }
 
 pub(crate) struct Shared {
@@ -65,7 +76,12 @@ pub(crate) struct Shared {
     pub(crate) options: Options,
     pub(crate) incarnation: u64,
     pub(crate) post: Post,
-    pub(crate) methods: Methods,
+    pub(crate) methods: Table<Arc<Method>, 64>,
+    /// Held while a service is added.
+    pub(crate) adding: parking_lot::Mutex<()>,
+    /// For each type that it has called.
+    pub(crate) calls: Table<Counters, 64>,
+    pub(crate) watchdog: Watchdog,
     pub(crate) channels: Channels,
     pub(crate) sessions: Sessions,
     /// The bytes of large requests that may be on their way.
@@ -98,6 +114,17 @@ impl Endpoint {
     /// address in [`Context::peer`](crate::Context::peer).
     pub fn call<R: Request>(&self, peer: ProcessId, request: &R) -> Call<R> {
         Call::new(self.clone(), peer, request)
+    }
+
+    /// Adds a service's handlers to the running endpoint. If one of them clashes with a handler that
+    /// it has, none is added.
+    pub fn add_service(&self, service: Service) -> Result<(), Error> {
+        service.add_to(&self.shared)
+    }
+
+    /// The counts, errors and latencies of each type of request so far.
+    pub fn metrics(&self) -> Metrics {
+        Metrics::of(&self.shared)
     }
 
     /// The address at which peers call this endpoint: the node's PID and its primary NID.
@@ -146,7 +173,8 @@ impl Endpoint {
         let shared = self.shared.clone();
         if shared.work.close() {
             self.shared.spawn(async move {
-                let _ = tokio::time::timeout(shared.options.drain, shared.work.wait()).await;
+                let drained = async { tokio::join!(shared.announce_closing(), shared.work.wait()) };
+                let _ = tokio::time::timeout(shared.options.drain, drained).await;
                 shared.close();
             });
         }
@@ -154,14 +182,14 @@ impl Endpoint {
         self.shared.work.wait().await;
     }
 
-    pub(crate) fn unowned(shared: Arc<Shared>) -> Self {
-        Self { shared, _owner: None }
+    pub(crate) fn for_handler(shared: Arc<Shared>, call: Arc<Incoming>) -> Self {
+        Self { shared, _owner: None, serving: Some(call) }
     }
 
     pub(crate) async fn start(
         node: &Node,
         options: Options,
-        methods: Methods,
+        services: Vec<Service>,
     ) -> Result<Self, Error> {
         let secret = RandomState::new();
         let shared = Arc::new_cyclic(|this| Shared {
@@ -171,7 +199,10 @@ impl Endpoint {
             options,
             incarnation: secret.hash_one(0u64),
             post: Post::new(node.clone(), this.clone()),
-            methods,
+            methods: Table::new(),
+            adding: parking_lot::Mutex::new(()),
+            calls: Table::new(),
+            watchdog: Watchdog::new(runtime::Handle::current()),
             channels: Channels::default(),
             sessions: Sessions::default(),
             streams: Streams::default(),
@@ -184,12 +215,31 @@ impl Endpoint {
             secret,
             keys: AtomicU64::new(1),
         });
+        for service in services {
+            service.add_to(&shared)?;
+        }
         let owner = Arc::new(CloseOnDrop(shared.clone()));
         shared.claim_node().await?;
         shared.spawn(CloseOnDrop(shared.clone()).watch(node.peer_events()));
         Refuser::stop(node);
         shared.post.open()?;
-        Ok(Self { shared, _owner: Some(owner) })
+        Ok(Self { shared, _owner: Some(owner), serving: None })
+    }
+}
+
+/// Lets tower's layers, such as retries and rate limits, wrap an endpoint's calls. It is always ready,
+/// since a call waits for room in its window by itself.
+impl<R: Request> tower_service::Service<(ProcessId, R)> for Endpoint {
+    type Response = R::Reply;
+    type Error = Error;
+    type Future = <Call<R> as IntoFuture>::IntoFuture;
+
+    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> task::Poll<Result<(), Error>> {
+        task::Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, (peer, request): (ProcessId, R)) -> Self::Future {
+        Call::new(self.clone(), peer, &request).into_future()
     }
 }
 
@@ -227,6 +277,7 @@ impl Shared {
         *claim = None;
         drop(claim);
         self.sessions.clear();
+        self.watchdog.stop();
     }
 
     /// A message that has none of this version has been dealt with.
@@ -291,6 +342,7 @@ impl CloseOnDrop {
                 _ = sweeps.tick() => {
                     sweep += 1;
                     shared.look_for_routed_clients(sweep);
+                    shared.look_for_lost_servers(Instant::now());
                     shared.sweep_sessions(Instant::now());
                     shared.post.renew();
                     for idle in shared.spill_pools.sweep() {

@@ -1,9 +1,15 @@
 use std::{fmt, io, sync::Arc};
 
+/// Linux's `EHWPOISON`.
+const LAST_ERRNO: i32 = 133;
+
 /// Why a call or a transfer failed, or what a handler answers in place of a reply.
 ///
-/// Whatever error a handler returns reaches its caller as [`ErrorKind::Handler`], with the same
-/// message and code. For errors of your own type, make the reply a `Result`.
+/// Whatever error a handler returns reaches its caller with the same kind, message and code. So one
+/// that it passes on with `?` keeps its kind. For errors of your own type, make the reply a `Result`.
+///
+/// It converts to and from [`io::Error`]. One whose code is an `errno` becomes that OS error, without
+/// its message. Any other is wrapped whole, and converts back whole.
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -13,6 +19,8 @@ struct Details {
     message: String,
     code: Option<i32>,
     may_have_run: bool,
+    /// A handler has returned it, so it is no fault of the request.
+    is_returned: bool,
     network: Option<lnet_core::Error>,
 }
 
@@ -20,7 +28,7 @@ struct Details {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The handler returned an error.
+    /// The handler returned an error of its own.
     Handler,
     /// The handler panicked.
     Panicked,
@@ -44,6 +52,10 @@ pub enum ErrorKind {
     Network,
     /// An argument is wrong.
     InvalidInput,
+    /// An [interceptor](crate::Builder::intercept_requests) has refused the request.
+    Refused,
+    /// Bulk did not match its [checksum](crate::Call::checksums).
+    Corrupted,
 }
 
 impl Error {
@@ -83,7 +95,14 @@ impl Error {
 
     pub(crate) fn of(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Arc::new(Details { kind, message, code: None, may_have_run: false, network: None }))
+        Self(Arc::new(Details {
+            kind,
+            message,
+            code: None,
+            may_have_run: false,
+            is_returned: false,
+            network: None,
+        }))
     }
 
     pub(crate) fn shut_down() -> Self {
@@ -93,6 +112,15 @@ impl Error {
     pub(crate) fn ran(mut self, may_have_run: bool) -> Self {
         Arc::make_mut(&mut self.0).may_have_run = may_have_run;
         self
+    }
+
+    pub(crate) fn returned(mut self) -> Self {
+        Arc::make_mut(&mut self.0).is_returned = true;
+        self
+    }
+
+    pub(crate) fn is_returned(&self) -> bool {
+        self.0.is_returned
     }
 
     pub(crate) fn caused_by(mut self, error: lnet_core::Error) -> Self {
@@ -125,17 +153,20 @@ impl From<lnet_core::Error> for Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        error.raw_os_error().into_iter().fold(Self::new(&error), Self::with_code)
+        error.downcast().unwrap_or_else(|error| {
+            error.raw_os_error().into_iter().fold(Self::new(&error), Self::with_code)
+        })
     }
 }
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match (error.kind(), error.code()) {
-            (_, Some(code)) => Self::from_raw_os_error(code).kind(),
+            (_, Some(errno @ 1..=LAST_ERRNO)) => return Self::from_raw_os_error(errno),
             (ErrorKind::TimedOut | ErrorKind::Busy, _) => io::ErrorKind::TimedOut,
             (ErrorKind::InvalidInput | ErrorKind::TooLarge, _) => io::ErrorKind::InvalidInput,
-            (ErrorKind::Encoding, _) => io::ErrorKind::InvalidData,
+            (ErrorKind::Encoding | ErrorKind::Corrupted, _) => io::ErrorKind::InvalidData,
+            (ErrorKind::Refused, _) => io::ErrorKind::PermissionDenied,
             (ErrorKind::UnknownRequest, _) => io::ErrorKind::Unsupported,
             _ => io::ErrorKind::Other,
         };

@@ -10,6 +10,7 @@
 //! | Buffers from it | [`Call::receive`] | [`Context::push`] or [`Context::writer`] |
 //! | A stream to it | [`Call::upload`] | [`Context::reader`] |
 //! | A stream from it | [`Call::download`] | [`Context::writer`] |
+//! | Through it to the next server | | [`Context::relay`] |
 //!
 //! ```
 //! use lnet_core::{Buffer, Node};
@@ -54,20 +55,27 @@ mod client;
 mod encoding;
 mod endpoint;
 mod error;
+mod metadata;
+mod metrics;
 mod post;
 mod refuser;
 mod roster;
 mod server;
+mod service;
+mod table;
 mod wire;
 
 pub use builder::Builder;
-pub use bulk::{Reader, Writer};
+pub use bulk::{Reader, Relay, Writer};
 pub use client::{Call, Download, Receive, Received, Upload};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind};
+pub use metadata::{Head, Metadata};
+pub use metrics::{MethodMetrics, Metrics};
 pub use roster::PeerEvent;
 use serde::{Serialize, de::DeserializeOwned};
 pub use server::Context;
+pub use service::Service;
 
 /// A type of request.
 ///

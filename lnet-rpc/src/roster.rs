@@ -12,13 +12,17 @@ use foldhash::HashMap;
 use lnet_core::ProcessId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::broadcast;
+use tokio::{sync::broadcast, time::Instant};
 
 use crate::{Error, ErrorKind, Request, endpoint::Shared};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// A peer that listens nowhere has this long to connect again.
 const RECONNECT: Duration = Duration::from_secs(2);
+/// A server that is down is pinged at an eighth of the time for which it has been, within these bounds.
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(30)];
+/// After this long, only a call looks for it.
+const LONGEST_SEARCH: Duration = Duration::from_secs(86_400);
 const MOST_ADDRESSES_EACH: usize = 32;
 /// Above this, peers that have no channel or session are forgotten.
 const MOST_PEERS: usize = 1 << 18;
@@ -58,7 +62,7 @@ pub enum PeerEvent {
 pub(crate) struct Ping;
 
 impl Request for Ping {
-    const NAME: &'static str = "lnet.ping";
+    const NAME: &'static str = crate::wire::PING;
     type Reply = ();
 }
 
@@ -70,11 +74,32 @@ pub(crate) struct Presence {
     down: AtomicBool,
     replaced: AtomicBool,
     pinging: AtomicBool,
+    /// This endpoint has called it, and so wants to hear when it is back.
+    is_server: AtomicBool,
+    /// When it went down, and when it is next pinged.
+    outage: Mutex<Option<(Instant, Instant)>>,
 }
 
 impl Presence {
     pub(crate) fn is_down(&self) -> bool {
         self.down.load(Relaxed)
+    }
+
+    pub(crate) fn note_call(&self) {
+        if !self.is_server.load(Relaxed) {
+            self.is_server.store(true, Relaxed);
+        }
+    }
+
+    /// Whether it is time to look for a server that is down.
+    fn take_retry(&self, now: Instant) -> bool {
+        let is_awaited = self.is_down() && !self.has_left() && self.is_server.load(Relaxed);
+        let Some((since, next)) = &mut *self.outage.lock() else { return false };
+        let is_due = is_awaited && *next <= now && now - *since < LONGEST_SEARCH;
+        if is_due {
+            *next = now + ((now - *since) / 8).clamp(RETRY_PAUSES[0], RETRY_PAUSES[1]);
+        }
+        is_due
     }
 
     /// Whether anything but the roster refers to it.
@@ -147,6 +172,7 @@ impl Roster {
             let _ = self.events.send(PeerEvent::Up { peer: presence.name });
         }
         if let Some(earlier) = earlier {
+            presence.is_server.fetch_or(earlier.is_server.load(Relaxed), Relaxed);
             earlier.replaced.store(true, Relaxed);
             earlier.down.store(true, Relaxed);
             table.strike(&earlier);
@@ -164,6 +190,8 @@ impl Roster {
     fn mark_down(&self, presence: &Presence, error: Error) {
         let mut table = self.table.lock();
         if !presence.down.swap(true, Relaxed) {
+            tracing::debug!(peer = %presence.name, %error, "an RPC peer is down");
+            *presence.outage.lock() = Some((Instant::now(), Instant::now() + RETRY_PAUSES[0]));
             if presence.has_left() {
                 table.strike(presence);
             }
@@ -192,6 +220,8 @@ impl Table {
             down: AtomicBool::new(true),
             replaced: AtomicBool::new(false),
             pinging: AtomicBool::new(false),
+            is_server: AtomicBool::new(false),
+            outage: Mutex::default(),
         });
         self.by_incarnation.insert(incarnation, Arc::downgrade(&presence));
         presence
@@ -235,10 +265,26 @@ impl Shared {
         due.iter().for_each(|presence| self.suspect(presence));
     }
 
+    /// An idle client would otherwise not learn that its server is back, nor could that call it.
+    pub(crate) fn look_for_lost_servers(self: &Arc<Self>, now: Instant) {
+        let is_due = |known: &&Arc<Presence>| known.is_down() && known.take_retry(now);
+        let due: Vec<_> =
+            self.roster.table.lock().by_address.values().filter(is_due).cloned().collect();
+        for presence in &due {
+            self.ping(presence);
+        }
+    }
+
     /// Finds out whether a peer is down. For a node that listens nowhere, that also opens the
     /// connections over which the peer can call it.
     pub(crate) fn suspect(self: &Arc<Self>, presence: &Arc<Presence>) {
-        if presence.is_down() || presence.pinging.swap(true, Relaxed) {
+        if !presence.is_down() {
+            self.ping(presence);
+        }
+    }
+
+    fn ping(self: &Arc<Self>, presence: &Arc<Presence>) {
+        if presence.pinging.swap(true, Relaxed) {
             return;
         }
         let (shared, presence) = (self.clone(), presence.clone());

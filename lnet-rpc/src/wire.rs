@@ -1,13 +1,13 @@
 //! The messages of the protocol. `docs/rpc.md` describes them, and both are fixed for a version.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use bytes::{Buf, BufMut};
 use lnet_core::Portal;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, ErrorKind,
+    Error, ErrorKind, Metadata,
     encoding::{decode, encode},
 };
 
@@ -19,8 +19,12 @@ pub(crate) const HEADER_LEN: usize = 56;
 pub(crate) const MOST_MESSAGE: usize = 16 << 10;
 /// A longer body spills into bulk.
 pub(crate) const MOST_INLINE: usize = MOST_MESSAGE - HEADER_LEN;
-/// Room for a million buffers, which a server holds in eight times as many bytes at worst.
-pub(crate) const MOST_LAYOUT: usize = 5 << 20;
+/// Room for a million segments, which a server holds in eight times as many bytes at worst.
+pub(crate) const MOST_TRAILER: usize = 5 << 20;
+/// The depths of nested calls that have limits of their own. Deeper calls share those of the last.
+pub(crate) const DEPTHS: usize = 8;
+pub(crate) const PING: &str = "lnet.ping";
+pub(crate) const CHUNK: &str = "lnet.chunk";
 const MOST_ERROR_TEXT: usize = 4096;
 /// Longer timeouts are cut to this, so that no deadline overflows.
 pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
@@ -41,16 +45,18 @@ pub(crate) enum Kind {
     Busy,
     /// This copy was not taken, because the session is not the one in `argument`.
     NewSession,
-    /// The request has been taken.
+    /// The request has been taken. The body says what it waits for, if that is known.
     Accepted,
     /// The handler runs, and takes the chunks of its stream.
     Started,
     /// This copy was not taken, because the node's endpoint has stopped.
     Stopped,
+    /// The session takes no more requests, and has taken none after this sequence.
+    Closing,
 }
 
 impl Kind {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 13] = [
         Self::WrongVersion,
         Self::Request,
         Self::LargeRequest,
@@ -63,6 +69,7 @@ impl Kind {
         Self::Accepted,
         Self::Started,
         Self::Stopped,
+        Self::Closing,
     ];
 }
 
@@ -75,12 +82,30 @@ pub(crate) struct CallId {
     pub(crate) sequence: u64,
 }
 
+/// Shows the number of a request or a trace.
+pub(crate) struct Number(pub(crate) u64);
+
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl CallId {
+    /// What both ends call the request in their logs.
+    pub(crate) fn number(&self) -> u64 {
+        self.channel.wrapping_add(self.sequence)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
     pub(crate) kind: Kind,
     pub(crate) id: CallId,
-    /// The length of the [`Layout`] that ends a request's body.
-    pub(crate) layout_len: u32,
+    /// The length of the [`Trailer`] that ends a request's body.
+    pub(crate) trailer_len: u32,
+    /// How many calls this one is nested in.
+    pub(crate) depth: u8,
     /// The server's name for its memory of the channel, or 0. An answer repeats the request's.
     pub(crate) session: u64,
     /// Tells the runs of the sender apart.
@@ -100,14 +125,15 @@ pub(crate) struct Foreign {
 
 impl Header {
     pub(crate) fn new(kind: Kind, id: CallId, session: u64, incarnation: u64) -> Self {
-        Self { kind, id, layout_len: 0, session, incarnation, argument: 0, timeout: Duration::ZERO }
+        let (trailer_len, depth, argument, timeout) = Default::default();
+        Self { kind, id, trailer_len, depth, session, incarnation, argument, timeout }
     }
 
     pub(crate) fn write(&self, mut out: &mut [u8]) {
         out.put_u8(VERSION);
         out.put_u8(self.kind as u8);
         out.put_u16_le(self.id.slot);
-        out.put_u32_le(self.layout_len);
+        out.put_u32_le(self.trailer_len | u32::from(self.depth) << 24);
         let CallId { channel, sequence, .. } = self.id;
         let micros = self.timeout.as_micros() as u64;
         for word in [channel, sequence, self.session, self.incarnation, self.argument, micros] {
@@ -118,7 +144,7 @@ impl Header {
     /// `None` if it is no message of any version.
     pub(crate) fn read(mut bytes: &[u8]) -> Option<Result<Self, Foreign>> {
         let (version, kind) = (bytes.try_get_u8().ok()?, bytes.try_get_u8().ok()?);
-        let (slot, layout_len) = (bytes.try_get_u16_le().ok()?, bytes.try_get_u32_le().ok()?);
+        let (slot, sizes) = (bytes.try_get_u16_le().ok()?, bytes.try_get_u32_le().ok()?);
         let mut word = || bytes.try_get_u64_le().ok();
         let id = CallId { slot, channel: word()?, sequence: word()? };
         let is_refusal = kind == Kind::WrongVersion as u8;
@@ -128,7 +154,8 @@ impl Header {
         Some(Ok(Self {
             kind: *Kind::ALL.get(usize::from(kind))?,
             id,
-            layout_len,
+            trailer_len: sizes & 0xff_ffff,
+            depth: (sizes >> 24) as u8,
             session: word()?,
             incarnation: word()?,
             argument: word()?,
@@ -142,6 +169,9 @@ impl Header {
 pub(crate) struct Segments {
     pub(crate) key: u64,
     pub(crate) lens: Vec<u32>,
+    /// The CRC32C of each block of sources, if the call has checksums.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) checksums: Vec<u32>,
 }
 
 impl Segments {
@@ -150,10 +180,10 @@ impl Segments {
     }
 }
 
-/// The bulk that comes with a request.
+/// What comes with a request: its bulk, its trace and its metadata.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Layout {
+pub(crate) struct Trailer {
     #[serde(skip_serializing_if = "Segments::is_empty")]
     pub(crate) sources: Segments,
     #[serde(skip_serializing_if = "Segments::is_empty")]
@@ -164,6 +194,25 @@ pub(crate) struct Layout {
     /// The key of a stream from it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) download: Option<u64>,
+    /// Whether the server gives checksums for what it pushes or streams.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) checksums: bool,
+    /// The number of the outermost request, if this one is nested.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) trace: Option<u64>,
+    #[serde(skip_serializing_if = "Metadata::is_empty")]
+    pub(crate) metadata: Metadata,
+}
+
+pub(crate) fn check_trailer(bytes: &[u8], name: &str) -> Result<(), Error> {
+    if bytes.len() <= MOST_TRAILER {
+        return Ok(());
+    }
+    let message = format!(
+        "`{name}` comes with too many buffers or checksums, or too much metadata; use larger buffers, \
+         or a stream"
+    );
+    Err(Error::of(ErrorKind::TooLarge, message))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -175,7 +224,7 @@ struct Failure {
 }
 
 /// The kinds of failure, by their numbers.
-const FAILURES: [ErrorKind; 10] = [
+pub(crate) const FAILURES: [ErrorKind; 14] = [
     ErrorKind::Handler,
     ErrorKind::Panicked,
     ErrorKind::UnknownRequest,
@@ -186,12 +235,20 @@ const FAILURES: [ErrorKind; 10] = [
     ErrorKind::Forgotten,
     ErrorKind::ShutDown,
     ErrorKind::Network,
+    ErrorKind::Busy,
+    ErrorKind::InvalidInput,
+    ErrorKind::Refused,
+    ErrorKind::Corrupted,
 ];
+
+pub(crate) fn failure_number(kind: ErrorKind) -> u8 {
+    FAILURES.iter().position(|&listed| listed == kind).unwrap_or(0) as u8
+}
 
 pub(crate) fn encode_failure(error: &Error) -> Vec<u8> {
     let mut message = error.to_string();
     message.truncate(message.floor_char_boundary(MOST_ERROR_TEXT));
-    let kind = FAILURES.iter().position(|&kind| kind == error.kind()).unwrap_or(0) as u8;
+    let kind = failure_number(error.kind());
     let failure = Failure { kind, ran: error.may_have_run(), code: error.code(), message };
     encode(&failure, "a failure").unwrap_or_default()
 }
@@ -201,13 +258,29 @@ pub(crate) fn decode_failure(bytes: &[u8], name: &str) -> Error {
         Ok(Failure { kind, ran, code, mut message }) => {
             let kind = FAILURES.get(usize::from(kind)).copied().unwrap_or(ErrorKind::Handler);
             // The server knows only the hash of the name.
-            if kind == ErrorKind::UnknownRequest {
+            if kind == ErrorKind::UnknownRequest && !ran {
                 message = format!("{message} `{name}`");
             }
             code.into_iter().fold(Error::of(kind, message).ran(ran), Error::with_code)
         }
         Err(error) => error.unknown_outcome(),
     }
+}
+
+/// To the millisecond, for a message.
+pub(crate) fn rounded(time: Duration) -> Duration {
+    Duration::from_millis((time.as_secs_f64() * 1e3).round() as u64)
+}
+
+/// The depth whose limits a call of this depth has.
+#[inline]
+pub(crate) fn level(depth: u8) -> usize {
+    usize::from(depth).min(DEPTHS - 1)
+}
+
+#[inline]
+pub(crate) fn is_built_in(key: u64) -> bool {
+    key == const { method(PING) } || key == const { method(CHUNK) }
 }
 
 /// The 64-bit FNV-1a hash of a request's name.
@@ -228,10 +301,10 @@ mod tests {
     fn a_header_has_its_documented_bytes() {
         let id = CallId { channel: 3, slot: 0x102, sequence: 4 };
         let (timeout, base) = (Duration::from_micros(8), Header::new(Kind::Request, id, 5, 6));
-        let header = Header { layout_len: 9, argument: 7, timeout, ..base };
+        let header = Header { trailer_len: 9, depth: 3, argument: 7, timeout, ..base };
         let mut bytes = [0; HEADER_LEN];
         header.write(&mut bytes);
-        assert_eq!(bytes[..8], [2, 1, 2, 1, 9, 0, 0, 0]);
+        assert_eq!(bytes[..8], [2, 1, 2, 1, 9, 0, 0, 3]);
         assert_eq!(bytes[8..], [3, 4, 5, 6, 7, 8].map(u64::to_le_bytes).concat());
         assert_eq!(Header::read(&bytes), Some(Ok(header)));
         assert!((0..HEADER_LEN).all(|len| Header::read(&bytes[..len]).is_none()));
@@ -254,9 +327,9 @@ mod tests {
             encode_failure(&failure),
             b"\x84\xa4kind\x01\xa3ran\xc3\xa4code\x02\xa7message\xa2no"
         );
-        let sources = Segments { key: 5, lens: vec![300] };
-        let layout = Layout { sources, download: Some(7), ..Layout::default() };
+        let sources = Segments { key: 5, lens: vec![300], checksums: Vec::new() };
+        let trailer = Trailer { sources, download: Some(7), ..Trailer::default() };
         let bytes = b"\x82\xa7sources\x82\xa3key\x05\xa4lens\x91\xcd\x01\x2c\xa8download\x07";
-        assert_eq!(encode(&layout, "").unwrap(), bytes);
+        assert_eq!(encode(&trailer, "").unwrap(), bytes);
     }
 }

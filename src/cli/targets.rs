@@ -1,9 +1,9 @@
 //! From what a user calls a peer to its NIDs.
 
-use std::{net::IpAddr, time::Duration};
+use std::net::IpAddr;
 
 use lnet::{
-    Error, ErrorKind, Net, NetType, Nid, Pid, PingReply, Target,
+    Address, Error, ErrorKind, Net, NetType, Nid, Pid, PingReply, Target,
     config::{expand_nids, read_nids},
     driver::Interface,
     selftest::Skipped,
@@ -14,7 +14,6 @@ use crate::{
     setup::{Setup, wrong_config},
 };
 
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 /// Each name that has no answer takes the whole timeout.
 const LOOKUPS_AT_ONCE: usize = 64;
 /// A longer list is a mistake, and would take long to look up.
@@ -82,11 +81,11 @@ pub(crate) fn expand(lists: &[String]) -> Result<Vec<String>, Error> {
 }
 
 /// The host name in an item, if it has one in place of an address.
-pub(crate) fn host_name(item: &str) -> Option<&str> {
-    let (_, host, net) = split(item).ok()?;
+pub(crate) fn host_name(item: &str) -> Option<String> {
+    let Address { host, net, .. } = item.parse().ok()?;
     let has_addresses =
         net.is_none_or(|net| [NetType::TCP, NetType::O2IB].contains(&net.net_type()));
-    (has_addresses && literal(host).ok()?.is_none()).then_some(host)
+    (has_addresses && host.parse::<IpAddr>().is_err()).then_some(host)
 }
 
 impl Named {
@@ -193,77 +192,26 @@ fn can_reach(setup: &Setup, nid: Nid, named: IpAddr) -> Result<(), String> {
 }
 
 async fn parse_one(item: &str) -> Result<Named, Error> {
-    let (pid, host, net) = split(item)?;
-    let nid = match net {
-        None => return Ok(Named::Host { ip: look_up(host).await?, pid }),
+    let address: Address = item.parse()?;
+    let look_up = async || {
+        let ips = address.look_up().await?;
+        Ok::<_, Error>(*ips.iter().find(|ip| ip.is_ipv4()).unwrap_or(&ips[0]))
+    };
+    let nid = match address.net {
+        None => return Ok(Named::Host { ip: look_up().await?, pid: address.pid }),
         Some(net) if [NetType::TCP, NetType::O2IB].contains(&net.net_type()) => {
-            Nid::new(look_up(host).await?, net)
+            Nid::new(look_up().await?, net)
         }
-        Some(net) => format!("{host}@{net}").parse()?,
+        Some(net) => format!("{}@{net}", address.host).parse()?,
     };
-    Ok(Named::Nid(Target { nid, pid }))
-}
-
-/// `[PID-]HOST[@NET]`
-fn split(item: &str) -> Result<(Option<Pid>, &str, Option<Net>), Error> {
-    let is_pid = |text: &str| {
-        let digits = text.strip_prefix('U').unwrap_or(text);
-        !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
-    };
-    let (pid, rest) = match item.split_once('-').filter(|(pid, _)| is_pid(pid)) {
-        Some((pid, rest)) => (Some(pid.parse()?), rest),
-        None => (None, item),
-    };
-    match rest.rsplit_once('@') {
-        Some((host, net)) => Ok((pid, host, Some(net.parse()?))),
-        None => Ok((pid, rest, None)),
-    }
-}
-
-/// `None` for a name that has to be looked up.
-fn literal(name: &str) -> Result<Option<IpAddr>, Error> {
-    if let Ok(ip) = name.parse::<IpAddr>() {
-        let single = !ip.is_unspecified() && !ip.is_multicast();
-        return single.then_some(Some(ip)).ok_or_else(|| {
-            invalid(format!("{ip} is not one host's address"), "name the peer's own")
-        });
-    }
-    // The resolver would read `10.0.5` as 10.0.0.5.
-    if name.contains([':', '*', '/'])
-        || name.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
-    {
-        return Err(invalid(
-            format!("`{name}` is not an IP address"),
-            "write a peer as 10.0.0.5@o2ib, 7001-10.0.0.5@tcp or node02",
-        ));
-    }
-    Ok(None)
-}
-
-async fn look_up(name: &str) -> Result<IpAddr, Error> {
-    if let Some(ip) = literal(name)? {
-        return Ok(ip);
-    }
-    let found = tokio::time::timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host((name, 0))).await;
-    let addresses =
-        found.ok().and_then(Result::ok).into_iter().flatten().map(|address| address.ip());
-    addresses.min_by_key(IpAddr::is_ipv6).ok_or_else(|| {
-        invalid(
-            format!("cannot find the address of host `{name}`"),
-            "check its spelling, or give the address",
-        )
-    })
-}
-
-fn invalid(cause: String, fix: &'static str) -> Error {
-    Error::new(ErrorKind::InvalidInput, cause).with_fix(fix)
+    Ok(Named::Nid(Target { nid, pid: address.pid }))
 }
 
 /// What the library reads as a target, this must read the same.
 #[cfg(fuzzing)]
 pub(crate) fn fuzz(item: &str) {
-    let Ok((pid, host, net)) = split(item) else { return };
-    if let (Ok(Some(ip)), Some(net), Ok(target)) = (literal(host), net, item.parse::<Target>()) {
+    let Ok(Address { pid, host, net, .. }) = item.parse() else { return };
+    if let (Ok(ip), Some(net), Ok(target)) = (host.parse(), net, item.parse::<Target>()) {
         assert_eq!((target.pid, target.nid), (pid, Nid::new(ip, net)));
     }
 }

@@ -22,6 +22,8 @@ usage: PROGRAM server ADDRESS:PORT [--networks NETWORKS]
 
 The client echoes --size bytes, and prints one line of JSON. --bulk keeps 8 calls of 1 MiB in
 flight beside that, or alone with --concurrency 0. --networks is lnet's: tcp(lo) unless given.
+--mib N, given to both ends of lnet's, makes those calls larger, and --page BYTES cuts one end's
+bulk into buffers of that size.
 --event-interval N makes tokio look at its sockets after N tasks, in place of 61.
 --threads N runs on tokio's multi-thread runtime.";
 
@@ -31,6 +33,8 @@ pub struct Arguments {
     pub is_server: bool,
     pub address: SocketAddr,
     pub networks: String,
+    pub mib: usize,
+    pub page: Option<usize>,
     event_interval: u32,
     threads: Option<usize>,
     size: usize,
@@ -82,6 +86,8 @@ impl Arguments {
         let seconds = words.opt_value_from_str("--seconds")?.unwrap_or(2.0);
         let arguments = Self {
             networks: words.opt_value_from_str("--networks")?.unwrap_or("tcp(lo)".into()),
+            mib: words.opt_value_from_str("--mib")?.unwrap_or(1),
+            page: words.opt_value_from_str("--page")?,
             event_interval: words.opt_value_from_str("--event-interval")?.unwrap_or(61),
             threads: words.opt_value_from_str("--threads")?,
             size: words.opt_value_from_str("--size")?.unwrap_or(256),
@@ -120,9 +126,10 @@ impl Arguments {
         }
         for direction in self.bulk.iter().flat_map(|&direction| [direction; BULK_CONCURRENCY]) {
             let (mut client, period, mut count) = (client.clone(), period.clone(), 0u32);
+            let mib = self.mib;
             bulk.spawn(async move {
                 while Instant::now() < period.end {
-                    assert_eq!(client.bulk(direction).await?, MIB);
+                    assert_eq!(client.bulk(direction).await?, mib * MIB);
                     count += u32::from(period.contains(&Instant::now()));
                 }
                 Outcome::Ok(count)
@@ -133,7 +140,7 @@ impl Arguments {
         for nanos in echoes.join_all().await {
             nanos?.into_iter().try_for_each(|nanos| latency.record(nanos))?;
         }
-        let mib = bulk.join_all().await.into_iter().sum::<Outcome<u32>>()?;
+        let calls = bulk.join_all().await.into_iter().sum::<Outcome<u32>>()?;
         let seconds = self.duration.as_secs_f64();
         let micros = |quantile| match latency.is_empty() {
             true => "null".to_owned(),
@@ -144,7 +151,7 @@ impl Arguments {
             latency.len() as f64 / seconds,
             micros(0.5),
             micros(0.99),
-            f64::from(mib) / seconds,
+            f64::from(calls) * self.mib as f64 / seconds,
         );
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Names for networks, interfaces and processes.
 
 mod interface;
+mod named;
 mod net;
 mod nid;
 mod portal;
@@ -9,6 +10,7 @@ mod serialise;
 mod stamp;
 
 pub use interface::Interface;
+pub use named::Address;
 pub use net::{Net, NetType};
 pub use nid::Nid;
 pub(crate) use nid::NidSet;

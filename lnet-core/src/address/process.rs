@@ -13,6 +13,9 @@ impl Pid {
     /// Where a server goes when it cannot be [`Pid::LUSTRE`].
     pub const FALLBACK: Self = Self(9880);
 
+    /// Asks for a free port, as port 0 does. [`Node::pid`](crate::Node::pid) then tells which it is.
+    pub const ANY: Self = Self(0);
+
     const USER_FLAG: u32 = 0x8000_0000;
 
     /// The PID with this value on the wire.
@@ -93,8 +96,15 @@ impl ProcessId {
 impl FromStr for ProcessId {
     type Err = Error;
 
-    /// Reads `[PID-]NID`. Without a PID it is [`Pid::LUSTRE`].
+    /// Reads `[PID-]NID` or `IP:PID[@NET]`. Without a PID it is [`Pid::LUSTRE`]. It looks no name up:
+    /// [`Node::resolve`](crate::Node::resolve) does.
     fn from_str(text: &str) -> Result<Self, Error> {
+        let (_, host, _) = split_address(text)?;
+        if host.starts_with(char::is_alphabetic) && !host.contains(':') {
+            let cause = format!("`{text}` has the host name `{host}` in place of an address");
+            return Err(Error::new(ErrorKind::InvalidInput, cause)
+                .with_fix("give the address, or look the name up with `Node::resolve`"));
+        }
         let target: Target = text.parse()?;
         Ok(Self::new(target.nid, target.pid.unwrap_or(Pid::LUSTRE)))
     }
@@ -138,10 +148,32 @@ impl FromStr for Target {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        match text.split_once('-') {
-            Some((pid, nid)) => Ok(ProcessId::new(nid.parse()?, pid.parse()?).into()),
-            None => Ok(text.parse::<Nid>()?.into()),
+        let (pid, host, net) = split_address(text)?;
+        let nid = net.map_or_else(|| host.parse(), |net| format!("{host}@{net}").parse())?;
+        Ok(Self { nid, pid })
+    }
+}
+
+/// The PID, the host and the network of `[PID-]HOST[@NET]` or `HOST:PID[@NET]`.
+pub(super) fn split_address(text: &str) -> Result<(Option<Pid>, &str, Option<&str>), Error> {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    let (rest, net) = text.rsplit_once('@').map_or((text, None), |(rest, net)| (rest, Some(net)));
+    if let Some((host, port)) = rest.rsplit_once(':').filter(|(_, port)| is_number(port)) {
+        let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+        if let Some(host) = bracketed.or(Some(host).filter(|host| !host.contains(':'))) {
+            // Those are the drivers' well-known ports.
+            let pid = if matches!(port, "987" | "988") { Pid::LUSTRE } else { port.parse()? };
+            return Ok((Some(pid), host, net));
         }
+    }
+    let is_pid = |text: &str| is_number(text.strip_prefix(['U', 'u']).unwrap_or(text));
+    match rest.split_once('-').filter(|(pid, _)| is_pid(pid)) {
+        // `u01-oss` is a host's name, and a user-flag PID is followed by an address.
+        Some((pid, host)) if pid.starts_with('u') && host.parse::<std::net::IpAddr>().is_err() => {
+            Ok((None, rest, net))
+        }
+        Some((pid, host)) => Ok((Some(pid.parse()?), host, net)),
+        None => Ok((None, rest, net)),
     }
 }
 
@@ -173,6 +205,9 @@ mod tests {
             assert_eq!(text.parse::<Target>().unwrap().to_string(), text);
         }
         assert_eq!("10.0.0.5@tcp".parse::<ProcessId>().unwrap().pid, Pid::LUSTRE);
+        assert_eq!("10.0.0.5:7001".parse::<ProcessId>().unwrap().to_string(), "7001-10.0.0.5@tcp");
+        let error = "oss-01@tcp".parse::<ProcessId>().unwrap_err().to_string();
+        assert!(error.contains("`oss-01`") && error.contains("Node::resolve"), "{error}");
         assert!("70000-10.0.0.5@tcp".parse::<Target>().is_err());
     }
 }

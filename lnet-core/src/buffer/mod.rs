@@ -7,14 +7,41 @@
 
 mod arena;
 mod convert;
+mod gather;
+mod landing;
 mod pool;
 mod region;
 mod shelf;
 mod slabs;
 mod view;
 
-pub use pool::Pool;
+use std::ops::{Deref, Range};
+
+pub(crate) use gather::Gather;
+pub use landing::Sinks;
+pub(crate) use landing::{Landing, Lender};
+pub use pool::{EmptyPool, Pool};
 pub(crate) use region::PAGE;
 pub use region::{Attachment, Region};
 pub use view::{Buffer, SharedBuffer};
-pub(crate) use view::{Landing, Lender};
+
+/// Where each of `buffers` ends, if they lie end to end.
+fn ends(buffers: &[impl Deref<Target = [u8]>]) -> Vec<usize> {
+    let mut end = 0;
+    let ends = buffers.iter().map(|buffer| {
+        end += buffer.len();
+        end
+    });
+    ends.collect()
+}
+
+/// The index of each buffer that holds some of `range`, and the range within that buffer.
+fn cover(ends: &[usize], range: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let first = ends.partition_point(|&end| end <= range.start);
+    let parts = (first..ends.len()).map_while(move |index| {
+        let start = index.checked_sub(1).map_or(0, |before| ends[before]);
+        let (from, to) = (range.start.max(start), range.end.min(ends[index]));
+        (start < range.end).then(|| (index, from - start..to - start))
+    });
+    parts.filter(|(_, part)| !part.is_empty())
+}

@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{cell::Cell, fmt, future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
 use super::{
     Buffer, Region,
@@ -12,6 +12,11 @@ use crate::{Error, ErrorKind};
 
 /// How long a taker waits before it asks the allocator again.
 const ALLOCATION_RETRY: Duration = Duration::from_millis(20);
+
+thread_local! {
+    /// The last pool that a taker on this thread has found empty.
+    static FOUND_EMPTY: Cell<Option<EmptyPool>> = const { Cell::new(None) };
+}
 
 /// A bounded stock of equal buffers, which keep their RDMA registrations between uses.
 ///
@@ -101,18 +106,33 @@ impl Pool {
 
     /// Waits for a buffer, and for memory if a new one cannot be allocated. Cancel-safe.
     pub async fn take(&self) -> Buffer {
-        if let Some(buffer) = self.try_take() {
+        self.take_leaving(0).await
+    }
+
+    /// Waits until it can take a buffer and still leave `others` free. Cancel-safe.
+    ///
+    /// Work that holds its buffer until other work has had one can thus never hold them all.
+    pub async fn take_leaving(&self, others: usize) -> Buffer {
+        if let Ok(Some(buffer)) = self.take_unless_needed(others) {
             return buffer;
         }
         let _waiting = self.shelf.count_taker();
+        let signal = if others == 0 { &self.shelf.returned } else { &self.shelf.grown };
         loop {
             {
-                let mut returned = std::pin::pin!(self.shelf.returned.notified());
+                let mut returned = pin!(signal.notified());
                 returned.as_mut().enable();
-                match self.take_or_allocate() {
+                match self.take_unless_needed(others) {
                     Ok(Some(buffer)) => return buffer,
                     Ok(None) => {
-                        returned.await;
+                        let empty = EmptyPool { buffer_size: self.size, capacity: self.count };
+                        let note = || FOUND_EMPTY.set(Some(empty));
+                        poll_fn(|context| {
+                            let poll = returned.as_mut().poll(context);
+                            poll.is_pending().then(note);
+                            poll
+                        })
+                        .await;
                         continue;
                     }
                     Err(_) => {}
@@ -123,9 +143,31 @@ impl Pool {
         }
     }
 
+    /// Runs `poll`, which polls a future, and tells whether that was left waiting for a pool. Code
+    /// that runs the futures of others can thus say why one is late.
+    #[inline]
+    pub fn watch<T>(poll: impl FnOnce() -> T) -> (T, Option<EmptyPool>) {
+        let outer = FOUND_EMPTY.take();
+        (poll(), FOUND_EMPTY.replace(outer))
+    }
+
+    /// A buffer of `len` bytes at once, which is a new one if the pool has none.
+    pub(super) fn take_or_make(&self, len: usize) -> Buffer {
+        let mut buffer = self.try_take().unwrap_or_else(|| Buffer::zeroed(len));
+        buffer.truncate(len);
+        buffer
+    }
+
     /// `None` while all are in use.
     pub(crate) fn take_or_allocate(&self) -> Result<Option<Buffer>, Error> {
+        self.take_unless_needed(0)
+    }
+
+    fn take_unless_needed(&self, others: usize) -> Result<Option<Buffer>, Error> {
         let mut stock = self.shelf.stock.lock();
+        if others > 0 && stock.free(self.count) <= others {
+            return Ok(None);
+        }
         // The one used last is the likeliest to be in the cache, and registered.
         let region = if let Some(region) = stock.idle.pop() {
             drop(stock);
@@ -182,6 +224,16 @@ impl fmt::Debug for Pool {
     }
 }
 
+/// A pool that a taker waits for, from [`Pool::watch`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EmptyPool {
+    /// The length of each buffer.
+    pub buffer_size: usize,
+    /// How many buffers it has.
+    pub capacity: usize,
+}
+
 /// Where the slots lie.
 #[derive(Clone)]
 enum Memory {
@@ -216,6 +268,18 @@ mod tests {
         drop(region);
         let again = pool.try_take().unwrap();
         assert!(again.as_ptr() == address && pool.try_take().is_none());
+    }
+
+    #[test]
+    fn a_taker_can_leave_some_and_is_seen_to_wait() {
+        let (pool, context) =
+            (Pool::new(16, 3), &mut std::task::Context::from_waker(std::task::Waker::noop()));
+        let (held, mut taker) = (pool.try_take(), pin!(pool.take_leaving(2)));
+        let (poll, empty) = Pool::watch(|| taker.as_mut().poll(context));
+        assert!(poll.is_pending() && empty == Some(EmptyPool { buffer_size: 16, capacity: 3 }));
+        drop(held);
+        let (poll, empty) = Pool::watch(|| taker.poll(context));
+        assert!(poll.is_ready() && empty.is_none());
     }
 
     #[tokio::test]

@@ -12,6 +12,8 @@ use tokio::sync::Notify;
 pub(super) struct Shelf<R> {
     pub(super) stock: Mutex<Stock<R>>,
     pub(super) returned: Notify,
+    /// Wakes all who leave some buffers to others, since each waits for another count.
+    pub(super) grown: Notify,
     /// Those who wait. One counts itself before it locks the stock, so the lock orders the two.
     takers: AtomicUsize,
 }
@@ -20,13 +22,14 @@ impl<R> Shelf<R> {
     pub(super) fn new() -> Self {
         let (idle, vacated) = (Vec::new(), Vec::new());
         let stock = Mutex::new(Stock { idle, untouched: 0, vacated, holds_nothing_private: false });
-        Self { stock, returned: Notify::new(), takers: AtomicUsize::new(0) }
+        Self { stock, returned: Notify::new(), grown: Notify::new(), takers: AtomicUsize::new(0) }
     }
 
     pub(super) fn restock(&self, change: impl FnOnce(&mut Stock<R>)) {
         change(&mut self.stock.lock());
         if self.takers.load(Relaxed) > 0 {
             self.returned.notify_one();
+            self.grown.notify_waiters();
         }
     }
 
@@ -53,6 +56,11 @@ pub(super) struct Stock<R> {
 }
 
 impl<R> Stock<R> {
+    /// How many of a pool's `count` buffers are not in use.
+    pub(super) fn free(&self, count: usize) -> usize {
+        self.idle.len() + self.vacated.len() + (count - self.untouched)
+    }
+
     pub(super) fn empty_slot(&mut self, count: usize) -> Option<usize> {
         if self.vacated.is_empty() && self.untouched < count {
             self.untouched += 1;

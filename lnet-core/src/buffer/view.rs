@@ -114,11 +114,7 @@ impl Buffer {
     ///
     /// If `rest` is of another allocation, or does not start where this buffer ends.
     pub fn unsplit(&mut self, rest: Self) {
-        let (front, rest) = (&mut self.0, rest.0);
-        let follows =
-            Arc::ptr_eq(&front.region, &rest.region) && front.start + front.len == rest.start;
-        assert!(follows, "the buffers are not neighbours");
-        front.len += rest.len;
+        assert!(self.0.absorb(&rest.0), "the buffers are not neighbours");
     }
 
     /// Makes the buffer read-only, so that it can be sent.
@@ -174,7 +170,7 @@ impl fmt::Debug for Buffer {
 
 /// Read-only bytes that any number of messages may send at once. Cloning copies nothing.
 #[derive(Clone)]
-pub struct SharedBuffer(View);
+pub struct SharedBuffer(pub(super) View);
 
 impl SharedBuffer {
     /// A part of the buffer, without a copy.
@@ -226,72 +222,6 @@ impl fmt::Debug for SharedBuffer {
     }
 }
 
-/// The memory that one payload arrives in, which starts with the bytes that it fills.
-pub(crate) enum Landing {
-    Owned(Buffer),
-    Lent(Loan),
-}
-
-impl Landing {
-    #[inline]
-    pub(crate) fn front_mut(&mut self, len: usize) -> &mut [u8] {
-        let (Self::Owned(buffer) | Self::Lent(Loan(buffer))) = self;
-        buffer.front_mut(len)
-    }
-
-    pub(crate) fn region(&self) -> &Arc<Region> {
-        let (Self::Owned(buffer) | Self::Lent(Loan(buffer))) = self;
-        buffer.region()
-    }
-}
-
-/// A buffer that lends disjoint ranges to several writers at once.
-pub(crate) struct Lender {
-    whole: Buffer,
-    lent: Vec<Range<usize>>,
-}
-
-/// One range of a [`Lender`]'s buffer.
-pub(crate) struct Loan(Buffer);
-
-impl Lender {
-    pub(crate) fn new(whole: Buffer) -> Self {
-        Self { whole, lent: Vec::new() }
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.whole.0.len
-    }
-
-    /// `None` while a part of `range` is lent.
-    pub(crate) fn lend(&mut self, range: Range<usize>) -> Option<Loan> {
-        let view = self.whole.0.slice(range);
-        let range = view.addresses();
-        if self.lent.iter().any(|lent| lent.start < range.end && range.start < lent.end) {
-            return None;
-        }
-        self.lent.push(range);
-        Some(Loan(Buffer(view)))
-    }
-
-    pub(crate) fn take_back(&mut self, Loan(Buffer(view)): Loan) {
-        if let Some(index) = self.lent.iter().position(|lent| *lent == view.addresses()) {
-            self.lent.swap_remove(index);
-        }
-    }
-
-    /// `None` if a loan never came back.
-    pub(crate) fn into_buffer(self) -> Option<Buffer> {
-        self.lent.is_empty().then_some(self.whole)
-    }
-}
-
-impl Loan {
-    pub(crate) fn bytes(&mut self) -> &mut [u8] {
-        &mut self.0
-    }
-}
-
 #[derive(Clone)]
 pub(super) struct View {
     pub(super) region: ManuallyDrop<Arc<Region>>,
@@ -304,7 +234,17 @@ impl View {
         Self { start: 0, len: region.len(), region: ManuallyDrop::new(region) }
     }
 
-    fn slice(&self, range: Range<usize>) -> Self {
+    /// Grows to cover `next` too, if that directly follows it in the same region.
+    pub(super) fn absorb(&mut self, next: &Self) -> bool {
+        let follows =
+            Arc::ptr_eq(&self.region, &next.region) && self.start + self.len == next.start;
+        if follows {
+            self.len += next.len;
+        }
+        follows
+    }
+
+    pub(super) fn slice(&self, range: Range<usize>) -> Self {
         assert!(
             range.start <= range.end && range.end <= self.len,
             "{range:?} is outside a buffer of {} bytes",
@@ -315,10 +255,6 @@ impl View {
 
     fn pointer(&self) -> *mut u8 {
         self.region.as_ptr().wrapping_add(self.start)
-    }
-
-    fn addresses(&self) -> Range<usize> {
-        self.pointer().addr()..self.pointer().addr() + self.len
     }
 
     fn bytes(&self) -> &[u8] {
@@ -363,17 +299,5 @@ mod tests {
         assert_eq!(&front[..], b"ab");
         let backwards = std::panic::AssertUnwindSafe(move || back.unsplit(front));
         assert!(std::panic::catch_unwind(backwards).is_err());
-    }
-
-    #[test]
-    fn loans_never_overlap() {
-        let mut lender = Lender::new(Buffer::zeroed(8));
-        let mut first = lender.lend(0..4).unwrap();
-        assert!(lender.lend(3..5).is_none());
-        let second = lender.lend(4..8).unwrap();
-        first.bytes().fill(7);
-        lender.take_back(first);
-        lender.take_back(second);
-        assert_eq!(&lender.into_buffer().unwrap()[..], [7, 7, 7, 7, 0, 0, 0, 0]);
     }
 }

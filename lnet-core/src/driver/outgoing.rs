@@ -37,21 +37,37 @@ impl Outgoing {
         &self.message().header
     }
 
-    /// The payload. It does not move when the message does.
+    /// The payload. It does not move when the message does. One that lies in
+    /// [several buffers](Self::parts) is copied into one, the first time that this is asked.
     #[inline]
     pub fn payload(&self) -> &[u8] {
-        self.message().bytes()
+        self.buffer().map_or(&self.message().copy, |buffer| buffer)
+    }
+
+    /// The payload's buffers, if it was given as several. A driver that can send them as they lie
+    /// saves a copy.
+    #[inline]
+    pub fn parts(&self) -> Option<&[SharedBuffer]> {
+        Some(self.message().parts.as_ref()?.parts())
+    }
+
+    /// The payload from `offset` to the end of the buffer that holds that byte. It copies nothing.
+    pub fn payload_from(&self, offset: usize) -> &[u8] {
+        match &self.message().parts {
+            Some(parts) => parts.part_from(offset),
+            None => &self.payload()[offset..],
+        }
     }
 
     /// The allocation that holds the payload, if there is one. A payload of up to 1 KiB may have none.
     pub fn region(&self) -> Option<&Arc<Region>> {
-        self.message().payload.as_ref().map(SharedBuffer::region)
+        self.buffer().map(SharedBuffer::region)
     }
 
     /// The payload as a buffer, if it has a [region](Self::region). A driver keeps that when a device
     /// may still read the payload after the message has failed.
     pub fn share_payload(&self) -> Option<SharedBuffer> {
-        self.message().payload.clone()
+        self.buffer().cloned()
     }
 
     /// When the sender stops waiting. Do not start to send it after this.
@@ -90,6 +106,15 @@ impl Outgoing {
         }
         self.finish(Ok(()));
         None
+    }
+
+    #[inline]
+    fn buffer(&self) -> Option<&SharedBuffer> {
+        let message = self.message();
+        match &message.parts {
+            Some(parts) => Some(parts.joined(&self.path.core.staging)),
+            None => message.payload.as_ref(),
+        }
     }
 
     #[inline]

@@ -32,15 +32,27 @@ impl Sink {
     }
 
     /// The memory to fill. It does not move when the sink does.
+    ///
+    /// If the payload belongs in [several buffers](Self::parts_from), this is memory of the core's,
+    /// from which it is copied when the sink is finished.
     pub fn as_mut_slice(&mut self) -> &mut [u8] {
         let Expected { landing, len, .. } =
             self.expected.as_mut().expect("only finishing empties a sink");
-        landing.front_mut(*len)
+        landing.front_mut(*len, &self.path.core.staging)
     }
 
-    /// The allocation that holds that memory.
+    /// The memory for the payload from `offset` on, in as many pieces as it has. A driver that can
+    /// fill those saves a copy. It must not then use [`Self::as_mut_slice`] or [`Self::region`].
+    #[inline]
+    pub fn parts_from(&mut self, offset: usize) -> impl Iterator<Item = &mut [u8]> {
+        let Expected { landing, len, .. } =
+            self.expected.as_mut().expect("only finishing empties a sink");
+        landing.parts(offset..*len)
+    }
+
+    /// The allocation that holds the memory of [`Self::as_mut_slice`].
     pub fn region(&self) -> &Arc<Region> {
-        self.expected().landing.region()
+        self.expected().landing.region(&self.path.core.staging)
     }
 
     /// When the memory's owner wants it back. Soon after this, make sure that nothing more can

@@ -17,7 +17,7 @@ use crate::{
     buffer::Landing,
     faults::{Delay, Fate},
     header::Header,
-    portals::Claim,
+    portals::{Claim, Grant},
     rails::PathView,
 };
 
@@ -72,7 +72,11 @@ pub(crate) fn receive_direct_get(
         return Ok(None);
     }
     mark_heard(path, is_heard);
-    Ok(receive::claim_get(path, header))
+    Ok(receive::claim_get(path, header).and_then(|(claim, grant)| match grant {
+        Grant::Source(payload) => Some((claim, payload)),
+        Grant::Sources(parts) => Some((claim, parts.joined(&path.core.staging).clone())),
+        Grant::Sink(_) => None,
+    }))
 }
 
 /// `result` is the number of bytes that were stored.
@@ -110,14 +114,14 @@ pub(crate) fn finish(path: &Arc<Path>, expected: Expected, result: Result<usize,
             deliver_later(path.clone(), header, payload, delay)
         }
         // Only a PUT borrows its memory.
-        (_, Landing::Lent(_)) => {}
+        (_, Landing::Lent(_) | Landing::Scattered(_)) => {}
     }
 }
 
 /// Fills the memory from a payload that is there already, and finishes it.
 pub(crate) fn finish_with(path: &Arc<Path>, mut expected: Expected, payload: &[u8]) {
     let len = expected.len.min(payload.len());
-    expected.landing.front_mut(len).copy_from_slice(&payload[..len]);
+    expected.landing.store(&payload[..len]);
     finish(path, expected, Ok(len));
 }
 

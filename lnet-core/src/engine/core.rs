@@ -78,6 +78,8 @@ pub(crate) struct Core<P> {
     pub(crate) receivers: Arc<Receivers>,
     /// For a receiver's PUT that arrives in parts.
     pub(crate) small_buffers: Pool,
+    /// For payloads in several parts, where a driver needs them in one piece.
+    pub(crate) staging: Pool,
     pub(crate) unmatched: Account,
 
     // What the background tasks work from.
@@ -158,6 +160,7 @@ impl<P> Core<P> {
             portals: Portals::new(),
             receivers: Arc::default(),
             small_buffers: Pool::new(MAX_SMALL_PAYLOAD, usize::MAX),
+            staging: Pool::new(crate::MAX_PAYLOAD, 256),
             unmatched: Account::default(),
             timers: Mutex::default(),
             has_earlier_timer: Notify::new(),
@@ -245,6 +248,7 @@ impl<P> Core<P> {
     pub(crate) fn trim(&self) {
         self.portals.trim();
         self.small_buffers.release_idle();
+        self.staging.release_idle();
         let mut paths = self.paths.write();
         if is_sparse(paths.len(), paths.capacity()) {
             paths.shrink_to_fit();

@@ -66,9 +66,14 @@ pub(super) fn accept(path: &Arc<Path>, header: &Header, whole: Option<&[u8]>) ->
         Body::Put { handle, .. } => receive_put(path, header, handle, whole),
         Body::Reply { handle } => receive_reply(path, header, handle),
         Body::Get { handle, .. } => {
-            let (claim, payload) = claim_get(path, header)?;
-            respond(path, &claim.request, Body::Reply { handle }, payload.len(), |message| {
-                (message.payload, message.origin) = (Some(payload), Origin::Reply(claim));
+            let (claim, grant) = claim_get(path, header)?;
+            respond(path, &claim.request, Body::Reply { handle }, claim.accepted(), |message| {
+                message.origin = Origin::Reply(claim);
+                match grant {
+                    Grant::Source(payload) => message.payload = Some(payload),
+                    Grant::Sources(parts) => message.parts = Some(parts),
+                    Grant::Sink(_) => {}
+                }
             });
             None
         }
@@ -101,13 +106,13 @@ pub(crate) fn direct_reply(path: &Arc<Path>, message: &Message<Path>) -> Option<
     Some(Expected { landing, len, deadline: Some(message.deadline), arrival })
 }
 
-pub(super) fn claim_get(path: &Path, header: &Header) -> Option<(Claim, SharedBuffer)> {
+pub(super) fn claim_get(path: &Path, header: &Header) -> Option<(Claim, Grant)> {
     match path.core.portals.claim(&request(path, header)?, &path.core.peers) {
-        Ok((claim, Grant::Source(payload))) => {
+        Ok(matched) => {
             path.count_received(1, 0);
-            Some((claim, payload))
+            Some(matched)
         }
-        other => missed(path, header, other.err()),
+        Err(miss) => missed(path, header, Some(miss)),
     }
 }
 
@@ -206,7 +211,7 @@ pub(super) fn deliver_waiting(put: Waiting<Sender<Path>>, outcome: Result<(Claim
     let Ok((claim, Grant::Sink(mut landing))) = outcome else {
         return path.ni.count_dropped(put.request.len());
     };
-    landing.front_mut(claim.accepted()).copy_from_slice(&put.payload[..claim.accepted()]);
+    landing.store(&put.payload[..claim.accepted()]);
     finish_put(path, &claim, *ack, landing, Ok(()));
 }
 
@@ -267,7 +272,7 @@ fn receive_put(
                     arrival: Arrival::Put { claim: *claim, ack },
                 });
             };
-            landing.front_mut(len).copy_from_slice(&payload[..len]);
+            landing.store(&payload[..len]);
             finish_put(path, claim, ack, landing, Ok(()));
             None
         }
@@ -322,7 +327,10 @@ fn finish_overwrite(
                 Err(error) => return settle_put(path, claim, ack, None, Err(error)),
             }
         }
-        lent => {
+        mut lent => {
+            if result.is_ok() {
+                lent.unstage();
+            }
             let stored = portals.take_back(claim, lent);
             settle_put(path, claim, ack, None, result);
             stored

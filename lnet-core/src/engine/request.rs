@@ -20,6 +20,7 @@ use super::{
 use crate::{
     Buffer, Error, ErrorKind, Event, EventKind, Handler, MAX_PAYLOAD, MatchBits, Nid, Portal,
     ProcessId, Rails, SharedBuffer,
+    buffer::Gather,
     event::Listener,
     path::{Operation, Plan, Stage},
     rails::{Pick, Purpose},
@@ -59,6 +60,17 @@ impl<'a> Put<'a> {
     ) -> Self {
         let plan = plan(core, target, portal, bits, payload.len(), EventKind::Send);
         Self { core, plan: Plan { payload: Some(payload), ..plan }, given: None }
+    }
+
+    pub(crate) fn of_parts(
+        core: &'a Arc<Core>,
+        target: ProcessId,
+        portal: Portal,
+        bits: MatchBits,
+        parts: Gather,
+    ) -> Self {
+        let plan = plan(core, target, portal, bits, parts.len(), EventKind::Send);
+        Self { core, plan: Plan { parts: Some(Arc::new(parts)), ..plan }, given: None }
     }
 
     /// Ends only when the target confirms that it has stored the payload.
@@ -225,6 +237,7 @@ fn plan(
         timeout: core.timeout(),
         ends_with,
         payload: None,
+        parts: None,
         buffer: None,
     }
 }

@@ -39,6 +39,7 @@ pub(crate) fn launch(path: &Arc<Path>, mut operation: Operation) {
     let (core, plan) = (&path.core, &operation.plan);
     let Plan { bits: MatchBits(match_bits), header_data, offset, ends_with, purpose, .. } = *plan;
     let (portal, len, payload) = (plan.portal.get(), plan.len as u32, plan.payload.clone());
+    let parts = plan.parts.clone();
     let (source, destination) = (ProcessId::new(operation.local, core.pid), operation.destination);
     let awaits_answer = ends_with != EventKind::Send;
     let is_limited = awaits_answer && !plan.background && operation.counted.is_none();
@@ -61,7 +62,7 @@ pub(crate) fn launch(path: &Arc<Path>, mut operation: Operation) {
         };
         let mut message =
             state.envelope(Header { destination, source, payload_len, body }, deadline);
-        (message.payload, message.origin) = (payload, Origin::Operation(key));
+        (message.payload, message.parts, message.origin) = (payload, parts, Origin::Operation(key));
         Ok(if purpose == Purpose::Probe { state.post_probe(message) } else { state.post(message) })
     });
     match posted {
@@ -206,7 +207,7 @@ pub(crate) fn failure_of_copy(header: &Header, target: ProcessId, error: Error) 
 /// Drops the payload and a copy's listener. Returns the origin, if that is to hear of a success.
 #[inline(always)]
 fn empty(message: &mut Message<Path>) -> Option<Origin<Path>> {
-    message.payload = None;
+    (message.payload, message.parts) = (None, None);
     match &mut message.origin {
         Origin::Nobody => None,
         Origin::Copy(_) => {

@@ -23,6 +23,10 @@ use crate::{
     shards::{Shards, Workers},
 };
 
+/// Below the ports that Linux gives to outgoing connections.
+const FREE_PORTS: std::ops::Range<u32> = 20_000..32_768;
+const MOST_PORT_ATTEMPTS: u32 = 64;
+
 /// Describes a [`Node`].
 #[derive(Clone)]
 #[must_use]
@@ -156,8 +160,23 @@ impl NodeBuilder {
     ///
     /// Cancel-safe: whatever had started is shut down.
     pub async fn start(self) -> Result<Node, Error> {
-        self.check()?;
-        let (pid, claim) = self.pid.map_or_else(unique_user_pid, |pid| (pid, None));
+        if self.pid != Some(Pid::ANY) {
+            self.check()?;
+            return self.start_as(self.pid).await;
+        }
+        // Every driver needs the same port, so the system cannot choose it.
+        let mut attempts = 1..MOST_PORT_ATTEMPTS;
+        loop {
+            match self.start_as(Some(Pid::new(fastrand::u32(FREE_PORTS)))).await {
+                Err(error) if error.kind() == ErrorKind::PortInUse && attempts.next().is_some() => {
+                }
+                started => return started,
+            }
+        }
+    }
+
+    async fn start_as(&self, pid: Option<Pid>) -> Result<Node, Error> {
+        let (pid, claim) = pid.map_or_else(unique_user_pid, |pid| (pid, None));
         let nis: Vec<_> = self.interfaces.iter().map(|(interface, _)| interface).collect();
         let shards = Shards::start(&self.workers, &nis).await?;
         let (core, queues) = Core::new(pid, self.limits, shards);

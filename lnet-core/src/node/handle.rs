@@ -87,6 +87,15 @@ impl Node {
         self.core().nids()
     }
 
+    /// Reads an address as people write it, such as `oss-01:7001` or `7001-oss-01@o2ib`, and looks its
+    /// host up. [`Address`](crate::Address) has the forms. Cancel-safe.
+    ///
+    /// Where that leaves a choice of networks or of the host's addresses, it takes the address that is
+    /// most like one of this node's own. Without a PID it is [`Pid::LUSTRE`].
+    pub async fn resolve(&self, address: &str) -> Result<ProcessId, Error> {
+        address.parse::<crate::Address>()?.resolve(&self.nids()).await
+    }
+
     /// The node's NIs, in the order of [`Self::nids`].
     pub fn interfaces(&self) -> Vec<NiInfo> {
         let describe = |ni: &Arc<LocalNi>| NiInfo {
@@ -186,6 +195,18 @@ impl Node {
         payload: impl Into<SharedBuffer>,
     ) -> Put<'_> {
         Put::new(self.core(), target, portal, bits, payload.into())
+    }
+
+    /// Prepares to send several buffers, end to end, as one payload. They are dropped before the last
+    /// event, and are copied only where [sinks](Descriptor::sinks) would be.
+    pub fn put_parts(
+        &self,
+        target: ProcessId,
+        portal: Portal,
+        bits: MatchBits,
+        parts: impl IntoIterator<Item = SharedBuffer>,
+    ) -> Put<'_> {
+        Put::of_parts(self.core(), target, portal, bits, crate::buffer::Gather::new(parts))
     }
 
     /// Prepares to send a copy of `payload` to an entry or a receiver of `target`, with no ACK.

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::Key;
 use crate::{
     MAX_SMALL_PAYLOAD, Nid, ProcessId, Rails, SharedBuffer,
+    buffer::Gather,
     event::Listener,
     header::Header,
     portals::Claim,
@@ -24,7 +25,9 @@ pub(crate) type Envelope<P> = Box<Message<P>>;
 pub(crate) struct Message<P: PathView> {
     pub(crate) header: Header,
     pub(crate) payload: Option<SharedBuffer>,
-    /// The payload, if that is `None`. It keeps its capacity from one message to the next.
+    /// The payload, if it lies in several buffers.
+    pub(crate) parts: Option<Arc<Gather>>,
+    /// The payload, if both of those are `None`. It keeps its capacity from one message to the next.
     pub(crate) copy: Vec<u8>,
     pub(crate) deadline: Instant,
     pub(crate) origin: Origin<P>,
@@ -71,11 +74,6 @@ pub(crate) struct Forward<P: PathView> {
 }
 
 impl<P: PathView> Message<P> {
-    #[inline]
-    pub(crate) fn bytes(&self) -> &[u8] {
-        self.payload.as_deref().unwrap_or(&self.copy)
-    }
-
     /// The message has none yet, so there is nothing to drop.
     #[inline(always)]
     pub(crate) fn set_origin(&mut self, origin: Origin<P>) {
@@ -134,6 +132,6 @@ impl<P: PathView> Spares<P> {
     #[cold]
     fn allocate(header: Header, deadline: Instant) -> Envelope<P> {
         let (payload, copy, origin, holds) = (None, Vec::new(), Origin::Nobody, Holds::Nothing);
-        Box::new(Message { header, payload, copy, deadline, origin, holds, load: 0 })
+        Box::new(Message { header, payload, parts: None, copy, deadline, origin, holds, load: 0 })
     }
 }

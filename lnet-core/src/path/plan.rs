@@ -1,9 +1,10 @@
 //! What a caller asks of a PUT or a GET, and the events that report on it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     Buffer, Error, Event, EventKind, MatchBits, Nid, Portal, ProcessId, Rails, SharedBuffer,
+    buffer::Gather,
     rails::{Needs, PathView, Purpose},
 };
 
@@ -25,6 +26,7 @@ pub(crate) struct Plan {
     /// The event that ends it: `Send`, `Ack` or `Reply`.
     pub(crate) ends_with: EventKind,
     pub(crate) payload: Option<SharedBuffer>,
+    pub(crate) parts: Option<Arc<Gather>>,
     pub(crate) buffer: Option<Buffer>,
 }
 
@@ -47,6 +49,7 @@ impl Plan {
         local: Nid,
         result: Result<usize, Error>,
     ) -> Event {
+        self.parts = None;
         let (payload, buffer) = (self.payload.take(), self.buffer.take());
         Event { unlinked: true, payload, buffer, ..self.event(kind, local, result) }
     }

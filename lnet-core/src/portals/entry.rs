@@ -1,4 +1,10 @@
-use crate::{Buffer, MatchBits, Nid, Pid, Portal, ProcessId, SharedBuffer, peers::Peers};
+use std::fmt;
+
+use crate::{
+    Buffer, MatchBits, Nid, Pid, Portal, ProcessId, SharedBuffer, Sinks,
+    buffer::{Gather, Lender},
+    peers::Peers,
+};
 
 /// Which messages an entry takes.
 ///
@@ -79,16 +85,22 @@ impl MatchEntry {
 ///
 /// By default it serves one operation and is then unlinked, operations follow each other from
 /// the start of the memory, and one that is too long is dropped.
-#[derive(Debug)]
 pub struct Descriptor {
     pub(super) memory: Offered,
     pub(super) options: Options,
 }
 
-#[derive(Debug)]
 pub(super) enum Offered {
     Sink(Buffer),
+    Sinks(Box<Lender>),
     Source(SharedBuffer),
+    Sources(Box<Gather>),
+}
+
+impl fmt::Debug for Descriptor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Descriptor({} bytes, {:?})", self.len(), self.options)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -121,6 +133,23 @@ impl Descriptor {
     /// Memory that peers GET from. It comes back in the last event.
     pub fn source(buffer: impl Into<SharedBuffer>) -> Self {
         Self::new(Offered::Source(buffer.into()))
+    }
+
+    /// Several buffers, end to end, that peers PUT into at [offsets of their choice](Self::remote_offset).
+    /// After the last event they are in the [`Sinks`].
+    ///
+    /// One message may span many of them. tcp and shm store it without a copy. o2ib copies it once,
+    /// unless the buffers are neighbours in one allocation.
+    pub fn sinks(buffers: Vec<Buffer>) -> (Self, Sinks) {
+        let home = Sinks::default();
+        let lender = Box::new(Lender::new(buffers, Some(home.clone())));
+        (Self::new(Offered::Sinks(lender)).remote_offset(), home)
+    }
+
+    /// Several buffers, end to end, that peers GET from. They are dropped before the last event, and
+    /// are copied only where [sinks](Self::sinks) would be.
+    pub fn sources(buffers: impl IntoIterator<Item = SharedBuffer>) -> Self {
+        Self::new(Offered::Sources(Box::new(Gather::new(buffers))))
     }
 
     /// Serves this many operations.
@@ -177,7 +206,9 @@ impl Descriptor {
     pub(super) fn len(&self) -> usize {
         match &self.memory {
             Offered::Sink(buffer) => buffer.len(),
+            Offered::Sinks(lender) => lender.len(),
             Offered::Source(buffer) => buffer.len(),
+            Offered::Sources(gather) => gather.len(),
         }
     }
 

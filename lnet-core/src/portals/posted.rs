@@ -1,11 +1,11 @@
 //! One attached entry: whether it takes a message, and which bytes it gives it.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use super::entry::{Descriptor, MatchEntry, Offered, Options};
 use crate::{
     Buffer, Event, EventKind, MAX_PAYLOAD, MatchBits, Nid, Pid, Portal, ProcessId, SharedBuffer,
-    buffer::{Landing, Lender},
+    buffer::{Gather, Landing, Lender},
     event::Listener,
     peers::Peers,
 };
@@ -34,6 +34,7 @@ impl Request {
 pub(crate) enum Grant {
     Sink(Landing),
     Source(SharedBuffer),
+    Sources(Arc<Gather>),
 }
 
 pub(super) struct Posted {
@@ -51,6 +52,7 @@ pub(super) struct Posted {
 
 enum Memory {
     Source(SharedBuffer),
+    Sources(Box<Gather>),
     /// What remains of a sink that gives each PUT its own part.
     Carved(Option<Buffer>),
     Overwritten(Box<Lender>),
@@ -62,8 +64,10 @@ impl Posted {
         let Descriptor { memory, options } = descriptor;
         let (len, memory) = match memory {
             Offered::Source(buffer) => (buffer.len(), Memory::Source(buffer)),
+            Offered::Sources(gather) => (gather.len(), Memory::Sources(gather)),
+            Offered::Sinks(lender) => (lender.len(), Memory::Overwritten(lender)),
             Offered::Sink(buffer) if options.remote_offset => {
-                let lender = Box::new(Lender::new(buffer));
+                let lender = Box::new(Lender::new(vec![buffer], None));
                 (lender.len(), Memory::Overwritten(lender))
             }
             Offered::Sink(buffer) => (buffer.len(), Memory::Carved(Some(buffer))),
@@ -74,7 +78,7 @@ impl Posted {
     #[inline]
     pub(super) fn takes(&self, request: &Request, peers: &Peers) -> bool {
         self.is_open()
-            && request.is_put != matches!(self.memory, Memory::Source(_))
+            && request.is_put != matches!(self.memory, Memory::Source(_) | Memory::Sources(_))
             && self.entry.fits(&request.source, request.bits, peers)
     }
 
@@ -98,12 +102,13 @@ impl Posted {
         let exhausted = self.is_exhausted();
         let grant = match &mut self.memory {
             Memory::Source(buffer) => Grant::Source(buffer.slice(range.clone())),
+            Memory::Sources(gather) => Grant::Sources(Arc::new(gather.slice(range.clone()))),
             Memory::Carved(rest) if exhausted => Grant::Sink(Landing::Owned(rest.take()?)),
             Memory::Carved(rest) => {
                 Grant::Sink(Landing::Owned(rest.as_mut()?.split_to(range.len())))
             }
             Memory::Overwritten(lender) => Grant::Sink(match lender.lend(range.clone()) {
-                Some(loan) => Landing::Lent(loan),
+                Some(loan) => loan,
                 None => Landing::Owned(Buffer::zeroed(range.len())),
             }),
         };
@@ -146,8 +151,9 @@ impl Posted {
     pub(super) fn into_parts(self) -> (Listener, Option<Buffer>, Option<SharedBuffer>) {
         match self.memory {
             Memory::Source(buffer) => (self.listener, None, Some(buffer)),
+            Memory::Sources(_) => (self.listener, None, None),
             Memory::Carved(rest) => (self.listener, rest, None),
-            Memory::Overwritten(lender) => (self.listener, lender.into_buffer(), None),
+            Memory::Overwritten(lender) => (self.listener, lender.end(), None),
         }
     }
 

@@ -144,11 +144,7 @@ impl<S> Portals<S> {
     /// A PUT has finished with memory that its entry [lends](Claim::lends). Returns the PUTs that
     /// waited for that range and are stored now, for the caller to settle.
     pub(crate) fn take_back(&self, claim: &Claim, landing: Landing) -> Vec<(Claim, S)> {
-        self.store_overlapping(claim.handle, |lender, _| {
-            if let Landing::Lent(loan) = landing {
-                lender.take_back(loan);
-            }
-        })
+        self.store_overlapping(claim.handle, |lender, _| lender.take_back(landing))
     }
 
     /// A PUT was received aside because its range was lent. Returns the PUTs that are stored now,
@@ -177,7 +173,7 @@ impl<S> Portals<S> {
             let loan = (claim.handle == handle)
                 .then(|| lender.lend(claim.start..claim.start + claim.accepted()));
             let Some(mut loan) = loan.flatten() else { return false };
-            loan.bytes().copy_from_slice(payload);
+            loan.store(payload);
             lender.take_back(loan);
             true
         });

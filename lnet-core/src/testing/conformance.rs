@@ -53,6 +53,9 @@ pub async fn run(builder: impl Fn() -> NodeBuilder, pids: [Pid; 2]) {
         tokio::join!(put(&a, &b, size), put(&b, &a, size), get(&a, &b, size), get(&b, &a, size));
     }
     tokio::join!(flood(&a, &b), flood(&b, &a));
+    for (count, each) in [(3, 100), (200, 4096), (1500, 7)] {
+        in_parts(&a, &b, count, each).await;
+    }
     truncation(&a, &b).await;
     unmatched(&a, &b).await;
     lazy(&a, &b).await;
@@ -95,6 +98,26 @@ async fn get(from: &Node, to: &Node, size: usize) {
     expect(&reply, EventKind::Reply, size);
     assert!(reply.buffer.expect("the buffer")[..] == data[..], "a GET of {size} bytes is damaged");
     expect(&next(&mut events).await, EventKind::Get, size);
+}
+
+/// One message that spans `count` buffers at each end.
+async fn in_parts(from: &Node, to: &Node, count: usize, each: usize) {
+    let data = pattern(count * each);
+    let parts = || data.chunks(each).map(|part| Buffer::copy_of(part).freeze());
+    let (sinks, home) = Descriptor::sinks((0..count).map(|_| Buffer::zeroed(each + 1)).collect());
+    let (bits, mut events) = offer(to, sinks);
+    let ack = from.put_parts(id(to), PORTAL, bits, parts()).offset(2).ack().await;
+    expect(&ack, EventKind::Ack, data.len());
+    expect(&next(&mut events).await, EventKind::Put, data.len());
+    let stored: Vec<u8> =
+        home.take().expect("the sinks").iter().flat_map(|it| it.to_vec()).collect();
+    assert!(stored[2..][..data.len()] == data[..], "a PUT in {count} parts is damaged");
+
+    let (bits, _events) = offer(to, Descriptor::sources(parts()).remote_offset());
+    let reply = from.get(id(to), PORTAL, bits, Buffer::zeroed(data.len() - 2)).offset(1).await;
+    expect(&reply, EventKind::Reply, data.len() - 2);
+    let fetched = reply.buffer.expect("the buffer");
+    assert!(fetched[..] == data[1..data.len() - 1], "a GET from {count} parts is damaged");
 }
 
 /// Far more messages at once than any credit limit, of mixed sizes.

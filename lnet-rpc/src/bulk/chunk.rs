@@ -1,4 +1,4 @@
-//! A stream is a series of calls from its writer to its reader, each with one buffer on offer.
+//! A stream is a series of calls from its writer to its reader, each with one write on offer.
 //! The reader answers a call when it has pulled the buffer, which is the stream's back-pressure.
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -18,7 +18,7 @@ use crate::{
     client::{Order, Ticket},
     encoding,
     endpoint::Shared,
-    wire::{self, Kind, Layout},
+    wire::{self, Trailer},
 };
 
 /// One with no bulk ends the stream.
@@ -29,7 +29,7 @@ pub(crate) struct Chunk {
 }
 
 impl Request for Chunk {
-    const NAME: &'static str = "lnet.chunk";
+    const NAME: &'static str = wire::CHUNK;
     type Reply = ();
 }
 
@@ -58,20 +58,18 @@ pub(super) fn send(
     link: &Link,
     stream: u64,
     index: u64,
-    data: Option<SharedBuffer>,
+    data: Vec<SharedBuffer>,
 ) -> Result<Ticket, Error> {
     link.check()?;
-    let (sources, offer) = Loans::new().offer_sources(&link.shared, data)?;
-    let mut order = Order {
-        name: Chunk::NAME,
-        method: wire::method(Chunk::NAME),
-        kind: Kind::Request,
-        body: encoding::encode(&Chunk { stream, index }, Chunk::NAME)?,
-        layout_len: 0,
-        offers: vec![offer],
-        deadline: link.deadline,
-    };
-    order.append(&Layout { sources, ..Layout::default() })?;
+    let (sources, offer) = Loans::new(link.has_checksums).offer_sources(&link.shared, data)?;
+    let body = encoding::encode(&Chunk { stream, index }, Chunk::NAME)?;
+    let mut order = Order::new::<Chunk>(body, link.deadline);
+    order.offers.push(offer);
+    order.append(&Trailer { sources, ..Trailer::default() })?;
+    if order.body.len() > wire::MOST_INLINE {
+        let message = "one write to a stream has too many buffers or checksums; write less at once";
+        return Err(Error::of(ErrorKind::TooLarge, message));
+    }
     Ok(link.shared.channel(link.peer).start(order, Instant::now()))
 }
 

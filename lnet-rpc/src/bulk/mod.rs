@@ -1,9 +1,12 @@
 //! Bulk: one side offers memory, and the other moves it when it is ready.
 
+mod checksum;
 mod chunk;
 mod intake;
 mod offer;
+mod pull;
 mod reader;
+mod relay;
 mod spill_pools;
 mod transfer;
 mod writer;
@@ -14,7 +17,9 @@ pub(crate) use chunk::{Chunk, Inlet, Streams, take_chunk};
 pub(crate) use intake::Intake;
 use lnet_core::{Buffer, ProcessId};
 pub(crate) use offer::{Loans, Offer};
+use pull::Pull;
 pub use reader::Reader;
+pub use relay::Relay;
 pub(crate) use spill_pools::SpillPools;
 use tokio::{sync::Semaphore, time::Instant};
 pub(crate) use transfer::{Remote, Transfer};
@@ -40,6 +45,7 @@ pub(crate) struct Link {
     deadline: Instant,
     /// On the serving side.
     call: Option<Arc<Incoming>>,
+    pub(crate) has_checksums: bool,
 }
 
 impl Link {
@@ -49,7 +55,11 @@ impl Link {
         deadline: Instant,
         call: Option<Arc<Incoming>>,
     ) -> Self {
-        Self { shared, peer, deadline, call }
+        Self { shared, peer, deadline, call, has_checksums: false }
+    }
+
+    pub(crate) fn with_checksums(self, has_checksums: bool) -> Self {
+        Self { has_checksums, ..self }
     }
 
     pub(crate) fn overdue() -> Error {
@@ -81,7 +91,7 @@ impl Link {
         offset: u64,
         into: Buffer,
     ) -> Result<Buffer, Error> {
-        let mut transfer = Transfer::pull(&self, from, offset, into)?;
+        let mut transfer = Pull::start(&self, from, offset, into)?;
         let filled = self.bound(transfer.finish(&self)).await?;
         Ok(filled.unwrap_or_else(|| Buffer::zeroed(0)))
     }
@@ -98,9 +108,14 @@ impl Link {
         drop(notice);
         self.shared.check_len(remote.len(), name)?;
         let mut held = Vec::new();
-        for budget in budgets {
-            let room = async { Ok(budget.acquire_many(remote.len() as u32).await) };
-            held.push(self.bound(room).await?);
+        if let Some(call) = &self.call {
+            let wait = "it waited for memory for large requests; raise the server's `spill_memory`";
+            call.note_wait(Some(wait.into()));
+            for budget in budgets {
+                let room = async { Ok(budget.acquire_many(remote.len() as u32).await) };
+                held.push(self.bound(room).await?);
+            }
+            call.note_wait(None);
         }
         self.check()?;
         let buffer = self.shared.room_for(remote.len() as usize, name)?;
@@ -112,13 +127,21 @@ impl Link {
     }
 }
 
+/// Completes a sentence about somebody who has waited for a pool.
+pub(crate) fn describe_wait(capacity: usize, buffer_size: usize) -> String {
+    format!(
+        "waited for a pool of {capacity} buffers of {buffer_size} bytes; make the pool larger, or drop \
+         its buffers sooner"
+    )
+}
+
 impl Shared {
     /// Offers a body that is too long for a message, and gives the notice to send in its place.
     pub(crate) fn spill(&self, body: &[u8], name: &str) -> Result<(Vec<u8>, Offer), Error> {
         self.check_len(body.len() as u64, name)?;
         let mut copy = self.room_for(body.len(), name)?;
         copy.copy_from_slice(body);
-        let (segments, offer) = Loans::new().offer_sources(self, [copy.freeze()])?;
+        let (segments, offer) = Loans::new(false).offer_sources(self, vec![copy.freeze()])?;
         Ok((encoding::encode(&segments, name)?, offer))
     }
 

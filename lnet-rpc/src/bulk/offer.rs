@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use lnet_core::{
     Buffer, Descriptor, EntryHandle, Event, EventKind, Handler, MatchBits, MatchEntry, Node,
-    SharedBuffer, WeakNode,
+    ProcessId, SharedBuffer, Sinks, WeakNode,
 };
 use parking_lot::Mutex;
 use rangemap::RangeSet;
 use tokio::sync::Notify;
 
+use super::checksum::{self, Pushes};
 use crate::{
     Error, ErrorKind,
     endpoint::Shared,
@@ -18,6 +19,11 @@ use crate::{
 
 /// An offset has 32 bits, so a longer source is offered in parts.
 const LONGEST_SOURCE: usize = 1 << 30;
+/// Buffers up to this size share a segment with their neighbours, and so share messages. RDMA has to
+/// copy those, which is cheaper than a message for each.
+const LONGEST_GROUPED: usize = 64 << 10;
+/// The most buffers in one segment or message.
+pub(super) const MOST_GROUPED: usize = 1024;
 /// The token of every source. A sink's is its index.
 const SOURCE: u64 = u64::MAX;
 /// The most separate stretches that a peer may write, since each takes memory to remember.
@@ -33,6 +39,10 @@ impl Offer {
     pub(crate) fn of(node: &Node, entries: Vec<EntryHandle>) -> Self {
         Self { node: node.downgrade(), entries }
     }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
 }
 
 impl Drop for Offer {
@@ -44,8 +54,8 @@ impl Drop for Offer {
 }
 
 /// Collects a call's memory as its entries end.
-#[derive(Default)]
 pub(crate) struct Loans {
+    pub(crate) has_checksums: bool,
     state: Mutex<State>,
     all_back: Notify,
 }
@@ -57,30 +67,41 @@ struct State {
     /// What the peer has written, counted through all the sinks.
     written: RangeSet<usize>,
     is_too_scattered: bool,
+    pushes: Pushes,
 }
 
 struct Sink {
     start: usize,
+    /// Where its one buffer, or its several, come back.
     buffer: Option<Buffer>,
+    group: Option<Sinks>,
 }
 
 impl Loans {
-    pub(crate) fn new() -> Arc<Self> {
-        Arc::default()
+    pub(crate) fn new(has_checksums: bool) -> Arc<Self> {
+        Arc::new(Self { has_checksums, state: Mutex::default(), all_back: Notify::new() })
     }
 
     pub(crate) fn offer_sources(
         self: &Arc<Self>,
         shared: &Shared,
-        buffers: impl IntoIterator<Item = SharedBuffer>,
+        buffers: Vec<SharedBuffer>,
     ) -> Result<(Segments, Offer), Error> {
+        let mut checksums = Vec::new();
+        if self.has_checksums {
+            let block = checksum::block_len(total_len(&buffers) as u64);
+            checksums = checksum::of_blocks(buffers.iter().map(|buffer| &buffer[..]), block);
+        }
         let parts = buffers.into_iter().flat_map(|buffer| {
-            (0..buffer.len()).step_by(LONGEST_SOURCE).map(move |start| {
-                let part = buffer.slice(start..buffer.len().min(start + LONGEST_SOURCE));
-                (part.len(), Descriptor::source(part), SOURCE)
-            })
+            let starts = (0..buffer.len()).step_by(LONGEST_SOURCE);
+            starts.map(move |start| buffer.slice(start..buffer.len().min(start + LONGEST_SOURCE)))
         });
-        self.offer(shared, parts)
+        let descriptors = groups(parts).map(|mut group| match group.len() {
+            1 => (group[0].len(), Descriptor::source(group.remove(0)), SOURCE),
+            _ => (total_len(&group), Descriptor::sources(group), SOURCE),
+        });
+        let (segments, offer) = self.offer(shared, descriptors)?;
+        Ok((Segments { checksums, ..segments }, offer))
     }
 
     pub(crate) fn offer_sinks(
@@ -88,37 +109,53 @@ impl Loans {
         shared: &Shared,
         buffers: Vec<Buffer>,
     ) -> Result<(Segments, Offer), Error> {
-        let mut end = 0;
-        let places = buffers.iter().map(|buffer| {
-            end += buffer.len();
-            Sink { start: end - buffer.len(), buffer: None }
+        let mut start = 0;
+        let descriptors = groups(buffers.into_iter()).zip(0..).map(|(mut buffers, index)| {
+            let (len, mut sink) = (total_len(&buffers), Sink { start, buffer: None, group: None });
+            let descriptor = if buffers.len() == 1 {
+                Descriptor::sink(buffers.remove(0))
+            } else {
+                let (descriptor, group) = Descriptor::sinks(buffers);
+                sink.group = Some(group);
+                descriptor
+            };
+            self.state.lock().sinks.push(sink);
+            start += len;
+            (len, descriptor, index)
         });
-        self.state.lock().sinks = places.collect();
-        let sinks = buffers.into_iter().zip(0..);
-        self.offer(shared, sinks.map(|(sink, index)| (sink.len(), Descriptor::sink(sink), index)))
+        self.offer(shared, descriptors)
     }
 
     /// Waits until every entry has ended. Gives the sinks, and where their data ends. Before that,
     /// what the peer did not write is zeroed.
-    pub(crate) async fn returned(&self) -> Result<(Vec<Buffer>, usize), Error> {
+    pub(crate) async fn returned(&self, peer: ProcessId) -> Result<(Vec<Buffer>, usize), Error> {
         while self.state.lock().out > 0 {
             self.all_back.notified().await;
         }
-        let State { sinks, written, is_too_scattered, .. } =
+        let State { sinks, written, is_too_scattered, pushes, .. } =
             std::mem::take(&mut *self.state.lock());
         if is_too_scattered {
             let message = "the handler pushed over a million separate parts; push larger ones";
             return Err(Error::of(ErrorKind::TooLarge, message));
         }
         let (len, mut buffers) = (written.last().map_or(0, |last| last.end), Vec::new());
-        for Sink { start, buffer } in sinks {
+        for Sink { buffer, group, .. } in sinks {
             let lost = || Error::of(ErrorKind::Network, "a driver did not give a buffer back");
-            let mut buffer = buffer.ok_or_else(lost)?;
-            for gap in written.gaps(&(start..len.clamp(start, start + buffer.len()))) {
-                buffer[gap.start - start..gap.end - start].fill(0);
+            match group {
+                Some(group) => buffers.extend(group.take().ok_or_else(lost)?),
+                None => buffers.push(buffer.ok_or_else(lost)?),
             }
-            buffers.push(buffer);
         }
+        if written.gaps(&(0..len)).next().is_some() {
+            let mut start = 0;
+            for buffer in &mut buffers {
+                for gap in written.gaps(&(start..len.clamp(start, start + buffer.len()))) {
+                    buffer[gap.start - start..gap.end - start].fill(0);
+                }
+                start += buffer.len();
+            }
+        }
+        pushes.verify(&buffers, peer)?;
         Ok((buffers, len))
     }
 
@@ -146,6 +183,26 @@ impl Loans {
     }
 }
 
+/// The buffers of each segment: a large one alone, or a run of small ones.
+fn groups<B: AsRef<[u8]>>(buffers: impl Iterator<Item = B>) -> impl Iterator<Item = Vec<B>> {
+    let (mut buffers, is_small) =
+        (buffers.peekable(), |it: &B| it.as_ref().len() <= LONGEST_GROUPED);
+    std::iter::from_fn(move || {
+        let mut group = vec![buffers.next()?];
+        while is_small(&group[0])
+            && group.len() < MOST_GROUPED
+            && let Some(next) = buffers.next_if(is_small)
+        {
+            group.push(next);
+        }
+        Some(group)
+    })
+}
+
+fn total_len(buffers: &[impl AsRef<[u8]>]) -> usize {
+    buffers.iter().map(|buffer| buffer.as_ref().len()).sum()
+}
+
 impl Handler for Loans {
     fn handle(&self, mut event: Event) {
         drop(event.payload.take());
@@ -154,7 +211,11 @@ impl Handler for Loans {
             if event.kind == EventKind::Put && event.accepted > 0 && !state.is_too_scattered {
                 let start = sink.start + event.offset;
                 state.written.insert(start..start + event.accepted);
-                state.is_too_scattered = state.written.len() > MOST_STRETCHES;
+                if self.has_checksums {
+                    state.pushes.note(start..start + event.accepted, event.header_data);
+                }
+                state.is_too_scattered =
+                    state.written.len().max(state.pushes.len()) > MOST_STRETCHES;
             }
             sink.buffer = event.buffer;
         }

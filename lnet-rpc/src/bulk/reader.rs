@@ -1,9 +1,15 @@
-use std::{collections::VecDeque, fmt, future::pending, sync::Arc};
+use std::{
+    collections::VecDeque,
+    fmt,
+    future::{pending, poll_fn},
+    pin::pin,
+    sync::Arc,
+};
 
 use lnet_core::{Buffer, Pool};
 use tokio::sync::oneshot;
 
-use super::{DEPTH, DEPTH_BYTES, Inlet, Intake, Link, Remote, Transfer, chunk::Offered};
+use super::{DEPTH, DEPTH_BYTES, Inlet, Intake, Link, Pull, Remote, chunk::Offered, relay};
 use crate::{Error, ErrorKind};
 
 /// Takes a call's bulk in order, from [`Context::reader`](crate::Context::reader).
@@ -31,7 +37,7 @@ struct Ahead {
     inlet: Option<Inlet>,
     /// The offer that is being pulled, and how much of it has been asked for.
     current: Option<(Offered, u64)>,
-    flying: VecDeque<(Transfer, Option<oneshot::Sender<()>>)>,
+    flying: VecDeque<(Pull, Option<oneshot::Sender<()>>)>,
 }
 
 impl Reader {
@@ -91,6 +97,12 @@ impl Reader {
         }
         Ok(part)
     }
+
+    /// The pool, if data is on offer and the reader has no buffer for it.
+    pub(crate) fn awaited_pool(&self) -> Option<&Pool> {
+        let Ahead { pool, current, flying, .. } = &self.ahead;
+        (current.is_some() && flying.is_empty()).then_some(pool)
+    }
 }
 
 impl Drop for Reader {
@@ -115,11 +127,12 @@ impl Ahead {
             if inlet.is_none() && current.is_none() && flying.is_empty() {
                 return Ok(None);
             }
-            let bytes: usize = flying.iter().map(|(transfer, _)| transfer.len).sum();
+            let bytes: usize = flying.iter().map(|(transfer, _)| transfer.len()).sum();
             let has_room = flying.len() < DEPTH && bytes < DEPTH_BYTES;
+            let is_idle = flying.is_empty();
             let start = async {
                 match (&current, &mut *inlet) {
-                    (Some(_), _) if has_room => Ok(Step::Room(pool.take().await)),
+                    (Some(_), _) if has_room => Ok(Step::Room(take(pool, link, is_idle).await)),
                     (None, Some(inlet)) => inlet.next().await.map(Step::Offered),
                     _ => pending().await,
                 }
@@ -145,12 +158,23 @@ impl Ahead {
 
     fn pull(&mut self, link: &Link, buffer: Buffer) -> Result<(), Error> {
         let Some((offered, asked)) = &mut self.current else { return Ok(()) };
-        let transfer = Transfer::pull(link, offered.remote.clone(), *asked, buffer)?;
-        *asked += transfer.len as u64;
+        let transfer = Pull::start(link, offered.remote.clone(), *asked, buffer)?;
+        *asked += transfer.len() as u64;
         let whole = self.current.take_if(|(offered, asked)| *asked == offered.remote.len());
         self.flying.push_back((transfer, whole.and_then(|(offered, _)| offered.receipt)));
         Ok(())
     }
+}
+
+/// The pool is what holds the reader up only while it `is_idle`, so at other times nobody is told.
+async fn take(pool: &Pool, link: &Link, is_idle: bool) -> Buffer {
+    let relay = link.call.as_ref().filter(|call| call.is_relay());
+    let mut taking =
+        pin!(pool.take_leaving(relay.map_or(0, |call| relay::reserve(pool, call.depth))));
+    if is_idle {
+        return taking.await;
+    }
+    poll_fn(|context| Pool::watch(|| taking.as_mut().poll(context)).0).await
 }
 
 fn confirm(receipt: Option<oneshot::Sender<()>>) {

@@ -1,11 +1,11 @@
-//! Moving one buffer to or from a peer's offer, as pipelined messages that each pick a rail.
+//! Moving data to or from a peer's offer, as pipelined messages that each pick a rail.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 use lnet_core::{Buffer, Completion, ErrorKind as Network, MAX_PAYLOAD, MatchBits, SharedBuffer};
 use tokio::time::Instant;
 
-use super::{DEPTH, Link};
+use super::{DEPTH, Link, checksum, offer::MOST_GROUPED};
 use crate::{
     Error, ErrorKind,
     wire::{BULK_PORTAL, Segments},
@@ -21,16 +21,21 @@ pub(crate) struct Remote {
     key: u64,
     /// Where each segment ends.
     ends: Arc<[u64]>,
+    pub(super) checksums: Option<Arc<[u32]>>,
 }
 
 impl From<Segments> for Remote {
-    fn from(Segments { key, lens }: Segments) -> Self {
+    fn from(Segments { key, lens, checksums }: Segments) -> Self {
         let mut end = 0;
         let ends = lens.iter().map(|&len| {
             end += u64::from(len);
             end
         });
-        Self { key, ends: ends.collect() }
+        Self {
+            key,
+            ends: ends.collect(),
+            checksums: (!checksums.is_empty()).then(|| checksums.into()),
+        }
     }
 }
 
@@ -44,38 +49,46 @@ impl Remote {
         let index = self.ends.partition_point(|&end| end <= offset);
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
         let bits = MatchBits(self.key.wrapping_add(index as u64));
-        (Place { bits, offset: (offset - start) as u32 }, (self.ends[index] - offset) as usize)
+        (
+            Place { bits, offset: (offset - start) as u32, in_all: offset },
+            (self.ends[index] - offset) as usize,
+        )
     }
 }
 
 #[derive(Clone, Copy)]
 struct Place {
     bits: MatchBits,
+    /// Within its segment, and within all of them.
     offset: u32,
+    in_all: u64,
 }
 
 enum Memory {
     Sink(Buffer),
-    Source(SharedBuffer),
+    Sources(VecDeque<SharedBuffer>),
 }
 
 impl Memory {
-    fn len(&self) -> usize {
-        match self {
-            Self::Sink(buffer) => buffer.len(),
-            Self::Source(buffer) => buffer.len(),
-        }
-    }
-
-    fn split_to(&mut self, len: usize) -> Self {
-        match self {
-            Self::Sink(buffer) => Self::Sink(buffer.split_to(len)),
-            Self::Source(buffer) => {
-                let front = buffer.slice(0..len);
-                *buffer = buffer.slice(len..buffer.len());
-                Self::Source(front)
+    /// Takes off as much as one message can have of the first `most` bytes, and gives its length.
+    fn split_front(&mut self, most: usize) -> (Self, usize) {
+        let buffers = match self {
+            Self::Sink(buffer) => return (Self::Sink(buffer.split_to(most)), most),
+            Self::Sources(buffers) => buffers,
+        };
+        let (mut front, mut len) = (VecDeque::new(), 0);
+        while len < most
+            && front.len() < MOST_GROUPED
+            && let Some(mut part) = buffers.pop_front()
+        {
+            if part.len() > most - len {
+                buffers.push_front(part.slice(most - len..part.len()));
+                part = part.slice(0..most - len);
             }
+            len += part.len();
+            front.push_back(part);
         }
+        (Self::Sources(front), len)
     }
 }
 
@@ -83,10 +96,12 @@ impl Memory {
 pub(crate) struct Transfer {
     pub(super) len: usize,
     remote: Remote,
-    offset: u64,
+    /// What has yet to be asked for.
+    range: Range<u64>,
     rest: Memory,
     flying: VecDeque<Piece>,
-    filled: Option<Buffer>,
+    /// What a pull has brought.
+    pub(super) filled: Option<Buffer>,
 }
 
 impl Transfer {
@@ -97,59 +112,70 @@ impl Transfer {
         mut into: Buffer,
     ) -> Result<Self, Error> {
         into.truncate(from.len().saturating_sub(at).try_into().unwrap_or(usize::MAX));
-        Self::start(link, from, at, Memory::Sink(into))
+        Self::start(link, from, at, into.len(), Memory::Sink(into))
     }
 
     pub(crate) fn push(
         link: &Link,
         to: Remote,
         at: u64,
-        data: SharedBuffer,
+        data: Vec<SharedBuffer>,
     ) -> Result<Self, Error> {
-        let (len, room) = (data.len() as u64, to.len());
-        if len > room.saturating_sub(at) {
+        let (len, room) = (data.iter().map(|part| part.len()).sum(), to.len());
+        if len as u64 > room.saturating_sub(at) {
             let message = format!(
                 "cannot push {len} bytes at offset {at}, since the caller has room for {room} in all"
             );
             return Err(Error::of(ErrorKind::InvalidInput, message));
         }
-        Self::start(link, to, at, Memory::Source(data))
+        Self::start(link, to, at, len, Memory::Sources(data.into()))
     }
 
-    /// Gives a pull's buffer back, unless it is empty. Cancel-safe.
-    pub(crate) async fn finish(&mut self, link: &Link) -> Result<Option<Buffer>, Error> {
+    /// Cancel-safe.
+    pub(crate) async fn finish(&mut self, link: &Link) -> Result<(), Error> {
         while let Some(piece) = self.flying.front_mut() {
             match (piece.finish(link).await?, &mut self.filled) {
                 (Memory::Sink(part), Some(filled)) => filled.unsplit(part),
                 (Memory::Sink(part), None) => self.filled = Some(part),
-                (Memory::Source(_), _) => {}
+                (Memory::Sources(_), _) => {}
             }
             self.flying.pop_front();
             self.launch(link)?;
         }
-        Ok(self.filled.take())
+        Ok(())
     }
 
-    fn start(link: &Link, remote: Remote, offset: u64, rest: Memory) -> Result<Self, Error> {
-        let (len, flying) = (rest.len(), VecDeque::new());
-        let mut transfer = Self { len, remote, offset, rest, flying, filled: None };
+    fn start(
+        link: &Link,
+        remote: Remote,
+        at: u64,
+        len: usize,
+        rest: Memory,
+    ) -> Result<Self, Error> {
+        let (range, flying) = (at..at + len as u64, VecDeque::new());
+        let mut transfer = Self { len, remote, range, rest, flying, filled: None };
         transfer.launch(link).map(|()| transfer)
     }
 
     fn launch(&mut self, link: &Link) -> Result<(), Error> {
-        while self.rest.len() > 0 && self.flying.len() < DEPTH {
-            let (place, in_segment) = self.remote.locate(self.offset);
-            let len = self.rest.len().min(in_segment).min(MAX_PAYLOAD);
-            let stage = Stage::Moving(place.start(link, self.rest.split_to(len))?);
-            self.flying.push_back(Piece { place, stage, failures: 0 });
-            self.offset += len as u64;
+        while !self.range.is_empty() && self.flying.len() < DEPTH {
+            let (place, in_segment) = self.remote.locate(self.range.start);
+            let left = (self.range.end - self.range.start) as usize;
+            let (memory, len) = self.rest.split_front(left.min(in_segment).min(MAX_PAYLOAD));
+            self.flying.push_back(Piece {
+                place,
+                len,
+                stage: place.start(link, memory)?,
+                failures: 0,
+            });
+            self.range.start += len as u64;
         }
         Ok(())
     }
 }
 
 impl Place {
-    fn start(self, link: &Link, memory: Memory) -> Result<Completion, Error> {
+    fn start(self, link: &Link, memory: Memory) -> Result<Stage, Error> {
         link.check()?;
         let (node, rails) = (&link.shared.node, link.shared.options.rails);
         // Short enough that a message which is lost without a trace can go again.
@@ -158,11 +184,19 @@ impl Place {
         Ok(match memory {
             Memory::Sink(buffer) => {
                 let get = node.get(link.peer, BULK_PORTAL, self.bits, buffer);
-                get.offset(self.offset).rails(rails).timeout(patience).into_future()
+                let get = get.offset(self.offset).rails(rails).timeout(patience);
+                Stage::Moving(get.into_future(), None)
             }
-            Memory::Source(data) => {
-                let put = node.put(link.peer, BULK_PORTAL, self.bits, data).ack();
-                put.offset(self.offset).rails(rails).timeout(patience).into_future()
+            Memory::Sources(parts) => {
+                let put = match parts.len() {
+                    1 => node.put(link.peer, BULK_PORTAL, self.bits, parts[0].clone()),
+                    _ => node.put_parts(link.peer, BULK_PORTAL, self.bits, parts.iter().cloned()),
+                };
+                let sum =
+                    if link.has_checksums { checksum::of_push(self.in_all, &parts) } else { 0 };
+                let put =
+                    put.ack().header_data(sum).offset(self.offset).rails(rails).timeout(patience);
+                Stage::Moving(put.into_future(), Some(Memory::Sources(parts)))
             }
         })
     }
@@ -171,12 +205,14 @@ impl Place {
 /// One message. Moving it twice does no harm, so it is tried until its call ends.
 struct Piece {
     place: Place,
+    len: usize,
     stage: Stage,
     failures: u32,
 }
 
 enum Stage {
-    Moving(Completion),
+    /// A sink comes back with the event.
+    Moving(Completion, Option<Memory>),
     Resting(Instant, Memory),
     Ended,
 }
@@ -187,20 +223,25 @@ impl Piece {
         let broken = |message: String| Err(Error::of(ErrorKind::Network, message));
         loop {
             let event = match &mut self.stage {
-                Stage::Moving(completion) => Some(completion.await),
+                Stage::Moving(completion, _) => Some(completion.await),
                 Stage::Resting(until, _) => {
                     tokio::time::sleep_until(*until).await;
                     None
                 }
                 Stage::Ended => return broken("the transfer has already failed".into()),
             };
-            if let Stage::Resting(_, memory) = std::mem::replace(&mut self.stage, Stage::Ended) {
-                self.stage = Stage::Moving(self.place.start(link, memory)?);
-            }
+            let sources = match std::mem::replace(&mut self.stage, Stage::Ended) {
+                Stage::Resting(_, memory) => {
+                    self.stage = self.place.start(link, memory)?;
+                    None
+                }
+                Stage::Moving(_, sources) => sources,
+                Stage::Ended => None,
+            };
             let Some(event) = event else { continue };
-            let memory = event.buffer.map(Memory::Sink).or(event.payload.map(Memory::Source));
+            let memory = event.buffer.map(Memory::Sink).or(sources);
             match (event.result, memory) {
-                (Ok(()), Some(memory)) if event.accepted == memory.len() => return Ok(memory),
+                (Ok(()), Some(memory)) if event.accepted == self.len => return Ok(memory),
                 (Ok(()), _) => return broken(format!("{} cut a transfer short", link.peer)),
                 (Err(error), Some(memory)) if may_pass(&error, link) => {
                     let pause = Duration::from_millis(1 << self.failures.min(9));

@@ -52,17 +52,24 @@ impl Writer {
     ///
     /// Cancel-safe: if it is dropped, none of `data` has been added.
     pub async fn write(&mut self, data: impl Into<SharedBuffer>) -> Result<(), Error> {
-        let data = data.into();
+        self.write_vectored([data.into()]).await
+    }
+
+    /// The same for several buffers, which count as one. Small ones, such as pages, share full messages.
+    pub async fn write_vectored(
+        &mut self,
+        data: impl IntoIterator<Item = impl Into<SharedBuffer>>,
+    ) -> Result<(), Error> {
+        let data: Vec<SharedBuffer> = data.into_iter().map(Into::into).collect();
+        let len: usize = data.iter().map(|part| part.len()).sum();
         self.drain_to(DEPTH - 1).await?;
-        if data.is_empty() {
+        if len == 0 {
             return Ok(());
         }
-        let (link, at, len) = (&self.link, self.position, data.len());
+        let (link, at) = (&self.link, self.position);
         let (write, step) = match &self.outlet {
             Outlet::Vector(to) => (Write::Push(Transfer::push(link, to.clone(), at, data)?), len),
-            Outlet::Stream(stream) => {
-                (Write::Chunk(chunk::send(link, *stream, at, Some(data))?), 1)
-            }
+            Outlet::Stream(stream) => (Write::Chunk(chunk::send(link, *stream, at, data)?), 1),
         };
         if let Some(call) = link.call.as_ref().filter(|_| at == 0) {
             call.unfinished_writers.fetch_add(1, SeqCst);
@@ -85,7 +92,7 @@ impl Writer {
     pub(crate) async fn end(mut self) -> Result<(), Error> {
         self.drain_to(DEPTH - 1).await?;
         if let Outlet::Stream(stream) = self.outlet {
-            let end = chunk::send(&self.link, stream, self.position, None)?;
+            let end = chunk::send(&self.link, stream, self.position, Vec::new())?;
             self.flying.push_back((Write::Chunk(end), 0));
         }
         self.finish().await
@@ -107,7 +114,7 @@ impl Writer {
 impl Write {
     async fn finish(&mut self, link: &Link) -> Result<(), Error> {
         match self {
-            Self::Push(transfer) => transfer.finish(link).await.map(drop),
+            Self::Push(transfer) => transfer.finish(link).await,
             Self::Chunk(ticket) => ticket.ended().await,
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use lnet_core::{ErrorKind as Network, ProcessId};
 use tokio::time::Instant;
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, wire};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -26,13 +26,19 @@ pub(super) struct Attempts {
     news: News,
     /// Until when a new server may yet decline the copies that are unaccounted for.
     in_doubt_until: Option<Instant>,
+    /// A session under which the request will never run, or 0.
+    refused_session: u64,
+    /// Since when the server has not been up.
+    absent_since: Option<Instant>,
 }
 
 /// The latest that is known of the request.
 enum News {
     Nothing,
-    Accepted,
+    /// With what it waits for, if the server knows.
+    Accepted(Option<Box<str>>),
     Busy,
+    ShuttingDown,
     Failed(lnet_core::Error),
 }
 
@@ -52,6 +58,8 @@ impl Attempts {
             has_sent: false,
             news,
             in_doubt_until: None,
+            refused_session: 0,
+            absent_since: None,
         }
     }
 
@@ -72,8 +80,8 @@ impl Attempts {
     }
 
     /// No server runs a copy that names no session.
-    pub(super) fn handle_send(&mut self, now: Instant, has_session: bool) {
-        self.exposed += u32::from(has_session);
+    pub(super) fn handle_send(&mut self, now: Instant, session: u64) {
+        self.exposed += u32::from(session != 0 && session != self.refused_session);
         (self.sending, self.has_sent, self.next) = (true, true, now + self.pause);
     }
 
@@ -81,7 +89,7 @@ impl Attempts {
     pub(super) fn handle_silence(&mut self, now: Instant) -> bool {
         if self.sending {
             self.next = now + SHORTEST_PAUSE.max(self.pause / 4);
-        } else if matches!(self.news, News::Nothing | News::Accepted) {
+        } else if matches!(self.news, News::Nothing | News::Accepted(_)) {
             self.pause = (2 * self.pause).min(LONGEST_PAUSE).min(self.timeout / 4).max(self.pause);
         }
         !self.sending
@@ -101,6 +109,7 @@ impl Attempts {
         now: Instant,
         error: &lnet_core::Error,
         awaited: bool,
+        patience: Duration,
     ) -> bool {
         self.sending = false;
         if !error.may_have_arrived() {
@@ -111,10 +120,32 @@ impl Attempts {
         match error.kind() {
             Network::ConnectionLost | Network::Exhausted => false,
             Network::Refused | Network::Unreachable if awaited => false,
+            Network::Refused | Network::Unreachable | Network::TimedOut
+                if self.handle_absence(now, patience) =>
+            {
+                false
+            }
             // A caller whose request may have run gains an answer if the network heals.
             Network::Unreachable | Network::TimedOut | Network::Device => self.exposed == 0,
             _ => true,
         }
+    }
+
+    /// The server has said that it will run no copy under this session, and has run none.
+    pub(super) fn handle_refusal(&mut self, session: u64) {
+        (self.refused_session, self.exposed, self.in_doubt_until) = (session, 0, None);
+    }
+
+    /// The server is not up. Returns whether to wait for it.
+    pub(super) fn handle_absence(&mut self, now: Instant, patience: Duration) -> bool {
+        !self.may_have_run() && now - *self.absent_since.get_or_insert(now) < patience
+    }
+
+    /// The same, for a server that has said so.
+    pub(super) fn handle_shutdown(&mut self, now: Instant, patience: Duration) -> bool {
+        self.news = News::ShuttingDown;
+        self.back_off(now);
+        self.handle_absence(now, patience)
     }
 
     pub(super) fn handle_declined(&mut self) {
@@ -125,7 +156,8 @@ impl Attempts {
     /// for the same dial, and if it declines those too then no earlier server has had any.
     pub(super) fn handle_unknown_session(&mut self, now: Instant) {
         self.handle_declined();
-        let wait = if matches!(self.news, News::Accepted) { Duration::ZERO } else { FIRST_PAUSE };
+        let wait =
+            if matches!(self.news, News::Accepted(_)) { Duration::ZERO } else { FIRST_PAUSE };
         let until = self.in_doubt_until.unwrap_or(now + wait);
         self.in_doubt_until = self.may_have_run().then_some(until);
     }
@@ -141,8 +173,9 @@ impl Attempts {
         self.back_off(now);
     }
 
-    pub(super) fn handle_accepted(&mut self) {
-        (self.news, self.setbacks) = (News::Accepted, 0);
+    pub(super) fn handle_accepted(&mut self, wait: &[u8]) {
+        let wait = String::from_utf8_lossy(wait).replace(char::is_control, " ");
+        (self.news, self.setbacks) = (News::Accepted((!wait.is_empty()).then(|| wait.into())), 0);
     }
 
     /// From 1 ms to half a second, at random so that callers do not return together.
@@ -152,18 +185,25 @@ impl Attempts {
         self.next = now + Duration::from_micros(fastrand::u64(least..2 * least));
     }
 
+    /// Why there is no answer yet, and what to do about it.
+    pub(super) fn explain(&self) -> String {
+        match &self.news {
+            News::Nothing => "check that it serves RPC, or allow more time".into(),
+            News::Accepted(None) => "it has the request, so allow more time".into(),
+            News::Accepted(Some(wait)) => wait.to_string(),
+            News::Busy => "its queue is full, so call less or raise its limits".into(),
+            News::ShuttingDown => "it is shutting down, and has not come back".into(),
+            News::Failed(error) => error.to_string(),
+        }
+    }
+
     pub(super) fn time_out(&self, name: &str, peer: ProcessId) -> Error {
-        let (kind, detail) = match &self.news {
-            News::Nothing => (ErrorKind::TimedOut, "check that it serves RPC, or allow more time"),
-            News::Accepted => (ErrorKind::TimedOut, "it has the request, so allow more time"),
-            News::Busy => (ErrorKind::Busy, "its queue is full, so call less or raise its limits"),
-            News::Failed(error) => (ErrorKind::TimedOut, &*error.to_string()),
-        };
-        let timeout = Duration::from_millis((self.timeout.as_secs_f64() * 1e3).round() as u64);
+        let (timeout, detail) = (wire::rounded(self.timeout), self.explain());
         let message = format!("{peer} did not answer `{name}` within {timeout:?}: {detail}");
         match &self.news {
-            News::Failed(error) => Error::of(kind, message).caused_by(error.clone()),
-            _ => Error::of(kind, message),
+            News::Busy => Error::of(ErrorKind::Busy, message),
+            News::Failed(error) => Error::of(ErrorKind::TimedOut, message).caused_by(error.clone()),
+            _ => Error::of(ErrorKind::TimedOut, message),
         }
     }
 }

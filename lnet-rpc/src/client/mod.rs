@@ -3,6 +3,8 @@
 mod attempts;
 mod call;
 mod channel;
+mod record;
+mod start;
 mod streams;
 
 use std::sync::Arc;

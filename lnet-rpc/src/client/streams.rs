@@ -4,8 +4,11 @@ use std::{fmt, marker::PhantomData};
 
 use lnet_core::{Buffer, Pool, SharedBuffer};
 
-use super::{Call, call::Started};
-use crate::{Error, ErrorKind, Reader, Request, Writer, bulk::Inlet, wire::Layout};
+use super::{Call, record::Record, start::Started};
+use crate::{
+    Error, ErrorKind, Reader, Request, Writer,
+    bulk::{self, Inlet},
+};
 
 impl<R: Request> Call<R> {
     /// Starts the call with a stream for the handler to [read](crate::Context::reader), and waits
@@ -37,11 +40,17 @@ impl<R: Request> Call<R> {
     /// assert_eq!(upload.finish().await?, 20 << 20);
     /// # Ok(()) }
     /// ```
-    pub async fn upload(self) -> Result<Upload<R>, Error> {
+    pub async fn upload(mut self) -> Result<Upload<R>, Error> {
         let stream = self.endpoint().shared.key();
-        let call = self.start(Some(Layout { upload: Some(stream), ..Layout::default() })).await?;
+        self.extras().trailer.upload = Some(stream);
+        let (record, call) = self.start().await?;
         call.ticket.started().await;
-        Ok(Upload { writer: Writer::to_stream(call.link(), stream), call, request: PhantomData })
+        Ok(Upload {
+            writer: Writer::to_stream(call.link(), stream),
+            call,
+            record,
+            request: PhantomData,
+        })
     }
 
     /// Starts the call with a stream for the handler to [write](crate::Context::writer), which
@@ -74,13 +83,14 @@ impl<R: Request> Call<R> {
     /// assert_eq!(text, b"one, two");
     /// # Ok(()) }
     /// ```
-    pub async fn download(self, pool: &Pool) -> Result<Download<R>, Error> {
+    pub async fn download(mut self, pool: &Pool) -> Result<Download<R>, Error> {
         let shared = &self.endpoint().shared;
         let stream = shared.key();
         let inlet = Inlet::open(shared, stream);
-        let call = self.start(Some(Layout { download: Some(stream), ..Layout::default() })).await?;
+        self.extras().trailer.download = Some(stream);
+        let (record, call) = self.start().await?;
         let reader = Reader::of_download(call.link(), inlet, pool);
-        Ok(Download { reader, call, request: PhantomData })
+        Ok(Download { reader, call, record, request: PhantomData })
     }
 }
 
@@ -90,42 +100,63 @@ impl<R: Request> Call<R> {
 pub struct Upload<R> {
     writer: Writer,
     call: Started,
+    record: Record,
     request: PhantomData<fn(R)>,
 }
 
 impl<R: Request> Upload<R> {
     /// Adds `data` to the stream, without a copy. It waits while the handler is 8 buffers or 8 MiB
-    /// behind. If the call has failed, this gives its error.
+    /// behind. If the call has failed, this gives its error. If the handler has replied with a
+    /// `Result::Err`, the error quotes that, and [`Self::finish`] still gives the reply itself.
     ///
     /// Cancel-safe: if it is dropped, none of `data` has been added.
     pub async fn write(&mut self, data: impl Into<SharedBuffer>) -> Result<(), Error> {
-        let ticket = &self.call.ticket;
+        self.write_vectored([data.into()]).await
+    }
+
+    /// The same for several buffers, which count as one. Small ones, such as pages, share full messages.
+    pub async fn write_vectored(
+        &mut self,
+        data: impl IntoIterator<Item = impl Into<SharedBuffer>>,
+    ) -> Result<(), Error> {
+        let (ticket, data) =
+            (&self.call.ticket, data.into_iter().map(Into::into).collect::<Vec<_>>());
         let ended = tokio::select! {
             biased;
             ended = ticket.ended() => ended,
-            written = self.writer.write(data.into()) => match written {
-                Err(error) if error.kind() == ErrorKind::Handler => ticket.ended().await,
+            written = self.writer.write_vectored(data) => match written {
+                Err(error) if follows_from_the_end(&error) => ticket.ended().await,
                 written => return written.map_err(|error| error.ran(true)),
             },
         };
-        ended?;
-        let message = format!("`{}` has replied before the end of its stream", R::NAME);
-        Err(Error::of(ErrorKind::Cancelled, message).ran(true))
+        self.record.end(ended)?;
+        let error = match ticket.describe_err() {
+            Some(error) => Error::new(format!("`{}` has replied with the error {error}", R::NAME)),
+            None => {
+                let message = format!("`{}` has replied before the end of its stream", R::NAME);
+                Error::of(ErrorKind::Cancelled, message)
+            }
+        };
+        Err(error.ran(true))
     }
 
     /// Ends the stream, and waits for the reply. If it is dropped, the call is cancelled.
     pub async fn finish(self) -> Result<R::Reply, Error> {
-        let Self { writer, call, .. } = self;
+        let Self { writer, call, mut record, .. } = self;
         tokio::select! {
             biased;
             _ = call.ticket.ended() => {}
-            // A handler that has stopped reading says why in its reply.
-            written = writer.end() => if let Err(error) = written && error.kind() != ErrorKind::Handler {
-                return Err(error.ran(true));
+            written = writer.end() => if let Err(error) = written && !follows_from_the_end(&error) {
+                return record.end(Err(error.ran(true)));
             },
         }
-        Ok(call.finish::<R>().await?.reply)
+        Ok(record.end(call.finish::<R>().await)?.reply)
     }
+}
+
+/// Whether a stream has failed only because its call is ending, whose own outcome says why.
+fn follows_from_the_end(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Handler | ErrorKind::Cancelled | ErrorKind::TimedOut)
 }
 
 /// A call that is receiving a stream. Dropping it cancels the call.
@@ -133,6 +164,7 @@ impl<R: Request> Upload<R> {
 pub struct Download<R> {
     reader: Reader,
     call: Started,
+    record: Record,
     request: PhantomData<fn(R)>,
 }
 
@@ -143,18 +175,33 @@ impl<R: Request> Download<R> {
     /// Cancel-safe: no data is lost.
     pub async fn next(&mut self) -> Result<Option<Buffer>, Error> {
         // A handler cannot reply before all that it wrote has been handed out here.
-        tokio::select! {
+        let ticket = &self.call.ticket;
+        let next = tokio::select! {
             biased;
-            ended = self.call.ticket.ended() => ended.map(|()| None),
-            part = self.reader.next() => part.map_err(|error| error.ran(true)),
-        }
+            ended = ticket.ended() => ended.map(|()| None),
+            part = self.reader.next() => match part {
+                Err(error) if error.kind() == ErrorKind::TimedOut => ticket.ended().await.and(Err(error)),
+                part => part,
+            }.map_err(|error| error.ran(true)),
+        };
+        let next = next.map_err(|error| match self.reader.awaited_pool() {
+            Some(pool) if error.kind() == ErrorKind::TimedOut => {
+                let wait = bulk::describe_wait(pool.capacity(), pool.buffer_size());
+                let message =
+                    format!("the deadline of `{}` has passed: its caller {wait}", R::NAME);
+                Error::of(ErrorKind::TimedOut, message).ran(true)
+            }
+            _ => error,
+        });
+        if matches!(next, Ok(Some(_))) { next } else { self.record.end(next) }
     }
 
     /// Waits for the reply. A handler that is still writing gets an error. If it is dropped, the
     /// call is cancelled.
     pub async fn finish(self) -> Result<R::Reply, Error> {
-        drop(self.reader);
-        Ok(self.call.finish::<R>().await?.reply)
+        let Self { reader, call, mut record, .. } = self;
+        drop(reader);
+        Ok(record.end(call.finish::<R>().await)?.reply)
     }
 }
 

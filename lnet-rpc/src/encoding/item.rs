@@ -132,3 +132,42 @@ impl fmt::Display for Item<'_> {
         }
     }
 }
+
+/// Shows one encoded value much as `Debug` would. It stops short at a value that is deep or large.
+pub(super) struct Shown<'a>(pub(super) &'a [u8]);
+
+impl fmt::Display for Shown<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        show(&mut { self.0 }, &mut 64, f).or_else(|_| f.write_str("..."))
+    }
+}
+
+fn show(input: &mut &[u8], items_left: &mut usize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    *items_left = items_left.checked_sub(1).ok_or(fmt::Error)?;
+    let (brackets, count, is_map) = match Item::parse(input).ok_or(fmt::Error)? {
+        Item::Variant(name) => f.write_str(name).map(|()| ("()", 1, false))?,
+        Item::Some => f.write_str("Some").map(|()| ("()", 1, false))?,
+        Item::Unit => ("()", 0, false),
+        Item::Array(len) => ("[]", len, false),
+        Item::Map(len) => ("{}", 2 * len, true),
+        Item::None => return f.write_str("None"),
+        Item::Bool(value) => return write!(f, "{value}"),
+        Item::Text(text) => return write!(f, "{text:?}"),
+        Item::Bytes(len) => {
+            return write!(f, "{} bytes", input.split_off(..len).map_or(0, <[u8]>::len));
+        }
+        item => return write!(f, "{item}"),
+    };
+    f.write_str(&brackets[..1])?;
+    for index in 0..count {
+        f.write_str(if is_map && index % 2 == 1 {
+            ": "
+        } else if index > 0 {
+            ", "
+        } else {
+            ""
+        })?;
+        show(input, items_left, f)?;
+    }
+    f.write_str(&brackets[1..])
+}

@@ -57,6 +57,12 @@ pub(crate) fn is_err(mut bytes: &[u8]) -> bool {
     matches!(item::Item::read(&mut bytes), Ok(item::Item::Variant("Err")))
 }
 
+/// What a `Result::Err` holds, as text for a message.
+pub(crate) fn describe_err(mut bytes: &[u8]) -> Option<String> {
+    let is_err = matches!(item::Item::read(&mut bytes), Ok(item::Item::Variant("Err")));
+    is_err.then(|| cut(item::Shown(bytes)))
+}
+
 /// It is boxed so that results stay small.
 #[derive(Debug)]
 struct Fault(Box<Cause>);

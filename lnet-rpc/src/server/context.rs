@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use super::Incoming;
 use crate::{
-    Endpoint, Error, ErrorKind, Reader, Writer,
+    Call, Endpoint, Error, ErrorKind, Metadata, Reader, Relay, Request, Writer,
     bulk::{Inlet, Intake, Link, Remote, Transfer},
     endpoint::Shared,
-    wire::Layout,
+    wire::Trailer,
 };
 
 /// A handler's view of its call: who made it, by when, and with what bulk.
@@ -24,7 +24,10 @@ pub struct Context {
     bulk: Option<Box<Bulk>>,
 }
 
+/// What the request's trailer has brought.
 struct Bulk {
+    metadata: Metadata,
+    has_checksums: bool,
     sources: Remote,
     sinks: Remote,
     intake: Arc<Intake>,
@@ -33,8 +36,13 @@ struct Bulk {
 }
 
 impl Context {
-    pub(super) fn new(shared: Arc<Shared>, call: Arc<Incoming>, layout: Option<Layout>) -> Self {
-        let bulk = layout.map(|Layout { sources, sinks, upload, download }| {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        call: Arc<Incoming>,
+        trailer: Option<Box<Trailer>>,
+    ) -> Self {
+        let bulk = trailer.map(|trailer| {
+            let Trailer { sources, sinks, upload, download, checksums, metadata, .. } = *trailer;
             let upload = upload.map(|stream| Inlet::open(&shared, stream));
             if upload.is_some() {
                 call.expect_chunks();
@@ -42,9 +50,16 @@ impl Context {
             let download = download.map(|stream| Mutex::new(Some(stream)));
             let sources = Remote::from(sources);
             let intake = Arc::new(Intake::new(sources.len(), upload));
-            Box::new(Bulk { sources, sinks: sinks.into(), intake, download })
+            Box::new(Bulk {
+                metadata,
+                has_checksums: checksums,
+                sources,
+                sinks: sinks.into(),
+                intake,
+                download,
+            })
         });
-        Self { endpoint: Endpoint::unowned(shared), call, bulk }
+        Self { endpoint: Endpoint::for_handler(shared, call.clone()), call, bulk }
     }
 
     /// The caller, as [events](crate::PeerEvent) name it. It can be [called](Endpoint::call) at
@@ -53,7 +68,20 @@ impl Context {
         self.call.peer
     }
 
-    /// The endpoint that serves the call. This handle and its clones do not keep it running.
+    /// What [the caller](Call::metadata) and [the interceptors](crate::Builder::intercept_requests) have
+    /// put beside the request.
+    pub fn metadata(&self) -> &Metadata {
+        self.bulk.as_ref().map_or(Metadata::EMPTY, |bulk| &bulk.metadata)
+    }
+
+    /// The number of the outermost request that this one is nested in, or its own. The spans of all of
+    /// those requests show it as `trace`, in hexadecimal.
+    pub fn trace(&self) -> u64 {
+        self.call.trace()
+    }
+
+    /// The endpoint that serves the call. This handle and its clones do not keep it running. Until the
+    /// handler returns, their calls are [nested](Call#nested-calls) in its request, in whichever task.
     ///
     /// ```
     /// # use lnet_core::{Buffer, Node, Pool};
@@ -65,7 +93,7 @@ impl Context {
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
     /// async fn lock(_: Lock, context: Context) -> Result<bool, Error> {
     ///     let holder = context.peer();
-    ///     context.endpoint().call(holder, &Recall).timeout(context.remaining()).await
+    ///     context.endpoint().call(holder, &Recall).await
     /// }
     ///
     /// # let nodes = [Node::builder().start().await?];
@@ -84,7 +112,7 @@ impl Context {
         self.call.deadline
     }
 
-    /// The time until then, to pass on as the [timeout](crate::Call::timeout) of further calls.
+    /// The time until then.
     pub fn remaining(&self) -> Duration {
         self.call.deadline - Instant::now()
     }
@@ -180,9 +208,18 @@ impl Context {
     ///
     /// Cancel-safe, though a part of the data may be stored, even after the reply has left.
     pub async fn push(&self, offset: u64, data: impl Into<SharedBuffer>) -> Result<(), Error> {
-        let link = self.link();
-        let mut transfer = Transfer::push(&link, self.sinks(), offset, data.into())?;
-        link.bound(transfer.finish(&link)).await.map(drop)
+        self.push_vectored(offset, [data.into()]).await
+    }
+
+    /// The same for several buffers, end to end. Small ones, such as pages, share full messages.
+    pub async fn push_vectored(
+        &self,
+        offset: u64,
+        data: impl IntoIterator<Item = impl Into<SharedBuffer>>,
+    ) -> Result<(), Error> {
+        let (link, data) = (self.link(), data.into_iter().map(Into::into).collect());
+        let mut transfer = Transfer::push(&link, self.sinks(), offset, data)?;
+        link.bound(transfer.finish(&link)).await
     }
 
     /// Reads in order what the caller [offers](crate::Call::send) or
@@ -194,6 +231,47 @@ impl Context {
             }
             intake => Reader::of_vector(self.link(), self.sources(), intake, pool),
         }
+    }
+
+    /// Starts `calls` with [streams](Call::upload), and passes the caller's bulk or stream on to them
+    /// while it arrives. Nothing is copied. With no calls it only reads, as the last of a chain does.
+    ///
+    /// Relays cannot deadlock, however their chains cross: each leaves some of `pool` to the requests
+    /// that are further down a chain. So the pool needs two buffers for each server that forwards in the
+    /// longest chain, and a chain has at most nine servers. Anything else is refused.
+    ///
+    /// The calls get [checksums](Call::checksums) if this request has them. As cancel-safe as a [`Call`].
+    ///
+    /// ```
+    /// # use lnet_core::{Buffer, Node, Pool, ProcessId};
+    /// # use lnet_rpc::{Context, Endpoint, Error, Request};
+    /// # #[derive(serde::Serialize, serde::Deserialize)] struct Store { chain: Vec<ProcessId> }
+    /// # impl Request for Store { const NAME: &'static str = "Store"; type Reply = usize; }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
+    /// async fn store(pool: Pool, mut request: Store, context: Context) -> Result<usize, Error> {
+    ///     let next = request.chain.pop().map(|server| context.endpoint().call(server, &request));
+    ///     let (mut relay, mut stored) = (context.relay(&pool, next).await?, 0);
+    ///     while let Some(part) = relay.next().await? {
+    ///         stored += part.len();
+    ///     }
+    ///     Ok(stored + relay.finish().await?.iter().sum::<usize>())
+    /// }
+    ///
+    /// # let node = Node::builder().start().await?;
+    /// # let client = Endpoint::builder().handle_with(Pool::new(1 << 20, 16), store).start(&node).await?;
+    /// # let [first, second, third] = [client.address(); 3];
+    /// let call = client.call(first, &Store { chain: vec![third, second] });
+    /// assert_eq!(call.send([Buffer::zeroed(5 << 20)]).await?, 15 << 20);
+    /// # Ok(()) }
+    /// ```
+    pub async fn relay<R: Request>(
+        &self,
+        pool: &Pool,
+        calls: impl IntoIterator<Item = Call<R>>,
+    ) -> Result<Relay<R>, Error> {
+        let has_checksums = self.link().has_checksums;
+        let calls = calls.into_iter().map(|call| call.relayed_by(&self.call, has_checksums));
+        Relay::start(self.reader(pool), pool, self.call.depth, calls.collect()).await
     }
 
     /// Writes in order into the caller's [buffers](crate::Call::receive) or its
@@ -221,7 +299,8 @@ impl Context {
     }
 
     fn link(&self) -> Link {
-        self.call.link(&self.endpoint.shared)
+        let has_checksums = self.bulk.as_ref().is_some_and(|bulk| bulk.has_checksums);
+        self.call.link(&self.endpoint.shared).with_checksums(has_checksums)
     }
 }
 

@@ -9,98 +9,42 @@ use std::{
     task::Poll,
 };
 
-use lnet_core::{ProcessId, Refusal};
-use tokio::sync::SemaphorePermit;
+use lnet_core::{Pool, ProcessId, Refusal};
+use tokio::time::Instant;
+use tracing::{Span, field};
 
-use super::{
-    Context, Incoming,
-    session::Session,
-    share::{Allowance, Quota, Share},
-};
+use super::{Context, Incoming, Method, incoming::SERVING, session::Session, turns::Turns};
 use crate::{
-    Endpoint, Error, ErrorKind, Request,
-    bulk::{Chunk, Link},
+    Endpoint, Error, ErrorKind,
+    bulk::Link,
     encoding,
     endpoint::Shared,
     post::Body,
-    roster::Ping,
-    wire::{self, Header, Kind, Layout, MOST_INLINE, MOST_LAYOUT},
+    wire::{self, Header, Kind, MOST_INLINE, MOST_TRAILER, Number, Trailer},
 };
 
-pub(crate) type Methods = foldhash::HashMap<u64, Arc<Method>>;
-
-/// Decodes a request, and gives the future of its encoded reply.
-pub(crate) type Run = Box<dyn Fn(&[u8], Context) -> Result<Running, Error> + Send + Sync>;
-type Running = Pin<Box<dyn Future<Output = Result<Vec<u8>, Error>> + Send>>;
-
-pub(crate) struct Method {
-    pub(crate) name: &'static str,
-    /// Its place among a caller's quotas.
-    index: usize,
-    run: Run,
-    quota: Quota,
-    /// How many of one caller's requests may run, and wait.
-    each: (usize, usize),
-}
-
-impl Method {
-    pub(crate) fn new(
-        (index, name, run): (usize, &'static str, Run),
-        running: Allowance,
-        queue: Allowance,
-    ) -> Self {
-        let (quota, each) = (Quota::new(running.total, queue.total), (running.each, queue.each));
-        Self { name, index, run, quota, each }
-    }
-
-    fn is_built_in(&self) -> bool {
-        [Chunk::NAME, Ping::NAME].contains(&self.name)
-    }
-}
-
-/// A place among the requests of one type, and among its caller's.
-pub(super) struct Place(Arc<Method>, Arc<Share>);
-
-impl Place {
-    /// The caller's comes first, so that what waits for it holds nothing that others need.
-    fn quotas(&self) -> [&Quota; 2] {
-        let Method { index, ref quota, each: (running, waiting), .. } = *self.0;
-        [self.1.quotas[index].get_or_init(|| Box::new(Quota::new(running, waiting))), quota]
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.quotas().into_iter().for_each(Quota::leave);
-    }
-}
-
 impl Shared {
-    /// `None` while the queue is full.
-    pub(super) fn admit(
-        &self,
-        header: &Header,
-        share: &Arc<Share>,
-    ) -> Option<Result<Place, Error>> {
+    /// The method that is to serve a request, or why none will.
+    pub(super) fn method_for(&self, header: &Header) -> Result<&Arc<Method>, Error> {
         let refusal = |kind, what| {
-            Some(Err(Error::of(kind, format!("{} {what}", Endpoint::address_of(&self.node)))))
+            Err(Error::of(kind, format!("{} {what}", Endpoint::address_of(&self.node))))
         };
-        let Some(method) = self.methods.get(&header.argument) else {
+        let Some(method) = self.methods.get(header.argument) else {
             return refusal(ErrorKind::UnknownRequest, "has no handler for the request");
         };
-        if self.work.is_closed() && !method.is_built_in() {
+        if self.work.is_closed() && !method.is_built_in {
             return refusal(ErrorKind::ShutDown, "is shutting down");
         }
-        if header.kind == Kind::LargeRequest && method.is_built_in() {
+        if header.kind == Kind::LargeRequest && method.is_built_in {
             return refusal(ErrorKind::TooLarge, "takes no ping or chunk that has spilled");
         }
-        let place = Place(method.clone(), share.clone());
-        (place.quotas().map(Quota::enter) == [true; 2]).then_some(Ok(place))
+        Ok(method)
     }
 
     /// Counts and logs a failure that is the fault of the request, or a panic.
     pub(super) fn note(&self, caller: ProcessId, error: &Error) {
         match error.kind() {
+            _ if error.is_returned() => {}
             ErrorKind::Panicked => self.node.refuse(Refusal::Panic, caller, error),
             ErrorKind::UnknownRequest | ErrorKind::Encoding | ErrorKind::TooLarge => {
                 self.refuse(caller, format_args!("its RPC request failed: {error}"));
@@ -114,8 +58,7 @@ pub(super) struct Job {
     pub(super) shared: Arc<Shared>,
     pub(super) session: Arc<Session>,
     pub(super) header: Header,
-    pub(super) call: Arc<Incoming>,
-    pub(super) place: Place,
+    pub(super) turns: Turns,
 }
 
 impl Job {
@@ -124,70 +67,140 @@ impl Job {
         shared.work.spawn_on(self.run(body), &shared.runtime);
     }
 
-    async fn run(self, body: Body) {
-        let (shared, mut turns) = (&self.shared, [None, None]);
-        let result = tokio::select! {
-            biased;
-            result = catch_panic(self.place.0.name, self.serve(body, &mut turns)) => result,
-            () = shared.stop.cancelled() => {
-                let message = "the server shut down before its handler ended";
-                Err(Error::of(ErrorKind::ShutDown, message).unknown_outcome())
+    pub(super) fn call(&self) -> &Arc<Incoming> {
+        &self.turns.call
+    }
+
+    async fn run(mut self, mut body: Body) {
+        let (span, mut has_run) = (self.span(), false);
+        let mut result = Ok(Vec::new());
+        if !self.turns.has_started() {
+            body.detach();
+            span.in_scope(|| tracing::trace!("the request waits for its turn"));
+            result = Box::pin(self.wait_for_turn()).await.map(|()| Vec::new());
+        }
+        let (shared, call) = (&self.shared, self.call());
+        if result.is_ok() {
+            let serving = pin!(SERVING.scope(call.clone(), self.serve(body, &span, &mut has_run)));
+            result = tokio::select! {
+                biased;
+                result = self.watch(&span, serving) => result,
+                () = shared.stop.cancelled() => Err(Error::shut_down()),
+            };
+        }
+        call.end();
+        let result = result.map_err(|error| match error.kind() {
+            // Closing the endpoint also cancels its requests.
+            ErrorKind::ShutDown | ErrorKind::Cancelled if shared.stop.is_cancelled() => {
+                stopped(has_run)
             }
-        };
-        self.call.end();
+            _ => error,
+        });
         let result = match result {
             Ok(reply) if reply.len() <= MOST_INLINE => {
+                self.count(&span, None);
                 return shared.reply(&self, Kind::Reply, reply);
             }
-            Ok(reply) => Box::pin(self.offer(reply)).await,
+            Ok(reply) => Box::pin(self.offer(reply, &span)).await,
             Err(error) => Err(error),
         };
         if let Err(error) = result {
-            shared.note(self.call.origin.peer, &error);
+            self.count(&span, Some(&error));
+            shared.note(call.origin.peer, &error);
             shared.reply(&self, Kind::Failure, wire::encode_failure(&error));
         }
     }
 
-    async fn serve<'a>(
-        &'a self,
-        mut body: Body,
-        turns: &mut [Option<SemaphorePermit<'a>>; 2],
-    ) -> Result<Vec<u8>, Error> {
-        let Method { name, run, .. } = &*self.place.0;
-        for (turn, Quota { turns, .. }) in turns.iter_mut().zip(self.place.quotas()) {
-            *turn = turns.try_acquire().ok();
-            if turn.is_none() {
-                body.detach();
-                let wait = async { Ok(turns.acquire().await.ok()) };
-                *turn = Box::pin(async { self.link().bound(wait).await }).await?;
-            }
+    #[inline]
+    fn span(&self) -> Span {
+        let call = self.call();
+        if call.method.is_built_in {
+            return Span::none();
         }
+        let (method, peer, request) =
+            (call.method.name, &call.peer, Number(self.header.id.number()));
+        tracing::info_span!(parent: None, "rpc.serve", method, %peer, %request, trace = field::Empty)
+    }
+
+    #[inline]
+    fn count(&self, span: &Span, error: Option<&Error>) {
+        let call = self.call();
+        let time = Instant::now() - (call.deadline - self.header.timeout);
+        call.method.counters.count(time, error.map(Error::kind));
+        match error {
+            _ if call.method.is_built_in => {}
+            None => tracing::debug!(parent: span, ?time, "the request was served"),
+            Some(error) => tracing::debug!(parent: span, ?time, ?error, "the request failed"),
+        }
+    }
+
+    async fn wait_for_turn(&mut self) -> Result<(), Error> {
+        let (link, stop) = (self.link(), &self.shared.stop);
+        let turn = async {
+            self.turns.start().await;
+            Ok(())
+        };
+        let result = stop.run_until_cancelled(link.bound(turn)).await;
+        result.filter(|_| !stop.is_cancelled()).unwrap_or_else(|| Err(Error::shut_down()))
+    }
+
+    /// Polls `work` within its span, catches its panic, and notes a pool that it waits for.
+    fn watch<T>(
+        &self,
+        span: &Span,
+        mut work: Pin<&mut impl Future<Output = Result<T, Error>>>,
+    ) -> impl Future<Output = Result<T, Error>> {
+        let (call, mut noted) = (self.call(), None);
+        poll_fn(move |context| {
+            let _entered = span.enter();
+            if !call.method.is_built_in {
+                self.shared.watchdog.arm();
+            }
+            let (poll, pool) =
+                Pool::watch(|| catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(context))));
+            if std::mem::replace(&mut noted, pool) != pool {
+                call.note_pool(pool);
+            }
+            poll.unwrap_or_else(|panic| Poll::Ready(Err(panicked(call.method.name, &*panic))))
+        })
+    }
+
+    async fn serve(
+        &self,
+        mut body: Body,
+        span: &Span,
+        has_run: &mut bool,
+    ) -> Result<Vec<u8>, Error> {
+        let call = self.call();
+        let Method { name, run, interceptors, .. } = &*call.method;
         if self.header.kind == Kind::LargeRequest {
-            let budgets = [&self.place.1.spill, &self.shared.spill];
+            let budgets = [&self.session.share.spill, &self.shared.spill];
             body = Box::pin(self.link().fetch_spilled(body, name, &budgets)).await?;
         }
-        self.call.check()?;
-
-        let layout_len = (self.header.layout_len as usize).min(body.len());
-        if layout_len > MOST_LAYOUT {
-            let message =
-                format!("`{name}` comes with too many buffers; use larger ones, or a stream");
-            return Err(Error::of(ErrorKind::TooLarge, message));
+        let trailer_len = (self.header.trailer_len as usize).min(body.len());
+        let mut trailer = self.read_trailer(&body[body.len() - trailer_len..])?;
+        if !span.is_none() {
+            span.record("trace", field::display(Number(call.trace())));
         }
-        let (request, layout) = body.split_at(body.len() - layout_len);
-        let layout =
-            (layout_len > 0).then(|| encoding::decode::<Layout>(layout, name, MOST_LAYOUT));
-        let layout = layout.transpose()?;
-        let context = Context::new(self.shared.clone(), self.call.clone(), layout);
-        if self.call.takes_chunks() {
+        if !interceptors.is_empty() {
+            body.detach();
+            let metadata = &mut trailer.get_or_insert_default().metadata;
+            let verdict = interceptors.run(name, call.peer, std::mem::take(metadata));
+            *metadata = Box::pin(async { self.link().bound(verdict).await }).await?;
+        }
+        call.check()?;
+
+        let context = Context::new(self.shared.clone(), call.clone(), trailer);
+        if call.takes_chunks() {
             let started = self.shared.echo(Kind::Started, &self.header);
-            self.shared.post.answer(self.call.origin, &started, &[]);
+            self.shared.post.answer(call.origin, &started, &[]);
         }
         let intake = context.intake();
-        let running = run(request, context)?;
+        let running = run(&body[..body.len() - trailer_len], context)?;
+        *has_run = true;
         drop(body);
         let reply = running.await.map_err(|error| error.ran(true))?;
-        if self.call.has_unfinished_writer() {
+        if call.has_unfinished_writer() {
             let message = format!("the handler of `{name}` replied before its writer had finished");
             return Err(Error::new(message).ran(true));
         }
@@ -197,33 +210,44 @@ impl Job {
         Ok(reply)
     }
 
+    #[inline]
+    fn read_trailer(&self, bytes: &[u8]) -> Result<Option<Box<Trailer>>, Error> {
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        let call = self.call();
+        wire::check_trailer(bytes, call.method.name)?;
+        let trailer: Box<Trailer> = encoding::decode(bytes, call.method.name, MOST_TRAILER)?;
+        if let Some(trace) = trailer.trace {
+            call.set_trace(trace);
+        }
+        Ok(Some(trailer))
+    }
+
     /// The request keeps its turn until its caller has the reply, which bounds their memory.
-    async fn offer(&self, reply: Vec<u8>) -> Result<(), Error> {
-        let ran = |error: Error| error.ran(true);
-        self.call.check_caller().map_err(ran)?;
-        let (body, _offer) = self.shared.spill(&reply, self.place.0.name).map_err(ran)?;
+    async fn offer(&self, reply: Vec<u8>, span: &Span) -> Result<(), Error> {
+        let (call, ran) = (self.call(), |error: Error| error.ran(true));
+        call.check_caller().map_err(ran)?;
+        let (body, _offer) = self.shared.spill(&reply, call.method.name).map_err(ran)?;
         drop(reply);
+        self.count(span, None);
         self.shared.reply(self, Kind::LargeReply, body);
-        self.shared.stop.run_until_cancelled(self.call.released()).await;
+        self.shared.stop.run_until_cancelled(call.released()).await;
         self.shared.withdraw_reply(self);
         Ok(())
     }
 
     fn link(&self) -> Link {
-        self.call.link(&self.shared)
+        self.call().link(&self.shared)
     }
 }
 
-async fn catch_panic<T>(
-    name: &str,
-    work: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
-    let mut work = pin!(work);
-    poll_fn(|context| {
-        catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(context)))
-            .unwrap_or_else(|panic| Poll::Ready(Err(panicked(name, &*panic))))
-    })
-    .await
+fn stopped(has_run: bool) -> Error {
+    if !has_run {
+        return Error::of(ErrorKind::ShutDown, "the server shut down before the request started");
+    }
+    Error::of(ErrorKind::ShutDown, "the server shut down before its handler ended")
+        .unknown_outcome()
 }
 
 fn panicked(name: &str, panic: &(dyn Any + Send)) -> Error {

@@ -19,13 +19,14 @@ use super::{
     run::Job,
     share::{Share, Shares, Usage},
     slots::{Accounts, Slots},
+    turns::Turns,
 };
 use crate::{
     Error, ErrorKind,
     endpoint::Shared,
     post::{Body, Origin},
     roster::Contact,
-    wire::{self, Header, Kind},
+    wire::{self, CallId, Header, Kind},
 };
 
 /// A caller has a channel for each address at which it calls this endpoint.
@@ -33,6 +34,8 @@ const MOST_SESSIONS_EACH: usize = 256;
 const IDLE: Duration = Duration::from_secs(120);
 /// A caller repeats a request that is running every few seconds, so this much silence is a sign.
 const SILENCE: Duration = Duration::from_secs(12);
+/// How long a shutdown waits for its callers to confirm that they have heard of it.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Sessions {
@@ -51,6 +54,8 @@ struct State {
     slots: Slots,
     contact: Contact,
     heard: Instant,
+    /// The highest sequence that was admitted, other than those of pings and chunks.
+    last_admitted: u64,
     /// Whether a sweep could find a handler to cancel or a reply to drop.
     active: bool,
     closed: bool,
@@ -91,7 +96,11 @@ impl Shared {
         }
         state.heard = now;
         let peer = state.contact.heard(&self.roster, header.incarnation, from.peer);
+        let is_built_in = wire::is_built_in(header.argument);
         if header.session != session.token {
+            if self.work.is_closed() && !is_built_in {
+                return answer(Kind::Stopped, &[]);
+            }
             let header = Header { argument: session.token, ..self.echo(Kind::NewSession, header) };
             return self.post.answer(from, &header, &[]);
         }
@@ -106,29 +115,35 @@ impl Shared {
                 slot.origin = from;
                 match (&slot.reply, &slot.running) {
                     (Some((kind, body)), _) => answer(*kind, body),
-                    (_, Some(call)) if call.takes_chunks() => answer(Kind::Started, &[]),
-                    (_, Some(_)) => answer(Kind::Accepted, &[]),
+                    (_, Some(call)) => {
+                        let kind = if call.takes_chunks() { Kind::Started } else { Kind::Accepted };
+                        answer(kind, call.wait().unwrap_or_default().as_bytes());
+                    }
                     (None, None) => answer(Kind::Failure, &wire::encode_failure(&self.forgotten())),
                 }
             }
             return;
         }
 
-        let Some(admitted) = self.admit(header, &session.share) else {
-            return answer(Kind::Busy, &[]);
-        };
         let (deadline, most) = (now + header.timeout, self.options.remembered_calls);
+        let admitted = self.method_for(header).map(|method| {
+            let call = Incoming::new(method.clone(), header, (peer, from), deadline);
+            Turns::enter(Arc::new(call), session.share.clone())
+        });
+        let Some(admitted) = admitted.transpose() else { return answer(Kind::Busy, &[]) };
         state.active = true;
         let Some(slot) = state.slots.occupy(accounts, most, id, from, deadline) else {
             self.refuse(from.peer, "its RPC request is beyond the limit on remembered calls");
             return answer(Kind::Busy, &[]);
         };
         match admitted {
-            Ok(place) => {
-                let call = Arc::new(Incoming::new(peer, from, deadline));
-                slot.running = Some(call.clone());
+            Ok(turns) => {
+                slot.running = Some(turns.call.clone());
+                if !is_built_in {
+                    state.last_admitted = state.last_admitted.max(id.sequence);
+                }
                 drop(state);
-                Job { shared: self, session, header: *header, call, place }.spawn(body);
+                Job { shared: self, session, header: *header, turns }.spawn(body);
             }
             Err(error) => {
                 self.note(from.peer, &error);
@@ -173,7 +188,7 @@ impl Shared {
             state.slots.by_number.get_mut(&id.slot).filter(|slot| slot.sequence == id.sequence)
         else {
             // The caller has moved on, and learns from this that it can withdraw its memory.
-            return self.post.answer(job.call.origin, &header, &body);
+            return self.post.answer(job.call().origin, &header, &body);
         };
         self.post.answer(slot.origin, &header, &body);
         if kind == Kind::LargeReply {
@@ -194,6 +209,31 @@ impl Shared {
             slot.running = None;
             self.sessions.accounts(&job.session).release(slot);
         }
+    }
+
+    /// Tells each caller which of its requests were taken. It then knows that the others have not run,
+    /// even if they are lost with the connection. No more may be admitted.
+    pub(crate) async fn announce_closing(&self) {
+        let announce = |channel: u64, session: &Session| {
+            let state = session.state.lock();
+            let peer = state.contact.presence.as_ref().filter(|peer| !peer.is_down())?.name;
+            let id = CallId { channel, slot: 0, sequence: state.last_admitted };
+            Some((peer, Header::new(Kind::Closing, id, session.token, self.incarnation)))
+        };
+        let notices: Vec<_> = self
+            .sessions
+            .by_channel
+            .iter()
+            .filter_map(|it| announce(*it.key(), it.value()))
+            .collect();
+        let send = |(peer, header)| self.post.put(peer, &header, &[]).ack().into_future();
+        let receipts: Vec<_> = notices.into_iter().map(send).collect();
+        let all = async {
+            for receipt in receipts {
+                receipt.await;
+            }
+        };
+        let _ = tokio::time::timeout(FAREWELL, all).await;
     }
 
     /// Cancels the calls of peers that are down, and drops what nobody will ask for again.
@@ -256,7 +296,14 @@ impl Shared {
         let open = || {
             [usage, &share.usage].iter().for_each(|usage| _ = usage.sessions.fetch_add(1, Relaxed));
             let (slots, contact) = Default::default();
-            let state = State { slots, contact, heard: now, active: false, closed: false };
+            let state = State {
+                slots,
+                contact,
+                heard: now,
+                last_admitted: 0,
+                active: false,
+                closed: false,
+            };
             Arc::new(Session { token: self.key(), share, state: Mutex::new(state) })
         };
         Some(by_channel.entry(channel).or_insert_with(open).clone())

@@ -1,16 +1,14 @@
 //! What one calling process holds of a server, so that it cannot take everything from the others.
 
-use std::sync::{
-    Arc, OnceLock, Weak,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::{Arc, Weak, atomic::AtomicUsize};
 
 use foldhash::HashMap;
 use lnet_core::ProcessId;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::endpoint::Shared;
+use super::quota::Quota;
+use crate::{endpoint::Shared, table::Table};
 
 /// A limit, and the part of it that one caller may have.
 #[derive(Clone, Copy)]
@@ -20,6 +18,9 @@ pub(crate) struct Allowance {
 }
 
 impl Allowance {
+    /// More than any host could run or queue.
+    pub(crate) const UNLIMITED: usize = 1 << 20;
+
     /// As a program has set it: a lone caller may count on all of it.
     pub(crate) fn whole(total: usize) -> Self {
         Self { total, each: total }
@@ -36,29 +37,6 @@ impl Allowance {
     }
 }
 
-/// The requests of one type that may run, and wait.
-pub(super) struct Quota {
-    pub(super) turns: Semaphore,
-    admitted: AtomicUsize,
-    most_admitted: usize,
-}
-
-impl Quota {
-    pub(super) fn new(running: usize, waiting: usize) -> Self {
-        let (turns, admitted) = (Semaphore::new(running), AtomicUsize::new(0));
-        Self { turns, admitted, most_admitted: running + waiting }
-    }
-
-    /// Returns whether there was room. Either way it must be followed by [`Self::leave`].
-    pub(super) fn enter(&self) -> bool {
-        self.admitted.fetch_add(1, Relaxed) < self.most_admitted
-    }
-
-    pub(super) fn leave(&self) {
-        self.admitted.fetch_sub(1, Relaxed);
-    }
-}
-
 /// What sessions hold: a caller's, or all of them.
 #[derive(Default)]
 pub(super) struct Usage {
@@ -69,8 +47,8 @@ pub(super) struct Usage {
 
 pub(super) struct Share {
     pub(super) usage: Usage,
-    /// By the index of their method. Each is made when it is first called.
-    pub(super) quotas: Box<[OnceLock<Box<Quota>>]>,
+    /// For each type and depth that it has called.
+    pub(super) quotas: Table<Quota, 4>,
     /// The bytes of its large requests that may be on their way.
     pub(super) spill: Semaphore,
 }
@@ -84,7 +62,7 @@ impl Shares {
         let mut shares = self.0.lock();
         let known = shares.entry(caller).or_default();
         known.upgrade().unwrap_or_else(|| {
-            let quotas = shared.methods.iter().map(|_| OnceLock::new()).collect();
+            let quotas = Table::new();
             let spill = (shared.options.spill_memory / 4).max(shared.options.max_message);
             let spill = Semaphore::new(spill);
             let share = Arc::new(Share { usage: Usage::default(), quotas, spill });

@@ -43,14 +43,14 @@ async fn errors_and_panics_reach_the_caller() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_nested_calls_error_is_the_handlers_own() {
+async fn a_nested_calls_error_keeps_its_kind_but_the_handler_has_run() {
     request!(Outer() -> ());
     request!(Inner() -> ());
     let outer =
         async |Outer(), context: Context| context.endpoint().call(context.peer(), &Inner()).await;
     let pair = Pair::new(Endpoint::builder().handle(outer)).await;
     let error = pair.call(&Outer()).await.unwrap_err();
-    assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Handler, true));
+    assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::UnknownRequest, true));
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,12 +3,18 @@
 mod bulk;
 mod calls;
 mod changed_types;
+mod checksums;
 mod faults;
 mod foreign;
 mod hostile;
+mod interceptors;
 mod lifecycle;
 mod limits;
+mod nested;
+mod observation;
+mod pages;
 mod random_types;
+mod restarts;
 mod streams;
 
 use std::{

@@ -216,7 +216,7 @@ impl simulated::Stream for Socket {
     fn read(
         &mut self,
         context: &mut Context<'_>,
-        buffers: &mut [IoSliceMut<'_>; 2],
+        buffers: &mut [IoSliceMut<'_>],
     ) -> io::Result<Moved> {
         match self.poll_read(context, buffers) {
             Poll::Ready(count) => count.map(Moved::Bytes),

@@ -1,5 +1,7 @@
 //! lnet's RPC, with its default settings.
 
+use std::sync::{Arc, Mutex};
+
 use bytes::Bytes;
 use lnet::{
     Buffer, Config, Nid, Pid, Pool, ProcessId, SharedBuffer,
@@ -27,17 +29,30 @@ impl Request for Bulk {
     type Reply = usize;
 }
 
-/// As in the selftest, one buffer is sent by every call, and each has a sink of its own.
-#[derive(Clone)]
+/// As in the selftest, one source is sent by every call, and each has a sink of its own.
 struct Memory {
-    source: SharedBuffer,
-    sinks: Pool,
+    len: usize,
+    source: Vec<SharedBuffer>,
+    /// For a server's pulls.
+    pool: Pool,
+    /// For a caller's reads.
+    sinks: Mutex<Vec<Vec<Buffer>>>,
 }
 
-async fn bulk(memory: Memory, request: Bulk, context: Context) -> Result<usize, Error> {
+impl Memory {
+    /// Each page is an allocation of its own, as a page cache's are.
+    fn new(len: usize, page: usize) -> Self {
+        let pages = || (0..len / page).map(|_| Buffer::copy_of(&vec![7; page]));
+        let sinks = Mutex::new((0..BULK_CONCURRENCY).map(|_| pages().collect()).collect());
+        let pool = Pool::new(len, BULK_CONCURRENCY);
+        Self { len, source: pages().map(Buffer::freeze).collect(), pool, sinks }
+    }
+}
+
+async fn bulk(memory: Arc<Memory>, request: Bulk, context: Context) -> Result<usize, Error> {
     match request {
-        Bulk::Write => Ok(context.pull(0, memory.sinks.take().await).await?.len()),
-        Bulk::Read => context.push(0, memory.source).await.map(|()| MIB),
+        Bulk::Write => Ok(context.pull(0, memory.pool.take().await).await?.len()),
+        Bulk::Read => context.push_vectored(0, memory.source.clone()).await.map(|()| memory.len),
     }
 }
 
@@ -45,7 +60,7 @@ async fn bulk(memory: Memory, request: Bulk, context: Context) -> Result<usize, 
 struct Caller {
     endpoint: Endpoint,
     server: ProcessId,
-    memory: Memory,
+    memory: Arc<Memory>,
 }
 
 impl Client for Caller {
@@ -54,11 +69,16 @@ impl Client for Caller {
     }
 
     async fn bulk(&mut self, direction: Direction) -> Outcome<usize> {
-        let Memory { source, sinks } = &self.memory;
+        let Memory { source, sinks, .. } = &*self.memory;
         let call = |request| self.endpoint.call(self.server, &request);
         Ok(match direction {
-            Direction::Write => call(Bulk::Write).send([source.clone()]).await?,
-            Direction::Read => call(Bulk::Read).receive([sinks.take().await]).await?.len,
+            Direction::Write => call(Bulk::Write).send(source.clone()).await?,
+            Direction::Read => {
+                let sink = sinks.lock().unwrap().pop().ok_or("no sink is free")?;
+                let received = call(Bulk::Read).receive(sink).await?;
+                sinks.lock().unwrap().push(received.buffers);
+                received.len
+            }
         })
     }
 }
@@ -73,8 +93,8 @@ async fn run(arguments: Arguments) -> Outcome {
     config.set_pid(arguments.is_server.then_some(pid));
     let node = lnet::start(&config).await?;
     let builder = Endpoint::builder().handle(async |Echo(data), _| Ok(data));
-    let source = Buffer::copy_of(&vec![7; MIB]).freeze();
-    let memory = Memory { source, sinks: Pool::new(MIB, BULK_CONCURRENCY) };
+    let len = arguments.mib * MIB;
+    let memory = Arc::new(Memory::new(len, arguments.page.unwrap_or(len)));
     let endpoint = builder.handle_with(memory.clone(), bulk).start(&node).await?;
     if arguments.is_server {
         std::future::pending::<()>().await;

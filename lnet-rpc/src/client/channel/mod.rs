@@ -1,11 +1,13 @@
 //! The calls to one peer. They share one lock and one timer.
 
+mod order;
 mod ticket;
 mod timer;
 
 use std::{sync::Arc, task::Waker, time::Duration};
 
 use lnet_core::{Event, Handler, ProcessId, PutCopy};
+pub(crate) use order::Order;
 use parking_lot::Mutex;
 use slab::Slab;
 pub(crate) use ticket::Ticket;
@@ -23,7 +25,7 @@ use crate::{
     endpoint::Shared,
     post::Body,
     roster::{Contact, Ping},
-    wire::{self, CallId, Foreign, Header, Kind},
+    wire::{self, CallId, DEPTHS, Foreign, Header, Kind, Number},
 };
 
 const IDLE: Duration = Duration::from_secs(300);
@@ -34,7 +36,8 @@ const LINGER: Duration = Duration::from_secs(1);
 pub(crate) struct Channel {
     pub(super) id: u64,
     pub(super) target: ProcessId,
-    pub(super) window: Arc<Semaphore>,
+    /// One for each depth, so that a call never waits for the calls that it is nested in.
+    windows: [Arc<Semaphore>; DEPTHS],
     shared: Arc<Shared>,
     state: Mutex<State>,
     rearm: Notify,
@@ -45,22 +48,15 @@ struct State {
     calls: Slab<Entry>,
     sequence: u64,
     session: u64,
+    /// A session whose server is shutting down, and the last sequence that it took.
+    closing: Option<(u64, u64)>,
+    /// Whether it has had more than pings and chunks.
+    has_calls: bool,
     contact: Contact,
     /// When the timer next looks.
     armed: Instant,
     lingering: Vec<(Instant, CallId, Vec<Offer>)>,
     closed: bool,
-}
-
-/// A request that is ready to go.
-pub(crate) struct Order {
-    pub(crate) name: &'static str,
-    pub(crate) method: u64,
-    pub(crate) kind: Kind,
-    pub(crate) body: Vec<u8>,
-    pub(crate) layout_len: u32,
-    pub(crate) offers: Vec<Offer>,
-    pub(crate) deadline: Instant,
 }
 
 struct Entry {
@@ -86,13 +82,19 @@ impl Channel {
             calls: Slab::new(),
             sequence: 0,
             session: 0,
+            closing: None,
+            has_calls: false,
             contact: Contact::default(),
             armed: Instant::now() + IDLE,
             lingering: Vec::new(),
             closed: false,
         });
-        let (id, window) = (shared.key(), Arc::new(Semaphore::new(shared.options.window)));
-        Arc::new(Self { id, target, window, shared, state, rearm: Notify::new() })
+        let windows = std::array::from_fn(|_| Arc::new(Semaphore::new(shared.options.window)));
+        Arc::new(Self { id: shared.key(), target, windows, shared, state, rearm: Notify::new() })
+    }
+
+    pub(super) fn window(&self, depth: u8) -> Arc<Semaphore> {
+        self.windows[wire::level(depth)].clone()
     }
 
     pub(crate) fn start(self: Arc<Self>, order: Order, now: Instant) -> Ticket {
@@ -102,11 +104,8 @@ impl Channel {
 
     pub(crate) fn ping(self: Arc<Self>, timeout: Duration) -> Ticket {
         let body = encoding::encode(&Ping, Ping::NAME).unwrap_or_default();
-        let (now, offers) = (Instant::now(), Vec::new());
-        let (name, method) = (Ping::NAME, wire::method(Ping::NAME));
-        let (kind, deadline) = (Kind::Request, now + timeout);
-        let order = Order { name, method, kind, body, layout_len: 0, offers, deadline };
-        self.start_with(order, now, None)
+        let now = Instant::now();
+        self.start_with(Order::new::<Ping>(body, now + timeout), now, None)
     }
 
     fn start_with(
@@ -118,6 +117,8 @@ impl Channel {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         state.sequence += 1;
+        state.has_calls |= !wire::is_built_in(order.method);
+        let parent = order.parent.clone();
         let slot = state.calls.vacant_key();
         let id = CallId { channel: self.id, slot: slot as u16, sequence: state.sequence };
         let (session, attempts) = (state.session, Attempts::new(now, order.deadline));
@@ -132,7 +133,7 @@ impl Channel {
             self.send(state, slot, now);
         }
         drop(guard);
-        Ticket { channel: self, slot }
+        Ticket { channel: self, slot, number: id.number(), parent }
     }
 
     pub(super) fn receive(self: &Arc<Self>, from: ProcessId, header: &Header, body: Body) {
@@ -141,6 +142,16 @@ impl Channel {
             for address in [self.target, from] {
                 state.contact.heard(&self.shared.roster, header.incarnation, address);
             }
+            if let Some(peer) = state.contact.presence.as_ref().filter(|_| state.has_calls) {
+                peer.note_call();
+            }
+        }
+        if header.kind == Kind::Closing {
+            state.closing = Some((header.session, header.id.sequence));
+            for (_, entry) in &mut state.calls {
+                entry.handle_closing(state.closing);
+            }
+            return;
         }
         let slot = usize::from(header.id.slot);
         let Some(entry) = pending(&mut state.calls, header.id) else {
@@ -155,15 +166,27 @@ impl Channel {
                 let is_large = header.kind == Kind::LargeReply;
                 entry.end(Ok(Answer { is_large, body: Some(body) }));
             }
-            Kind::Failure => entry.end(Err(wire::decode_failure(&body, entry.order.name))),
-            Kind::Accepted => entry.attempts.handle_accepted(),
-            Kind::Started => {
-                entry.attempts.handle_accepted();
-                entry.started = true;
-                entry.waker.take().into_iter().for_each(Waker::wake);
+            Kind::Failure => {
+                let error = wire::decode_failure(&body, entry.order.name);
+                if error.kind() == ErrorKind::ShutDown && !error.may_have_run() {
+                    entry.attempts.handle_refusal(entry.session);
+                    if entry.attempts.handle_shutdown(Instant::now(), entry.order.patience) {
+                        return self.arm(&mut state.armed, entry.attempts.due());
+                    }
+                }
+                entry.end(Err(error));
+            }
+            Kind::Accepted | Kind::Started => {
+                entry.attempts.handle_accepted(&body);
+                entry.tell_parent(self.target);
+                if header.kind == Kind::Started {
+                    entry.started = true;
+                    entry.waker.take().into_iter().for_each(Waker::wake);
+                }
             }
             Kind::Busy => {
                 entry.attempts.handle_busy(Instant::now());
+                entry.tell_parent(self.target);
                 self.arm(&mut state.armed, entry.attempts.due());
             }
             Kind::NewSession => {
@@ -178,10 +201,17 @@ impl Channel {
             Kind::Stopped => {
                 entry.attempts.handle_declined();
                 state.contact.presence.iter().for_each(|peer| self.shared.suspect(peer));
+                if entry.attempts.handle_shutdown(Instant::now(), entry.order.patience) {
+                    return self.arm(&mut state.armed, entry.attempts.due());
+                }
                 let message = format!("the RPC endpoint of {} has stopped", self.target);
                 self.fail(state, slot, Error::of(ErrorKind::ShutDown, message));
             }
-            Kind::WrongVersion | Kind::Request | Kind::LargeRequest | Kind::Cancel => {}
+            Kind::WrongVersion
+            | Kind::Request
+            | Kind::LargeRequest
+            | Kind::Cancel
+            | Kind::Closing => {}
         }
     }
 
@@ -207,16 +237,23 @@ impl Channel {
     }
 
     fn send(self: &Arc<Self>, state: &mut State, slot: usize, now: Instant) {
-        let Entry { id, session, order, attempts, .. } = &mut state.calls[slot];
+        let entry = &mut state.calls[slot];
+        entry.handle_closing(state.closing);
+        let Entry { id, session, order, attempts, .. } = entry;
         let Shared { post, options, incarnation, .. } = &*self.shared;
         let header = Header {
-            layout_len: order.layout_len,
+            trailer_len: order.trailer_len,
+            depth: order.depth,
             argument: order.method,
             timeout: order.deadline - now,
             ..Header::new(order.kind, *id, *session, *incarnation)
         };
         let (is_first, token) = (attempts.is_first(), id.sequence << 16 | u64::from(id.slot));
-        attempts.handle_send(now, *session != 0);
+        attempts.handle_send(now, *session);
+        if !is_first {
+            let (method, peer, request) = (order.name, self.target, Number(id.number()));
+            tracing::trace!(method, %peer, %request, "sending a request again");
+        }
         // A shorter limit would race the call's own, whose error says more.
         let start = |put: PutCopy<'_>| {
             put.deadline(order.deadline + LINGER)
@@ -277,7 +314,10 @@ impl Handler for Channel {
         let presence = state.contact.presence.as_ref();
         let listens = !self.target.pid.is_user();
         let awaited = !listens && presence.is_some_and(|peer| !peer.is_down());
-        if entry.attempts.handle_failure(Instant::now(), &error, awaited) || !(listens || awaited) {
+        let patience = entry.order.patience;
+        if entry.attempts.handle_failure(Instant::now(), &error, awaited, patience)
+            || !(listens || awaited)
+        {
             presence.into_iter().for_each(|peer| self.shared.suspect(peer));
             return self.fail(state, id.slot.into(), error.into());
         }
@@ -290,7 +330,30 @@ fn pending(calls: &mut Slab<Entry>, id: CallId) -> Option<&mut Entry> {
 }
 
 impl Entry {
+    /// A server that shuts down still takes pings and chunks.
+    #[inline]
+    fn handle_closing(&mut self, closing: Option<(u64, u64)>) {
+        if closing.is_some_and(|(session, last)| session == self.session && last < self.id.sequence)
+            && !wire::is_built_in(self.order.method)
+        {
+            self.attempts.handle_refusal(self.session);
+        }
+    }
+
+    /// So that the caller of the request that this is nested in learns why that is late.
+    fn tell_parent(&self, peer: ProcessId) {
+        if let Some(parent) = &self.order.parent {
+            let (name, why) = (self.order.name, self.attempts.explain());
+            parent.note_nested_wait(Some(format!(
+                "its handler waited for `{name}` at {peer}: {why}"
+            )));
+        }
+    }
+
     fn end(&mut self, outcome: Result<Answer, Error>) {
+        if let Some(parent) = self.order.parent.take() {
+            parent.note_nested_wait(None);
+        }
         self.order.offers.clear();
         // A large reply has yet to be fetched.
         if !outcome.as_ref().is_ok_and(|answer| answer.is_large) {

@@ -49,6 +49,7 @@ impl Channel {
                 }
                 self.fail(state, slot, error);
             } else if attempts.handle_silence(now) {
+                state.calls[slot].tell_parent(self.target);
                 self.send(state, slot, now);
             }
         }
@@ -67,7 +68,9 @@ impl Drop for Closer {
     fn drop(&mut self) {
         let channel = &self.0;
         channel.shared.channels.remove(channel);
-        channel.window.close();
+        for window in &channel.windows {
+            window.close();
+        }
         let state = &mut *channel.state.lock();
         state.closed = true;
         state.lingering.clear();
