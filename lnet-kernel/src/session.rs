@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
-    io,
+    io::{self, Write},
     os::unix::process::CommandExt,
     process::{Child, Command, Stdio},
     sync::atomic::{AtomicU32, Ordering::Relaxed},
@@ -22,10 +22,17 @@ use crate::{
 
 const NODE_IS_ACTIVE: i32 = 1;
 
-/// Waits until this process closes its input or dies, and then ends the session. Lustre 2.17 would
-/// end any session whatever the key, so the script first makes sure that it is still ours.
-const GUARD: &str = r#"trap '' HUP INT TERM; read -r _
-"$0" show_session | grep -q "KEY: $LST_SESSION " && exec "$0" end_session"#;
+/// Waits until this process closes its input or dies, and then ends the session.
+///
+/// Lustre 2.17 would end any session whatever the key, so the script first makes sure that it is
+/// still ours. That version also deadlocks if a session ends while a batch runs, so the script stops
+/// the batches that the last line of its input names.
+const GUARD: &str = r#"trap '' HUP INT TERM
+while read -r line; do running=$line; done
+"$0" show_session | grep -q "KEY: $LST_SESSION " || exit
+for batch in $running; do timeout -s KILL 60 "$0" stop --force "$batch" & done
+wait
+exec "$0" end_session"#;
 
 /// A selftest session, with this host's kernel as the console.
 ///
@@ -42,6 +49,8 @@ pub struct Session {
     primaries: Mutex<BTreeMap<Nid, Id>>,
     groups: Mutex<BTreeMap<Vec<Id>, String>>,
     batches: Mutex<BTreeSet<String>>,
+    /// Those that were started, and have not been seen to end.
+    running: Mutex<BTreeSet<String>>,
     /// The kernel counts the console's own requests among the operations of this host's tests.
     requests: AtomicU32,
     own_operations: Mutex<Option<u32>>,
@@ -136,6 +145,7 @@ impl Session {
             primaries: Mutex::default(),
             groups: Mutex::default(),
             batches: Mutex::default(),
+            running: Mutex::default(),
             requests: 0.into(),
             own_operations: Mutex::default(),
         };
@@ -216,6 +226,7 @@ impl Session {
 
     /// Starts a batch of `client`.
     pub fn run(&self, client: Nid, batch: u64) -> Result<(), Error> {
+        self.change_running(|running| running.insert(batch_name(client, batch)));
         let answer = self.ask_one(client, &Request::Run { batch: &batch_name(client, batch) })?;
         succeeded(&answer, "start a batch")
     }
@@ -232,7 +243,11 @@ impl Session {
         let request =
             Request::Query { batch: &batch_name(client, batch), seconds: seconds(timeout) };
         let answer = self.ask_one(client, &request)?;
-        succeeded(&answer, "describe a batch").map(|()| answer.values[0] as u32)
+        succeeded(&answer, "describe a batch")?;
+        if answer.values[0] == 0 {
+            self.change_running(|running| running.remove(&batch_name(client, batch)));
+        }
+        Ok(answer.values[0] as u32)
     }
 
     /// What a node has done as a client.
@@ -256,6 +271,17 @@ impl Session {
     pub fn end(&self) {
         // Waiting closes its input first.
         let _ = self.guard.lock().wait();
+    }
+
+    /// Tells the guard, if `change` says that it has changed anything.
+    fn change_running(&self, change: impl FnOnce(&mut BTreeSet<String>) -> bool) {
+        let mut running = self.running.lock();
+        if change(&mut running)
+            && let Some(input) = &mut self.guard.lock().stdin
+        {
+            let line = running.iter().fold(String::new(), |line, name| line + name + " ") + "\n";
+            let _ = input.write_all(line.as_bytes());
+        }
     }
 
     /// Requests to this host's own test node must not queue behind its load.

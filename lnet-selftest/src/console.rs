@@ -1,6 +1,7 @@
 //! A console's requests to test nodes, within one session.
 
 use std::{
+    collections::BTreeSet,
     future::Future,
     sync::{
         Arc,
@@ -13,6 +14,7 @@ use lnet_core::{
     Buffer, Descriptor, Error, ErrorKind, Event, MatchBits, Nid, Node, PeerInfo, Pid, PingReply,
     ProcessId, Rails, Target,
 };
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::task::JoinSet;
 
@@ -32,6 +34,7 @@ pub const KEEPALIVE: Duration = Duration::from_secs(20);
 
 /// The most references to a session that are taken back from one node.
 const MOST_REFERENCES: usize = 64;
+const STOP_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub struct Console {
@@ -46,6 +49,8 @@ pub struct Console {
     pub(crate) run_time: Option<Duration>,
     /// The requests that were reissued and then answered.
     retries: Arc<AtomicU64>,
+    /// The batches that were started, and have not been seen to end.
+    running: Arc<Mutex<BTreeSet<(ProcessId, u64)>>>,
 }
 
 /// A test, as its clients and servers are told about it.
@@ -73,8 +78,18 @@ impl Console {
         let stamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let session = SessionId { console: console.unwrap_or_default(), stamp };
         let (name, rails) = (Name::new(name), Rails::Network);
-        let (kernel, run_time, retries) = Default::default();
-        Self { node: node.clone(), kernel, session, name, timeout, rails, run_time, retries }
+        let (kernel, run_time, retries, running) = Default::default();
+        Self {
+            node: node.clone(),
+            kernel,
+            session,
+            name,
+            timeout,
+            rails,
+            run_time,
+            retries,
+            running,
+        }
     }
 
     pub fn through(self, kernel: Option<KernelConsole>) -> Self {
@@ -185,6 +200,8 @@ impl Console {
         if self.kernel.is_some() {
             return Ok(());
         }
+        // Lustre 2.17's selftest deadlocks if its session ends while it is a running batch's client.
+        let _ = tokio::time::timeout(self.timeout, self.abort_batches(peer)).await;
         let body = RequestBody::RemoveSession { session: self.session };
         // A request to make the session that arrived twice has left a reference too many, and one
         // to remove it that arrives twice finds it gone.
@@ -194,6 +211,18 @@ impl Console {
                 break;
             }
             succeeded(peer, "end the session", reply)?;
+        }
+        Ok(())
+    }
+
+    async fn abort_batches(&self, peer: ProcessId) -> Result<(), Error> {
+        let running: Vec<_> =
+            self.running.lock().range((peer, 0)..=(peer, u64::MAX)).copied().collect();
+        for (_, batch) in running {
+            self.batch(peer, batch, BatchAction::Stop { abort: true }).await?;
+            while self.batch(peer, batch, BatchAction::Query { test: 0 }).await? > 0 {
+                tokio::time::sleep(STOP_POLL).await;
+            }
         }
         Ok(())
     }
@@ -264,10 +293,18 @@ impl Console {
         if let Some(kernel) = &self.kernel {
             return kernel.batch(peer.nid, batch, action, self.timeout).await;
         }
+        if matches!(action, BatchAction::Run) {
+            self.running.lock().insert((peer, batch));
+        }
         let reply =
             self.call(peer, RequestBody::Batch { session: self.session, batch, action }).await?;
         match succeeded(peer, "control a batch", reply)? {
-            ReplyBody::Batch { active } => Ok(active),
+            ReplyBody::Batch { active } => {
+                if active == 0 && matches!(action, BatchAction::Query { test: 0 }) {
+                    self.running.lock().remove(&(peer, batch));
+                }
+                Ok(active)
+            }
             _ => Err(unreadable(peer)),
         }
     }
