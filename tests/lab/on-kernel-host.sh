@@ -9,6 +9,12 @@
 # shellcheck disable=SC2317,SC2016
 here=$(dirname "$(realpath "$0")")
 if ! declare -F barrier >/dev/null; then
+    # A kernel cannot unload its LNet after the doctor's test, or under a file system, so those two end their labs.
+    if [ $# = 1 ]; then
+        "$0" "$1" compares_o2ib_with_tcp names_the_networks_that_a_multi_rail_kernel_took surveys_three_kernels \
+            respects_sessions_and_leaves_none shows_and_pings the_doctor_checks_the_kernel || exit
+        exec "$0" "$1" works_while_a_file_system_is_in_use
+    fi
     exec "$here/../rdma-lab" -n 3 -t 1200 "$here/on-kernel-host.sh" "$(realpath "${LUSTRE_BUILD:?name a Lustre tree}")" \
         "$(realpath "${LUSTRE_SERVER_BUILD:-$LUSTRE_BUILD}")" "$(realpath "$1")" "${@:2}"
 fi
@@ -187,7 +193,6 @@ serve_file_system() {
     LUSTRE_BUILD=$server_build lustre_load 'networks=o2ib(ens2)' && LUSTRE_BUILD=$server_build lustre_serve 10.10.0.2@o2ib
 }
 
-# It is the last, since it leaves the file system's modules loaded.
 works_while_a_file_system_is_in_use() {
     local copier
     on 2 serve_file_system
@@ -215,9 +220,6 @@ works_while_a_file_system_is_in_use() {
 
 install_tools
 [ "$NODE" = 1 ] || { PATH=$scratch/sbin:$PATH; obey; exit; }
-tests=("${@:4}")
-[ $# -gt 3 ] || tests=(compares_o2ib_with_tcp names_the_networks_that_a_multi_rail_kernel_took surveys_three_kernels
-    respects_sessions_and_leaves_none shows_and_pings the_doctor_checks_the_kernel works_while_a_file_system_is_in_use)
-for test in "${tests[@]}"; do check "$test"; done
+for test in "${@:4}"; do check "$test"; done
 dismiss
 finish

@@ -34,8 +34,10 @@ impl KernelLnet {
                 "no message is waiting for a credit, and no long queue has formed",
             ),
         );
+        // An interface that is down is no fault of the files, and other checks name it.
+        let host = Host::new(host.interfaces().iter().map(|link| link.clone().with_up(true)));
         let findings =
-            match self.files.as_ref().map_err(Clone::clone).and_then(|files| files.plan(host)) {
+            match self.files.as_ref().map_err(Clone::clone).and_then(|files| files.plan(&host)) {
                 Ok(plan) => differences(state, &plan),
                 Err(error) => vec![Finding::warn(
                     format!("the config files do not work on this host: {}", error.summary()),
