@@ -8,7 +8,7 @@
 # shellcheck disable=SC2317
 here=$(dirname "$(realpath "$0")")
 if ! declare -F barrier >/dev/null; then
-    [ -n "${LUSTRE_BUILD:-}" ] || { echo "skipped: the tests against kernel Lustre need LUSTRE_BUILD"; exit 0; }
+    : "${LUSTRE_BUILD:?name a Lustre tree}"
     exec "$here/../rdma-lab" -n 3 -t 1500 "$here/kernel.sh" "$(realpath "$LUSTRE_BUILD")" "$(realpath "$1")" "${@:2}"
 fi
 export LUSTRE_BUILD=$1
