@@ -1,22 +1,24 @@
 //! The client, which asks the metadata server where a file lies, and moves its stripes itself.
 
 use std::{
+    collections::HashSet,
     fs::{File, Permissions},
     net::SocketAddr,
     os::unix::fs::{FileExt, PermissionsExt},
     path::Path,
+    sync::Mutex,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 use lnet::{
-    Node, Pool,
+    Buffer, Node, Pool,
     rpc::{Call, Endpoint, Request},
 };
 use tokio::task::block_in_place;
 
 use crate::protocol::{
-    Commit, Create, Delete, Layout, List, Lookup, Read, STRIPE, Unlink, Write, process,
+    Commit, Create, Delete, Layout, List, Lookup, Read, STRIPE, Unlink, Write, call,
 };
 
 /// The stripes in flight at once, which is all of a file that the client ever holds.
@@ -26,12 +28,14 @@ pub(crate) struct Client {
     endpoint: Endpoint,
     metadata: SocketAddr,
     pool: Pool,
+    /// The servers that have failed a read. They are asked last from then on.
+    failed: Mutex<HashSet<SocketAddr>>,
 }
 
 impl Client {
     pub(crate) async fn start(node: &Node, metadata: SocketAddr) -> Result<Self> {
         let endpoint = Endpoint::builder().start(node).await?;
-        Ok(Self { endpoint, metadata, pool: Pool::new(STRIPE, WINDOW) })
+        Ok(Self { endpoint, metadata, pool: Pool::new(STRIPE, WINDOW), failed: Mutex::default() })
     }
 
     /// Stores the stripes first and the name last, so a name never refers to a part of a file.
@@ -92,31 +96,59 @@ impl Client {
         Ok(())
     }
 
-    /// Offers one stripe for its server to pull, and returns its checksum once it is durable.
+    /// Offers one stripe to the head of its chain, and returns its checksum once every copy is durable.
     async fn write(&self, layout: &Layout, stripe: usize, file: &File) -> Result<u32> {
-        let (server, offset) = (layout.server_of(stripe), stripe as u64 * STRIPE as u64);
+        let (chain, offset) = (layout.chain(stripe), stripe as u64 * STRIPE as u64);
         let mut data = self.pool.take().await;
         data.truncate((layout.size - offset).min(STRIPE as u64) as usize);
         block_in_place(|| file.read_exact_at(&mut data, offset))?;
         let checksum = crc32fast::hash(&data);
 
-        let call = self.call(server, &Write { id: layout.id, stripe }).send([data]);
-        let stored = call.await.with_context(|| format!("stripe {stripe} on {server}"))?;
-        ensure!(stored == checksum, "stripe {stripe} was damaged on its way to {server}");
+        let request = Write { id: layout.id, stripe, rest: chain[1..].to_vec() };
+        let call = self.call(chain[0], &request).send([data]).checksums();
+        let servers = || chain.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ");
+        let stored = call.await.with_context(|| format!("stripe {stripe} on {}", servers()))?;
+        ensure!(stored.copies == chain.len(), "stripe {stripe} has only {} copies", stored.copies);
         Ok(checksum)
     }
 
-    /// Offers a buffer for the server to push one stripe into.
+    /// Takes a stripe from the first server of its chain that has it intact.
     async fn read(&self, layout: &Layout, stripe: usize, file: &File) -> Result<()> {
-        let (server, offset) = (layout.server_of(stripe), stripe as u64 * STRIPE as u64);
+        let (mut chain, mut errors) = (layout.chain(stripe), Vec::new());
+        chain.sort_by_key(|server| self.failed.lock().unwrap().contains(server));
+        for server in chain {
+            match self.read_from(server, layout, stripe).await {
+                Ok(data) => {
+                    for error in errors {
+                        tracing::warn!("another copy was read in place of {error}");
+                    }
+                    let offset = stripe as u64 * STRIPE as u64;
+                    return Ok(block_in_place(|| file.write_all_at(&data, offset))?);
+                }
+                Err(error) => {
+                    self.failed.lock().unwrap().insert(server);
+                    errors.push(format!("{error:#}"));
+                }
+            }
+        }
+        bail!(errors.join("; "))
+    }
+
+    /// Offers a buffer for the server to push one stripe into.
+    async fn read_from(
+        &self,
+        server: SocketAddr,
+        layout: &Layout,
+        stripe: usize,
+    ) -> Result<Buffer> {
         let buffer = self.pool.take().await;
         let call = self.call(server, &Read { id: layout.id, stripe }).receive([buffer]);
-        let received = call.await.with_context(|| format!("stripe {stripe} on {server}"))?;
+        let mut received = call.await.with_context(|| format!("stripe {stripe} on {server}"))?;
 
-        let data = &received.buffers[0][..received.len];
-        let intact = crc32fast::hash(data) == layout.checksums[stripe];
+        let data = received.buffers[0].split_to(received.len);
+        let intact = crc32fast::hash(&data) == layout.checksums[stripe];
         ensure!(intact, "stripe {stripe} from {server} is not what was stored");
-        Ok(block_in_place(|| file.write_all_at(data, offset))?)
+        Ok(data)
     }
 
     /// No name refers to these stripes, so a failure only wastes their space.
@@ -131,6 +163,6 @@ impl Client {
     }
 
     fn call<R: Request>(&self, server: SocketAddr, request: &R) -> Call<R> {
-        self.endpoint.call(process(self.endpoint.node(), server), request)
+        call(&self.endpoint, server, request)
     }
 }

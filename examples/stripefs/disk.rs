@@ -40,9 +40,9 @@ impl Disk {
         Ok(Self { data, partial, _lock: lock })
     }
 
-    /// Returns the body's checksum once the file would survive a power cut. A crash before then
-    /// leaves the old file or the new, and never a mixture.
-    pub(crate) fn write(&self, name: &str, body: &[u8]) -> io::Result<u32> {
+    /// Returns once the file would survive a power cut. A crash before then leaves the old file or the
+    /// new, and never a mixture.
+    pub(crate) fn write(&self, name: &str, body: &[u8]) -> io::Result<()> {
         let checksum = crc32fast::hash(body);
         let mut file = NamedTempFile::new_in(&self.partial)?;
         file.write_all(&[&MAGIC[..], &VERSION.to_le_bytes(), &checksum.to_le_bytes()].concat())?;
@@ -52,8 +52,7 @@ impl Disk {
         let path = self.data.join(name);
         fs::create_dir_all(path.parent().unwrap_or(&self.data))?;
         file.persist(&path)?;
-        self.sync_directories_of(&path)?;
-        Ok(checksum)
+        self.sync_directories_of(&path)
     }
 
     /// Reads a body into the memory that `room` gives for its length.

@@ -48,6 +48,9 @@ enum Role {
         /// The object servers that new files are striped over
         #[arg(long, required = true, value_name = "IP:PORT,...", value_delimiter = ',')]
         objects: Vec<SocketAddr>,
+        /// How many of them keep each stripe of a new file [default: 2, or 1 if there is one server]
+        #[arg(long, value_parser = clap::value_parser!(u8).range(1..=3))]
+        replicas: Option<u8>,
     },
     /// Run an object server
     ServeObjects(Server),
@@ -109,8 +112,9 @@ async fn run(Arguments { config, metadata, role }: Arguments) -> Result<()> {
 async fn play(node: &Node, role: Role, metadata: SocketAddr) -> Result<()> {
     let stop = stop_signal()?;
     match role {
-        Role::ServeMetadata { server, objects } => {
-            server.run(metadata::start(node, &server.directory, objects), stop).await
+        Role::ServeMetadata { server, objects, replicas } => {
+            let replicas = replicas.map_or(objects.len().min(2), usize::from);
+            server.run(metadata::start(node, &server.directory, objects, replicas), stop).await
         }
         Role::ServeObjects(server) => {
             server.run(objects::start(node, &server.directory), stop).await
@@ -161,6 +165,7 @@ impl Command {
                     format!("stripes: {}", layout.stripes()),
                     format!("servers: {}", servers.join(" ")),
                     format!("id: {}", layout.id),
+                    format!("replicas: {}", layout.replicas),
                 ])
             }
         }

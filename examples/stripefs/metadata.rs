@@ -1,6 +1,6 @@
 //! The metadata server, which keeps each name's layout as JSON in a file of that name.
 
-use std::{io, net::SocketAddr, path::Path, sync::Arc};
+use std::{collections::HashSet, io, net::SocketAddr, path::Path, sync::Arc};
 
 use lnet::{
     Node,
@@ -18,15 +18,26 @@ struct Metadata {
     /// The lock makes reading a name's old layout and replacing it one step.
     disk: Mutex<Disk>,
     object_servers: Vec<SocketAddr>,
+    replicas: usize,
 }
 
 pub(crate) async fn start(
     node: &Node,
     directory: &Path,
     object_servers: Vec<SocketAddr>,
+    replicas: usize,
 ) -> Result<Endpoint, Error> {
+    let count = object_servers.len();
+    if HashSet::<&SocketAddr>::from_iter(&object_servers).len() < count {
+        return Err(Error::new("an object server is named twice; name each once"));
+    }
+    if replicas > count {
+        return Err(Error::new(format!(
+            "{replicas} replicas need as many object servers, not {count}"
+        )));
+    }
     let disk = Mutex::new(Disk::open(directory, "stripefs-metadata")?);
-    let server = Arc::new(Metadata { disk, object_servers });
+    let server = Arc::new(Metadata { disk, object_servers, replicas });
     Endpoint::builder()
         .handle_with(server.clone(), Metadata::create)
         .handle_with(server.clone(), Metadata::commit)
@@ -43,14 +54,23 @@ impl Metadata {
         let (id, mut servers) = (Uuid::new_v4(), self.object_servers.clone());
         // Otherwise every small file would land on the first server.
         servers.rotate_left(id.as_fields().0 as usize % self.object_servers.len());
-        Ok(Layout { id, servers, size: request.size, checksums: Vec::new() })
+        Ok(Layout {
+            id,
+            servers,
+            replicas: self.replicas,
+            size: request.size,
+            checksums: Vec::new(),
+        })
     }
 
     async fn commit(self: Arc<Self>, request: Commit, _: Context) -> Result<Option<Layout>, Error> {
         let Commit { name, layout } = request;
         check(&name)?;
-        if layout.servers.is_empty() || layout.checksums.len() != layout.stripes() {
-            return Err(Error::new("a layout needs servers, and a checksum for each stripe"));
+        let has_servers = (1..=layout.servers.len()).contains(&layout.replicas);
+        if !has_servers || layout.checksums.len() != layout.stripes() {
+            return Err(Error::new(
+                "a layout needs a server for each replica, and a checksum for each stripe",
+            ));
         }
         let record = serde_json::to_vec(&layout).map_err(Error::new)?;
         let disk = self.disk.lock().await;

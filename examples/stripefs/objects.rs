@@ -1,4 +1,4 @@
-//! The object server, which keeps stripes.
+//! The object server, which keeps stripes and passes them down their chains.
 
 use std::{path::Path, sync::Arc};
 
@@ -10,7 +10,7 @@ use tokio::task::block_in_place;
 
 use crate::{
     disk::Disk,
-    protocol::{Delete, Read, STRIPE, Write},
+    protocol::{Delete, Read, STRIPE, Stored, Write, call},
 };
 
 /// All the stripes that the server holds in memory, however many clients it has. Further requests
@@ -37,24 +37,32 @@ pub(crate) async fn start(node: &Node, directory: &Path) -> Result<Endpoint, Err
 }
 
 impl Objects {
-    async fn write(
-        self: Arc<Self>,
-        Write { id, stripe }: Write,
-        call: Context,
-    ) -> Result<u32, Error> {
-        if call.bulk_len() > STRIPE as u64 {
-            return Err(Error::new(format!("a stripe holds at most {STRIPE} bytes")));
-        }
-        let data = call.pull(0, self.pool.take().await).await?;
-        // The reply is the acknowledgement, so it waits for the disk.
-        Ok(block_in_place(|| self.disk.write(&format!("{id}/{stripe}"), &data))?)
+    async fn write(self: Arc<Self>, mut request: Write, context: Context) -> Result<Stored, Error> {
+        let name = format!("{}/{}", request.id, request.stripe);
+        let next = (!request.rest.is_empty()).then(|| request.rest.remove(0));
+        let next = next.map(|server| call(context.endpoint(), server, &request));
+        // Chains cross, so servers wait for each other's buffers. A relay cannot deadlock on them.
+        let mut relay = context.relay(&self.pool, next).await?;
+
+        // A stripe fills at most one buffer, and is on its way to the next server by now.
+        let data = relay.next().await?.ok_or_else(|| Error::new("a stripe cannot be empty"))?;
+        block_in_place(|| self.disk.write(&name, &data))?;
+        drop(data);
+
+        // The reply is the acknowledgement, so it waits for the disks of the whole chain.
+        let further: usize = relay.finish().await?.iter().map(|stored| stored.copies).sum();
+        Ok(Stored { copies: 1 + further })
     }
 
-    async fn read(self: Arc<Self>, Read { id, stripe }: Read, call: Context) -> Result<(), Error> {
+    async fn read(
+        self: Arc<Self>,
+        Read { id, stripe }: Read,
+        context: Context,
+    ) -> Result<(), Error> {
         let mut buffer = self.pool.take().await;
         let room = |len| buffer.split_to(STRIPE.min(len));
         let data = block_in_place(|| self.disk.read(&format!("{id}/{stripe}"), room))?;
-        call.push(0, data).await
+        context.push(0, data).await
     }
 
     async fn delete(self: Arc<Self>, Delete { id }: Delete, _: Context) -> Result<(), Error> {

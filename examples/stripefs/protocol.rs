@@ -1,20 +1,27 @@
 //! What the client and the servers say to each other.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
-use lnet::{Nid, Node, Pid, ProcessId, rpc::Request};
+use lnet::{
+    Nid, Pid, ProcessId,
+    rpc::{Call, Endpoint, Request},
+};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 /// Files are cut into stripes of this many bytes. It is part of the stored format.
 pub(crate) const STRIPE: usize = 1 << 20;
 
-/// A server's LNet address, on the first network of `node`.
+/// How long a call waits for a server that is restarting.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Prepares a call to a server, on the node's first network.
 ///
 /// Servers are named by IP address and port alone, so only the config says which network is used.
-pub(crate) fn process(node: &Node, server: SocketAddr) -> ProcessId {
-    let nid = Nid::new(server.ip(), node.nids()[0].net());
-    ProcessId::new(nid, Pid::new(server.port().into()))
+pub(crate) fn call<R: Request>(endpoint: &Endpoint, server: SocketAddr, request: &R) -> Call<R> {
+    let nid = Nid::new(server.ip(), endpoint.node().nids()[0].net());
+    let server = ProcessId::new(nid, Pid::new(server.port().into()));
+    endpoint.call(server, request).wait_for_server(PATIENCE)
 }
 
 /// Where one version of a file lies. Every `put` makes a new one, so a stripe never changes.
@@ -22,6 +29,9 @@ pub(crate) fn process(node: &Node, server: SocketAddr) -> ProcessId {
 pub(crate) struct Layout {
     pub(crate) id: Uuid,
     pub(crate) servers: Vec<SocketAddr>,
+    /// How many servers keep each stripe. A layout that was stored without this field has one.
+    #[serde(default = "one")]
+    pub(crate) replicas: usize,
     pub(crate) size: u64,
     /// The CRC-32 of each stripe.
     pub(crate) checksums: Vec<u32>,
@@ -32,9 +42,14 @@ impl Layout {
         self.size.div_ceil(STRIPE as u64) as usize
     }
 
-    pub(crate) fn server_of(&self, stripe: usize) -> SocketAddr {
-        self.servers[stripe % self.servers.len()]
+    /// The servers that keep a stripe. Each stripe's chain starts one server further on.
+    pub(crate) fn chain(&self, stripe: usize) -> Vec<SocketAddr> {
+        (0..self.replicas).map(|step| self.servers[(stripe + step) % self.servers.len()]).collect()
     }
+}
+
+fn one() -> usize {
+    1
 }
 
 // To the metadata server.
@@ -94,16 +109,24 @@ impl Request for List {
 
 // To an object server.
 
-/// Durably stores the call's bulk as one stripe, and returns the checksum of what was stored.
+/// Durably stores the call's bulk as one stripe, on the server and on the rest of its chain.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Write {
     pub(crate) id: Uuid,
     pub(crate) stripe: usize,
+    /// The servers that are still to get the stripe after this one.
+    pub(crate) rest: Vec<SocketAddr>,
+}
+
+/// A struct, unlike a bare number, can gain fields later.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Stored {
+    pub(crate) copies: usize,
 }
 
 impl Request for Write {
     const NAME: &'static str = "stripefs.write";
-    type Reply = u32;
+    type Reply = Stored;
 }
 
 /// Returns one stripe as the call's bulk.

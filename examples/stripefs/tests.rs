@@ -29,7 +29,7 @@ impl Store {
             ));
         }
         let servers = [1, 2, 3].map(address).to_vec();
-        let metadata = metadata::start(&node(4).await, scratch.path(), servers).await.unwrap();
+        let metadata = metadata::start(&node(4).await, scratch.path(), servers, 2).await.unwrap();
         let client =
             Client::start(&cluster.client("10.0.0.5@o2ib").await, address(4)).await.unwrap();
         Self { cluster, metadata, objects, client, scratch }
@@ -63,9 +63,18 @@ async fn a_failed_put_leaves_the_name_as_it_was() {
     store.put(b"").await.unwrap();
     store.cluster.kill(store.objects[1].0.node()).await;
     let error = store.put(&vec![1; 3 * STRIPE]).await.unwrap_err();
-    assert!(error.to_string().ends_with("on 10.0.0.2:12345"), "{error:#}");
+    assert!(error.to_string().contains("10.0.0.2:12345"), "{error:#}");
     assert_eq!(store.get().await.unwrap(), b"");
 
     store.cluster.kill(store.metadata.node()).await;
     assert!(store.get().await.is_err());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_is_read_while_a_server_is_dead() {
+    let store = Store::start().await;
+    let data: Vec<u8> = (0..4 * STRIPE).map(|index| (index % 251) as u8).collect();
+    store.put(&data).await.unwrap();
+    store.cluster.kill(store.objects[0].0.node()).await;
+    assert!(store.get().await.unwrap() == data);
 }
