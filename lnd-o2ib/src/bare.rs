@@ -27,12 +27,14 @@ use crate::verbs::{
 /// Deeper queues gain nothing, and take locked memory.
 const DEEPEST: usize = 128;
 
+/// A port that waits for one bare connection.
 pub struct Listener {
     id: CmId,
     port: Port,
     options: O2ibOptions,
 }
 
+/// One end of a bare connection.
 pub struct Connection(Blocking<Parts>);
 
 /// The fields are dropped in order: the device lets go of the memory before it is freed.
@@ -66,6 +68,7 @@ impl Listener {
         Ok(Self { id, port, options: options.clone() })
     }
 
+    /// The port that it listens on.
     pub fn port(&self) -> u16 {
         self.id.local_port()
     }
@@ -98,6 +101,7 @@ impl Listener {
 }
 
 impl Connection {
+    /// Connects from `ni` to a [`Listener`], and shows it `token`.
     pub async fn open(
         interface: &Interface,
         options: &O2ibOptions,

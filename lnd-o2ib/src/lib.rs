@@ -21,7 +21,6 @@
 
 mod accept;
 mod background;
-#[doc(hidden)]
 pub mod bare;
 mod connection;
 mod device;
@@ -31,8 +30,11 @@ mod listener;
 mod local_ni;
 mod memory;
 mod options;
-#[doc(hidden)]
+#[cfg(feature = "simulation")]
 pub mod proto;
+#[cfg(not(feature = "simulation"))]
+#[allow(unreachable_pub)]
+mod proto;
 mod queues;
 mod route;
 mod setup;
@@ -52,7 +54,6 @@ use lnet_core::{Error, NetType};
 
 pub use options::O2ibOptions;
 #[cfg(all(fuzzing, not(test)))]
-#[doc(hidden)]
 pub use proto::fuzzing::fuzz;
 
 /// The driver for `o2ib` networks.

@@ -23,7 +23,6 @@
 mod connection;
 mod exchange;
 #[cfg(any(test, fuzzing))]
-#[doc(hidden)]
 pub mod fuzzing;
 mod handshake;
 mod options;

@@ -17,8 +17,10 @@ use crate::{TcpOptions, socket};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// A port that waits for one bare connection.
 pub struct Listener(TcpListener, u16);
 
+/// One end of a bare connection.
 pub struct Connection {
     stream: TcpStream,
     buffer: Vec<u8>,
@@ -32,6 +34,7 @@ impl Listener {
         Ok(Self(listener, port))
     }
 
+    /// The port that it listens on.
     pub fn port(&self) -> u16 {
         self.1
     }
@@ -50,6 +53,7 @@ impl Listener {
 }
 
 impl Connection {
+    /// Connects from `ni` to a [`Listener`], and shows it `token`.
     pub async fn open(
         interface: &Interface,
         options: &TcpOptions,
@@ -81,6 +85,7 @@ impl Connection {
         self.stream.read(&mut [0]).await.map(drop).map_err(broken)
     }
 
+    /// Reads until the sender stops, and tells `confirm` of the bytes as they arrive.
     pub async fn receive(mut self, confirm: impl Fn(u64)) -> Result<(), Error> {
         confirm(0);
         loop {

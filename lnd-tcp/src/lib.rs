@@ -13,7 +13,6 @@
 //! # node.shutdown().await; Ok(()) }
 //! ```
 
-#[doc(hidden)]
 pub mod bare;
 mod congestion;
 mod connection;
@@ -21,7 +20,6 @@ mod dial;
 mod endpoint;
 mod failure;
 #[cfg(fuzzing)]
-#[doc(hidden)]
 pub mod fuzzing;
 mod greet;
 mod io;
@@ -34,7 +32,6 @@ mod proto;
 mod pulse;
 mod read_ahead;
 mod reader;
-#[doc(hidden)]
 pub mod simulated;
 mod socket;
 mod stream;

@@ -15,7 +15,6 @@ mod error;
 mod event;
 mod faults;
 #[cfg(fuzzing)]
-#[doc(hidden)]
 pub mod fuzzing;
 mod guard;
 mod header;

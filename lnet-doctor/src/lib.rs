@@ -3,6 +3,8 @@
 //! A [`System`] gives facts, and a [`Doctor`] judges them for a config. Neither changes anything, and
 //! only [`System::ask_arp`] needs a privilege. What cannot be read is absent or [`Status::Unknown`], never zero or fine.
 //!
+//! [`examine`] also takes each step to a peer, as `lnet doctor` does.
+//!
 //! ```
 //! let system = lnet_doctor::System::current();
 //! let before = system.counters("lo");
@@ -16,19 +18,21 @@
 #![forbid(unsafe_code)]
 
 mod checks;
+mod diagnosis;
+mod examine;
 mod facts;
-mod fold;
 #[cfg(fuzzing)]
-#[doc(hidden)]
 pub mod fuzzing;
-mod report;
-mod text;
+mod peer;
+mod this_host;
 
 pub use checks::{Doctor, KernelLnet, RdmaAccess};
-pub use facts::{
-    ArpAnswers, Counter, CounterKind, Counters, Layer, Link, Mac, Neighbour, Route, System,
-    roce_mtu,
+pub use diagnosis::{Diagnosis, Interruption};
+pub use examine::{examine, examine_host, examine_paths};
+pub use facts::{ArpAnswers, Mac, Neighbour, Route, System, roce_mtu};
+pub use lnet_facts::{
+    Check, Counter, CounterKind, Counters, Finding, HostReport, Layer, Link, Report, Status,
+    text::printable,
 };
-pub use fold::HostReport;
-pub use report::{Check, Finding, Report, Status};
-pub use text::printable;
+pub use peer::failed;
+pub use this_host::Libraries;

@@ -379,7 +379,7 @@ fn succeeded(answer: &Answer, what: &str) -> Result<(), Error> {
 
 fn silent(nid: Nid) -> Error {
     Error::new(ErrorKind::TimedOut, format!("{nid} did not answer this host's selftest console"))
-        .with_fix("`lnet doctor` with its NID says why; on a very slow path, raise --timeout")
+        .with_fix("`lnet doctor` with its NID says why; on a very slow path, raise the timeout")
 }
 
 fn batch_name(client: Nid, batch: u64) -> String {

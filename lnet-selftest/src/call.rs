@@ -39,7 +39,7 @@ pub(crate) fn data_entry(peer: ProcessId, id: u64) -> MatchEntry {
 
 pub(crate) fn no_reply(peer: ProcessId, timeout: Duration) -> Error {
     Error::new(ErrorKind::TimedOut, format!("{peer} did not answer within {timeout:?}"))
-        .with_fix("`lnet doctor` with its NID says why; on a very slow path, raise --timeout")
+        .with_fix("`lnet doctor` with its NID says why; on a very slow path, raise the timeout")
 }
 
 /// Waits for the next peer to be lost.

@@ -36,17 +36,20 @@ pub const KEEPALIVE: Duration = Duration::from_secs(20);
 const MOST_REFERENCES: usize = 64;
 const STOP_POLL: Duration = Duration::from_millis(20);
 
+/// Gives orders to test nodes, all in one session. Clones share the session.
 #[derive(Clone)]
 pub struct Console {
-    pub(crate) node: Node,
+    /// The node that sends the orders.
+    pub node: Node,
     /// With one, it sends the requests, and the node does not.
-    pub(crate) kernel: Option<KernelConsole>,
+    pub kernel: Option<KernelConsole>,
     session: SessionId,
     name: Name,
     timeout: Duration,
-    pub(crate) rails: Rails,
+    /// Which of a test node's NIDs the orders may go to.
+    pub rails: Rails,
     /// How long it runs each batch, which a sample tells the node.
-    pub(crate) run_time: Option<Duration>,
+    pub run_time: Option<Duration>,
     /// The requests that were reissued and then answered.
     retries: Arc<AtomicU64>,
     /// The batches that were started, and have not been seen to end.
@@ -56,8 +59,11 @@ pub struct Console {
 /// A test, as its clients and servers are told about it.
 #[derive(Clone, Copy)]
 pub struct TestSpec {
+    /// The batch that it belongs to.
     pub batch: u64,
+    /// What each operation does.
     pub work: Work,
+    /// The operations in flight to each server.
     pub concurrency: u32,
     /// `None` runs until stopped.
     pub loops: Option<u32>,
@@ -65,12 +71,16 @@ pub struct TestSpec {
 
 /// The session that a node is in.
 pub struct Presence {
+    /// Whether it is this console's session.
     pub ours: bool,
+    /// The session's name.
     pub name: String,
+    /// The NID of the session's console.
     pub console: Nid,
 }
 
 impl Console {
+    /// A console whose session has this name, and whose orders each take up to `timeout`.
     pub fn new(node: &Node, name: &str, timeout: Duration) -> Self {
         let console = node.nids().into_iter().chain([Nid::LOOPBACK]).find_map(Nid::to_short);
         // Two consoles on one host can start within a millisecond, so the stamp is finer than a
@@ -92,23 +102,27 @@ impl Console {
         }
     }
 
+    /// Has this host's kernel send the orders, if one is given.
     pub fn through(self, kernel: Option<KernelConsole>) -> Self {
         Self { kernel, ..self }
     }
 
     /// This host's kernel, if that is the console and `peer` is its own test node.
-    pub(crate) fn own_kernel(&self, peer: ProcessId) -> Option<&KernelConsole> {
+    pub fn own_kernel(&self, peer: ProcessId) -> Option<&KernelConsole> {
         self.kernel.as_ref().filter(|kernel| kernel.nids().contains(&peer.nid))
     }
 
+    /// The same console with another timeout.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
     }
 
-    pub(crate) fn take_retries(&self) -> u64 {
+    /// How many orders were sent again since the last call.
+    pub fn take_retries(&self) -> u64 {
         self.retries.swap(0, Relaxed)
     }
 
+    /// The session's stamp, and its console's NID.
     pub fn session_id(&self) -> (u64, Nid) {
         (self.session.stamp, self.session.console_nid())
     }
@@ -149,20 +163,21 @@ impl Console {
         if let Some(kernel) = &self.kernel {
             return kernel.find(target, self.timeout).await;
         }
-        let found = crate::locate(&self.node, target, self.timeout).await?;
+        let found = locate(&self.node, target, self.timeout).await?;
         let (nid, pid) = (found.peer.nid, self.node.pid());
         if found.kernel && pid != Pid::LUSTRE {
             let cause = format!(
                 "{nid} is kernel LNet, whose selftest answers only PID 12345, and this process is {pid}"
             );
             return Err(Error::new(ErrorKind::Rejected, cause).with_fix(
-                "run as root. Where this host runs no kernel LNet, add --pid 12345, and stop any \
+                "run as root. Where this host runs no kernel LNet, take PID 12345, and stop any \
                  `lnet serve` that holds port 988",
             ));
         }
         self.node.discover(found.peer, self.timeout).await
     }
 
+    /// Brings a node into the session. With `force` it leaves another console's for that.
     pub async fn make_session(&self, found: &PingReply, force: bool) -> Result<(), Error> {
         let peer = found.peer;
         if let Some(kernel) = &self.kernel {
@@ -195,6 +210,7 @@ impl Console {
         }
     }
 
+    /// Ends the session on one node.
     pub async fn remove_session(&self, peer: ProcessId) -> Result<(), Error> {
         // A kernel's session ends on all of its nodes at once.
         if self.kernel.is_some() {
@@ -259,6 +275,7 @@ impl Console {
         succeeded(peer, "add a test", self.call(peer, body).await?).map(drop)
     }
 
+    /// Gives a client a test against `servers`.
     pub async fn add_client_test(
         &self,
         peer: ProcessId,
@@ -309,6 +326,7 @@ impl Console {
         }
     }
 
+    /// A node's counters for the session.
     pub async fn stat(&self, peer: ProcessId) -> Result<Counters, Error> {
         if let Some(kernel) = &self.kernel {
             return kernel.stat(peer.nid, self.timeout).await;
@@ -321,11 +339,7 @@ impl Console {
     }
 
     /// `patience` is how long the clients wait for an operation. A kernel would not answer this.
-    pub(crate) async fn sample(
-        &self,
-        peer: ProcessId,
-        patience: Duration,
-    ) -> Result<Sample, Error> {
+    pub async fn sample(&self, peer: ProcessId, patience: Duration) -> Result<Sample, Error> {
         let question = Question {
             serial: Some(fresh_id()),
             all_rails: self.rails != Rails::Network,
@@ -391,6 +405,19 @@ impl Console {
     }
 }
 
+/// Finds the process that [`run`] would test at `target`. Cancel-safe.
+///
+/// That is what [`Node::locate`] finds, unless it is a kernel that `node` cannot test and one of
+/// our servers runs beside it.
+pub async fn locate(node: &Node, target: Target, timeout: Duration) -> Result<PingReply, Error> {
+    let found = node.locate(target, timeout).await?;
+    if found.kernel && target.pid.is_none() && node.pid() != Pid::LUSTRE {
+        let beside = node.ping(ProcessId::new(target.nid, Pid::FALLBACK), timeout).await;
+        return Ok(beside.unwrap_or(found));
+    }
+    Ok(found)
+}
+
 /// Refuses tests that would harm a kernel among `nodes`, or that it could not run.
 pub fn check_kernels<'a>(
     nodes: impl Iterator<Item = &'a PingReply> + Clone,
@@ -409,14 +436,14 @@ pub fn check_kernels<'a>(
             let cause =
                 format!("{kernel} is kernel LNet, whose selftest cannot work with {}", other.peer);
             Err(Error::new(ErrorKind::Rejected, cause)
-                .with_fix("start that node as root with --pid 12345"))
+                .with_fix("start that node as root with PID 12345"))
         }
         None => Ok(()),
     }
 }
 
 /// What discovery or the config says about the peer that has this NID.
-pub(crate) fn known_peer(node: &Node, id: ProcessId) -> Option<PeerInfo> {
+pub fn known_peer(node: &Node, id: ProcessId) -> Option<PeerInfo> {
     node.peers().into_iter().find(|known| known.pid == id.pid && known.nids.contains(&id.nid))
 }
 
@@ -449,7 +476,7 @@ fn is_taken(peer: ProcessId, session: &str, console: Nid) -> Error {
         ErrorKind::Rejected,
         format!("{peer} is in the selftest session `{session}` of {console}"),
     )
-    .with_fix("wait for that to end, or take the node over with --force")
+    .with_fix("wait for that to end, or take the node over by force")
 }
 
 fn succeeded(peer: ProcessId, what: &str, reply: Reply) -> Result<ReplyBody, Error> {

@@ -13,12 +13,15 @@ use serde::{Deserialize, Serialize};
 
 /// Seconds since an arbitrary start. Only differences mean anything.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Clocks {
-    pub(crate) wall_s: f64,
-    pub(crate) user_s: f64,
-    pub(crate) system_s: f64,
+pub struct Clocks {
+    /// The time that has passed.
+    pub wall_s: f64,
+    /// The process's CPU time in user space.
+    pub user_s: f64,
+    /// Its CPU time in the kernel.
+    pub system_s: f64,
     /// The busy time of all of the host's CPUs.
-    pub(crate) host_s: Option<f64>,
+    pub host_s: Option<f64>,
 }
 
 impl Clocks {
@@ -48,7 +51,8 @@ impl Clocks {
         (Self { wall_s, host_s, ..Self::default() }, stat)
     }
 
-    pub(crate) fn since(self, earlier: Self) -> Self {
+    /// How far each clock has moved since `earlier`.
+    pub fn since(self, earlier: Self) -> Self {
         Self {
             wall_s: self.wall_s - earlier.wall_s,
             user_s: self.user_s - earlier.user_s,
@@ -77,7 +81,7 @@ const MOST_CLOCKS: usize = 1024;
 /// Clocks that show one saturated core among many idle ones.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Strain {
+pub struct Strain {
     /// For each thread, the microseconds in which it ran or waited for a CPU.
     threads: BTreeMap<u32, u64>,
     /// For each core, the microseconds that it spent in interrupts.
@@ -107,7 +111,7 @@ impl Strain {
     }
 
     /// The greatest share of `wall_s` that one thread was in demand, and one core in interrupts.
-    pub(crate) fn since(&self, earlier: &Self, wall_s: f64) -> [Option<f64>; 2] {
+    pub fn since(&self, earlier: &Self, wall_s: f64) -> [Option<f64>; 2] {
         [(&self.threads, &earlier.threads), (&self.cores, &earlier.cores)].map(|(now, then)| {
             let rise = now.iter().filter_map(|(id, now)| now.checked_sub(*then.get(id)?)).max()?;
             (wall_s > 0.0).then(|| (rise as f64 / 1e6 / wall_s).min(1.0))

@@ -15,36 +15,43 @@ use crate::{
 const FIRST_POLL: Duration = Duration::from_millis(1);
 const SLOWEST_POLL: Duration = Duration::from_millis(50);
 
+/// A test between one client and one server.
 #[derive(Clone)]
-pub(crate) struct Flow {
-    pub(crate) client: ProcessId,
-    pub(crate) server: ProcessId,
+pub struct Flow {
+    /// The node that issues the operations.
+    pub client: ProcessId,
+    /// The node that answers them.
+    pub server: ProcessId,
     /// How long it may stand still.
-    pub(crate) patience: Duration,
+    pub patience: Duration,
     /// When a flow of this server last moved. One that waits its turn there is not stuck.
-    pub(crate) moved: Arc<Mutex<Instant>>,
+    pub moved: Arc<Mutex<Instant>>,
 }
 
 /// What a flow has done.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Moved {
-    pub(crate) ops: u64,
-    pub(crate) time: Duration,
+pub struct Moved {
+    /// The operations that succeeded.
+    pub ops: u64,
+    /// The time that they took together.
+    pub time: Duration,
 }
 
 impl Moved {
-    pub(crate) fn each(self) -> Duration {
+    /// The time for each operation.
+    pub fn each(self) -> Duration {
         self.time.div_f64(self.ops.max(1) as f64)
     }
 }
 
 impl Flow {
-    pub(crate) async fn add(&self, console: &Console, spec: TestSpec) -> Result<(), Error> {
+    /// Adds the test to both nodes.
+    pub async fn add(&self, console: &Console, spec: TestSpec) -> Result<(), Error> {
         console.add_client_test(self.client, spec, &[self.server]).await
     }
 
     /// Runs a test that has been added: for `time`, or else until its loops are done.
-    pub(crate) async fn run(
+    pub async fn run(
         &self,
         console: &Console,
         batch: u64,

@@ -14,7 +14,7 @@ use std::{
 use lnet_core::{Error, Nid, driver::Interface};
 use serde::{Deserialize, Serialize};
 
-use crate::{Finding, text::plain};
+use lnet_facts::{Check, Counter, Finding, Link, text::printable};
 
 /// What is kept of a peer's answer.
 pub(crate) const MOST_LINKS: usize = 16;
@@ -22,19 +22,23 @@ const MOST_ITEMS: usize = 512;
 const LONGEST_NAME: usize = 200;
 const LONGEST_SENTENCE: usize = 2000;
 
+/// The settings that matter for speed, by names such as `ens2.mtu`.
 pub type Settings = BTreeMap<String, String>;
+/// One end of a transfer that bypasses LNet.
 pub type Transfer = Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
 /// Told of bytes as they are known to have arrived, at the one end that can know. 0 starts the clock.
 pub type Confirm = Arc<dyn Fn(u64) + Send + Sync>;
 
-/// The first three may block.
+/// What a test node knows of its host and its drivers. The first three methods may block.
 pub trait Inspector: Debug + Send + Sync {
-    /// Adds to `facts`, which has a link for each of `nis` already.
+    /// Adds to `facts`, which has an entry for each of `nis` already.
     fn describe(&self, nis: &[Interface], facts: &mut Facts);
 
+    /// The counters of trouble behind `nis`.
     fn counters(&self, nis: &[Interface]) -> Vec<Counter>;
 
-    fn findings(&self, nis: &[Interface]) -> Vec<Finding>;
+    /// The doctor's checks of the host.
+    fn findings(&self, nis: &[Interface]) -> Vec<Check>;
 
     /// Opens a port on `ni` for one bare transfer with `peer`. Dropping the transfer closes it.
     fn listen(
@@ -45,6 +49,7 @@ pub trait Inspector: Debug + Send + Sync {
         confirm: Confirm,
     ) -> Result<(u16, Transfer), Error>;
 
+    /// Takes the other end of such a transfer.
     fn connect(&self, ni: &Interface, peer: SocketAddr, flow: Flow, confirm: Confirm) -> Transfer;
 }
 
@@ -53,19 +58,24 @@ pub trait Inspector: Debug + Send + Sync {
 pub struct Flow {
     /// The end that connects must show it.
     pub token: u64,
+    /// Whether this end sends.
     pub sends: bool,
+    /// The bytes of each write.
     pub size: usize,
     /// Writes in flight, where the transport has such a thing.
     pub depth: usize,
+    /// How long it lasts, in milliseconds.
     pub ms: u32,
 }
 
 impl Flow {
+    /// How long it lasts.
     pub fn duration(self) -> Duration {
         Duration::from_millis(self.ms.into())
     }
 }
 
+/// A test node's account of itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
@@ -75,81 +85,49 @@ pub struct Facts {
     pub busy_poll: bool,
     /// The CPUs that the process may use.
     pub cpus: Option<usize>,
+    /// Those of the host and the process.
     pub settings: Settings,
-    pub links: Vec<Link>,
+    /// The NIs that were asked about.
+    pub nis: Vec<NiFacts>,
 }
 
 /// What is behind one NI.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Link {
+pub struct NiFacts {
+    /// Its NID.
     pub nid: String,
+    /// Its interface's name.
     pub interface: String,
+    /// Whether its driver uses RDMA.
     pub rdma: bool,
+    /// The messages that it may have on their way to one peer.
     pub peer_credits: u32,
     /// The same to one of our own nodes, if that is more.
     pub most_peer_credits: u32,
-    pub mtu: Option<u32>,
-    /// The RDMA port's active MTU.
-    pub path_mtu: Option<u32>,
-    pub infiniband: bool,
-    /// The rate after line coding, if it is a real one.
-    pub bits_per_s: Option<f64>,
-    /// For a bond: the most that one connection gets, and how many it takes to each peer.
-    pub spread: Option<Spread>,
-    pub pcie: Option<Pcie>,
+    /// What the interface's hardware can carry.
+    pub link: Link,
+    /// For a bond that keeps each connection on one port: how many ports the traffic to one peer can take.
+    pub ports_per_peer: Option<u32>,
+    /// Those of the interface and the driver.
     pub settings: Settings,
 }
 
-/// How a bond that keeps each connection on one port spreads the traffic to one peer.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Spread {
-    pub port_bits_per_s: f64,
-    /// The most ports that it can take.
-    pub ports_per_peer: u32,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Pcie {
-    /// The ports of one card share it.
-    pub card: Option<String>,
-    /// The rate of all lanes, after line coding.
-    pub bits_per_s: f64,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Counter {
-    /// `None` if it is the whole host's.
-    pub interface: Option<String>,
-    pub name: String,
-    /// `drop`, `error`, `pause`, `congestion` or `retry`.
-    pub kind: String,
-    pub value: u64,
-}
-
-impl Counter {
-    /// Whether it rises by one or more for each packet that this host has to send again.
-    pub(crate) fn counts_resent_packets(&self) -> bool {
-        self.kind == "retry" && (self.interface.is_some() || self.name == "tcp.RetransSegs")
-    }
-}
-
 impl Facts {
-    pub fn link(&self, nid: Nid) -> Option<&Link> {
-        self.links.iter().find(|link| link.nid.parse().is_ok_and(|own: Nid| own == nid))
+    /// The NI that has this NID.
+    pub fn ni(&self, nid: Nid) -> Option<&NiFacts> {
+        self.nis.iter().find(|ni| ni.nid.parse().is_ok_and(|own: Nid| own == nid))
     }
 }
 
 /// Cuts what a peer sent down to size, and makes its words safe to print.
-pub(crate) trait Tidy {
+pub trait Tidy {
+    /// Does that in place.
     fn tidy(&mut self);
 }
 
 fn cut(text: &mut String, longest: usize) {
-    *text = plain(&text[..text.floor_char_boundary(longest)]);
+    *text = printable(&text[..text.floor_char_boundary(longest)]);
 }
 
 impl Tidy for String {
@@ -180,35 +158,43 @@ impl Tidy for Facts {
     fn tidy(&mut self) {
         self.name.tidy();
         self.settings.tidy();
-        self.links.truncate(MOST_LINKS);
-        self.links.tidy();
+        self.nis.truncate(MOST_LINKS);
+        self.nis.tidy();
     }
 }
 
-impl Tidy for Link {
+impl Tidy for NiFacts {
     fn tidy(&mut self) {
-        let is_rate = |bits_per_s: f64| (1.0..1e15).contains(&bits_per_s);
-        self.bits_per_s.take_if(|rate| !is_rate(*rate));
-        self.spread
-            .take_if(|spread| !is_rate(spread.port_bits_per_s) || spread.ports_per_peer == 0);
-        self.pcie.take_if(|pcie| !is_rate(pcie.bits_per_s));
-        let card = self.pcie.as_mut().and_then(|pcie| pcie.card.as_mut());
+        let Link { rate_bps, port_rate_bps, pcie_bps, pcie_card, rdma_device, .. } = &mut self.link;
+        for rate in [rate_bps, port_rate_bps, pcie_bps] {
+            rate.take_if(|rate| !(1..10_u64.pow(15)).contains(rate));
+        }
+        self.ports_per_peer.take_if(|ports| *ports == 0);
         let names = [&mut self.nid, &mut self.interface].into_iter();
-        names.chain(card).for_each(String::tidy);
+        names.chain(pcie_card).chain(rdma_device).for_each(String::tidy);
         self.settings.tidy();
     }
 }
 
 impl Tidy for Counter {
     fn tidy(&mut self) {
-        self.interface.iter_mut().chain([&mut self.name, &mut self.kind]).for_each(String::tidy);
+        self.interface.iter_mut().chain([&mut self.name]).for_each(String::tidy);
+    }
+}
+
+impl Tidy for Check {
+    fn tidy(&mut self) {
+        self.id.tidy();
+        cut(&mut self.found, LONGEST_SENTENCE);
+        cut(&mut self.fix, LONGEST_SENTENCE);
+        self.findings.tidy();
     }
 }
 
 impl Tidy for Finding {
     fn tidy(&mut self) {
-        self.id.tidy();
-        self.status.tidy();
-        self.fix.iter_mut().chain([&mut self.found]).for_each(|text| cut(text, LONGEST_SENTENCE));
+        cut(&mut self.found, LONGEST_SENTENCE);
+        cut(&mut self.fix, LONGEST_SENTENCE);
+        self.hosts.tidy();
     }
 }

@@ -9,7 +9,6 @@ use crate::{
     Check, Test,
     console::{BatchAction, Counters, Presence, TestSpec},
     cpu::Clocks,
-    query::QUERY_VERSION,
     sample::Sample,
     wire::Work,
 };
@@ -49,7 +48,8 @@ impl KernelConsole {
         let _ = self.call(end).await;
     }
 
-    pub(crate) fn nids(&self) -> &[Nid] {
+    /// The kernel's NIDs.
+    pub fn nids(&self) -> &[Nid] {
         self.session.kernel().nids()
     }
 
@@ -61,7 +61,7 @@ impl KernelConsole {
     }
 
     /// The kernel itself, as a test node on `net`.
-    pub(crate) fn own_node(&self, net: Net) -> PingReply {
+    pub fn own_node(&self, net: Net) -> PingReply {
         let nid = self.nids().iter().find(|nid| nid.net() == net).unwrap_or(&self.nids()[0]);
         let peer = ProcessId::new(*nid, Pid::LUSTRE);
         PingReply::of_kernel(peer, self.nids().into(), true, Duration::ZERO)
@@ -144,13 +144,13 @@ impl KernelConsole {
     }
 
     /// The messages that the kernel has sent to each of a peer's NIDs.
-    pub(crate) async fn sent_to(&self, peer: Nid) -> Result<BTreeMap<Nid, u32>, Error> {
+    pub async fn sent_to(&self, peer: Nid) -> Result<BTreeMap<Nid, u32>, Error> {
         let nis = self.call(move |session| session.kernel().peer_nis(peer)).await?;
         Ok(nis.iter().map(|ni| (ni.nid, ni.sent)).collect())
     }
 
     /// Describes the kernel, and its NIs on `net`.
-    pub(crate) fn sample(&self, net: Option<Net>) -> Sample {
+    pub fn sample(&self, net: Option<Net>) -> Sample {
         let rdma =
             self.nis_on(net).into_iter().filter(|ni| ni.nid.net().net_type() == NetType::O2IB);
         let software: Vec<_> = rdma.filter_map(|ni| software_device(&ni.interface)).collect();
@@ -161,7 +161,6 @@ impl KernelConsole {
             is_kernel: true,
             software_device: !software.is_empty(),
             iwarp: software.iter().any(|node_type| node_type.contains("RNIC")),
-            queries: QUERY_VERSION,
             ..Sample::default()
         }
     }

@@ -1,48 +1,31 @@
 //! Lustre's LNet selftest, on the public API of `lnet-core`.
 //!
-//! An [`Agent`] makes a node a test node. [`run`] measures a [`Plan`] against test nodes, ours or
-//! Lustre's, and gives a [`Report`].
+//! An [`Agent`] makes a node a test node. A [`console::Console`] gives orders to test nodes, ours or
+//! Lustre's. The crates `lnet-report` and `lnet-survey` build their measurements on the modules here.
 
 #![forbid(unsafe_code)]
 
 mod agent;
 mod call;
-// For the `lnet` command's `lst`. It is no part of the stable interface.
-#[doc(hidden)]
 pub mod console;
-mod cpu;
-mod flow;
+pub mod cpu;
+pub mod flow;
 #[cfg(fuzzing)]
-#[doc(hidden)]
 pub mod fuzzing;
 mod headroom;
-// For the `lnet` command, which knows the host and the drivers.
-#[doc(hidden)]
 pub mod inspect;
 mod kernel_console;
-mod load;
-mod meter;
+pub mod load;
+pub mod meter;
 mod pattern;
-mod pauses;
-mod query;
-mod report;
+pub mod pauses;
+pub mod query;
 mod retry;
-mod runner;
-mod sample;
-// For `lnet survey`, whose JSON is its stable interface.
-#[doc(hidden)]
-pub mod survey;
-// For the `lnet` command's other layouts of a report.
-#[doc(hidden)]
-pub mod text;
-mod thresholds;
+pub mod sample;
 mod wire;
 
-pub use agent::{Agent, AgentOptions, Consoles};
+pub use agent::{Agent, AgentOptions, Consoles, MOST_BYTES, TEST_TIMEOUT, sink_size};
+pub use console::locate;
 pub use kernel_console::KernelConsole;
-pub use report::{
-    Ceiling, CounterRise, Cpu, CpuTime, Directions, Failure, Finding, Host, Interval, Latency,
-    Limit, LimitKind, NodeRate, RailShare, Report, Role, Run, Skipped, Stall,
-};
-pub use runner::{Plan, Progress, locate, run};
-pub use wire::{Check, Test};
+pub use sample::Stall;
+pub use wire::{BYTE_LENGTHS, Check, MOST_CONCURRENCY, MOST_DESTINATIONS, Test};

@@ -5,34 +5,40 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-pub(crate) const SLICES: u32 = 10;
+/// The number of equal parts into which a run is cut.
+pub const SLICES: u32 = 10;
 
-pub(crate) struct Meter {
+/// Measures a rate, and how it varies during a run.
+pub struct Meter {
     slice: Duration,
     /// When the clock started, and the time and the total at the last cut.
     marks: Option<(Instant, Instant, u64)>,
-    pub(crate) reading: Reading,
+    /// What it has measured so far.
+    pub reading: Reading,
 }
 
+/// What a [`Meter`] has measured.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Reading {
-    pub(crate) seconds: f64,
-    pub(crate) total: u64,
+pub struct Reading {
+    /// For how long it has run.
+    pub seconds: f64,
+    /// All that it has counted.
+    pub total: u64,
     /// For each second.
-    pub(crate) rates: Vec<f64>,
+    pub rates: Vec<f64>,
 }
 
 impl Meter {
     /// One slice is to spare, since the clock may start late.
-    pub(crate) fn new(duration: Duration) -> Self {
+    pub fn new(duration: Duration) -> Self {
         Self { slice: duration / (SLICES + 1), marks: None, reading: Reading::default() }
     }
 
     /// Notes that `total` had been reached `at` that moment. The first call starts the clock.
     ///
     /// A slice ends at a completion, so that a few large operations do not look like noise.
-    pub(crate) fn reach(&mut self, total: u64, at: Instant) {
+    pub fn reach(&mut self, total: u64, at: Instant) {
         let (start, cut, earlier) = self.marks.get_or_insert((at, at, total));
         let Reading { seconds, total: reached, rates } = &mut self.reading;
         (*seconds, *reached) = ((at - *start).as_secs_f64(), total);
@@ -44,7 +50,8 @@ impl Meter {
         }
     }
 
-    pub(crate) fn add(&mut self, more: u64) {
+    /// Counts `more`, now.
+    pub fn add(&mut self, more: u64) {
         self.reach(self.reading.total.saturating_add(more), Instant::now());
     }
 }
@@ -53,7 +60,7 @@ impl Meter {
 ///
 /// When they share a link, those that end early leave it to the others, so rates over their own times
 /// would add up to more than the link. A straggler is slow by itself, and does not count.
-pub(crate) fn common_window(busy_s: impl IntoIterator<Item = f64>) -> f64 {
+pub fn common_window(busy_s: impl IntoIterator<Item = f64>) -> f64 {
     let mut times: Vec<_> = busy_s.into_iter().collect();
     times.sort_by(f64::total_cmp);
     let median = times.get(times.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);

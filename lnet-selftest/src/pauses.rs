@@ -11,19 +11,20 @@ use crate::retry::TICK;
 const JITTER: Duration = Duration::from_millis(400);
 
 /// For how long the process was paused, if a wait of up to one tick has lasted since `earlier`.
-pub(crate) fn since(earlier: Instant) -> Duration {
+pub fn since(earlier: Instant) -> Duration {
     Some(earlier.elapsed().saturating_sub(TICK)).filter(|&late| late > JITTER).unwrap_or_default()
 }
 
 /// Adds the pauses up, until it is dropped.
-pub(crate) struct Pauses {
+pub struct Pauses {
     /// The last tick, and the total until then.
     state: Arc<Mutex<(Instant, Duration)>>,
     task: AbortHandle,
 }
 
 impl Pauses {
-    pub(crate) fn watch() -> Self {
+    /// Starts to watch this process.
+    pub fn watch() -> Self {
         let state = Arc::new(Mutex::new((Instant::now(), Duration::ZERO)));
         let shared = state.clone();
         let task = tokio::spawn(async move {
@@ -36,7 +37,8 @@ impl Pauses {
         Self { state, task: task.abort_handle() }
     }
 
-    pub(crate) fn seconds(&self) -> f64 {
+    /// For how long the process has been paused since then.
+    pub fn seconds(&self) -> f64 {
         let (last, total) = *self.state.lock();
         (total + since(last)).as_secs_f64()
     }

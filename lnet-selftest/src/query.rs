@@ -8,21 +8,22 @@ use std::{sync::Arc, time::Duration};
 use lnet_core::{
     Error, ErrorKind, MatchBits, Net, NetType, NiInfo, Node, ProcessId, Rails, driver::Interface,
 };
+use lnet_facts::{Check, Counter, CounterKind};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Finding, KernelConsole,
+    KernelConsole,
     console::{Console, unreadable},
-    inspect::{Counter, Facts, Flow, Inspector, Link, MOST_LINKS, Tidy},
+    inspect::{Facts, Flow, Inspector, MOST_LINKS, NiFacts, Tidy},
     meter::{Reading, SLICES},
 };
 
 pub(crate) const QUERY_BITS: MatchBits = MatchBits(2);
-pub(crate) const QUERY_VERSION: u32 = 1;
+pub(crate) const QUERY_VERSION: u32 = 2;
 /// The longest that a node sends or takes bare traffic for one request.
-pub(crate) const LONGEST_FLOW: Duration = Duration::from_secs(60);
+pub const LONGEST_FLOW: Duration = Duration::from_secs(60);
 /// The time that a bare transfer has beyond its own, to connect and to drain.
-pub(crate) const FLOW_GRACE: Duration = Duration::from_secs(15);
+pub const FLOW_GRACE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Query {
@@ -32,10 +33,13 @@ pub(crate) struct Query {
     pub(crate) ask: Ask,
 }
 
+/// What a query asks for.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Ask {
+pub enum Ask {
+    /// Gives [`Facts`].
     Facts,
+    /// Gives the counters of trouble.
     Counters,
     /// It is asked of all NIs, since the findings for one network deny those for another.
     Findings,
@@ -47,14 +51,15 @@ pub(crate) enum Ask {
 
 /// A port that waits for a bare transfer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Opened {
-    pub(crate) port: u16,
+pub struct Opened {
+    /// The port's number.
+    pub port: u16,
     /// The NID that asked, from whose address the transfer must come.
-    pub(crate) from: String,
+    pub from: String,
 }
 
 /// The NIs on `net`: all of them with `None`, or if the node routes there.
-pub(crate) fn interfaces_on(node: &Node, net: Option<Net>) -> Vec<NiInfo> {
+pub fn interfaces_on(node: &Node, net: Option<Net>) -> Vec<NiInfo> {
     let mut nis = node.interfaces();
     let is_on = |ni: &NiInfo| Some(ni.interface.nid().net()) == net;
     if nis.iter().any(is_on) {
@@ -65,41 +70,44 @@ pub(crate) fn interfaces_on(node: &Node, net: Option<Net>) -> Vec<NiInfo> {
 
 /// A node's own answers.
 #[derive(Clone)]
-pub(crate) struct Subject {
+pub struct Subject {
     nis: Vec<Interface>,
     /// What LNet itself knows of each NI, and has counted on it.
-    links: Vec<Link>,
+    known: Vec<NiFacts>,
     counters: Vec<Counter>,
     inspector: Option<Arc<dyn Inspector>>,
 }
 
 impl Subject {
-    pub(crate) fn new(
-        node: &Node,
-        net: Option<Net>,
-        inspector: Option<Arc<dyn Inspector>>,
-    ) -> Self {
+    /// This process's node, with its NIs on `net`.
+    pub fn new(node: &Node, net: Option<Net>, inspector: Option<Arc<dyn Inspector>>) -> Self {
         let mut subject = Self::empty(inspector);
         for NiInfo { interface, statistics, transport, .. } in
             interfaces_on(node, net).into_iter().take(MOST_LINKS)
         {
-            let counter = |(kind, value): (&str, u64)| Counter {
+            let counter = |(kind, value): (CounterKind, u64)| Counter {
                 interface: Some(interface.name().into()),
                 name: format!("{}.{kind}s", interface.nid()),
-                kind: kind.into(),
+                kind,
                 value,
             };
-            let counts = [("drop", statistics.dropped_messages), ("error", statistics.errors)];
+            let counts = [
+                (CounterKind::Drop, statistics.dropped_messages),
+                (CounterKind::Error, statistics.errors),
+            ];
             subject.counters.extend(counts.map(counter));
             let (rdma, peer_credits, most_peer_credits) =
                 (transport.rdma, transport.peer_credits, transport.most_peer_credits);
-            subject
-                .add(interface, Link { rdma, peer_credits, most_peer_credits, ..Link::default() });
+            subject.add(
+                interface,
+                NiFacts { rdma, peer_credits, most_peer_credits, ..NiFacts::default() },
+            );
         }
         subject
     }
 
-    pub(crate) fn of_kernel(
+    /// This host's kernel, with its NIs on `net`.
+    pub fn of_kernel(
         kernel: &KernelConsole,
         net: Option<Net>,
         inspector: Option<Arc<dyn Inspector>>,
@@ -110,32 +118,40 @@ impl Subject {
             let settings =
                 ni.tunables.iter().map(|(name, value)| (format!("{net}.{name}"), value.clone()));
             let (rdma, peer_credits) = (net.net_type() == NetType::O2IB, ni.peer_credits);
-            let link = Link { rdma, peer_credits, settings: settings.collect(), ..Link::default() };
-            subject.add(Interface::new(ni.nid, &*ni.interface, 0), link);
+            let facts =
+                NiFacts { rdma, peer_credits, settings: settings.collect(), ..NiFacts::default() };
+            subject.add(Interface::new(ni.nid, &*ni.interface, 0), facts);
         }
         subject
     }
 
     fn empty(inspector: Option<Arc<dyn Inspector>>) -> Self {
-        Self { nis: Vec::new(), links: Vec::new(), counters: Vec::new(), inspector }
+        Self { nis: Vec::new(), known: Vec::new(), counters: Vec::new(), inspector }
     }
 
-    fn add(&mut self, ni: Interface, link: Link) {
-        self.links.push(Link { nid: ni.nid().to_string(), interface: ni.name().into(), ..link });
+    fn add(&mut self, ni: Interface, facts: NiFacts) {
+        self.known.push(NiFacts {
+            nid: ni.nid().to_string(),
+            interface: ni.name().into(),
+            ..facts
+        });
         self.nis.push(ni);
     }
 
-    pub(crate) async fn facts(self) -> Facts {
-        let facts = Facts { links: self.links.clone(), ..Facts::default() };
+    /// What it knows of its host and its NIs.
+    pub async fn facts(self) -> Facts {
+        let facts = Facts { nis: self.known.clone(), ..Facts::default() };
         self.aside(facts, |host, nis, facts| host.describe(nis, facts)).await
     }
 
-    pub(crate) async fn counters(self) -> Vec<Counter> {
+    /// Its counters of trouble.
+    pub async fn counters(self) -> Vec<Counter> {
         let counters = self.counters.clone();
         self.aside(counters, |host, nis, all| drop(all.splice(..0, host.counters(nis)))).await
     }
 
-    pub(crate) async fn findings(self) -> Vec<Finding> {
+    /// The doctor's checks of its host.
+    pub async fn findings(self) -> Vec<Check> {
         self.aside(Vec::new(), |host, nis, all| *all = host.findings(nis)).await
     }
 
@@ -169,7 +185,8 @@ impl Console {
         self.query(peer, Ask::Counters).await
     }
 
-    pub(crate) async fn query<T: DeserializeOwned + Tidy>(
+    /// Asks `peer`, and makes its answer safe to print.
+    pub async fn query<T: DeserializeOwned + Tidy>(
         &self,
         peer: ProcessId,
         ask: Ask,
@@ -218,14 +235,14 @@ mod tests {
     }
 
     #[test]
-    fn version_1_keeps_its_spelling_and_allows_for_more() {
-        let query = r#"{"version":1,"all":true,"ask":"facts","more":1}"#;
+    fn a_query_keeps_its_spelling_and_allows_for_more() {
+        let query = r#"{"version":2,"all":true,"ask":"facts","more":1}"#;
         assert!(matches!(serde_json::from_str(query), Ok(Query { ask: Ask::Facts, .. })));
-        let reply = r#"{"Ok":[{"name":"a\u001b[2J","kind":"new","value":3,"more":1}]}"#;
+        let reply = r#"{"Ok":[{"name":"a\u001b[2J","kind":"drop","value":3,"more":1}]}"#;
         let reply: Result<Vec<Counter>, String> = serde_json::from_str(reply).unwrap();
         let mut counters = reply.unwrap();
         counters.tidy();
         let Counter { name, kind, value, .. } = &counters[0];
-        assert_eq!((&**name, &**kind, *value), (r"a\u{1b}[2J", "new", 3));
+        assert_eq!((&**name, *kind, *value), (r"a\u{1b}[2J", CounterKind::Drop, 3));
     }
 }

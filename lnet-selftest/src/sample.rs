@@ -10,10 +10,9 @@ use lnet_core::{MatchBits, Net, Node, Portal, ProcessId, Rails};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Stall,
     cpu::{self, Clocks, Strain},
     inspect::MOST_LINKS,
-    query::{QUERY_VERSION, interfaces_on},
+    query::interfaces_on,
 };
 
 pub(crate) const SAMPLE_PORTAL: Portal = Portal::new(60).unwrap();
@@ -35,7 +34,8 @@ pub(crate) struct Question {
     pub(crate) run_ms: Option<u32>,
 }
 
-pub(crate) fn rails(all_rails: bool, fallback: bool) -> Rails {
+/// The rails that a test with these two options may use.
+pub fn rails(all_rails: bool, fallback: bool) -> Rails {
     match (all_rails, fallback) {
         (false, _) => Rails::Network,
         (true, false) => Rails::All,
@@ -43,64 +43,87 @@ pub(crate) fn rails(all_rails: bool, fallback: bool) -> Rails {
     }
 }
 
+/// What a test node has measured of itself at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Sample {
-    pub(crate) clocks: Option<Clocks>,
-    pub(crate) strain: Strain,
+pub struct Sample {
+    /// Its CPU clocks, if it can read them.
+    pub clocks: Option<Clocks>,
+    /// How busy its threads and cores have been.
+    pub strain: Strain,
     /// For how long the process has been paused during the session.
-    pub(crate) paused_s: f64,
-    /// These two tell which samples count the same clock.
-    pub(crate) host: Option<String>,
-    pub(crate) process: u64,
+    pub paused_s: f64,
+    /// The host's identity.
+    pub host: Option<String>,
+    /// A random number for the process, which with `host` tells which samples count the same clock.
+    pub process: u64,
     /// Whether it describes this host's kernel, which no peer can claim to be.
     #[serde(skip)]
-    pub(crate) is_kernel: bool,
-    /// These three describe the NIs that the tests may use.
-    pub(crate) software_device: bool,
-    pub(crate) iwarp: bool,
-    pub(crate) registered_limit: Option<usize>,
+    pub is_kernel: bool,
+    /// Whether any NI that the tests may use has a software RDMA device.
+    pub software_device: bool,
+    /// Whether any of those NIs is on iWARP.
+    pub iwarp: bool,
+    /// The least memory that any of them may register.
+    pub registered_limit: Option<usize>,
     /// What the NIs that the tests may use have sent without a copy.
-    pub(crate) zero_copy_bytes: Option<u64>,
+    pub zero_copy_bytes: Option<u64>,
     /// Nanoseconds and counts, of the node's operations as a client since its last sample.
-    pub(crate) latencies: Vec<(u64, u64)>,
-    pub(crate) journey: Option<Journey>,
-    /// The version of the queries that the node answers, or 0.
-    pub(crate) queries: u32,
+    pub latencies: Vec<(u64, u64)>,
+    /// What its operations as a client have met.
+    pub journey: Option<Journey>,
 }
 
 /// The rails that a client's operations took, and the trouble that they met.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Journey {
-    pub(crate) retries: u64,
-    pub(crate) longest_stall_s: f64,
-    pub(crate) stalls: Vec<Stall>,
+pub struct Journey {
+    /// The operations that were sent again.
+    pub retries: u64,
+    /// The longest time in which no operation completed.
+    pub longest_stall_s: f64,
+    /// The stalls.
+    pub stalls: Vec<Stall>,
     /// From the start of the load to its last success.
-    pub(crate) busy_s: Option<f64>,
+    pub busy_s: Option<f64>,
     /// Those that do not answer, and so carried nothing.
-    pub(crate) missed_rails: Vec<String>,
+    pub missed_rails: Vec<String>,
     /// `None` if there are too many to send.
-    pub(crate) rails: Option<Vec<RailCount>>,
+    pub rails: Option<Vec<RailCount>>,
+}
+
+/// A stretch in which no operation completed, and which is far longer than the run's other gaps.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stall {
+    /// Its start, in seconds from that of the run.
+    pub start_s: f64,
+    /// Its length.
+    pub seconds: f64,
 }
 
 /// The operations of one kind that succeeded on one rail, to one process.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct RailCount {
-    pub(crate) local: String,
-    pub(crate) peer: String,
-    pub(crate) gateway: Option<String>,
-    pub(crate) pid: u32,
-    pub(crate) reads: bool,
-    pub(crate) ops: u64,
+pub struct RailCount {
+    /// The client's NID.
+    pub local: String,
+    /// The server's NID.
+    pub peer: String,
+    /// The gateway between them, if there is one.
+    pub gateway: Option<String>,
+    /// The server's PID.
+    pub pid: u32,
+    /// Whether the operations were reads.
+    pub reads: bool,
+    /// How many there were.
+    pub ops: u64,
     /// From the start of the load to the last of them.
-    pub(crate) busy_s: f64,
+    pub busy_s: f64,
 }
 
 impl Journey {
     /// Notes the rails to `servers` that would have carried operations if they worked.
-    pub(crate) fn find_missed_rails(&mut self, node: &Node, servers: &[ProcessId], rails: Rails) {
+    pub fn find_missed_rails(&mut self, node: &Node, servers: &[ProcessId], rails: Rails) {
         // A rail that was never tried is probed within a few ticks of the first operation.
         if self.busy_s.is_none_or(|seconds| seconds < 0.3) {
             return;
@@ -122,7 +145,7 @@ impl Journey {
 
 impl Sample {
     /// Describes this process, and its NIs on `net`: all of them with `None`, or if it routes there.
-    pub(crate) fn take(node: &Node, net: Option<Net>) -> Self {
+    pub fn take(node: &Node, net: Option<Net>) -> Self {
         static PROCESS: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
         let nis = interfaces_on(node, net);
         Self {
@@ -138,12 +161,11 @@ impl Sample {
             zero_copy_bytes: Some(nis.iter().map(|ni| ni.statistics.zero_copy_bytes).sum()),
             latencies: Vec::new(),
             journey: None,
-            queries: QUERY_VERSION,
         }
     }
 }
 
 /// Nanoseconds up to an hour, to within 1%.
-pub(crate) fn histogram() -> Histogram<u64> {
+pub fn histogram() -> Histogram<u64> {
     Histogram::new_with_max(3_600_000_000_000, 2).expect("the bounds are valid")
 }

@@ -8,9 +8,10 @@ use std::{sync::Arc, time::Duration};
 use lnet::{
     Nid, ProcessId,
     driver::Outgoing,
-    selftest::{Agent, AgentOptions, fuzzing},
+    selftest::{Agent, AgentOptions},
 };
 use lnet_fuzz::{Input, Kind, Message, Wire, heap, scramble, settle};
+use lnet_selftest::fuzzing;
 use serde_json::json;
 
 use crate::{CONTROL, DATA, Host, PING_MAGIC, QUERY, TEST, message, pattern, words};
@@ -117,7 +118,7 @@ impl Story {
         let flow = json!({ "token": 1, "sends": true, "size": 8, "depth": 1, "ms": 1 });
         let asks = [json!("facts"), json!({ "listen": flow }), json!({ "outcome": 1 })];
         let (bits, mut question) = match input.flag() {
-            true => (2, json!({ "version": 1, "all": false, "ask": input.pick(&asks) })),
+            true => (2, json!({ "version": 2, "all": false, "ask": input.pick(&asks) })),
             false => (1, json!({ "serial": 1, "all_rails": false, "patience_ms": 1000 })),
         };
         scramble(&mut question, input);

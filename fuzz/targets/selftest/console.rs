@@ -85,16 +85,16 @@ fn reply(question: &Value, tick: u64) -> Value {
                 "clocks": { "wall_s": now, "user_s": now, "system_s": now, "host_s": now },
                 "strain": { "threads": { "1": tick }, "cores": { "0": tick } },
                 "host": "a", "process": 1, "software_device": false, "registered_limit": 1 << 30,
-                "latencies": [[1000, 5], [2000, 4]], "queries": 1,
+                "latencies": [[1000, 5], [2000, 4]],
                 "journey": { "retries": 0, "longest_stall_s": 0.1, "rails": [rail, rail] },
             });
         }
         Some("facts") => json!({
             "name": "node", "busy_poll": false, "settings": { "version": "1" },
-            "links": [{
+            "nis": [{
                 "nid": "10.10.0.1@tcp", "interface": "eth0", "rdma": false, "peer_credits": 8,
-                "mtu": 1500, "path_mtu": 1024, "infiniband": false, "bits_per_s": 1e9,
-                "pcie": { "card": "a", "bits_per_s": 1e10 },
+                "link": { "mtu": 1500, "rdma_mtu": 1024, "layer": "ethernet", "rate_bps": 1_000_000_000,
+                    "pcie_card": "a", "pcie_bps": 10_000_000_000_u64 },
             }],
         }),
         Some("counters") => {

@@ -7,15 +7,10 @@ mod console;
 
 use std::net::{IpAddr, SocketAddr};
 
-use lnet::{
-    Error, MAX_PAYLOAD, NiInfo,
-    driver::Interface,
-    selftest::{
-        Finding,
-        inspect::{Confirm, Counter, Facts, Flow, Inspector, Transfer},
-    },
-};
+use lnet::{Error, MAX_PAYLOAD, NiInfo, driver::Interface};
+use lnet_facts::{Check, Counter};
 use lnet_fuzz::{Input, heap, run};
+use lnet_selftest::inspect::{Confirm, Facts, Flow, Inspector, Transfer};
 
 const TEST: u32 = 50;
 const CONTROL: u32 = 51;
@@ -57,7 +52,7 @@ impl Inspector for Host {
         Vec::new()
     }
 
-    fn findings(&self, _: &[Interface]) -> Vec<Finding> {
+    fn findings(&self, _: &[Interface]) -> Vec<Check> {
         Vec::new()
     }
 

@@ -1,6 +1,6 @@
 //! The o2iblnd protocol, without I/O: bytes, events and the time are arguments.
 //!
-//! It is public for the simulator, and may change in any release.
+//! The feature `simulation` makes it public, for the simulator. It may change in any release.
 
 #![allow(missing_docs)]
 

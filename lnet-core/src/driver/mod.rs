@@ -36,7 +36,6 @@ pub use outgoing::Outgoing;
 pub use sink::Sink;
 pub use source::Source;
 
-#[doc(hidden)]
 pub use crate::shards::worker_homes;
 pub use crate::{
     address::{Interface, Stamp},

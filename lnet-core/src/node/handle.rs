@@ -528,7 +528,6 @@ impl Node {
 
     /// What is still held of credits, load, operations and router buffers. A simulator checks that
     /// a quiet node holds none.
-    #[doc(hidden)]
     pub fn leftovers(&self) -> Vec<String> {
         lifecycle::leftovers(self.core())
     }

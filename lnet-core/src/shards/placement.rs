@@ -116,7 +116,6 @@ impl Topology {
 
 /// The NUMA nodes of an NI's workers: those that it names, or else those of its device. A node is
 /// usable if the process may run there. The doctor predicts placement with this.
-#[doc(hidden)]
 pub fn worker_homes(
     named: &[usize],
     of_device: Vec<usize>,

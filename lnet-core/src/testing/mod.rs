@@ -7,7 +7,6 @@ pub mod conformance;
 mod fabric;
 mod memory;
 
-#[doc(hidden)]
 pub use allocator::Counting;
 pub use cluster::Cluster;
 pub use memory::MemoryNetwork;

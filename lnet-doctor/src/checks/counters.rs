@@ -1,7 +1,8 @@
 //! `counters`: what has gone wrong since boot, and what is going wrong now.
 
+use lnet_facts::text::list;
+
 use super::Case;
-use crate::text::list;
 use crate::{Counter, CounterKind, Counters, Finding};
 
 /// A healthy interface drops a few frames, such as those of protocols that it does not speak.

@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lnet_core::driver::worker_homes;
+use lnet_facts::text::list;
 
 use super::{Case, or_unknown};
-use crate::Finding;
-use crate::facts::cpu::{CpuSet, Governor};
-use crate::facts::link::Netdev;
-use crate::facts::pci::Pci;
-use crate::text::list;
+use crate::{
+    Finding,
+    facts::{
+        cpu::{CpuSet, Governor},
+        link::Netdev,
+        pci::Pci,
+    },
+};
 
 /// A wake-up that takes longer is several round trips of an RDMA fabric.
 const SLOW_WAKE_US: u32 = 50;

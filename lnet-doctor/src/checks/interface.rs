@@ -2,9 +2,10 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use lnet_facts::text::list;
+
 use super::{Case, Rail};
 use crate::Finding;
-use crate::text::list;
 
 pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
     let links = case.doctor.host.interfaces();

@@ -1,9 +1,9 @@
 //! `link`: carrier, speed and bonds. And this end's part of `mtu`.
 
+use lnet_facts::text::{list, nominal_rate};
+
 use super::{Case, Rail, or_unknown};
-use crate::facts::link::Netdev;
-use crate::text::{list, rate};
-use crate::{Finding, Layer, Status};
+use crate::{Finding, Layer, Status, facts::link::Netdev};
 
 pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -20,7 +20,7 @@ pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
             }
         }
     }
-    let speeds = uneven(case, |rail| case.system.link(rail.name()).rate_bps.map(rate));
+    let speeds = uneven(case, |rail| case.system.link(rail.name()).rate_bps.map(nominal_rate));
     findings.extend(speeds.into_iter().map(|rails| {
         Finding::warn(
             format!("{rails} differ in speed"),
@@ -49,7 +49,7 @@ fn carrier(case: &Case<'_>, rail: &Rail<'_>, gravity: Status) -> Finding {
                 ),
             })
         }
-        Some(bps) => Finding::ok(format!("{name} is up at {}", rate(bps))),
+        Some(bps) => Finding::ok(format!("{name} is up at {}", nominal_rate(bps))),
         None if rail.netdev.as_ref().is_some_and(is_virtual) => {
             Finding::ok(format!("{name} is up; it is virtual, and has no line rate"))
         }
@@ -74,8 +74,11 @@ fn bond(case: &Case<'_>, bond: &Netdev) -> Vec<Finding> {
         }
     }
     let Some(first) = carrying.first() else { return findings };
-    let speed =
-        case.system.port_rate(first).map(|bps| format!(" ({})", rate(bps))).unwrap_or_default();
+    let speed = case
+        .system
+        .port_rate(first)
+        .map(|bps| format!(" ({})", nominal_rate(bps)))
+        .unwrap_or_default();
     let hash =
         bond.bonding("xmit_hash_policy").filter(|_| matches!(&*mode, "802.3ad" | "balance-xor"));
     findings.push(match (&*mode, hash) {

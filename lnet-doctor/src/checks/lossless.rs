@@ -1,11 +1,16 @@
 //! `lossless`: whether RoCE's packets travel in a priority that pauses and does not drop.
 
+use lnet_facts::text::list;
+
 use super::{Case, Rail, or_unknown};
-use crate::Finding;
-use crate::facts::flow_control::{Dcb, priorities};
-use crate::facts::link::Netdev;
-use crate::facts::rdma::RdmaPort;
-use crate::text::list;
+use crate::{
+    Finding,
+    facts::{
+        flow_control::{Dcb, priorities},
+        link::Netdev,
+        rdma::RdmaPort,
+    },
+};
 
 /// Where vendors' guides put RoCE: DSCP 26, with ECN, in priority 3.
 const USUAL_PRIORITY: u8 = 3;

@@ -1,11 +1,13 @@
 //! `memlock`: the limit on locked memory.
 
 use lnet_core::MAX_PAYLOAD;
+use lnet_facts::text::rounded_size;
 
 use super::Case;
-use crate::Finding;
-use crate::facts::process::{Capability, Launcher, UNLIMITED};
-use crate::text::size;
+use crate::{
+    Finding,
+    facts::process::{Capability, Launcher, UNLIMITED},
+};
 
 const MESSAGE: u64 = MAX_PAYLOAD as u64;
 /// One message each way, and the first connection's queues.
@@ -25,12 +27,12 @@ pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
     let Some((limit, _)) = case.system.memlock() else {
         return vec![Finding::unknown("the locked-memory limit cannot be read")];
     };
-    let found = format!("the locked-memory limit is {}", size(limit));
+    let found = format!("the locked-memory limit is {}", rounded_size(limit));
     let credits =
         case.o2ib_rails().map(|rail| rail.o2ib.peer_credits.unwrap_or(DEFAULT_PEER_CREDITS));
     let wanted =
         credits.map(|credits| 2 * u64::from(credits) * MESSAGE).reduce(|all, one| all + one);
-    let too_low = format!("{found}, and o2ib needs {}", size(LEAST_LOCKED));
+    let too_low = format!("{found}, and o2ib needs {}", rounded_size(LEAST_LOCKED));
     let fix = raise_memlock(case);
     vec![match wanted {
         _ if limit == UNLIMITED => Finding::ok("locked memory is unlimited"),
@@ -45,13 +47,14 @@ pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
         Some(wanted) if limit < wanted => Finding::warn(
             format!(
                 "{found}, which holds o2ib back: one peer's messages can take {}",
-                size(wanted)
+                rounded_size(wanted)
             ),
             fix,
         ),
-        Some(wanted) => {
-            Finding::ok(format!("{found}, and one peer's messages can take {}", size(wanted)))
-        }
+        Some(wanted) => Finding::ok(format!(
+            "{found}, and one peer's messages can take {}",
+            rounded_size(wanted)
+        )),
     }]
 }
 

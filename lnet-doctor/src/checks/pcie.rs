@@ -1,10 +1,15 @@
 //! `pcie`: each card's link against the card's own, and against its ports.
 
+use lnet_facts::text::{list, nominal_rate};
+
 use super::{Case, or_unknown};
-use crate::Finding;
-use crate::facts::link::Netdev;
-use crate::facts::pci::{Lanes, Pci};
-use crate::text::{list, rate};
+use crate::{
+    Finding,
+    facts::{
+        link::Netdev,
+        pci::{Lanes, Pci},
+    },
+};
 
 /// What is left of a link after the headers of packets with the usual 256 bytes of data.
 const PAYLOAD_SHARE: f64 = 256.0 / 280.0;
@@ -44,8 +49,8 @@ fn card(case: &Case<'_>, pci: &Pci, ports: &[&Netdev]) -> Vec<Finding> {
         findings.push(Finding::warn(
             format!(
                 "{link} carries about {}, less than the network's {}",
-                rate(carried),
-                rate(needed)
+                nominal_rate(carried),
+                nominal_rate(needed)
             ),
             "use a faster slot or card, or expect no more than that",
         ));

@@ -3,12 +3,13 @@
 use std::net::IpAddr;
 
 use lnet_core::{ErrorKind, NetType};
+use lnet_facts::text::list;
 
 use super::{Case, Rail, memlock, or_unknown};
-use crate::facts::Node;
-use crate::facts::rdma::RdmaPort;
-use crate::text::list;
-use crate::{Finding, Layer, Status};
+use crate::{
+    Finding, Layer, Status,
+    facts::{Node, rdma::RdmaPort},
+};
 
 pub(super) fn library(case: &Case<'_>) -> Vec<Finding> {
     let Some(rdma) = case.doctor.rdma else {

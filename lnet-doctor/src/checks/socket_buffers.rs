@@ -1,10 +1,10 @@
 //! `socket-buffers`: whether TCP may keep enough in flight.
 
 use lnet_core::MAX_PAYLOAD;
+use lnet_facts::text::{nominal_rate, rounded_size};
 
 use super::Case;
 use crate::Finding;
-use crate::text::{rate, size};
 
 const MESSAGE: u64 = MAX_PAYLOAD as u64;
 /// The round trip of a busy link inside one cluster.
@@ -33,29 +33,35 @@ pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
         };
         let short = format!(
             "less than the {} that {} needs",
-            size(wanted),
-            fastest.filter(|_| wanted > MESSAGE).map_or("one message".into(), rate)
+            rounded_size(wanted),
+            fastest.filter(|_| wanted > MESSAGE).map_or("one message".into(), nominal_rate)
         );
         findings.push(match (number(&name), fixed.map(|bytes| bytes as u64)) {
             (None, _) => Finding::unknown(format!("{name} cannot be read")),
             (Some(most), Some(fixed)) if most < fixed => Finding::warn(
-                format!("{name} cuts {setting} from {} to {}", size(fixed), size(most)),
+                format!(
+                    "{name} cuts {setting} from {} to {}",
+                    rounded_size(fixed),
+                    rounded_size(most)
+                ),
                 format!("sudo sysctl -w {name}={fixed}"),
             ),
             // Linux doubles a size that a program sets.
             (_, Some(fixed)) if 2 * fixed < wanted => Finding::warn(
-                format!("{setting} holds a {way} buffer at {}, {short}", size(2 * fixed)),
+                format!("{setting} holds a {way} buffer at {}, {short}", rounded_size(2 * fixed)),
                 format!("remove {setting}, and Linux sizes the buffer"),
             ),
-            (_, Some(fixed)) => Finding::ok(format!("{setting} is {}", size(fixed))),
+            (_, Some(fixed)) => Finding::ok(format!("{setting} is {}", rounded_size(fixed))),
             (Some(most), None) if most < wanted => Finding::warn(
-                format!("a {way} buffer grows to {}, {short}", size(most)),
+                format!("a {way} buffer grows to {}, {short}", rounded_size(most)),
                 format!(
                     "sudo sysctl -w {name}='4096 131072 {}'",
                     (4 * wanted).next_power_of_two().min(1 << 30)
                 ),
             ),
-            (Some(most), None) => Finding::ok(format!("a {way} buffer grows to {}", size(most))),
+            (Some(most), None) => {
+                Finding::ok(format!("a {way} buffer grows to {}", rounded_size(most)))
+            }
         });
     }
     for (name, effect) in [

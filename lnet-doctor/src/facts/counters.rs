@@ -1,73 +1,9 @@
-//! Counters of trouble: drops, errors, pauses, congestion notices and retries.
+//! Where the kernel and each RDMA driver keep their counters of trouble.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
+use lnet_facts::{Counter, CounterKind, Counters};
 
 use super::rdma::RdmaPort;
 use super::{Node, System};
-
-/// What a counter counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum CounterKind {
-    /// Packets that were discarded.
-    Drop,
-    /// Damaged packets, and losses of the link.
-    Error,
-    /// Pause frames, and waits for InfiniBand's credits.
-    Pause,
-    /// ECN marks, and the notices that answer them.
-    Congestion,
-    /// What RDMA or TCP sent again, or received out of order.
-    Retry,
-}
-
-/// One counter.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Counter {
-    /// Its owner and the kernel's name for it, as in `ens2.rx_dropped` or `mlx5_0/1.np_cnp_sent`.
-    /// Those of `tcp` are the whole network namespace's.
-    pub name: String,
-    /// What it counts.
-    pub kind: CounterKind,
-    /// Its value, or how far it rose.
-    pub value: u64,
-}
-
-/// Counters at one moment, or their rise between two, in order of name.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Counters(Vec<Counter>);
-
-impl Counters {
-    /// Each counter.
-    pub fn iter(&self) -> impl Iterator<Item = &Counter> {
-        self.0.iter()
-    }
-
-    /// The counters that rose after `earlier`, each with its rise. One that was reset is left out.
-    #[must_use]
-    pub fn since(&self, earlier: &Self) -> Self {
-        let before: BTreeMap<_, _> = earlier.iter().map(|old| (&old.name, old.value)).collect();
-        let rise = |now: &Counter| {
-            let value = now.value.checked_sub(*before.get(&now.name)?)?;
-            (value > 0).then(|| Counter { value, ..now.clone() })
-        };
-        self.iter().filter_map(rise).collect()
-    }
-}
-
-/// Joins the counters of several interfaces. Of two with one name, the first is kept.
-impl FromIterator<Counter> for Counters {
-    fn from_iter<T: IntoIterator<Item = Counter>>(counters: T) -> Self {
-        let mut counters: Vec<_> = counters.into_iter().collect();
-        counters.sort_by(|one, other| one.name.cmp(&other.name));
-        counters.dedup_by(|one, other| one.name == other.name);
-        Self(counters)
-    }
-}
 
 type Table = &'static [(CounterKind, &'static str)];
 
@@ -112,7 +48,9 @@ impl System {
     pub fn counters(&self, interface: &str) -> Counters {
         let mut all = Vec::new();
         let mut add = |owner: &str, name: &str, kind, value: Option<u64>| {
-            all.extend(value.map(|value| Counter { name: format!("{owner}.{name}"), kind, value }));
+            let interface = (owner != "tcp").then(|| interface.into());
+            let name = format!("{owner}.{name}");
+            all.extend(value.map(|value| Counter { interface, name, kind, value }));
         };
         let netdev = self.netdev(interface);
         for port in netdev.iter().flat_map(|netdev| netdev.ports()) {

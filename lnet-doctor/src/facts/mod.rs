@@ -18,8 +18,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 pub use arp::{ArpAnswers, Mac, Neighbour};
-pub use counters::{Counter, CounterKind, Counters};
-pub use link::{Layer, Link, roce_mtu};
+pub use link::roce_mtu;
 pub use route::Route;
 
 /// The table of TCP sockets is the only file that can be longer.

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::System;
-use super::flow_control::priorities;
-use super::link::Netdev;
-use super::process::UNLIMITED;
-use crate::text::{list, printable, rate};
+use lnet_facts::text::{list, nominal_rate, printable};
+
+use super::{System, flow_control::priorities, link::Netdev, process::UNLIMITED};
 
 const SYSCTLS: &[&str] = &[
     "net.core.busy_poll",
@@ -59,7 +57,7 @@ impl System {
         }
         for netdev in interfaces.iter().filter_map(|name| self.netdev(name)) {
             let (name, link) = (netdev.name(), self.link(&netdev.name()));
-            all.set(&name, "speed", link.rate_bps.map(rate));
+            all.set(&name, "speed", link.rate_bps.map(nominal_rate));
             all.set(&name, "rdma_device", link.rdma_device);
             all.set(&name, "rdma_mtu", link.rdma_mtu);
             for rdma in self.rdma_ports(&netdev) {

@@ -99,7 +99,10 @@ async fn a_pool_too_small_to_relay_is_refused_with_the_size_that_it_needs() {
 async fn a_timeout_names_what_the_call_waited_for() {
     request!(Take() -> ());
     let pool = Pool::new(4096, 1);
-    let take = async |pool: Pool, Take(), _| Ok(drop(pool.take().await));
+    let take = async |pool: Pool, Take(), _| {
+        pool.take().await;
+        Ok(())
+    };
     let server = Endpoint::builder().limit::<Work>(1).handle_with(pool.clone(), take);
     let pair = Pair::with(server, Endpoint::builder().window(4)).await;
     let _taken = pool.take().await;

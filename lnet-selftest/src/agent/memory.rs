@@ -13,7 +13,8 @@ const LEAST: usize = 8 << 20;
 const SERVER: usize = 32;
 
 const MOST_OPERATIONS: usize = 1 << 18;
-pub(crate) const MOST_BYTES: usize = 4 << 30;
+/// The most memory that a test node gives to tests.
+pub const MOST_BYTES: usize = 4 << 30;
 const MOST_TRANSFERS: usize = 1 << 16;
 const MOST_SINKS: usize = 128 << 20;
 

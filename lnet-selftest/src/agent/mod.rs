@@ -23,7 +23,7 @@ use self::{
     server::{Caller, Server},
     trust::Trust,
 };
-pub(crate) use self::{memory::MOST_BYTES, session::TEST_TIMEOUT, transfers::sink_size};
+pub use self::{memory::MOST_BYTES, session::TEST_TIMEOUT, transfers::sink_size};
 use crate::{
     inspect::Inspector,
     query::QUERY_BITS,
@@ -63,9 +63,8 @@ pub struct AgentOptions {
     /// test that needs more is refused, and a server's writes wait.
     pub memory: Option<usize>,
     /// Trusts these processes and nobody else, whatever the other settings say.
-    #[doc(hidden)]
     pub only_processes: Option<Vec<(IpAddr, Pid)>>,
-    #[doc(hidden)]
+    /// Describes this host to consoles, and takes part in raw transfers. Without one, the node tells only of its NIs.
     pub inspector: Option<Arc<dyn Inspector>>,
 }
 

@@ -18,7 +18,7 @@ use crate::{
 /// How long a session outlives its console's last request.
 pub(super) const SESSION_TIMEOUT: Duration = Duration::from_secs(100);
 /// How long a client waits for an operation, as a kernel does.
-pub(crate) const TEST_TIMEOUT: Duration = Duration::from_secs(64);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(64);
 
 /// Once a run's time is up, its load outlives the console's last request by this long. The second
 /// applies when the console's connection has broken.

@@ -270,7 +270,7 @@ impl Budget {
 }
 
 /// The bytes that a server sets aside for one write of `size`.
-pub(crate) fn sink_size(size: usize) -> usize {
+pub fn sink_size(size: usize) -> usize {
     SINK_SIZES[size_class(size)]
 }
 

@@ -28,7 +28,7 @@ use tokio::{
     time::Instant,
 };
 
-pub(crate) use self::tally::Tally;
+pub use self::tally::Tally;
 use self::{
     reply_ids::ReplyIds,
     tally::{RailKey, key},
@@ -41,19 +41,25 @@ use crate::{
     wire::{MESSAGE_LEN, Request, RequestBody, Service, Test, Work},
 };
 
+/// What a [`Load`] does.
 #[derive(Clone)]
-pub(crate) struct LoadSpec {
-    pub(crate) work: Work,
-    pub(crate) features: u32,
-    pub(crate) servers: Vec<ProcessId>,
-    pub(crate) rails: Rails,
+pub struct LoadSpec {
+    /// What each operation does.
+    pub work: Work,
+    /// The session's feature bits, which each request repeats.
+    pub features: u32,
+    /// The nodes that answer.
+    pub servers: Vec<ProcessId>,
+    /// Which of their NIDs the operations may go to.
+    pub rails: Rails,
     /// Units for each server.
-    pub(crate) concurrency: usize,
+    pub concurrency: usize,
     /// `None` runs until stopped.
-    pub(crate) loops: Option<u32>,
-    pub(crate) stop_on_error: bool,
+    pub loops: Option<u32>,
+    /// Whether the first failed operation ends the load.
+    pub stop_on_error: bool,
     /// For an operation, with all its attempts.
-    pub(crate) timeout: Duration,
+    pub timeout: Duration,
 }
 
 impl LoadSpec {
@@ -68,7 +74,7 @@ impl LoadSpec {
     }
 
     /// Fails unless the process has the memory to run all of `specs` at once.
-    pub(crate) fn check_memory<'a>(specs: impl IntoIterator<Item = &'a Self>) -> Result<(), Error> {
+    pub fn check_memory<'a>(specs: impl IntoIterator<Item = &'a Self>) -> Result<(), Error> {
         // A buffer is aligned to a page, which can cost another.
         let need = |spec: &Self| spec.data_bytes() + spec.operations() * 2 * headroom::OPERATION;
         let bytes: usize = specs.into_iter().map(need).sum();
@@ -85,7 +91,7 @@ impl LoadSpec {
 }
 
 /// A test that can be run more than once with the same buffers. Dropping it aborts it.
-pub(crate) struct Load {
+pub struct Load {
     units: Arc<Units>,
     /// `None` if the node has shut down, which every request will then say.
     _replies: Option<Listening>,
@@ -163,7 +169,8 @@ enum Part {
 }
 
 impl Load {
-    pub(crate) fn new(node: &Node, spec: LoadSpec, tally: Arc<Mutex<Tally>>) -> Self {
+    /// A load from `node`, which counts its operations in `tally`.
+    pub fn new(node: &Node, spec: LoadSpec, tally: Arc<Mutex<Tally>>) -> Self {
         let unit =
             |server| Mutex::new(Unit { server, sequence: 0, loops_left: None, operation: None });
         let units = (0..spec.concurrency).flat_map(|_| 0..spec.servers.len()).map(unit).collect();
@@ -205,7 +212,7 @@ impl Load {
     }
 
     /// The same with no more than the test's own `concurrency`.
-    pub(crate) fn start_part(&self, concurrency: usize, loops: Option<u32>, verifies_all: bool) {
+    pub fn start_part(&self, concurrency: usize, loops: Option<u32>, verifies_all: bool) {
         let units = &self.units;
         if self.active() > 0 {
             return;
@@ -224,12 +231,12 @@ impl Load {
     }
 
     /// Lets the operations in flight end, and starts no more.
-    pub(crate) fn stop(&self) {
+    pub fn stop(&self) {
         self.units.stopping.store(true, Relaxed);
     }
 
     /// Gives up on the operations in flight, without counting them as errors.
-    pub(crate) fn abort(&self) {
+    pub fn abort(&self) {
         self.stop();
         for unit in &self.units.units {
             if let Some(mut operation) = unit.lock().operation.take() {
@@ -247,7 +254,7 @@ impl Load {
     }
 
     /// Waits until no unit is active. Cancel-safe.
-    pub(crate) async fn idle(&self) {
+    pub async fn idle(&self) {
         self.units.idle().await;
     }
 }

@@ -24,13 +24,18 @@ pub(super) fn key(rail: &Rail) -> RailKey {
 }
 
 /// What has been done. Several loads may add to one.
-pub(crate) struct Tally {
-    pub(crate) done: u64,
-    pub(crate) bulk_errors: u64,
-    pub(crate) ping_errors: u64,
+pub struct Tally {
+    /// The operations that succeeded.
+    pub done: u64,
+    /// The reads and writes that failed.
+    pub bulk_errors: u64,
+    /// The pings that failed.
+    pub ping_errors: u64,
     pub(crate) expired: u64,
-    pub(crate) first_error: Option<Error>,
-    pub(crate) last_done: Option<Instant>,
+    /// Why the first of the failures happened.
+    pub first_error: Option<Error>,
+    /// When the last operation succeeded.
+    pub last_done: Option<Instant>,
     latencies: Histogram<u64>,
     retries: u64,
     /// Each one's successes, and the time of the last.
@@ -67,7 +72,7 @@ impl Default for Tally {
 
 impl Tally {
     /// Gives the rails, retries, stalls and latencies since the last call.
-    pub(crate) fn take_journey(&mut self) -> (Journey, Vec<(u64, u64)>) {
+    pub fn take_journey(&mut self) -> (Journey, Vec<(u64, u64)>) {
         let count =
             |(((local, peer, gateway), pid, test), (ops, last)): (Stream, (_, Duration))| {
                 RailCount {

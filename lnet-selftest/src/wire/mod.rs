@@ -24,11 +24,12 @@ pub(crate) const CONTROL_PORTAL: Portal = Portal::new(51).unwrap();
 pub(crate) const DATA_PORTAL: Portal = Portal::new(52).unwrap();
 
 /// The only feature: bulk lengths are in bytes, and not in pages.
-pub(crate) const BYTE_LENGTHS: u32 = 1;
+pub const BYTE_LENGTHS: u32 = 1;
 pub(crate) const PAGE: usize = 4096;
-pub(crate) const MOST_CONCURRENCY: u32 = 1024;
+/// The most operations that a test keeps in flight to one server.
+pub const MOST_CONCURRENCY: u32 = 1024;
 /// A longer list would straddle a kernel's pages, and lose its tail.
-pub(crate) const MOST_DESTINATIONS: usize = 341;
+pub const MOST_DESTINATIONS: usize = 341;
 pub(crate) const DESTINATION_LEN: usize = 12;
 
 const MAGIC: u32 = 0xeeb0_f00d;

@@ -22,30 +22,52 @@ pub(crate) enum ReplyBody {
 
 /// What `lst stat` reads. The 32-bit counters wrap.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[doc(hidden)]
 pub struct Counters {
+    /// Milliseconds since the session began.
     pub session_ms: u32,
+    /// The batches that are running.
     pub running_batches: u32,
+    /// Ended sessions whose tests have not stopped yet.
     pub draining_sessions: u32,
+    /// The reads and writes that failed.
     pub bulk_errors: u32,
+    /// The pings that failed.
     pub ping_errors: u32,
+    /// The selftest's requests that failed.
     pub rpc_errors: u32,
+    /// Those that the node has sent.
     pub rpcs_sent: u32,
+    /// Those that it has received.
     pub rpcs_received: u32,
+    /// Those that it has dropped.
     pub rpcs_dropped: u32,
+    /// Those that timed out.
     pub rpcs_expired: u32,
+    /// The bytes of bulk that it has fetched.
     pub bulk_fetched: u64,
+    /// The bytes of bulk that it has sent.
     pub bulk_sent: u64,
+    /// LNet's messages that are on their way.
     pub messages_in_use: u32,
+    /// The most that ever were.
     pub most_messages_in_use: u32,
+    /// The messages that failed.
     pub message_errors: u32,
+    /// The messages that LNet has sent.
     pub messages_sent: u32,
+    /// Those that it has received.
     pub messages_received: u32,
+    /// Those that it has forwarded.
     pub messages_routed: u32,
+    /// Those that it has dropped.
     pub messages_dropped: u32,
+    /// The bytes that LNet has sent.
     pub bytes_sent: u64,
+    /// Those that it has received.
     pub bytes_received: u64,
+    /// Those that it has forwarded.
     pub bytes_routed: u64,
+    /// Those that it has dropped.
     pub bytes_dropped: u64,
 }
 

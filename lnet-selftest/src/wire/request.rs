@@ -46,15 +46,19 @@ pub(crate) enum RequestBody {
     Refused(Service, Status),
 }
 
+/// An order about a batch of tests.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[doc(hidden)]
 pub enum BatchAction {
+    /// Starts its tests.
     Run,
+    /// Stops them.
     Stop {
+        /// Whether operations in flight are given up.
         abort: bool,
     },
     /// 0 asks about the whole batch, and n about its nth test.
     Query {
+        /// The test's number from 1, or 0 for all of them.
         test: u32,
     },
 }
@@ -76,17 +80,18 @@ pub(crate) struct AddTest {
 
 /// One operation of a test.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[doc(hidden)]
 pub struct Work {
+    /// The kind of operation.
     pub test: Test,
     /// 0 for a ping.
     pub size: usize,
+    /// How its data is verified.
     pub check: Check,
 }
 
 impl Work {
     /// The same with every byte verified.
-    pub(crate) fn verified(self) -> Self {
+    pub fn verified(self) -> Self {
         if self.test == Test::Ping { self } else { Self { check: Check::Full, ..self } }
     }
 

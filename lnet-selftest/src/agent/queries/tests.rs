@@ -5,12 +5,13 @@ use std::{
 };
 
 use lnet_core::{Error, NetType, Pid, ProcessId, driver::Interface, testing::MemoryNetwork};
+use lnet_facts::{Check, Counter, Finding, Report};
 
 use super::*;
 use crate::{
-    Agent, AgentOptions, Finding,
+    Agent, AgentOptions,
     console::Console,
-    inspect::{Confirm, Counter, Facts, Transfer},
+    inspect::{Confirm, Facts, Transfer},
 };
 
 const FLOW: Flow = Flow { token: 7, sends: true, size: 4096, depth: 8, ms: 1000 };
@@ -24,15 +25,17 @@ struct Fake {
 impl Inspector for Fake {
     fn describe(&self, _: &[Interface], facts: &mut Facts) {
         facts.name = "node\x1b[2J".into();
-        facts.links[0].mtu = Some(9000);
+        facts.nis[0].link.mtu = Some(9000);
     }
 
     fn counters(&self, _: &[Interface]) -> Vec<Counter> {
         Vec::new()
     }
 
-    fn findings(&self, _: &[Interface]) -> Vec<Finding> {
-        vec![Finding { found: "x".repeat(2000), ..Finding::default() }; 500]
+    fn findings(&self, _: &[Interface]) -> Vec<Check> {
+        let mut report = Report::default();
+        report.add("long", (0..500).map(|index| Finding::ok(format!("{index:2000}"))));
+        report.checks
     }
 
     fn listen(
@@ -100,10 +103,10 @@ async fn facts_need_trust_and_no_session() {
     let neighbour = lab.console("10.0.0.1", false).await;
     let facts = neighbour.facts(lab.server).await.unwrap();
     assert_eq!(
-        (&*facts.name, facts.link(lab.server.nid).unwrap().mtu),
+        (&*facts.name, facts.ni(lab.server.nid).unwrap().link.mtu),
         (r"node\u{1b}[2J", Some(9000))
     );
-    let long = neighbour.query::<Vec<Finding>>(lab.server, Ask::Findings).await;
+    let long = neighbour.query::<Vec<Check>>(lab.server, Ask::Findings).await;
     assert!(long.unwrap_err().to_string().contains("too long"));
     let refusal = lab.console("10.9.0.1", false).await.facts(lab.server).await;
     assert!(refusal.unwrap_err().to_string().contains("--allow-console"));

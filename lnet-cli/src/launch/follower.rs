@@ -1,0 +1,88 @@
+//! Carries out the leader's orders. It tells the leader what goes wrong, and prints nothing.
+
+use std::{future::Future, io};
+
+use lnet_core::Error;
+use lnet_survey::Member;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    link::{LONG, Link, SHORT},
+    message::{Failure, Job, News, Order},
+    rank::Rank,
+};
+
+/// Fails if the leader leaves without saying so.
+pub(super) async fn obey(mut link: Link, mut rank: Rank) -> io::Result<()> {
+    let result = take_orders(&mut link, &mut rank).await;
+    rank.stop().await;
+    result
+}
+
+async fn take_orders(link: &mut Link, rank: &mut Rank) -> io::Result<()> {
+    loop {
+        match link.receive(LONG).await? {
+            Order::Start(fabrics) => {
+                link.send(&rank.start(&fabrics).await.map_err(Failure::from)).await?
+            }
+            Order::Obey(consoles) => {
+                link.send(&rank.obey(&consoles).map_err(Failure::from)).await?
+            }
+            Order::Run(job) => report_on(link, rank, job).await?,
+            Order::Interrupt => {}
+            Order::Finish => return Ok(()),
+        }
+    }
+}
+
+async fn report_on(link: &mut Link, rank: &Rank, job: Job) -> io::Result<()> {
+    let ((progress, mut news), (interrupt, interrupted)) =
+        (mpsc::unbounded_channel(), oneshot::channel::<()>());
+    let mut interrupt = Some(interrupt);
+    let mut work = std::pin::pin!(run(rank, job, progress, async { drop(interrupted.await) }));
+    loop {
+        tokio::select! {
+            biased;
+            Some(progress) = news.recv() => link.send(&News::<Value, ()>::Progress(progress)).await?,
+            result = &mut work => return link.send(&News::<(), _>::Done(result.map_err(Failure::from))).await,
+            _ = link.receive::<Order>(SHORT), if interrupt.is_some() => interrupt = None,
+        }
+    }
+}
+
+async fn run(
+    rank: &Rank,
+    job: Job,
+    progress: mpsc::UnboundedSender<Value>,
+    stop: impl Future<Output = ()>,
+) -> Result<Value, Error> {
+    fn value(result: impl Serialize) -> Value {
+        json!(result)
+    }
+    match job {
+        Job::Survey(arguments, members) => {
+            let members: Vec<_> =
+                members.into_iter().map(|(name, target)| Member { name, target }).collect();
+            let plan = arguments.plan(members.iter().map(|member| &member.name))?;
+            let tell = |done, total| drop(progress.send(value([done, total])));
+            lnet_survey::run(rank.node()?.1, &plan, &members, tell, stop).await.map(value)
+        }
+        Job::Selftest { arguments, servers, clients } => {
+            let (setup, node) = rank.node()?;
+            let mut plan = arguments.plan(setup);
+            (plan.servers, plan.clients) = (servers, clients);
+            let tell = |news| drop(progress.send(value(news)));
+            lnet_report::run(node, &plan, tell, stop).await.map(value)
+        }
+        Job::Examine => lnet_doctor::examine_host(rank.config()?).await.map(value),
+        Job::Visit { hosts, timeout } => {
+            let (setup, node) = rank.node()?;
+            tokio::select! {
+                reports = lnet_doctor::examine_paths(setup, node, hosts, timeout) => Ok(value(reports)),
+                () = stop => Err(Error::shut_down()),
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The `lnet` command: its arguments, its output, and the crates that it calls for each verb.
+
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod companion;
+mod compare;
+mod config;
+mod control;
+mod destination;
+mod doctor;
+#[cfg(fuzzing)]
+pub mod fuzzing;
+mod inspector;
+mod launch;
+mod links;
+mod lst;
+mod manage;
+mod manuals;
+mod metrics;
+mod output;
+mod page;
+mod ping;
+mod progress;
+mod report;
+mod saved;
+mod selftest;
+mod serve;
+mod signals;
+mod spreadsheet;
+mod survey;
+mod systemd;
+mod top;
+mod trust;
+mod units;
+
+use std::{ffi::OsString, process::ExitCode};
+
+use lnet_core::{Error, ErrorKind};
+use lnet_setup::{Setup, host};
+
+use crate::{
+    arguments::{Arguments, Command},
+    control::Request,
+};
+
+/// Runs a command line, whose first word is the program's name, and gives its exit status.
+///
+/// It sets up the process's logging, limits and signals, so call it once.
+pub fn run(words: Vec<OsString>) -> ExitCode {
+    let Arguments { common, command } = match Arguments::read(words) {
+        Ok(arguments) => arguments,
+        Err(status) => return status,
+    };
+    let serving = matches!(&command, Command::Serve(serve) if !serve.companion);
+    if common.verbose > 0 || !matches!(&command, Command::Survey(it) if survey::is_silent(it)) {
+        output::start_logging(common.verbose, serving);
+    }
+    host::raise_limits();
+    let run = async {
+        signals::survive_file_size_limit();
+        match command {
+            Command::Selftest(arguments) => selftest::run(common, *arguments).await,
+            Command::Compare(arguments) => compare::run(&common, &arguments),
+            Command::Report(arguments) => report::run(&common, &arguments),
+            Command::Top(arguments) => top::run(&common, &arguments).await,
+            Command::Survey(arguments) => survey::run(common, arguments).await,
+            Command::Serve(arguments) => serve::run(common, arguments).await,
+            Command::Ping(arguments) => {
+                ping::run(Setup::new(common.node(), false).await?, arguments, common.json).await
+            }
+            Command::Doctor(arguments) => doctor::run(common, arguments).await,
+            Command::Follow(arguments) => launch::ssh::follow(common, arguments).await,
+            Command::Config(command) => config::run(&common, command),
+            Command::Manage(command) => manage::run(common, command).await,
+            Command::Links(arguments) => links::make(arguments),
+            Command::Lsmod => links::lsmod(&common),
+            Command::Completions(arguments) => manuals::completions(arguments),
+            Command::Man(arguments) => manuals::man(arguments),
+            Command::Lst(_) if common.json => {
+                Err(Error::new(ErrorKind::InvalidInput, "lst prints only Lustre's layouts")
+                    .with_fix("leave out --json, or use `lnet selftest --json`"))
+            }
+            Command::Lst(command) => {
+                control::call(&common, Request::Lst(lst::Request::new(command))).await
+            }
+        }
+    };
+    let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let result = runtime.block_on(run);
+            // A name lookup may still be waiting for its server.
+            runtime.shutdown_background();
+            result
+        }
+        Err(error) => Err(Error::new(ErrorKind::Exhausted, format!("cannot start: {error}"))),
+    };
+    result.unwrap_or_else(|error| {
+        output::error(&error);
+        output::exit_status(&error).into()
+    })
+}

@@ -1,0 +1,118 @@
+//! `lnet top`.
+
+mod kernel;
+mod reading;
+mod screen;
+mod view;
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+    time::Duration,
+};
+
+use clap::Args;
+use lnet_core::{Error, ErrorKind};
+use lnet_facts::text::printable;
+use lnet_kernel::Kernel;
+use tokio::time::sleep;
+
+use self::{
+    screen::{Input, Screen},
+    view::View,
+};
+use crate::{
+    arguments::Common,
+    control::{self, Request},
+    output, signals, units,
+};
+
+pub(crate) use self::reading::Reading;
+
+/// How soon the first view comes, and how often the keyboard is read.
+const FIRST_INTERVAL: Duration = Duration::from_millis(200);
+const KEY_INTERVAL: Duration = Duration::from_millis(30);
+
+#[derive(Args)]
+pub(crate) struct Arguments {
+    /// The time between two readings. Without a terminal, one such interval is printed
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::positive_duration)]
+    interval: Duration,
+}
+
+pub(crate) async fn run(common: &Common, arguments: &Arguments) -> Result<ExitCode, Error> {
+    let is_live = io::stdout().is_terminal() && !common.json;
+    let kernel = crate::control::kernel_in_place_of_server(common).await?;
+    let kernel = kernel.as_ref();
+    let before = read(common, kernel).await?;
+    sleep(if is_live { FIRST_INTERVAL } else { arguments.interval }).await;
+    let after = read(common, kernel).await?;
+    let view = View::between(&before, &after);
+    if is_live {
+        let stop = signals::stop_or_hangup()?;
+        tokio::select! {
+            () = stop => {}
+            result = watch(common, kernel, arguments.interval, after, view) => result.map_err(|error| {
+                Error::new(ErrorKind::Device, format!("cannot use the terminal: {error}"))
+            })?,
+        }
+    } else if common.json {
+        output::print(output::json(&view))?;
+    } else {
+        let lines = view.lines().into_iter().flatten();
+        output::print(lines.map(|(line, _)| line + "\n").collect::<String>())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Goes on through a restart of the node, until the user quits.
+async fn watch(
+    common: &Common,
+    kernel: Option<&Kernel>,
+    interval: Duration,
+    first: Reading,
+    mut view: View,
+) -> io::Result<()> {
+    let (mut screen, mut last, mut trouble) = (Screen::open()?, Some(first), None::<String>);
+    loop {
+        screen.draw(&view, trouble.as_deref())?;
+        let mut next = std::pin::pin!(async {
+            sleep(interval).await;
+            read(common, kernel).await
+        });
+        let reading = loop {
+            match screen.poll()? {
+                Input::Quit => return Ok(()),
+                Input::Redraw => screen.draw(&view, trouble.as_deref())?,
+                Input::Nothing => {
+                    if let Ok(reading) = tokio::time::timeout(KEY_INTERVAL, &mut next).await {
+                        break reading;
+                    }
+                }
+            }
+        };
+        trouble = reading.as_ref().err().map(|error| printable(error.cause()));
+        let before = std::mem::replace(&mut last, reading.ok());
+        if let Some((before, after)) =
+            before.zip(last.as_ref()).filter(|(one, next)| one.time_s < next.time_s)
+        {
+            view = View::between(&before, after);
+        }
+    }
+}
+
+async fn read(common: &Common, kernel: Option<&Kernel>) -> Result<Reading, Error> {
+    if let Some(kernel) = kernel {
+        return lnet_setup::kernel::call(kernel, kernel::read).await;
+    }
+    let mut text = String::new();
+    let keep = |part: &str| {
+        text.push_str(part);
+        Ok(true)
+    };
+    control::call_into(common, Request::Reading, keep).await?;
+    serde_json::from_str(&text).map_err(|_| {
+        Error::new(ErrorKind::Protocol, "the running node gave no reading")
+            .with_fix("restart it, so that both are the same release")
+    })
+}

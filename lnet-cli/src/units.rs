@@ -1,0 +1,139 @@
+//! Sizes, rates, durations and subnets as people type them.
+
+use std::{net::IpAddr, time::Duration};
+
+/// Far above any wait, and low enough that no deadline overflows.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+pub(crate) fn size(text: &str) -> Result<usize, String> {
+    let bytes = quantity(text).and_then(|(number, unit)| {
+        let shift = match unit.as_str() {
+            "" | "b" => 0,
+            "k" | "kb" | "kib" => 10,
+            "m" | "mb" | "mib" => 20,
+            "g" | "gb" | "gib" => 30,
+            _ => return None,
+        };
+        Some(number * f64::from(1 << shift)).filter(|bytes| bytes.fract() == 0.0)
+    });
+    match bytes.map(|bytes| bytes as usize) {
+        Some(bytes @ 1..=lnet_core::MAX_PAYLOAD) => Ok(bytes),
+        Some(_) => Err("one LNet message holds from 1 byte to 1M".into()),
+        None => Err("write a whole number of bytes, as in 512, 4K or 1M".into()),
+    }
+}
+
+/// In MiB/s. A small `b` is a bit and a capital one a byte, so here the case counts.
+pub(crate) fn rate(text: &str) -> Result<f64, String> {
+    let rate = quantity(text).and_then(|(number, unit)| {
+        let bare = unit.strip_suffix("/s").or_else(|| unit.strip_suffix("ps"))?;
+        let (prefix, bytes) = match bare.strip_suffix("bit") {
+            Some(prefix) => (prefix, 0.125),
+            None if text.contains('B') => (bare.strip_suffix('b')?, 1.0),
+            None => (bare.strip_suffix('b')?, 0.125),
+        };
+        let (letter, base) = prefix.strip_suffix('i').map_or((prefix, 1e3), |it| (it, 1024.0));
+        let power = ["k", "m", "g", "t"].iter().position(|known| *known == letter)? + 1;
+        Some(number * bytes * f64::powi(base, power as i32) / f64::from(1 << 20))
+    });
+    let rate = rate.filter(|rate| rate.is_normal());
+    rate.ok_or_else(|| "write a rate above 0 with its unit, as in 90Gb/s or 500MiB/s".into())
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let duration = quantity(text).and_then(|(number, unit)| {
+        let seconds = match unit.as_str() {
+            "ms" => 1e-3,
+            "" | "s" | "sec" => 1.0,
+            "m" | "min" => 60.0,
+            "h" => 3600.0,
+            _ => return None,
+        };
+        Duration::try_from_secs_f64(number * seconds).ok()
+    });
+    match duration {
+        Some(duration) if duration > LONGEST => Err("it must be below 100 years".into()),
+        duration => duration.ok_or_else(|| "write a time, as in 500ms, 5s or 2m".into()),
+    }
+}
+
+pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "it must be above 0".into())
+}
+
+/// An item of a list, which may have a space after each comma.
+pub(crate) fn trimmed<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
+    text.trim().parse()
+}
+
+/// As a share from 0 to below 1. The sign may be left out.
+pub(crate) fn percentage(text: &str) -> Result<f64, String> {
+    let number = text.trim().trim_end_matches('%').parse().ok();
+    let number = number.filter(|number| (0.0..100.0).contains(number));
+    number.map(|number: f64| number / 100.0).ok_or_else(|| "write a number from 0 to 99".into())
+}
+
+/// A time in a listing: a whole number where it is one.
+pub(crate) fn seconds(time: Duration) -> serde_json::Value {
+    if time.subsec_nanos() == 0 { time.as_secs().into() } else { time.as_secs_f64().into() }
+}
+
+pub(crate) fn subnet(text: &str) -> Result<(IpAddr, u8), String> {
+    let text = text.trim();
+    let (address, prefix) = text.split_once('/').map_or((text, None), |(a, p)| (a, Some(p)));
+    let subnet = address.parse().ok().and_then(|address: IpAddr| {
+        let bits = if address.is_ipv4() { 32 } else { 128 };
+        let prefix = prefix.map_or(Ok(bits), str::parse).ok()?;
+        (prefix <= bits).then_some((address, prefix))
+    });
+    subnet.ok_or_else(|| "write an address and a prefix length, as in 10.1.0.0/16".into())
+}
+
+/// The number, and its unit in lower case.
+fn quantity(text: &str) -> Option<(f64, String)> {
+    let text = text.trim();
+    let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let (number, unit) = text.split_at(digits);
+    Some((number.parse().ok()?, unit.trim().to_ascii_lowercase()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes() {
+        for (text, bytes) in
+            [("8", 8), ("8B", 8), ("4K", 4096), ("4k", 4096), ("4KiB", 4096), ("0.5M", 1 << 19)]
+        {
+            assert_eq!(size(text), Ok(bytes));
+        }
+        for text in ["", "0", "2M", "1.5", "-4K", "4X", "K"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn rates() {
+        let mib = |bytes: f64| Ok(bytes / f64::from(1 << 20));
+        for text in ["8Gb/s", "8 Gbit/s", "8gbps", "1GB/s", "1000MB/s"] {
+            assert_eq!(rate(text), mib(1e9), "{text}");
+        }
+        assert_eq!((rate("500MiB/s"), rate("1.5GiB/s")), (Ok(500.0), Ok(1536.0)));
+        for text in ["", "90", "90G", "0Gb/s", "-1Gb/s", "5X/s", "5ib/s", "1e9b/s"] {
+            assert!(rate(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn durations() {
+        for (text, milliseconds) in
+            [("500ms", 500), ("5s", 5000), ("5", 5000), ("0.25", 250), ("2m", 120_000)]
+        {
+            assert_eq!(duration(text), Ok(Duration::from_millis(milliseconds)));
+        }
+        for text in ["", "0", "-1", "5x", "18000000000000000000", "99999999999999999999999"] {
+            assert!(positive_duration(text).is_err(), "{text}");
+        }
+    }
+}
