@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::background::Blocking;
 use crate::device::Shortage;
-use crate::local_ni::{LocalNi, Shift};
+use crate::local_ni::{LocalNi, TaskGuard};
 use crate::proto::handshake::{Agreement, PrivateData, Request, pid_of};
 use crate::proto::wire::{Detail, Reason, Reject};
 use crate::setup::{Endpoint, NoEndpoint, retries, warn_of_mismatch};
@@ -25,7 +25,7 @@ const MOST_CONNECTIONS: usize = 257;
 const FEW_CONNECTIONS: usize = 4;
 
 /// A request that will be accepted if there is room.
-pub(crate) struct Applicant {
+pub(crate) struct PendingRequest {
     local_ni: Arc<LocalNi>,
     id: Blocking<CmId>,
     peer: ProcessId,
@@ -36,7 +36,7 @@ pub(crate) struct Applicant {
 
 type Refused = (Refusal, String);
 
-impl Applicant {
+impl PendingRequest {
     /// Rejects a request that may not come in, before it has cost any locked memory. It can block.
     pub(crate) fn screen(local_ni: Arc<LocalNi>, mut id: CmId, request: &Request) -> Option<Self> {
         let judged = judge(&local_ni, &id, request);
@@ -58,7 +58,12 @@ impl Applicant {
         local_ni.ni.shard(0).spawn(self.run(pending.clone(), place, local_ni.shift()));
     }
 
-    async fn run(self, pending: PendingHandshakes, mut place: PendingHandshake, mut shift: Shift) {
+    async fn run(
+        self,
+        pending: PendingHandshakes,
+        mut place: PendingHandshake,
+        mut shift: TaskGuard,
+    ) {
         let Self { local_ni, id, peer, agreement, answer, slot } = self;
         let patience = local_ni.options.patience();
         let handshake = async {

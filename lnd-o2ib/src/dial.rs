@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use crate::background::{Blocking, Job};
 use crate::connection;
 use crate::device::local_failure;
-use crate::local_ni::{LocalNi, Shift, names_no_port};
+use crate::local_ni::{LocalNi, TaskGuard, names_no_port};
 use crate::memory::RAISE_THE_LIMIT;
 use crate::proto::handshake::{Agreement, Failure, Initiator};
 use crate::proto::wire::{Detail, Reason, Reject};
@@ -40,7 +40,7 @@ async fn run(
     local_ni: Arc<LocalNi>,
     peer: ProcessId,
     unfinished: Arc<AtomicU32>,
-    mut shift: Shift,
+    mut shift: TaskGuard,
 ) {
     let ni = local_ni.ni.clone();
     let end = move |result| {

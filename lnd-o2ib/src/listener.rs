@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::accept::{Applicant, origin};
+use crate::accept::{PendingRequest, origin};
 use crate::background::Job;
 use crate::device::{Port, local_failure};
-use crate::local_ni::{LocalNi, Shift, names_no_port};
+use crate::local_ni::{LocalNi, TaskGuard, names_no_port};
 use crate::proto::handshake::{NO_SUCH_NI, Request};
 use crate::proto::patience::MOST_HANDSHAKES;
 use crate::sys::Rdma;
@@ -43,7 +43,7 @@ struct Listener {
 }
 
 /// Serves the NI's address until the NI stops.
-pub(crate) async fn run(membership: Membership, mut shift: Shift) {
+pub(crate) async fn run(membership: Membership, mut shift: TaskGuard) {
     let local_ni = membership.local_ni.clone();
     let mut held = Some(membership);
     let serve = async {
@@ -65,7 +65,7 @@ pub(crate) async fn run(membership: Membership, mut shift: Shift) {
 }
 
 /// A shutdown waits for it, since it frees the port.
-fn leave(membership: Option<Membership>, shift: Shift) -> Job<()> {
+fn leave(membership: Option<Membership>, shift: TaskGuard) -> Job<()> {
     Job::start(move || drop((membership, shift)))
 }
 
@@ -147,7 +147,7 @@ impl Membership {
     }
 
     /// Finds the NI that a request is for, and has it judged.
-    fn screen(&self, mut id: CmId, private_data: &[u8]) -> Job<Option<Applicant>> {
+    fn screen(&self, mut id: CmId, private_data: &[u8]) -> Job<Option<PendingRequest>> {
         let found = Request::decode(private_data)
             .ok_or("its request is not o2iblnd's, version 0x12")
             .and_then(|request| match self.listener.ni_for(request.to.nid) {
@@ -156,7 +156,7 @@ impl Membership {
             });
         let ni = self.local_ni.ni.clone();
         Job::start(move || match found {
-            Ok((local_ni, request)) => Applicant::screen(local_ni, id, &request),
+            Ok((local_ni, request)) => PendingRequest::screen(local_ni, id, &request),
             Err(what) => {
                 ni.refuse(Refusal::Handshake, origin(&id), what);
                 id.reject(&NO_SUCH_NI.encode());

@@ -33,7 +33,7 @@ pub(crate) struct LocalNi {
 }
 
 /// A task's part in the NI's life: a shutdown interrupts it, and waits until it is dropped.
-pub(crate) struct Shift(watch::Receiver<bool>);
+pub(crate) struct TaskGuard(watch::Receiver<bool>);
 
 impl LocalNi {
     pub(crate) fn new(ni: Ni, options: O2ibOptions, port: &Port) -> Arc<Self> {
@@ -75,12 +75,12 @@ impl LocalNi {
         *self.port.lock() = port;
     }
 
-    pub(crate) fn shift(&self) -> Shift {
-        Shift(self.stopping.subscribe())
+    pub(crate) fn shift(&self) -> TaskGuard {
+        TaskGuard(self.stopping.subscribe())
     }
 }
 
-impl Shift {
+impl TaskGuard {
     /// `None` if the NI stops first.
     pub(crate) async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {

@@ -7,7 +7,7 @@ use lnet_core::ProcessId;
 
 use crate::background::{Blocking, Job};
 use crate::device::{Device, Port, Shortage};
-use crate::local_ni::{LocalNi, Shift};
+use crate::local_ni::{LocalNi, TaskGuard};
 use crate::memory::{self, Reservation};
 use crate::verbs::{CmEvent, CmId, Completions, QueuePair, Retries, Settings};
 
@@ -24,7 +24,7 @@ pub(crate) struct Resources {
     pub(crate) shard: usize,
     _rings: Reservation,
     pub(crate) device: Arc<Device>,
-    _shift: Shift,
+    _shift: TaskGuard,
 }
 
 /// Why an endpoint could not be made.

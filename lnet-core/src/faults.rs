@@ -158,7 +158,7 @@ struct Tally {
     last: Option<Instant>,
 }
 
-pub(crate) enum Fate {
+pub(crate) enum FaultAction {
     Drop,
     Delay(Delay),
 }
@@ -183,18 +183,18 @@ impl Faults {
     }
 
     /// What the rules do to a message. `can_wait` is whether it can be delayed.
-    pub(crate) fn judge(self: &Arc<Self>, header: &Header, can_wait: bool) -> Option<Fate> {
+    pub(crate) fn judge(self: &Arc<Self>, header: &Header, can_wait: bool) -> Option<FaultAction> {
         if self.is_empty() {
             return None;
         }
         let rules = self.rules.lock();
         let mut fitting = rules.iter().filter(|active| can_wait || active.rule.delay.is_none());
         let active = fitting.find(|active| active.rule.matches(header) && active.strikes())?;
-        let Some(latency) = active.rule.delay else { return Some(Fate::Drop) };
+        let Some(latency) = active.rule.delay else { return Some(FaultAction::Drop) };
         let bytes = header.payload_len() + 1024;
         let before = self.delayed_bytes.fetch_add(bytes, Relaxed);
         let delay = Delay { latency, bytes, faults: self.clone() };
-        Some(if before < MOST_DELAYED { Fate::Delay(delay) } else { Fate::Drop })
+        Some(if before < MOST_DELAYED { FaultAction::Delay(delay) } else { FaultAction::Drop })
     }
 
     fn change(&self, change: impl FnOnce(&mut Vec<Arc<Active>>)) {

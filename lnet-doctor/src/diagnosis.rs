@@ -6,7 +6,7 @@ use lnet_core::{Error, ErrorKind, Net, Nid, Target};
 use lnet_report::Host;
 use lnet_setup::{Setup, names, targets::Named};
 
-use crate::{Finding, Status, peer::Visit};
+use crate::{Finding, Status, peer::PathCheck};
 
 const LONGEST_STEP: Duration = Duration::from_secs(2);
 const LONGEST: Duration = Duration::from_secs(15);
@@ -112,15 +112,19 @@ impl<'a> Diagnosis<'a> {
         if error.kind() != ErrorKind::Refused {
             lnet_setup::note(format_args!("note: running the doctor's steps to {}", named.ip()));
         }
-        let (mut visit, stop) = (Visit::default(), (self.interruption)()?);
+        let (mut path_check, stop) = (PathCheck::default(), (self.interruption)()?);
         let has_ended = tokio::select! {
-            walk = tokio::time::timeout(LONGEST, visit.walk(self.setup, named, self.timeout)) => walk.is_ok(),
+            walk = tokio::time::timeout(LONGEST, path_check.walk(self.setup, named, self.timeout)) => walk.is_ok(),
             () = stop => return None,
         };
         let is_complete =
-            has_ended && visit.steps.iter().all(|step| step.status != Status::Unknown);
+            has_ended && path_check.steps.iter().all(|step| step.status != Status::Unknown);
         // A mismatch that loses packets is the cause of whatever step then failed.
-        let all = visit.mtu.into_iter().filter(|_| visit.has_black_hole).chain(visit.steps);
+        let all = path_check
+            .mtu
+            .into_iter()
+            .filter(|_| path_check.has_black_hole)
+            .chain(path_check.steps);
         // A fault of the link may come and go, so that the steps pass with only a warning of it.
         let is_cause =
             |it: &Finding| it.status == Status::Fail || it.found.starts_with("connect: ");

@@ -15,7 +15,7 @@ use lnet_setup::{
 
 use crate::{
     Finding, HostReport, Report, Status,
-    peer::{Visit, failed},
+    peer::{PathCheck, failed},
     this_host::ThisHost,
 };
 
@@ -52,33 +52,37 @@ pub async fn examine(
     }
     let (mut doctor, mut started) = (doctor.watch_counters(), Instant::now());
 
-    let (mut visits, mut interrupted) =
-        (Vec::from_iter(peers.iter().map(|_| Visit::default())), false);
+    let (mut path_checks, mut interrupted) =
+        (Vec::from_iter(peers.iter().map(|_| PathCheck::default())), false);
     // Only one node at a time can be PID 12345, or use the kernel's console.
-    for ((name, named), visit) in peers.iter().zip(&mut visits) {
+    for ((name, named), path_check) in peers.iter().zip(&mut path_checks) {
         if !interrupted {
             tokio::select! {
-                () = walk(visit, &setup, name, named, timeout) => {}
+                () = walk(path_check, &setup, name, named, timeout) => {}
                 () = &mut stop => interrupted = true,
             }
         }
-        visit
+        path_check
             .steps
             .extend(interrupted.then(|| Finding::unknown("the remaining steps were interrupted")));
     }
     // Then the probes themselves have been counted as drops.
-    if visits.iter().flat_map(|visit| &visit.mtu).any(|finding| finding.status >= Status::Warn) {
+    if path_checks
+        .iter()
+        .flat_map(|path_check| &path_check.mtu)
+        .any(|finding| finding.status >= Status::Warn)
+    {
         (doctor, started) = (doctor.watch_counters(), Instant::now());
     }
     tokio::time::sleep(WATCH.saturating_sub(started.elapsed())).await;
 
     let mut report = doctor.report();
     here.add_kernel_checks(&mut report);
-    let entry = |((name, named), visit): ((String, Result<Named, Error>), Visit)| {
+    let entry = |((name, named), path_check): ((String, Result<Named, Error>), PathCheck)| {
         let aliases = named.iter().map(|named| named.ip().to_string()).collect();
-        HostReport { name, aliases, report: visit.into_report() }
+        HostReport { name, aliases, report: path_check.into_report() }
     };
-    let mut paths: Vec<_> = peers.into_iter().zip(visits).map(entry).collect();
+    let mut paths: Vec<_> = peers.into_iter().zip(path_checks).map(entry).collect();
     let paths = if paths.len() == 1 { paths.remove(0).report } else { Report::fold(paths) };
     for check in paths.checks {
         report.add(&check.id, check.findings);
@@ -87,7 +91,7 @@ pub async fn examine(
 }
 
 async fn walk(
-    visit: &mut Visit,
+    path_check: &mut PathCheck,
     setup: &Result<Setup, Error>,
     name: &str,
     named: &Result<Named, Error>,
@@ -95,19 +99,21 @@ async fn walk(
 ) {
     let (setup, named) = match (setup, named) {
         (Ok(setup), Ok(named)) => (setup, *named),
-        (_, Err(error)) => return visit.steps.push(failed("name", error)),
+        (_, Err(error)) => return path_check.steps.push(failed("name", error)),
         (Err(error), _) => {
             let cause = error.cause().lines().next().unwrap_or_default();
             let found = format!("route: no network can start: {cause}");
-            return visit.steps.push(Finding::fail(found, "see the `interface` and `link` checks"));
+            return path_check
+                .steps
+                .push(Finding::fail(found, "see the `interface` and `link` checks"));
         }
     };
-    visit.walk(setup, named, timeout).await;
+    path_check.walk(setup, named, timeout).await;
     if let Some(note) = names::resolution(setup, name, named) {
         let (found, fix) = note.split_once("; ").unwrap_or((&note, ""));
         let found = format!("name: {found}");
-        let has_failed = visit.steps.iter().any(|step| step.status == Status::Fail);
-        visit
+        let has_failed = path_check.steps.iter().any(|step| step.status == Status::Fail);
+        path_check
             .steps
             .insert(0, if has_failed { Finding::warn(found, fix) } else { Finding::ok(found) });
     }
@@ -147,11 +153,11 @@ pub async fn examine_paths(
     let mut reports = Vec::new();
     // One at a time, since the steps judge by the node's counters.
     for nodes in hosts {
-        let mut visit = Visit::default();
+        let mut path_check = PathCheck::default();
         for to in nodes {
-            visit.walk_from(setup, node, to.into(), timeout).await;
+            path_check.walk_from(setup, node, to.into(), timeout).await;
         }
-        reports.push(visit.into_report());
+        reports.push(path_check.into_report());
     }
     reports
 }

@@ -96,7 +96,7 @@ pub(crate) struct TestFields {
 #[repr(C)]
 #[derive(Clone)]
 pub(crate) struct Answer {
-    link: Link,
+    link: ListHead,
     pub(crate) node: Id,
     _time: [i64; 2],
     pub(crate) state: i32,
@@ -112,7 +112,7 @@ pub(crate) struct Answer {
 
 #[repr(C)]
 #[derive(Clone)]
-struct Link([*mut Link; 2]);
+struct ListHead([*mut ListHead; 2]);
 
 #[repr(C)]
 struct PingFields {
@@ -207,7 +207,7 @@ impl Device {
     /// Gives the answers of the nodes that were asked. `key` is the session's.
     pub(crate) fn request(&self, key: i32, request: &Request<'_>) -> io::Result<Vec<Answer>> {
         type Text = *const u8;
-        type List = *mut Link;
+        type List = *mut ListHead;
         let count = match *request {
             Request::AddNodes { nodes, .. } => nodes.len(),
             Request::AddTest { servers, .. } => servers,
@@ -220,7 +220,7 @@ impl Device {
         for index in 0..=count {
             let next = first.wrapping_add((index + 1) % (count + 1)).cast();
             // SAFETY: the index is within the vector.
-            unsafe { (*first.add(index)).link = Link([next, null_mut()]) };
+            unsafe { (*first.add(index)).link = ListHead([next, null_mut()]) };
         }
         let (list, mut returned): (List, _) = (first.cast(), 0);
         let (out, length) = (&raw mut returned, |name: &str| name.len() as i32);

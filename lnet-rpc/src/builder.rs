@@ -8,7 +8,7 @@ use crate::{
     bulk::{self, Chunk},
     endpoint::Options,
     metadata::Interceptors,
-    roster::Ping,
+    peers::Ping,
     server::Allowance,
     wire::{self, LONGEST_TIMEOUT},
 };

@@ -30,9 +30,9 @@ use crate::{
     encoding,
     metadata::Interceptors,
     metrics::Counters,
+    peers::PeerTable,
     post::{Body, Origin, Post},
     refuser::Refuser,
-    roster::Roster,
     server::{Allowance, Incoming, Method, Sessions, Watchdog},
     table::Table,
     wire::{BULK_PORTAL, Foreign, Header, Kind},
@@ -88,7 +88,7 @@ pub(crate) struct Shared {
     pub(crate) spill: Semaphore,
     pub(crate) spill_pools: SpillPools,
     pub(crate) streams: Streams,
-    pub(crate) roster: Roster,
+    pub(crate) peers: PeerTable,
     /// Handlers and calls, which a shutdown waits for. It closes when that begins.
     pub(crate) work: TaskTracker,
     pub(crate) stop: CancellationToken,
@@ -160,7 +160,7 @@ impl Endpoint {
     /// # Ok(()) }
     /// ```
     pub fn peer_events(&self) -> broadcast::Receiver<PeerEvent> {
-        self.shared.roster.subscribe()
+        self.shared.peers.subscribe()
     }
 
     /// Refuses new requests, gives handlers and calls [some time](Builder::drain) to end, then
@@ -206,7 +206,7 @@ impl Endpoint {
             channels: Channels::default(),
             sessions: Sessions::default(),
             streams: Streams::default(),
-            roster: Roster::new(),
+            peers: PeerTable::new(),
             work: TaskTracker::new(),
             stop: CancellationToken::new(),
             runtime: runtime::Handle::current(),

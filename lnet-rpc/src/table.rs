@@ -3,14 +3,14 @@
 use std::{iter, sync::OnceLock};
 
 /// Keys must be hashes. `N` is the number of chains.
-pub(crate) struct Table<T, const N: usize>([Link<T>; N]);
+pub(crate) struct Table<T, const N: usize>([Next<T>; N]);
 
-type Link<T> = OnceLock<Box<Entry<T>>>;
+type Next<T> = OnceLock<Box<Entry<T>>>;
 
 struct Entry<T> {
     key: u64,
     value: T,
-    next: Link<T>,
+    next: Next<T>,
 }
 
 impl<T, const N: usize> Table<T, N> {
@@ -25,14 +25,14 @@ impl<T, const N: usize> Table<T, N> {
 
     #[inline]
     pub(crate) fn get_or_insert_with(&self, key: u64, make: impl Fn() -> T) -> &T {
-        let mut link = &self.0[key as usize % N];
+        let mut next = &self.0[key as usize % N];
         loop {
             let entry =
-                link.get_or_init(|| Box::new(Entry { key, value: make(), next: OnceLock::new() }));
+                next.get_or_init(|| Box::new(Entry { key, value: make(), next: OnceLock::new() }));
             if entry.key == key {
                 return &entry.value;
             }
-            link = &entry.next;
+            next = &entry.next;
         }
     }
 
@@ -41,6 +41,6 @@ impl<T, const N: usize> Table<T, N> {
     }
 }
 
-fn chain<T>(first: &Link<T>) -> impl Iterator<Item = &Entry<T>> {
+fn chain<T>(first: &Next<T>) -> impl Iterator<Item = &Entry<T>> {
     iter::successors(first.get(), |entry| entry.next.get()).map(|entry| &**entry)
 }

@@ -81,14 +81,14 @@ const MOST_CLOCKS: usize = 1024;
 /// Clocks that show one saturated core among many idle ones.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Strain {
+pub struct Utilisation {
     /// For each thread, the microseconds in which it ran or waited for a CPU.
     threads: BTreeMap<u32, u64>,
     /// For each core, the microseconds that it spent in interrupts.
     cores: BTreeMap<u32, u64>,
 }
 
-impl Strain {
+impl Utilisation {
     pub(crate) fn read() -> Self {
         let thread = |task: fs::DirEntry| {
             let text = fs::read_to_string(task.path().join("schedstat")).ok()?;
@@ -158,7 +158,8 @@ mod tests {
 
     #[test]
     fn one_core_in_interrupts_shows_among_idle_ones() {
-        let read = |stat| Strain { cores: interrupt_micros(stat, 100), ..Strain::default() };
+        let read =
+            |stat| Utilisation { cores: interrupt_micros(stat, 100), ..Utilisation::default() };
         let before = read("cpu  9 9 9 9 9 9 9 9\ncpu0 1 1 1 1 1 5 5 1\ncpu1 1 1 1 1 1 5 5 1\n");
         let after =
             read("cpu  9 9 9 9 9 900 9 9\ncpu0 900 1 1 1 1 5 6 1\ncpu1 1 1 1 1 1 15 175 1\n");

@@ -156,7 +156,7 @@ impl KernelConsole {
         let software: Vec<_> = rdma.filter_map(|ni| software_device(&ni.interface)).collect();
         Sample {
             clocks: Clocks::of_the_kernel(),
-            strain: crate::cpu::Strain::of_the_cores(),
+            utilisation: crate::cpu::Utilisation::of_the_cores(),
             host: crate::cpu::host_id(),
             is_kernel: true,
             software_device: !software.is_empty(),

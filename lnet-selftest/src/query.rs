@@ -70,7 +70,7 @@ pub fn interfaces_on(node: &Node, net: Option<Net>) -> Vec<NiInfo> {
 
 /// A node's own answers.
 #[derive(Clone)]
-pub struct Subject {
+pub struct SelfReport {
     nis: Vec<Interface>,
     /// What LNet itself knows of each NI, and has counted on it.
     known: Vec<NiFacts>,
@@ -78,7 +78,7 @@ pub struct Subject {
     inspector: Option<Arc<dyn Inspector>>,
 }
 
-impl Subject {
+impl SelfReport {
     /// This process's node, with its NIs on `net`.
     pub fn new(node: &Node, net: Option<Net>, inspector: Option<Arc<dyn Inspector>>) -> Self {
         let mut subject = Self::empty(inspector);

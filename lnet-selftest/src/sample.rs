@@ -10,7 +10,7 @@ use lnet_core::{MatchBits, Net, Node, Portal, ProcessId, Rails};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    cpu::{self, Clocks, Strain},
+    cpu::{self, Clocks, Utilisation},
     inspect::MOST_LINKS,
     query::interfaces_on,
 };
@@ -50,7 +50,8 @@ pub struct Sample {
     /// Its CPU clocks, if it can read them.
     pub clocks: Option<Clocks>,
     /// How busy its threads and cores have been.
-    pub strain: Strain,
+    #[serde(rename = "strain")]
+    pub utilisation: Utilisation,
     /// For how long the process has been paused during the session.
     pub paused_s: f64,
     /// The host's identity.
@@ -71,13 +72,14 @@ pub struct Sample {
     /// Nanoseconds and counts, of the node's operations as a client since its last sample.
     pub latencies: Vec<(u64, u64)>,
     /// What its operations as a client have met.
-    pub journey: Option<Journey>,
+    #[serde(rename = "journey")]
+    pub history: Option<LoadHistory>,
 }
 
 /// The rails that a client's operations took, and the trouble that they met.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Journey {
+pub struct LoadHistory {
     /// The operations that were sent again.
     pub retries: u64,
     /// The longest time in which no operation completed.
@@ -121,7 +123,7 @@ pub struct RailCount {
     pub busy_s: f64,
 }
 
-impl Journey {
+impl LoadHistory {
     /// Notes the rails to `servers` that would have carried operations if they worked.
     pub fn find_missed_rails(&mut self, node: &Node, servers: &[ProcessId], rails: Rails) {
         // A rail that was never tried is probed within a few ticks of the first operation.
@@ -150,7 +152,7 @@ impl Sample {
         let nis = interfaces_on(node, net);
         Self {
             clocks: Clocks::read(),
-            strain: Strain::read(),
+            utilisation: Utilisation::read(),
             paused_s: 0.0,
             host: cpu::host_id(),
             process: *PROCESS,
@@ -160,7 +162,7 @@ impl Sample {
             registered_limit: nis.iter().filter_map(|ni| ni.transport.registered_limit).min(),
             zero_copy_bytes: Some(nis.iter().map(|ni| ni.statistics.zero_copy_bytes).sum()),
             latencies: Vec::new(),
-            journey: None,
+            history: None,
         }
     }
 }

@@ -60,7 +60,8 @@ impl Survey<'_> {
             if flow.is_on_one_host { Some(shares.sum()) } else { shares.reduce(f64::max) }
         });
         quantile(busiest, 0.5).filter(|&share| share >= FULL && self.plan.test != Test::Ping)?;
-        let cpus = self.seats.iter().filter_map(|seat| seat.facts.as_ref()?.cpus);
+        let cpus =
+            self.participants.iter().filter_map(|participant| participant.facts.as_ref()?.cpus);
         let fix = match usual(cpus) {
             Some(1) => ". Most nodes may use only 1 CPU: under Slurm, add --cpus-per-task 4",
             _ => "",
@@ -71,12 +72,14 @@ impl Survey<'_> {
     }
 
     fn links(&self) -> impl Iterator<Item = (usize, &NiFacts)> + Clone {
-        self.seats.iter().enumerate().filter(|(_, seat)| !seat.is_alias).filter_map(
-            |(index, seat)| {
-                let facts = seat.facts.as_ref()?;
-                Some((index, facts.ni(seat.found.as_ref()?.peer.nid).or(facts.nis.first())?))
-            },
-        )
+        self.participants
+            .iter()
+            .enumerate()
+            .filter(|(_, participant)| !participant.is_alias)
+            .filter_map(|(index, participant)| {
+                let facts = participant.facts.as_ref()?;
+                Some((index, facts.ni(participant.found.as_ref()?.peer.nid).or(facts.nis.first())?))
+            })
     }
 
     fn odd_mtus(&self) -> Vec<(usize, String)> {
@@ -171,8 +174,8 @@ impl Survey<'_> {
         }
         let own = |index: &usize| quantile(shares.get(index)?.iter().copied(), 0.5);
         let typical = quantile(shares.keys().filter_map(own), 0.5).unwrap_or(1.0);
-        let cpus = |index: usize| self.seats[index].facts.as_ref()?.cpus;
-        let usual_cpus = usual((0..self.seats.len()).filter_map(cpus));
+        let cpus = |index: usize| self.participants[index].facts.as_ref()?.cpus;
+        let usual_cpus = usual((0..self.participants.len()).filter_map(cpus));
         let slow: BTreeSet<_> = findings.culprits.keys().map(|&(index, _)| index).collect();
         let words = |index: usize| {
             let is_odd = typical < RELAXED || cpus(index).is_some_and(|own| Some(own) < usual_cpus);

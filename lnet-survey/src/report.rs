@@ -165,10 +165,10 @@ impl Report {
     }
 
     pub(crate) fn new(survey: &Survey<'_>, interrupted: bool) -> Self {
-        let (Survey { plan, seats, outcomes, .. }, findings) = (survey, survey.findings());
+        let (Survey { plan, participants, outcomes, .. }, findings) = (survey, survey.findings());
         let scale = if plan.work().size == 0 { 1.0 } else { plan.size as f64 / f64::from(1 << 20) };
         let mut causes = survey.causes(&findings);
-        let name = |index: usize| seats[index].member.name.clone();
+        let name = |index: usize| participants[index].member.name.clone();
         let (mut flows, mut rates, mut tested) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
         let mut errors = BTreeMap::new();
         for (&pair, outcome) in outcomes {
@@ -202,7 +202,7 @@ impl Report {
             .into(),
             test: plan.work().test.to_string(),
             size: plan.work().size,
-            concurrency: plan.concurrency(seats.len()),
+            concurrency: plan.concurrency(participants.len()),
             seconds: plan.duration.as_secs_f64(),
             unit: if plan.work().size > 0 { "MiB/s" } else { "ops/s" }.into(),
             typical: findings.typical.map(|ops| ops * scale),
@@ -213,7 +213,8 @@ impl Report {
             bottlenecks: Vec::from_iter(survey.split.as_ref().map(|split| {
                 let group = |side: bool| {
                     let members = split.sides.iter().filter(|&(_, &own)| own == side);
-                    let found = members.filter_map(|(&index, _)| seats[index].found.as_ref());
+                    let found =
+                        members.filter_map(|(&index, _)| participants[index].found.as_ref());
                     found.map(|found| found.peer.nid.to_string()).collect()
                 };
                 Bottleneck { groups: [false, true].map(group), mib_per_s: split.rate * scale }
@@ -226,8 +227,8 @@ impl Report {
         };
         this.total.take_if(|_| !plan.is_many_to_one());
 
-        for (index, seat) in seats.iter().enumerate() {
-            if seat.is_alias {
+        for (index, participant) in participants.iter().enumerate() {
+            if participant.is_alias {
                 this.notes.push(format!("{} is a node that was named before", name(index)));
                 continue;
             }
@@ -257,13 +258,13 @@ impl Report {
             }
             reasons.extend(words);
             let reason = (!reasons.is_empty()).then(|| reasons.join(", and "));
-            let nid = seat.found.as_ref().map(|found| found.peer.nid);
-            let nid = nid.or(seat.member.target.as_ref().ok().map(|target| target.nid));
+            let nid = participant.found.as_ref().map(|found| found.peer.nid);
+            let nid = nid.or(participant.member.target.as_ref().ok().map(|target| target.nid));
             this.nodes.push(NodeReport {
                 name: name(index),
                 nid: nid.map(|nid| nid.to_string()),
-                status: if seat.down.is_some() { Status::Down } else { status },
-                reason: seat.down.clone().or(reason),
+                status: if participant.down.is_some() { Status::Down } else { status },
+                reason: participant.down.clone().or(reason),
                 causes,
                 send: median(Side::Send),
                 receive: median(Side::Receive),
@@ -288,7 +289,7 @@ fn notes(survey: &Survey<'_>) -> Vec<String> {
             survey.crowded_out.len()
         ));
     }
-    let wanted = survey.plan.concurrency(survey.seats.len()) as u32;
+    let wanted = survey.plan.concurrency(survey.participants.len()) as u32;
     let depths = survey.measurements.values().map(|measurement| measurement.concurrency);
     if let Some(least) = depths.min().filter(|&least| least < wanted) {
         notes

@@ -173,7 +173,7 @@ impl Round<'_> {
 impl Measurement {
     fn complete(&mut self, readings: [Option<(&Reading, &Reading)>; 2]) {
         // A client's own clock leaves out the time that the console took to start and ask it.
-        let busy = readings[0].and_then(|(_, (sample, _))| sample.journey.as_ref()?.busy_s);
+        let busy = readings[0].and_then(|(_, (sample, _))| sample.history.as_ref()?.busy_s);
         let busy = busy.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let busy = busy.filter(|busy| !busy.is_zero());
         self.moved.time = busy.map_or(self.moved.time, |busy| busy.min(self.moved.time));
@@ -186,7 +186,8 @@ impl Measurement {
         self.busiest_thread = readings.map(|pair| {
             let ((before, _), (after, _)) = pair?;
             let wall_s = after.clocks?.since(before.clocks?).wall_s;
-            after.strain.since(&before.strain, wall_s.min(self.moved.time.as_secs_f64()))[0]
+            after.utilisation.since(&before.utilisation, wall_s.min(self.moved.time.as_secs_f64()))
+                [0]
         });
     }
 }

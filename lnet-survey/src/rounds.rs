@@ -39,7 +39,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 pub(crate) struct Survey<'a> {
     console: Console,
     pub(crate) plan: &'a Plan,
-    pub(crate) seats: Vec<Seat<'a>>,
+    pub(crate) participants: Vec<Participant<'a>>,
     /// These two are by the sender and the receiver of the data.
     pub(crate) outcomes: Outcomes,
     pub(crate) measurements: BTreeMap<Pair, Measurement>,
@@ -54,7 +54,7 @@ pub(crate) struct Survey<'a> {
     batch: u64,
 }
 
-pub(crate) struct Seat<'a> {
+pub(crate) struct Participant<'a> {
     pub(crate) member: &'a Member,
     pub(crate) found: Option<PingReply>,
     pub(crate) facts: Option<Facts>,
@@ -67,7 +67,7 @@ pub(crate) struct Seat<'a> {
 
 impl<'a> Survey<'a> {
     pub(crate) fn new(node: &Node, plan: &'a Plan, members: &'a [Member]) -> Self {
-        let seat = |member: &'a Member| Seat {
+        let participant = |member: &'a Member| Participant {
             member,
             found: None,
             facts: None,
@@ -82,7 +82,7 @@ impl<'a> Survey<'a> {
         Self {
             console,
             plan,
-            seats: members.iter().map(seat).collect(),
+            participants: members.iter().map(participant).collect(),
             outcomes: BTreeMap::new(),
             measurements: BTreeMap::new(),
             verified_bytes: 0,
@@ -112,7 +112,8 @@ impl<'a> Survey<'a> {
         mut on_round: impl FnMut(usize, usize),
     ) -> Result<(), Error> {
         self.call_roll().await?;
-        let live: Vec<_> = (0..self.seats.len()).filter(|&index| self.plays(index)).collect();
+        let live: Vec<_> =
+            (0..self.participants.len()).filter(|&index| self.plays(index)).collect();
         let rounds = match self.plan.pattern {
             Pattern::Pairs(partners) => schedule::pairs(&live, partners),
             Pattern::AllToAll => schedule::pairs(&live, usize::MAX),
@@ -227,27 +228,29 @@ impl<'a> Survey<'a> {
 
     /// Finds all nodes at once, so that any number of dead ones cost one timeout.
     async fn call_roll(&mut self) -> Result<(), Error> {
-        let targets = self.seats.iter().map(|seat| seat.member.target.clone());
+        let targets = self.participants.iter().map(|participant| participant.member.target.clone());
         let find = async |console: Console, target: Result<_, _>| {
             console.find(target?).await.map_err(|error| error.to_string())
         };
         let answers = self.console.each(targets.collect::<Vec<_>>(), find).await;
         let mut known = BTreeSet::new();
-        for (seat, answer) in self.seats.iter_mut().zip(answers) {
+        for (participant, answer) in self.participants.iter_mut().zip(answers) {
             match answer {
                 Ok(found) => {
-                    seat.is_alias = !known.insert((found.peer.pid, found.nids.clone()));
-                    seat.found = Some(found);
+                    participant.is_alias = !known.insert((found.peer.pid, found.nids.clone()));
+                    participant.found = Some(found);
                 }
-                Err(reason) => seat.down = Some(reason),
+                Err(reason) => participant.down = Some(reason),
             }
         }
-        let found = self.seats.iter().filter_map(|seat| seat.found.as_ref());
+        let found = self.participants.iter().filter_map(|participant| participant.found.as_ref());
         check_kernels(found, [self.plan.work()])?;
 
-        let present: Vec<_> = (0..self.seats.len()).filter(|&index| self.plays(index)).collect();
+        let present: Vec<_> =
+            (0..self.participants.len()).filter(|&index| self.plays(index)).collect();
         self.joined.lock().extend(present.iter().map(|&index| self.id(index)));
-        let (force, found) = (self.plan.force, |&index: &usize| self.seats[index].found.clone());
+        let (force, found) =
+            (self.plan.force, |&index: &usize| self.participants[index].found.clone());
         let join = |console: Console, node: PingReply| async move {
             console.make_session(&node, force).await?;
             if node.kernel {
@@ -260,7 +263,7 @@ impl<'a> Survey<'a> {
         let answers = self.console.each(present.iter().filter_map(found), join).await;
         for (index, answer) in present.into_iter().zip(answers) {
             match answer {
-                Ok(facts) => self.seats[index].facts = facts,
+                Ok(facts) => self.participants[index].facts = facts,
                 Err(error) => self.dismiss(index, error.to_string()),
             }
         }
@@ -275,7 +278,7 @@ impl<'a> Survey<'a> {
         let round = Round {
             console: &self.console,
             plan: self.plan,
-            concurrency: self.plan.concurrency(self.seats.len()) as u32,
+            concurrency: self.plan.concurrency(self.participants.len()) as u32,
             batch: self.batch,
             flows: pairs.iter().map(ends).collect(),
         };
@@ -293,12 +296,12 @@ impl<'a> Survey<'a> {
         let (window, mut rates) = (common_window(times), Vec::new());
         for (pair @ (from, to), result) in results {
             // A flow that a node's death cut short says nothing about the other end.
-            if self.seats[from].down.is_some() || self.seats[to].down.is_some() {
+            if self.participants[from].down.is_some() || self.participants[to].down.is_some() {
                 continue;
             }
             for (one, other) in [(from, to), (to, from)] {
-                self.seats[one].has_worked |= result.is_ok();
-                self.seats[one].failed_with.extend(result.is_err().then_some(other));
+                self.participants[one].has_worked |= result.is_ok();
+                self.participants[one].failed_with.extend(result.is_err().then_some(other));
             }
             match result {
                 Ok(measurement) => rates.push((pair, self.record(pair, measurement, window))),
@@ -350,13 +353,16 @@ impl<'a> Survey<'a> {
 
     fn dismiss(&mut self, index: usize, reason: String) {
         self.joined.lock().remove(&self.id(index));
-        self.seats[index].down = Some(reason);
+        self.participants[index].down = Some(reason);
     }
 
     fn plays(&self, index: usize) -> bool {
-        let seat = &self.seats[index];
-        let is_out = !seat.has_worked && seat.failed_with.len() >= STRIKES;
-        seat.found.is_some() && seat.down.is_none() && !seat.is_alias && !is_out
+        let participant = &self.participants[index];
+        let is_out = !participant.has_worked && participant.failed_with.len() >= STRIKES;
+        participant.found.is_some()
+            && participant.down.is_none()
+            && !participant.is_alias
+            && !is_out
     }
 
     fn id(&self, index: usize) -> ProcessId {
@@ -364,6 +370,6 @@ impl<'a> Survey<'a> {
     }
 
     fn found(&self, index: usize) -> &PingReply {
-        self.seats[index].found.as_ref().expect("only nodes that were found play")
+        self.participants[index].found.as_ref().expect("only nodes that were found play")
     }
 }

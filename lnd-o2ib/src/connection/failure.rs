@@ -6,13 +6,13 @@ use lnet_core::{Error, ErrorKind, ProcessId, Refusal};
 use crate::memory::RAISE_THE_LIMIT;
 use crate::verbs::{Breakdown, CmEvent, WorkError};
 
-pub(super) struct Blame<'a> {
+pub(super) struct FailureSource<'a> {
     pub(super) ni: &'a Ni,
     pub(super) peer: ProcessId,
     pub(super) device: &'a str,
 }
 
-impl Blame<'_> {
+impl FailureSource<'_> {
     /// `None` if the connection goes on.
     pub(super) fn event(&self, event: CmEvent) -> Option<Error> {
         let Self { peer, device, .. } = self;

@@ -11,15 +11,15 @@ use lnet_core::{Error, ErrorKind, ProcessId};
 use parking_lot::Mutex;
 use tokio::time::{Sleep, sleep_until};
 
-use super::failure::Blame;
+use super::failure::FailureSource;
 use crate::background::{Blocking, Job};
 use crate::device::{Device, local_failure};
-use crate::link::{Finished, Registration, VerbsLink};
 use crate::local_ni::LocalNi;
 use crate::memory::{self, Holder};
 use crate::proto::exchange::{Activity, Exchange};
 use crate::proto::handshake::Agreement;
 use crate::proto::session::Config;
+use crate::send_queue::{Finished, Registration, VerbsSendQueue};
 use crate::setup::{Endpoint, Resources};
 use crate::verbs::{CmEvent, Completion};
 
@@ -69,12 +69,12 @@ async fn run<T>(
     let Endpoint { queue_pair, resources } = endpoint.into_inner();
     let device = resources.device.clone();
     let memory = Holder::new(device.registry.clone(), waker.clone(), options.memory_patience());
-    let link =
-        VerbsLink::new(queue_pair, device.clone(), agreement.checksum, memory, waker.clone());
+    let send_queue =
+        VerbsSendQueue::new(queue_pair, device.clone(), agreement.checksum, memory, waker.clone());
     let mut exchange = Exchange::new(peer, config, now);
     // A shutdown that began meanwhile has missed this connection.
     exchange.drain_until = local_ni.stopping.borrow().then_some(now);
-    let state = State { link, exchange, resources, timeout: options.timeout };
+    let state = State { send_queue, exchange, resources, timeout: options.timeout };
     let mut task = Task {
         local_ni,
         peer,
@@ -113,7 +113,7 @@ async fn run<T>(
 
 struct State {
     // Declared first: it must stop the device before the session drops an exposed sink.
-    link: VerbsLink,
+    send_queue: VerbsSendQueue,
     exchange: Exchange<Registration>,
     resources: Resources,
     timeout: Duration,
@@ -122,25 +122,27 @@ struct State {
 impl State {
     /// Posts all that can go.
     fn transmit(&mut self, now: Instant) -> Result<(), Error> {
-        self.link.begin_round();
+        self.send_queue.begin_round();
         loop {
-            self.exchange.session.transmit(&mut self.link, now);
-            let had_slots = self.link.queue_pair.can_send();
-            self.link.flush(now).map_err(|error| local_failure("post to a send queue", &error))?;
+            self.exchange.session.transmit(&mut self.send_queue, now);
+            let had_slots = self.send_queue.queue_pair.can_send();
+            self.send_queue
+                .flush(now)
+                .map_err(|error| local_failure("post to a send queue", &error))?;
             // Posting frees the slots of inline messages.
-            if had_slots || !self.link.queue_pair.can_send() {
-                self.link.memory.end_round(now);
+            if had_slots || !self.send_queue.queue_pair.can_send() {
+                self.send_queue.memory.end_round(now);
                 return Ok(());
             }
         }
     }
 
     fn stalls_at(&self) -> Option<Instant> {
-        self.link.busy_since().map(|since| since + self.timeout)
+        self.send_queue.busy_since().map(|since| since + self.timeout)
     }
 
     fn alarm(&self) -> Instant {
-        [self.stalls_at(), self.link.memory.alarm(), self.exchange.drain_until]
+        [self.stalls_at(), self.send_queue.memory.alarm(), self.exchange.drain_until]
             .into_iter()
             .flatten()
             .fold(self.exchange.session.alarm(), Instant::min)
@@ -178,7 +180,7 @@ impl Task<'_> {
         self.check_device()?;
         // It may also have been woken for a message to send, for memory, or for an order to close.
         self.handle_batch(cx)?;
-        if let Poll::Ready(event) = open(&mut self.state).link.queue_pair.poll_event(cx) {
+        if let Poll::Ready(event) = open(&mut self.state).send_queue.queue_pair.poll_event(cx) {
             cx.waker().wake_by_ref();
             return self.handle_event(cx, event);
         }
@@ -193,14 +195,14 @@ impl Task<'_> {
             timer.reset(alarm.into());
             cx.waker().wake_by_ref();
         }
-        let is_sending = state.link.busy_since().is_some();
+        let is_sending = state.send_queue.busy_since().is_some();
         let is_idle = !is_sending && !state.exchange.session.is_starved();
         *self.activity.lock() = Activity { last_completion: self.last_completion, is_idle };
-        if !state.link.finished.is_empty() || !self.core.try_sleep(cx.waker()) {
+        if !state.send_queue.finished.is_empty() || !self.core.try_sleep(cx.waker()) {
             cx.waker().wake_by_ref();
         } else if state.exchange.drain_until.is_some()
             && state.exchange.session.is_idle()
-            && state.link.is_idle()
+            && state.send_queue.is_idle()
         {
             return Err(Error::shut_down());
         }
@@ -219,27 +221,27 @@ impl Task<'_> {
         state.exchange.take_outgoing(&mut self.core, now)?;
         let mut batch = self.core.batch(now.into());
         state.exchange.retry_held(cx, &mut batch, now)?;
-        let mut has_news = !state.link.finished.is_empty();
+        let mut has_news = !state.send_queue.finished.is_empty();
         for completion in state.resources.completions.batch() {
             (self.last_completion, has_news) = (now, true);
             match completion {
-                Completion::Sent(mark) => state.link.handle_sent(mark),
+                Completion::Sent(mark) => state.send_queue.handle_sent(mark),
                 Completion::Received(bytes) => {
-                    state.exchange.receive(cx, &mut batch, &mut state.link, bytes, now)?
+                    state.exchange.receive(cx, &mut batch, &mut state.send_queue, bytes, now)?
                 }
                 Completion::Failed(error) => {
                     self.flushed = error.is_flush();
                     let device = self.device.domain.name();
-                    return Err(Blame { ni: &self.local_ni.ni, peer, device }.work(error));
+                    return Err(FailureSource { ni: &self.local_ni.ni, peer, device }.work(error));
                 }
             }
         }
         drop(batch);
         // A message must not return the credits of buffers that are not posted again.
-        let posted = state.link.queue_pair.post_receives(&mut state.resources.completions);
+        let posted = state.send_queue.queue_pair.post_receives(&mut state.resources.completions);
         posted.map_err(|error| local_failure("post receive buffers", &error))?;
         if has_news {
-            let finished = state.link.finished.drain(..);
+            let finished = state.send_queue.finished.drain(..);
             self.core.finish_sent(finished.filter_map(|(transfer, outcome)| {
                 state.exchange.spares.finish_unless_sent(transfer, outcome, peer)
             }));
@@ -266,14 +268,14 @@ impl Task<'_> {
         if state.exchange.drain_until.is_some_and(|deadline| deadline <= now) {
             return Err(Error::shut_down());
         }
-        if state.link.memory.alarm().is_some() {
+        if state.send_queue.memory.alarm().is_some() {
             memory::follow_limit();
         }
-        if state.link.memory.must_give_way(now) {
+        if state.send_queue.memory.must_give_way(now) {
             return Err(self.blame().hoarding());
         }
         let stalled = state.stalls_at().is_some_and(|due| due <= now);
-        if stalled || state.exchange.session.handle_timeout(&mut state.link, now).is_err() {
+        if stalled || state.exchange.session.handle_timeout(&mut state.send_queue, now).is_err() {
             return Err(Error::new(
                 ErrorKind::TimedOut,
                 format!("{} did not finish a transfer in time", self.peer),
@@ -285,14 +287,14 @@ impl Task<'_> {
 
     /// Takes the connection out of use, and has the device let go of every transfer.
     fn close(&mut self) -> &mut Job<Finished> {
-        let State { mut link, exchange, mut resources, .. } =
+        let State { mut send_queue, exchange, mut resources, .. } =
             self.state.take().expect("it closes once");
         self.blame().closing(&self.reason);
         self.core.close(Closing::Abort(self.reason.clone()));
-        exchange.session.close(&mut link);
+        exchange.session.close(&mut send_queue);
         resources.completions.close();
         self.closing.insert(Job::start(move || {
-            let finished = link.close();
+            let finished = send_queue.close();
             drop(resources);
             finished
         }))
@@ -304,8 +306,8 @@ impl Task<'_> {
         }
     }
 
-    fn blame(&self) -> Blame<'_> {
-        Blame { ni: &self.local_ni.ni, peer: self.peer, device: self.device.domain.name() }
+    fn blame(&self) -> FailureSource<'_> {
+        FailureSource { ni: &self.local_ni.ni, peer: self.peer, device: self.device.domain.name() }
     }
 }
 

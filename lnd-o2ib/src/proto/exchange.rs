@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use lnet_core::driver::{Batch, Closing, Connection, Header, Outgoing, Pulse, Stamp};
 use lnet_core::{Error, ErrorKind, ProcessId};
 
-use super::link::Link;
+use super::send_queue::SendQueue;
 use super::session::{Config, Delivery, Method, Session};
 use super::transfer::{Operation, Spares, Transfer};
 use super::wire::{Cookie, MAX_IMMEDIATE, Message};
@@ -106,7 +106,7 @@ impl<H: Default> Exchange<H> {
         &mut self,
         cx: &mut Context<'_>,
         batch: &mut Batch<'_>,
-        link: &mut impl Link<Transfer = Transfer<H>>,
+        send_queue: &mut impl SendQueue<Transfer = Transfer<H>>,
         bytes: &[u8],
         now: Instant,
     ) -> Result<(), Error> {
@@ -114,7 +114,7 @@ impl<H: Default> Exchange<H> {
         let message = Message::decode(bytes).map_err(|error| violation(peer, error))?;
         match self
             .session
-            .handle_message(message, link, now)
+            .handle_message(message, send_queue, now)
             .map_err(|error| violation(peer, error))?
         {
             None => {}

@@ -10,7 +10,7 @@ use lnet_core::Pid;
 
 use self::pair::{Job, Pair, Side, TARGET, pattern};
 use super::handshake::{Identity, Initiator, Request};
-use super::link::{Outcome, Transfer};
+use super::send_queue::{Outcome, Transfer};
 use super::session::Method;
 use super::wire::{Body, Checksum, Cookie, Descriptor, Endpoint, Message, Reject};
 
@@ -77,11 +77,11 @@ impl<'a> Story<'a> {
         let (head, input) = bytes.split_first_chunk().unwrap_or((&[0; 4], &[]));
         let depth = [1, 2, 3, 8, 255][usize::from(head[0] % 5)];
         let mut pair = Pair::new(depth, [head[1] & 15, head[1] >> 4]);
-        for (Side { link, .. }, &byte) in pair.sides.iter_mut().zip(&head[2..]) {
+        for (Side { send_queue, .. }, &byte) in pair.sides.iter_mut().zip(&head[2..]) {
             let two_bits = |shift: u8| usize::from(byte >> shift & 3);
-            (link.sinks, link.sources) = (1 + two_bits(0), 1 + two_bits(2));
-            link.send_slots = [1, 3, 20, 1000][two_bits(4)];
-            link.fragment = [1, 7, 100, u32::MAX][two_bits(6)];
+            (send_queue.sinks, send_queue.sources) = (1 + two_bits(0), 1 + two_bits(2));
+            send_queue.send_slots = [1, 3, 20, 1000][two_bits(4)];
+            send_queue.fragment = [1, 7, 100, u32::MAX][two_bits(6)];
         }
         Self { input, pair, depth, jobs: Vec::new() }
     }
@@ -117,8 +117,8 @@ impl<'a> Story<'a> {
         self.pair.settle();
         let sides = &self.pair.sides;
         for (id, &(side, method, length, matched)) in (0..).zip(&self.jobs) {
-            let near = sides[side].link.finished.get(&id).expect("a deadlock");
-            let far = sides[1 - side].link.finished.get(&(id | TARGET));
+            let near = sides[side].send_queue.finished.get(&id).expect("a deadlock");
+            let far = sides[1 - side].send_queue.finished.get(&(id | TARGET));
             let (sink, count) = match (method, matched) {
                 (_, None) | (Some(Method::Put), Some(0)) => continue,
                 (None, _) => (far, length),
@@ -146,7 +146,7 @@ impl<'a> Story<'a> {
                 kind @ ..8 => self.forge(kind, forged),
                 8 => self.pair.ring(0).is_ok(),
                 9 => {
-                    self.pair.sides[0].link.registration_fails ^= true;
+                    self.pair.sides[0].send_queue.registration_fails ^= true;
                     true
                 }
                 choice => {
@@ -161,11 +161,11 @@ impl<'a> Story<'a> {
             assert!(credits.send.max(credits.reserved).max(credits.unanswered) <= self.depth);
             assert!(u16::from(credits.lent) + u16::from(credits.owed) <= self.depth.into());
         }
-        let [Side { session, mut link, .. }, _] = self.pair.sides;
-        session.close(&mut link);
-        link.flush();
+        let [Side { session, mut send_queue, .. }, _] = self.pair.sides;
+        session.close(&mut send_queue);
+        send_queue.flush();
         for (id, &(_, _, length, _)) in (0..).zip(&self.jobs).filter(|(_, job)| job.0 == 0) {
-            let (outcome, _) = link.finished.get(&id).expect("a transfer never ended");
+            let (outcome, _) = send_queue.finished.get(&id).expect("a transfer never ended");
             assert!(!matches!(*outcome, Outcome::Filled(count) if count > length as usize));
         }
     }

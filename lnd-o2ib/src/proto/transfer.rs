@@ -7,7 +7,7 @@ use std::time::Instant;
 use lnet_core::driver::{Outgoing, Region, Sink, Source};
 use lnet_core::{Error, ErrorKind, ProcessId};
 
-use super::link::{self, Outcome};
+use super::send_queue::{self, Outcome};
 use super::session::ENODATA;
 use super::wire::LnetHeader;
 
@@ -138,7 +138,7 @@ impl Operation {
     }
 }
 
-impl<H> link::Transfer for Transfer<H> {
+impl<H> send_queue::Transfer for Transfer<H> {
     fn header(&self) -> LnetHeader {
         let (Operation::Send(message) | Operation::Get(message, _)) = &self.0.operation else {
             unreachable!("only our own messages are queued as messages");

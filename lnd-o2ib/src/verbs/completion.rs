@@ -25,12 +25,12 @@ pub(crate) struct Completions {
 
 /// A place in the send queue, which completes in order. It is the id of the request there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Mark(pub(super) u64);
+pub(crate) struct QueuePosition(pub(super) u64);
 
 pub(crate) enum Completion<'a> {
     Received(&'a [u8]),
     /// The send queue is done with everything up to this mark.
-    Sent(Mark),
+    Sent(QueuePosition),
     /// The queue pair is now in the error state.
     Failed(WorkError),
 }
@@ -107,7 +107,9 @@ impl Completions {
                 let of_receive = slot_of(work).is_some();
                 return Completion::Failed(WorkError { status, vendor_error, of_receive, text });
             }
-            let Some(slot) = slot_of(work) else { return Completion::Sent(Mark(work.wr_id)) };
+            let Some(slot) = slot_of(work) else {
+                return Completion::Sent(QueuePosition(work.wr_id));
+            };
             // A WRITE with immediate data uses a slot up, and leaves an old message in it.
             if work.opcode != sys::IBV_WC_RECV {
                 return Completion::Received(&[]);

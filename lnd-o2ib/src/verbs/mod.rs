@@ -29,7 +29,7 @@ use std::ptr::NonNull;
 
 pub(crate) use channel::{CmEvent, CmId};
 pub(crate) use cm::Retries;
-pub(crate) use completion::{Completion, Completions, Mark, WorkError};
+pub(crate) use completion::{Completion, Completions, QueuePosition, WorkError};
 pub(crate) use device::{Domain, device_names, forget_removed_devices};
 pub(crate) use events::{Breakdown, DeviceEvent, Events};
 pub(crate) use memory::{

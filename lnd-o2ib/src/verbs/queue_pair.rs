@@ -8,7 +8,7 @@ use std::{io, ptr};
 
 use parking_lot::Mutex;
 
-use super::completion::Mark;
+use super::completion::QueuePosition;
 use super::events::Alarm;
 use super::memory::RawWindow;
 use super::poller::Inbox;
@@ -43,12 +43,12 @@ pub(crate) struct QueuePair {
     posted: u64,
     completed: u64,
     /// The slots of inline messages, which are free once those are posted. The oldest is first.
-    copied_slots: VecDeque<(Mark, usize)>,
+    copied_slots: VecDeque<(QueuePosition, usize)>,
     /// The other busy slots, which are free once their messages have completed.
-    busy_slots: VecDeque<(Mark, usize)>,
+    busy_slots: VecDeque<(QueuePosition, usize)>,
     windows: Vec<(RawWindow, u32)>,
     /// Windows that are not bound, and the mark at which that takes effect.
-    spare_windows: VecDeque<(usize, Mark)>,
+    spare_windows: VecDeque<(usize, QueuePosition)>,
     alarm: Alarm,
     receives: Arc<Receives>,
     place: Place,
@@ -208,7 +208,7 @@ impl QueuePair {
         let length = fill(unsafe { &mut *ring.slot(slot) });
         assert!(length <= self.shape.message_size);
         let element = sys::ibv_sge { length: length as u32, ..ring.element(slot) };
-        let (is_inline, end) = (length <= self.max_inline, Mark(self.mark().0 + 1));
+        let (is_inline, end) = (length <= self.max_inline, QueuePosition(self.mark().0 + 1));
         let send_flags = if is_inline { sys::IBV_SEND_INLINE } else { 0 };
         self.push(
             sys::ibv_send_wr {
@@ -258,7 +258,7 @@ impl QueuePair {
     pub(crate) fn add_window(&mut self, window: RawWindow) {
         // SAFETY: the window is live.
         let key = unsafe { window.raw.as_ref().rkey };
-        self.spare_windows.push_front((self.windows.len(), Mark::default()));
+        self.spare_windows.push_front((self.windows.len(), QueuePosition::default()));
         self.windows.push((window, key));
     }
 
@@ -303,13 +303,13 @@ impl QueuePair {
     }
 
     /// The end of the work queued so far.
-    pub(crate) fn mark(&self) -> Mark {
-        Mark(self.posted + self.backlog.len() as u64)
+    pub(crate) fn mark(&self) -> QueuePosition {
+        QueuePosition(self.posted + self.backlog.len() as u64)
     }
 
     /// The end of the work that is known to be done.
-    pub(crate) fn completed(&self) -> Mark {
-        Mark(self.completed)
+    pub(crate) fn completed(&self) -> QueuePosition {
+        QueuePosition(self.completed)
     }
 
     /// Asks for a completion at the current mark. Otherwise only the end of a chain has one.
@@ -348,7 +348,7 @@ impl QueuePair {
     }
 
     /// Takes note of a [`Completion::Sent`](super::Completion::Sent).
-    pub(crate) fn handle_sent(&mut self, mark: Mark) {
+    pub(crate) fn handle_sent(&mut self, mark: QueuePosition) {
         self.completed = mark.0.clamp(self.completed, self.posted);
         while let Some((_, slot)) = self.busy_slots.pop_front_if(|(end, _)| end.0 <= self.completed)
         {

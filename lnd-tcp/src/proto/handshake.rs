@@ -66,7 +66,7 @@ pub(crate) fn is_accepted(sent: &Hello, answer: &Hello, peer: ProcessId) -> Resu
 }
 
 /// Between two of our processes, a hello that refuses for good is followed by one byte: the place
-/// of its cause here, from 1. Earlier releases do not read it, and try again for a while.
+/// of its cause here, from 1.
 const FINAL_REFUSALS: [Refusal; 4] =
     [Refusal::NotAllowed, Refusal::WrongAddress, Refusal::Connections, Refusal::Peers];
 

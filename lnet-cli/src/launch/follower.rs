@@ -9,35 +9,35 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    link::{LONG, Link, SHORT},
+    channel::{Channel, LONG, SHORT},
     message::{Failure, Job, News, Order},
     rank::Rank,
 };
 
 /// Fails if the leader leaves without saying so.
-pub(super) async fn obey(mut link: Link, mut rank: Rank) -> io::Result<()> {
-    let result = take_orders(&mut link, &mut rank).await;
+pub(super) async fn obey(mut channel: Channel, mut rank: Rank) -> io::Result<()> {
+    let result = take_orders(&mut channel, &mut rank).await;
     rank.stop().await;
     result
 }
 
-async fn take_orders(link: &mut Link, rank: &mut Rank) -> io::Result<()> {
+async fn take_orders(channel: &mut Channel, rank: &mut Rank) -> io::Result<()> {
     loop {
-        match link.receive(LONG).await? {
+        match channel.receive(LONG).await? {
             Order::Start(fabrics) => {
-                link.send(&rank.start(&fabrics).await.map_err(Failure::from)).await?
+                channel.send(&rank.start(&fabrics).await.map_err(Failure::from)).await?
             }
             Order::Obey(consoles) => {
-                link.send(&rank.obey(&consoles).map_err(Failure::from)).await?
+                channel.send(&rank.obey(&consoles).map_err(Failure::from)).await?
             }
-            Order::Run(job) => report_on(link, rank, job).await?,
+            Order::Run(job) => report_on(channel, rank, job).await?,
             Order::Interrupt => {}
             Order::Finish => return Ok(()),
         }
     }
 }
 
-async fn report_on(link: &mut Link, rank: &Rank, job: Job) -> io::Result<()> {
+async fn report_on(channel: &mut Channel, rank: &Rank, job: Job) -> io::Result<()> {
     let ((progress, mut news), (interrupt, interrupted)) =
         (mpsc::unbounded_channel(), oneshot::channel::<()>());
     let mut interrupt = Some(interrupt);
@@ -45,9 +45,9 @@ async fn report_on(link: &mut Link, rank: &Rank, job: Job) -> io::Result<()> {
     loop {
         tokio::select! {
             biased;
-            Some(progress) = news.recv() => link.send(&News::<Value, ()>::Progress(progress)).await?,
-            result = &mut work => return link.send(&News::<(), _>::Done(result.map_err(Failure::from))).await,
-            _ = link.receive::<Order>(SHORT), if interrupt.is_some() => interrupt = None,
+            Some(progress) = news.recv() => channel.send(&News::<Value, ()>::Progress(progress)).await?,
+            result = &mut work => return channel.send(&News::<(), _>::Done(result.map_err(Failure::from))).await,
+            _ = channel.receive::<Order>(SHORT), if interrupt.is_some() => interrupt = None,
         }
     }
 }

@@ -3,11 +3,11 @@
 //! The leader is the process that the user sees. Each host runs a follower, which starts a node when
 //! it is told to, obeys only this run's consoles, and ends when its link to the leader does.
 
+mod channel;
 mod fabric;
 mod follower;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
-mod link;
 mod message;
 mod rank;
 pub(crate) mod slurm;
@@ -21,8 +21,8 @@ use serde::de::DeserializeOwned;
 use tokio::{task::JoinSet, time::timeout};
 
 use self::{
+    channel::{Channel, LONG, SHORT},
     fabric::Offer,
-    link::{LONG, Link, SHORT},
     message::{Hello, News, Order},
     rank::Rank,
 };
@@ -47,7 +47,7 @@ pub(crate) struct Host {
     pub(crate) nodes: Result<Vec<ProcessId>, Error>,
     /// Whether it may be a console. Any host can say hello to rank 0 of a Slurm step.
     pub(crate) is_trusted: bool,
-    link: Option<Link>,
+    channel: Option<Channel>,
     offers: Vec<Offer>,
     /// Its address on the network over which it was launched.
     management: Option<IpAddr>,
@@ -55,17 +55,31 @@ pub(crate) struct Host {
 
 impl Host {
     fn absent(name: &str, reason: Error) -> Self {
-        let (link, offers, management) = Default::default();
-        Self { name: name.into(), nodes: Err(reason), is_trusted: false, link, offers, management }
+        let (channel, offers, management) = Default::default();
+        Self {
+            name: name.into(),
+            nodes: Err(reason),
+            is_trusted: false,
+            channel,
+            offers,
+            management,
+        }
     }
 
-    fn present(name: &str, link: Link, hello: Hello) -> Self {
+    fn present(name: &str, channel: Channel, hello: Hello) -> Self {
         let Hello { offers, management, .. } = hello;
         let (nodes, offers) = match offers {
             Ok(offers) => (Ok(Vec::new()), offers),
             Err(reason) => (Err(reason.into()), Vec::new()),
         };
-        Self { name: name.into(), nodes, is_trusted: true, link: Some(link), offers, management }
+        Self {
+            name: name.into(),
+            nodes,
+            is_trusted: true,
+            channel: Some(channel),
+            offers,
+            management,
+        }
     }
 
     /// Its addresses on any of these networks.
@@ -86,21 +100,21 @@ impl Host {
         mut on_progress: impl FnMut(P),
         stop: impl Future<Output = ()>,
     ) -> Result<T, Error> {
-        let Some(link) = &mut self.link else {
+        let Some(channel) = &mut self.channel else {
             return Err(self.nodes.clone().err().unwrap_or_else(Error::shut_down));
         };
         let follow = async {
             let (mut stop, mut has_stopped) = (std::pin::pin!(stop), false);
-            link.send(&Order::Run(job)).await?;
+            channel.send(&Order::Run(job)).await?;
             loop {
                 tokio::select! {
-                    news = link.receive(LONG) => match news? {
+                    news = channel.receive(LONG) => match news? {
                         News::Progress(progress) => on_progress(progress),
                         News::Done(result) => return Ok::<_, std::io::Error>(result),
                     },
                     () = &mut stop, if !has_stopped => {
                         has_stopped = true;
-                        link.send(&Order::Interrupt).await?;
+                        channel.send(&Order::Interrupt).await?;
                     }
                 }
             }
@@ -116,15 +130,17 @@ impl Host {
 
     /// Gives an order whose answer is the host's nodes.
     async fn order(mut self, order: Order, patience: Duration) -> Self {
-        let Some(link) = self.link.as_mut().filter(|_| self.nodes.is_ok()) else { return self };
+        let Some(channel) = self.channel.as_mut().filter(|_| self.nodes.is_ok()) else {
+            return self;
+        };
         let ask = async {
-            link.send(&order).await?;
-            link.receive::<Result<_, message::Failure>>(SHORT).await
+            channel.send(&order).await?;
+            channel.receive::<Result<_, message::Failure>>(SHORT).await
         };
         self.nodes = match timeout(patience, ask).await.unwrap_or_else(|late| Err(late.into())) {
             Ok(nodes) => nodes.map_err(Error::from),
             Err(error) => {
-                self.link = None;
+                self.channel = None;
                 Err(Error::new(ErrorKind::ConnectionLost, format!("its node is lost: {error}")))
             }
         };
@@ -140,7 +156,7 @@ impl Launch {
     /// Gives this host, with a follower that runs in this process.
     fn follow_here(&mut self, name: &str, rank: Rank) -> Host {
         let hello = rank.hello(0);
-        let (near, far) = Link::pair();
+        let (near, far) = Channel::pair();
         self.tasks.spawn(async move { drop(follower::obey(far, rank).await) });
         Host::present(name, near, hello)
     }
@@ -216,8 +232,8 @@ impl Launch {
     /// Ends every follower, and waits for those that this process started.
     pub(crate) async fn finish(mut self) {
         let end = async {
-            for mut link in self.hosts.drain(..).filter_map(|host| host.link) {
-                let _ = link.send(&Order::Finish).await;
+            for mut channel in self.hosts.drain(..).filter_map(|host| host.channel) {
+                let _ = channel.send(&Order::Finish).await;
             }
             while self.tasks.join_next().await.is_some() {}
         };

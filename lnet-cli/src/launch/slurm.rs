@@ -18,8 +18,9 @@ use tokio::{
 };
 
 use super::{
-    Host, Launch, Step, follower,
-    link::{Link, SHORT},
+    Host, Launch, Step,
+    channel::{Channel, SHORT},
+    follower,
     message::{Hello, VERSION},
     rank::Rank,
 };
@@ -92,10 +93,10 @@ async fn gather(step: &Step, hosts: &mut [Host], listener: TcpListener, patience
                 Err(_) => sleep(Duration::from_millis(100)).await,
             },
             Some(greeted) = greeting.join_next() => {
-                if let Ok(Ok(Ok((link, hello)))) = greeted
-                    && let Some(host) = hosts.get_mut(hello.index).filter(|host| host.link.is_none())
+                if let Ok(Ok(Ok((channel, hello)))) = greeted
+                    && let Some(host) = hosts.get_mut(hello.index).filter(|host| host.channel.is_none())
                 {
-                    *host = Host { is_trusted: false, ..Host::present(&host.name, link, hello) };
+                    *host = Host { is_trusted: false, ..Host::present(&host.name, channel, hello) };
                     missing -= 1;
                 }
             }
@@ -103,11 +104,15 @@ async fn gather(step: &Step, hosts: &mut [Host], listener: TcpListener, patience
     }
 }
 
-async fn greet(stream: TcpStream, from: IpAddr, greeting: Greeting) -> io::Result<(Link, Hello)> {
-    let mut link = Link::over_tcp(stream)?;
-    link.send(&greeting).await?;
-    let hello = link.receive(SHORT).await?;
-    Ok((link, Hello { management: Some(from.to_canonical()), ..hello }))
+async fn greet(
+    stream: TcpStream,
+    from: IpAddr,
+    greeting: Greeting,
+) -> io::Result<(Channel, Hello)> {
+    let mut channel = Channel::over_tcp(stream)?;
+    channel.send(&greeting).await?;
+    let hello = channel.receive(SHORT).await?;
+    Ok((channel, Hello { management: Some(from.to_canonical()), ..hello }))
 }
 
 /// As any other rank.
@@ -119,10 +124,10 @@ pub(crate) async fn follow(
 ) -> Result<ExitCode, Error> {
     let rank = rank(common, true).await;
     let serve = async {
-        let mut link = find_leader(step, arrival).await?;
+        let mut channel = find_leader(step, arrival).await?;
         let obey = async {
-            link.send(&rank.hello(step.index)).await?;
-            follower::obey(link, rank).await
+            channel.send(&rank.hello(step.index)).await?;
+            follower::obey(channel, rank).await
         };
         obey.await.map_err(|error| {
             let cause = format!("rank 0 on {} left before the end: {error}", step.nodes[0]);
@@ -145,7 +150,7 @@ async fn rank(common: Common, quiet: bool) -> Rank {
     Rank::new(config, common, quiet).await
 }
 
-async fn find_leader(step: &Step, patience: Duration) -> Result<Link, Error> {
+async fn find_leader(step: &Step, patience: Duration) -> Result<Channel, Error> {
     let (name, addresses) = (&step.nodes[0], step.addresses(0).await);
     if addresses.is_empty() {
         return Err(Error::new(
@@ -172,11 +177,11 @@ async fn find_leader(step: &Step, patience: Duration) -> Result<Link, Error> {
 }
 
 /// Dials until this step's rank 0 answers. A port that another program holds is left alone.
-async fn dial(address: SocketAddr, expected: Greeting) -> Link {
+async fn dial(address: SocketAddr, expected: Greeting) -> Channel {
     loop {
-        if let Ok(mut link) = TcpStream::connect(address).await.and_then(Link::over_tcp) {
-            match link.receive::<Greeting>(SHORT).await {
-                Ok(greeting) if greeting == expected => return link,
+        if let Ok(mut channel) = TcpStream::connect(address).await.and_then(Channel::over_tcp) {
+            match channel.receive::<Greeting>(SHORT).await {
+                Ok(greeting) if greeting == expected => return channel,
                 Err(error) if error.kind() != io::ErrorKind::InvalidData => {}
                 _ => break,
             }

@@ -23,8 +23,9 @@ use tokio::{
 };
 
 use super::{
-    Host, Launch, follower,
-    link::{LONG, Link, SHORT},
+    Host, Launch,
+    channel::{Channel, LONG, SHORT},
+    follower,
     message::{Hello, VERSION},
     rank::Rank,
 };
@@ -195,7 +196,7 @@ async fn attend(logins: Arc<Logins>, place: Place, arrive: oneshot::Sender<Host>
     };
     let complaint = tokio::spawn(last_complaint(child.stderr.take()));
     let host = match logins.greet(&mut child).await {
-        Ok((link, hello)) => place.narrow(Host::present(&place.name, link, hello)),
+        Ok((channel, hello)) => place.narrow(Host::present(&place.name, channel, hello)),
         Err(error) => {
             // Its last words say more than the broken pipe does.
             let complaint = timeout(Duration::from_millis(500), complaint).await;
@@ -226,16 +227,16 @@ impl Place {
 }
 
 impl Logins {
-    async fn greet(&self, child: &mut Child) -> io::Result<(Link, Hello)> {
+    async fn greet(&self, child: &mut Child) -> io::Result<(Channel, Hello)> {
         let pipes = child.stdin.take().zip(child.stdout.take().map(BufReader::new));
         let (mut input, mut output) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
         while let Some(machine) = self.in_time(next_sign(&mut output)).await? {
             self.copy_to(&mut input, &machine).await?;
         }
-        let mut link = Link::over_pipes(output, input);
-        self.in_time(link.send(&self.welcome)).await?;
-        let hello = self.in_time(link.receive(SHORT)).await?;
-        Ok((link, hello))
+        let mut channel = Channel::over_pipes(output, input);
+        self.in_time(channel.send(&self.welcome)).await?;
+        let hello = self.in_time(channel.receive(SHORT)).await?;
+        Ok((channel, hello))
     }
 
     async fn copy_to(&self, input: &mut ChildStdin, machine: &str) -> io::Result<()> {
@@ -321,16 +322,16 @@ pub(crate) async fn follow(common: Common, arguments: Follow) -> Result<ExitCode
     // A copy would go by the number of its descriptor.
     let _ = nix::sys::prctl::set_name(c"lnet");
     output::print(format_args!("{READY}\n"))?;
-    let mut link = Link::over_pipes(tokio::io::stdin(), tokio::io::stdout());
+    let mut channel = Channel::over_pipes(tokio::io::stdin(), tokio::io::stdout());
     let serve = async {
-        let Welcome { config, wait, busy_poll } = link.receive(LONG).await?;
+        let Welcome { config, wait, busy_poll } = channel.receive(LONG).await?;
         let config = Config::parse("the config", &config).map_err(wrong_config);
         let rank = Rank::new(config, Common { wait, ..common }, true).await.spinning(busy_poll);
         // The client's address and port, and then this host's.
         let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
         let management = connection.split(' ').nth(2).and_then(|address| address.parse().ok());
-        link.send(&Hello { management, ..rank.hello(0) }).await?;
-        follower::obey(link, rank).await
+        channel.send(&Hello { management, ..rank.hello(0) }).await?;
+        follower::obey(channel, rank).await
     };
     let lost = |error: io::Error| {
         Error::new(ErrorKind::ConnectionLost, format!("the leader has left: {error}"))

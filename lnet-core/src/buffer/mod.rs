@@ -8,21 +8,21 @@
 mod arena;
 mod convert;
 mod gather;
-mod landing;
 mod pool;
 mod region;
 mod shelf;
+mod sink_memory;
 mod slabs;
 mod view;
 
 use std::ops::{Deref, Range};
 
 pub(crate) use gather::Gather;
-pub use landing::Sinks;
-pub(crate) use landing::{Landing, Lender};
 pub use pool::{EmptyPool, Pool};
 pub(crate) use region::PAGE;
 pub use region::{Attachment, Region};
+pub use sink_memory::Sinks;
+pub(crate) use sink_memory::{Lender, SinkMemory};
 pub use view::{Buffer, SharedBuffer};
 
 /// Where each of `buffers` ends, if they lie end to end.

@@ -4,7 +4,7 @@ use super::{
     Buffer, Region,
     arena::Arena,
     region::PAGE,
-    shelf::{Shelf, Slot},
+    shelf::{FreeList, Slot},
     slabs::Slabs,
     view::View,
 };
@@ -30,7 +30,7 @@ pub struct Pool {
     size: usize,
     count: usize,
     memory: Memory,
-    shelf: Arc<Shelf<Region>>,
+    shelf: Arc<FreeList<Region>>,
 }
 
 impl Pool {
@@ -96,7 +96,7 @@ impl Pool {
     }
 
     fn with(size: usize, count: usize, memory: Memory) -> Self {
-        Self { size, count, memory, shelf: Arc::new(Shelf::new()) }
+        Self { size, count, memory, shelf: Arc::new(FreeList::new()) }
     }
 
     /// A buffer, or `None` while all are in use or there is no memory for another.

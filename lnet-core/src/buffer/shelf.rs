@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// `R` is the region, which in turn holds a [`Slot`].
-pub(super) struct Shelf<R> {
+pub(super) struct FreeList<R> {
     pub(super) stock: Mutex<Stock<R>>,
     pub(super) returned: Notify,
     /// Wakes all who leave some buffers to others, since each waits for another count.
@@ -18,7 +18,7 @@ pub(super) struct Shelf<R> {
     takers: AtomicUsize,
 }
 
-impl<R> Shelf<R> {
+impl<R> FreeList<R> {
     pub(super) fn new() -> Self {
         let (idle, vacated) = (Vec::new(), Vec::new());
         let stock = Mutex::new(Stock { idle, untouched: 0, vacated, holds_nothing_private: false });
@@ -72,7 +72,7 @@ impl<R> Stock<R> {
 
 /// A region's place in its pool.
 pub(super) struct Slot<R> {
-    pub(super) shelf: Weak<Shelf<R>>,
+    pub(super) shelf: Weak<FreeList<R>>,
     pub(super) index: usize,
     pub(super) is_private: bool,
 }

@@ -11,7 +11,7 @@ use crate::{
     address::{Interface, Stamp},
     engine::{
         admit, interfaces, loss,
-        ni::Watcher,
+        ni::DownReporter,
         path::{Core, LocalNi, Path},
         trust,
     },
@@ -214,7 +214,7 @@ impl Ni {
     /// Reports that the device has failed or gone, or with `None` that it is back. Meanwhile
     /// messages take other NIs where they can.
     pub fn set_fault(&self, fault: Option<Error>) {
-        interfaces::set_fault(&self.core, &self.local, Watcher::Driver, fault);
+        interfaces::set_fault(&self.core, &self.local, DownReporter::Driver, fault);
     }
 
     fn path(&self, peer: ProcessId) -> Option<Arc<Path>> {

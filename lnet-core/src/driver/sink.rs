@@ -36,23 +36,23 @@ impl Sink {
     /// If the payload belongs in [several buffers](Self::parts_from), this is memory of the core's,
     /// from which it is copied when the sink is finished.
     pub fn as_mut_slice(&mut self) -> &mut [u8] {
-        let Expected { landing, len, .. } =
+        let Expected { sink_memory, len, .. } =
             self.expected.as_mut().expect("only finishing empties a sink");
-        landing.front_mut(*len, &self.path.core.staging)
+        sink_memory.front_mut(*len, &self.path.core.staging)
     }
 
     /// The memory for the payload from `offset` on, in as many pieces as it has. A driver that can
     /// fill those saves a copy. It must not then use [`Self::as_mut_slice`] or [`Self::region`].
     #[inline]
     pub fn parts_from(&mut self, offset: usize) -> impl Iterator<Item = &mut [u8]> {
-        let Expected { landing, len, .. } =
+        let Expected { sink_memory, len, .. } =
             self.expected.as_mut().expect("only finishing empties a sink");
-        landing.parts(offset..*len)
+        sink_memory.parts(offset..*len)
     }
 
     /// The allocation that holds the memory of [`Self::as_mut_slice`].
     pub fn region(&self) -> &Arc<Region> {
-        self.expected().landing.region(&self.path.core.staging)
+        self.expected().sink_memory.region(&self.path.core.staging)
     }
 
     /// When the memory's owner wants it back. Soon after this, make sure that nothing more can

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     Buffer, Error, ErrorKind, SharedBuffer,
-    buffer::Landing,
-    faults::{Delay, Fate},
+    buffer::SinkMemory,
+    faults::{Delay, FaultAction},
     header::Header,
     portals::{Claim, Grant},
     rails::PathView,
@@ -48,8 +48,8 @@ pub(crate) fn receive(
             mark_heard(path, is_heard);
             return dispatch(path, header, whole, waker).map(Ok);
         }
-        Some(Fate::Drop) => ni.drop_message(header, "a fault rule took it"),
-        Some(Fate::Delay(delay)) => Some(Expected::filling(
+        Some(FaultAction::Drop) => ni.drop_message(header, "a fault rule took it"),
+        Some(FaultAction::Delay(delay)) => Some(Expected::filling(
             Buffer::zeroed(header.payload_len()),
             Arrival::Delayed(*header, delay),
         )),
@@ -81,7 +81,7 @@ pub(crate) fn receive_direct_get(
 
 /// `result` is the number of bytes that were stored.
 pub(crate) fn finish(path: &Arc<Path>, expected: Expected, result: Result<usize, Error>) {
-    let Expected { landing, len, arrival, .. } = expected;
+    let Expected { sink_memory, len, arrival, .. } = expected;
     // Only a REPLY may stop short.
     let whole = |result| match result {
         Ok(stored) if stored == len => Ok(()),
@@ -91,37 +91,37 @@ pub(crate) fn finish(path: &Arc<Path>, expected: Expected, result: Result<usize,
         )),
         Err(error) => Err(error),
     };
-    match (arrival, landing) {
-        (Arrival::Put { claim, ack }, landing) => {
-            receive::finish_put(path, &claim, ack, landing, whole(result))
+    match (arrival, sink_memory) {
+        (Arrival::Put { claim, ack }, sink_memory) => {
+            receive::finish_put(path, &claim, ack, sink_memory, whole(result))
         }
-        (Arrival::Reply { owner, key }, Landing::Owned(buffer)) => {
+        (Arrival::Reply { owner, key }, SinkMemory::Owned(buffer)) => {
             receive::finish_reply(path, &owner, key, buffer, result)
         }
         _ if !result.is_ok_and(|stored| stored == len) => path.count_error(),
-        (Arrival::Unmatched { request, sender }, Landing::Owned(payload)) => {
+        (Arrival::Unmatched { request, sender }, SinkMemory::Owned(payload)) => {
             receive::match_or_keep(&path.core, request, payload, sender);
         }
-        (Arrival::ForReceiver { request, ack }, Landing::Owned(payload)) => {
+        (Arrival::ForReceiver { request, ack }, SinkMemory::Owned(payload)) => {
             if !receive::show_to_receiver(path, &request, ack, &payload) {
                 path.ni.count_dropped(len);
             }
         }
-        (Arrival::Forward(forward), Landing::Owned(payload)) => {
+        (Arrival::Forward(forward), SinkMemory::Owned(payload)) => {
             forward::send_on(forward, Some(payload))
         }
-        (Arrival::Delayed(header, delay), Landing::Owned(payload)) => {
+        (Arrival::Delayed(header, delay), SinkMemory::Owned(payload)) => {
             deliver_later(path.clone(), header, payload, delay)
         }
         // Only a PUT borrows its memory.
-        (_, Landing::Lent(_) | Landing::Scattered(_)) => {}
+        (_, SinkMemory::Lent(_) | SinkMemory::Scattered(_)) => {}
     }
 }
 
 /// Fills the memory from a payload that is there already, and finishes it.
 pub(crate) fn finish_with(path: &Arc<Path>, mut expected: Expected, payload: &[u8]) {
     let len = expected.len.min(payload.len());
-    expected.landing.store(&payload[..len]);
+    expected.sink_memory.store(&payload[..len]);
     finish(path, expected, Ok(len));
 }
 

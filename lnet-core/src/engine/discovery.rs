@@ -21,7 +21,7 @@ use crate::{
     Buffer, Descriptor, Error, ErrorKind, Event, EventKind, Handler, MatchEntry, Nid, Pid,
     ProcessId, Rails, Refusal,
     event::Listener,
-    peers::{Acquaintance, Advert, PeerRecord, SWEEP_INTERVAL},
+    peers::{Advert, PeerRecord, PushState, SWEEP_INTERVAL},
     rails::Purpose,
 };
 
@@ -123,7 +123,7 @@ pub(crate) fn advertise(core: &Arc<Core>, nids: Option<Vec<Nid>>) {
     }
 }
 
-fn learn(core: &Core, sender: ProcessId, advert: &Advert, acquaintance: Acquaintance) {
+fn learn(core: &Core, sender: ProcessId, advert: &Advert, acquaintance: PushState) {
     let (refusal, touched) =
         core.peers.learn(sender, advert, acquaintance, &core.limits, &core.admission.load());
     core.handle_peers_changed(&touched);
@@ -138,13 +138,13 @@ fn learn_from_answer(core: &Core, peer: ProcessId, advert: &Advert) -> bool {
         return false;
     }
     let push = advert.multi_rail && may_push(core, advert.kernel);
-    learn(core, peer, advert, if push { Acquaintance::Pending } else { Acquaintance::OneSided });
+    learn(core, peer, advert, if push { PushState::Pending } else { PushState::OneSided });
     push
 }
 
 /// A peer that has lost a link says so on another, long before its silence would.
 fn learn_from_push(core: &Core, sender: ProcessId, advert: &Advert) {
-    learn(core, sender, advert, Acquaintance::Mutual);
+    learn(core, sender, advert, PushState::Mutual);
     let (routes, nis) = (core.routes.load(), core.nis());
     for &nid in &advert.nids {
         routes.check_at_once(nid);
@@ -183,7 +183,7 @@ async fn verify(core: Arc<Core>, claim: Arc<PeerRecord>, target: ProcessId) {
             &liar,
             &format_args!("{} says that they are not one peer", target.nid),
         );
-        learn(&core, target, &advert, Acquaintance::Pending);
+        learn(&core, target, &advert, PushState::Pending);
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use super::{
     carrier::{self, Change},
     discovery, loss,
-    ni::Watcher,
+    ni::DownReporter,
     path::{Core, LocalNi},
 };
 use crate::{
@@ -58,7 +58,7 @@ pub(crate) fn start(core: &Arc<Core>, ni: &Arc<LocalNi>, driver: impl Start) -> 
         let report = move |change| match (change, followed.transport()) {
             (Change::Replaced, Some(transport)) => transport.interface_replaced(),
             (Change::Carrier(fault), Some(_)) => {
-                set_fault(&owner, &followed, Watcher::Carrier, fault)
+                set_fault(&owner, &followed, DownReporter::Carrier, fault)
             }
             (_, None) => {}
         };
@@ -104,7 +104,12 @@ pub(crate) fn order(core: &Arc<Core>, nids: &[Nid]) -> Result<(), Error> {
 }
 
 /// The monitor moves the traffic, and the peers hear of it by a push.
-pub(crate) fn set_fault(core: &Arc<Core>, ni: &LocalNi, watcher: Watcher, fault: Option<Error>) {
+pub(crate) fn set_fault(
+    core: &Arc<Core>,
+    ni: &LocalNi,
+    watcher: DownReporter,
+    fault: Option<Error>,
+) {
     if ni.set_fault(watcher, fault) {
         // A driver may say so while it starts, and nothing can be sent until it has.
         let later = core.clone();

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Event, HealthOptions,
-    health::{Action, Others, Seen, Standing, TICK},
+    health::{Action, HealthRank, Others, Seen, TICK},
     rails::{Candidate, Changes, Destination, PathView},
 };
 
@@ -170,8 +170,8 @@ impl Sibling {
             };
             Self {
                 worth,
-                troubled: standing == Standing::SUSPECT || record.note.needs_witness(),
-                heard: (standing == Standing::GOOD).then(|| record.health.since_heard()),
+                troubled: standing == HealthRank::SUSPECT || record.note.needs_witness(),
+                heard: (standing == HealthRank::GOOD).then(|| record.health.since_heard()),
             }
         })
     }

@@ -38,14 +38,14 @@ pub(crate) struct LocalNi<P> {
     /// An NI with the same NID and another driver, for peers on this host.
     pub(crate) shortcut: OnceLock<Arc<Self>>,
     pub(crate) is_shortcut: bool,
-    nature: OnceLock<Nature<P>>,
+    nature: OnceLock<DriverFacts<P>>,
     is_down: AtomicBool,
     faults: Mutex<[Option<Error>; 2]>,
     log: Arc<RefusalLog>,
 }
 
 /// What is settled once the driver has started.
-struct Nature<P> {
+struct DriverFacts<P> {
     info: TransportInfo,
     /// A path waits here once for each of its messages. All peers share this lock, so there is none
     /// unless the NI has a limit of its own.
@@ -54,7 +54,7 @@ struct Nature<P> {
 
 /// Who can say that an NI is down.
 #[derive(Clone, Copy)]
-pub(crate) enum Watcher {
+pub(crate) enum DownReporter {
     Carrier,
     Driver,
 }
@@ -102,7 +102,7 @@ impl<P> LocalNi<P> {
 
     pub(crate) fn handle_started(&self, info: TransportInfo) {
         let credits = info.credits.map(|credits| Mutex::new(Credits::new(credits)));
-        self.nature.get_or_init(|| Nature { info, credits });
+        self.nature.get_or_init(|| DriverFacts { info, credits });
     }
 
     #[inline]
@@ -141,7 +141,7 @@ impl<P> LocalNi<P> {
     }
 
     /// Returns whether the NI has gone down or come up.
-    pub(crate) fn set_fault(&self, watcher: Watcher, fault: Option<Error>) -> bool {
+    pub(crate) fn set_fault(&self, watcher: DownReporter, fault: Option<Error>) -> bool {
         let mut faults = self.faults.lock();
         faults[watcher as usize] = fault;
         let (nid, fault) = (self.nid(), faults.iter().flatten().next());

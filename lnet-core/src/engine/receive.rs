@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Buffer, Error, ErrorKind, EventKind, Incoming, MAX_SMALL_PAYLOAD, Portal, ProcessId, Refusal,
     SharedBuffer,
-    buffer::Landing,
+    buffer::SinkMemory,
     faults::Delay,
     guard::Room,
     header::{Body, Handle, Header},
@@ -24,7 +24,7 @@ use crate::{
 
 /// A payload that is still to come, and the memory that it belongs in.
 pub(crate) struct Expected {
-    pub(crate) landing: Landing,
+    pub(crate) sink_memory: SinkMemory,
     pub(crate) len: usize,
     pub(crate) deadline: Option<Instant>,
     pub(crate) arrival: Arrival,
@@ -56,7 +56,7 @@ pub(crate) enum Arrival {
 
 impl Expected {
     pub(super) fn filling(buffer: Buffer, arrival: Arrival) -> Self {
-        Self { len: buffer.len(), landing: Landing::Owned(buffer), deadline: None, arrival }
+        Self { len: buffer.len(), sink_memory: SinkMemory::Owned(buffer), deadline: None, arrival }
     }
 }
 
@@ -102,8 +102,9 @@ pub(crate) fn direct_reply(path: &Arc<Path>, message: &Message<Path>) -> Option<
     let buffer = path.change(|state| {
         state.operations.get(key).filter(|operation| operation.awaits(EventKind::Reply))?.lend()
     })?;
-    let (landing, arrival) = (Landing::Owned(buffer), Arrival::Reply { owner: path.clone(), key });
-    Some(Expected { landing, len, deadline: Some(message.deadline), arrival })
+    let (sink_memory, arrival) =
+        (SinkMemory::Owned(buffer), Arrival::Reply { owner: path.clone(), key });
+    Some(Expected { sink_memory, len, deadline: Some(message.deadline), arrival })
 }
 
 pub(super) fn claim_get(path: &Path, header: &Header) -> Option<(Claim, Grant)> {
@@ -159,18 +160,18 @@ pub(super) fn finish_put(
     path: &Arc<Path>,
     claim: &Claim,
     ack: Handle,
-    landing: Landing,
+    sink_memory: SinkMemory,
     result: Result<(), Error>,
 ) {
     match result {
         Ok(()) => path.count_received(1, claim.accepted()),
         Err(_) => path.count_error(),
     }
-    match landing {
-        Landing::Owned(buffer) if !claim.lends => {
+    match sink_memory {
+        SinkMemory::Owned(buffer) if !claim.lends => {
             settle_put(path, claim, ack, Some(buffer), result)
         }
-        landing => finish_overwrite(path, claim, ack, landing, result),
+        sink_memory => finish_overwrite(path, claim, ack, sink_memory, result),
     }
 }
 
@@ -208,11 +209,11 @@ pub(super) fn match_or_keep(core: &Core, request: Request, payload: Buffer, send
 
 pub(super) fn deliver_waiting(put: Waiting<Sender<Path>>, outcome: Result<(Claim, Grant), Miss>) {
     let Sender { path, ack, .. } = &put.sender;
-    let Ok((claim, Grant::Sink(mut landing))) = outcome else {
+    let Ok((claim, Grant::Sink(mut sink_memory))) = outcome else {
         return path.ni.count_dropped(put.request.len());
     };
-    landing.store(&put.payload[..claim.accepted()]);
-    finish_put(path, &claim, *ack, landing, Ok(()));
+    sink_memory.store(&put.payload[..claim.accepted()]);
+    finish_put(path, &claim, *ack, sink_memory, Ok(()));
 }
 
 /// `None`, and the message is dropped, if it names no portal.
@@ -262,18 +263,18 @@ fn receive_put(
         return receive_aside(path, header, &request, ack);
     }
     match core.portals.claim(&request, &core.peers) {
-        Ok((ref claim, Grant::Sink(mut landing))) => {
+        Ok((ref claim, Grant::Sink(mut sink_memory))) => {
             let len = claim.accepted();
             let Some(payload) = whole else {
                 return Some(Expected {
-                    landing,
+                    sink_memory,
                     len,
                     deadline: None,
                     arrival: Arrival::Put { claim: *claim, ack },
                 });
             };
-            landing.store(&payload[..len]);
-            finish_put(path, claim, ack, landing, Ok(()));
+            sink_memory.store(&payload[..len]);
+            finish_put(path, claim, ack, sink_memory, Ok(()));
             None
         }
         Err(Miss::NoEntry) if core.portals.is_lazy(request.portal) => {
@@ -310,12 +311,12 @@ fn finish_overwrite(
     path: &Arc<Path>,
     claim: &Claim,
     ack: Handle,
-    landing: Landing,
+    sink_memory: SinkMemory,
     result: Result<(), Error>,
 ) {
     let portals = &path.core.portals;
-    let stored = match landing {
-        Landing::Owned(payload) => {
+    let stored = match sink_memory {
+        SinkMemory::Owned(payload) => {
             let no_room = || {
                 Error::new(
                     ErrorKind::Exhausted,
@@ -392,8 +393,8 @@ fn receive_reply(path: &Arc<Path>, header: &Header, handle: Handle) -> Option<Ex
         finish_reply(path, &owner, key, buffer, Err(error));
         return None;
     }
-    let (landing, arrival) = (Landing::Owned(buffer), Arrival::Reply { owner, key });
-    Some(Expected { landing, len, deadline: Some(deadline), arrival })
+    let (sink_memory, arrival) = (SinkMemory::Owned(buffer), Arrival::Reply { owner, key });
+    Some(Expected { sink_memory, len, deadline: Some(deadline), arrival })
 }
 
 /// Lets `work` change the operation that an ACK or a REPLY names, if its sender may answer that.

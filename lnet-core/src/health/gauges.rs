@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-use super::{Record, Standing};
+use super::{HealthRank, Record};
 
 /// Each value stands alone, and a reader that sees an old one only picks a worse rail. So none
 /// needs an ordering.
@@ -18,7 +18,7 @@ pub(crate) struct Gauges {
 impl Gauges {
     pub(crate) fn new() -> Self {
         let (is_connected, losses, in_flight, reserved, is_wanted) = Default::default();
-        let standing = AtomicU16::new(Standing::UNTRIED.0);
+        let standing = AtomicU16::new(HealthRank::UNTRIED.0);
         Self { standing, is_connected, losses, in_flight, reserved, is_wanted }
     }
 
@@ -35,8 +35,8 @@ impl Gauges {
         self.in_flight.store(in_flight, Relaxed);
     }
 
-    pub(crate) fn standing(&self) -> Standing {
-        Standing(self.standing.load(Relaxed))
+    pub(crate) fn standing(&self) -> HealthRank {
+        HealthRank(self.standing.load(Relaxed))
     }
 
     pub(crate) fn is_connected(&self) -> bool {

@@ -8,4 +8,4 @@ mod state;
 pub(crate) use gauges::Gauges;
 pub use options::{HealthOptions, PathInfo};
 pub(crate) use record::{Note, Record};
-pub(crate) use state::{Action, FULL_HEALTH, Others, Seen, Standing, TICK};
+pub(crate) use state::{Action, FULL_HEALTH, HealthRank, Others, Seen, TICK};

@@ -17,9 +17,9 @@ const OUTVOTED: Duration = Duration::from_millis(300);
 
 /// A path's health as selection sees it. Lower is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Standing(pub(crate) u16);
+pub(crate) struct HealthRank(pub(crate) u16);
 
-impl Standing {
+impl HealthRank {
     pub(crate) const GOOD: Self = Self(0);
     pub(crate) const UNTRIED: Self = Self(1);
     pub(crate) const SUSPECT: Self = Self(2);
@@ -109,12 +109,12 @@ impl Health {
         self.score = score.min(FULL_HEALTH);
     }
 
-    pub(crate) fn standing(&self) -> Standing {
+    pub(crate) fn standing(&self) -> HealthRank {
         match FULL_HEALTH - self.score {
-            0 if self.suspect => Standing::SUSPECT,
-            0 if self.proven => Standing::GOOD,
-            0 => Standing::UNTRIED,
-            lost => Standing(Standing::SUSPECT.0 + lost),
+            0 if self.suspect => HealthRank::SUSPECT,
+            0 if self.proven => HealthRank::GOOD,
+            0 => HealthRank::UNTRIED,
+            lost => HealthRank(HealthRank::SUSPECT.0 + lost),
         }
     }
 
@@ -324,7 +324,7 @@ mod tests {
             ticks_to_probe(&mut health);
             health.handle_probe(true, &options);
         }
-        assert_eq!(health.standing(), Standing::GOOD);
+        assert_eq!(health.standing(), HealthRank::GOOD);
         assert!(health.is_at_rest(&seen));
     }
 }

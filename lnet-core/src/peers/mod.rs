@@ -6,5 +6,5 @@ mod table;
 
 pub(crate) use advert::Advert;
 pub use record::PeerInfo;
-pub(crate) use record::{Acquaintance, PeerRecord};
+pub(crate) use record::{PeerRecord, PushState};
 pub(crate) use table::{Peers, SWEEP_INTERVAL};

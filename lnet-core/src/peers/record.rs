@@ -24,7 +24,7 @@ pub struct PeerInfo {
 
 pub(crate) struct PeerRecord {
     pub(crate) info: PeerInfo,
-    pub(super) acquaintance: Acquaintance,
+    pub(super) acquaintance: PushState,
     /// The NIDs that are the peer's on its own word alone, and have not been asked.
     pub(super) unverified: Mutex<Vec<Nid>>,
     /// How many sweeps in a row have found it out of use.
@@ -33,7 +33,7 @@ pub(crate) struct PeerRecord {
 
 /// Whether a peer knows this node's NIDs.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(crate) enum Acquaintance {
+pub(crate) enum PushState {
     /// It is not to be told.
     OneSided,
     Pending,
@@ -41,7 +41,7 @@ pub(crate) enum Acquaintance {
 }
 
 impl PeerRecord {
-    pub(super) fn new(info: PeerInfo, acquaintance: Acquaintance, unverified: Vec<Nid>) -> Self {
+    pub(super) fn new(info: PeerInfo, acquaintance: PushState, unverified: Vec<Nid>) -> Self {
         Self { info, acquaintance, unverified: Mutex::new(unverified), idle: AtomicU32::new(0) }
     }
 
@@ -73,11 +73,11 @@ impl PeerRecord {
 
     /// Whether any of our NIDs may send to any of its own.
     pub(crate) fn takes_all_rails(&self) -> bool {
-        self.info.multi_rail && self.acquaintance == Acquaintance::Mutual
+        self.info.multi_rail && self.acquaintance == PushState::Mutual
     }
 
     pub(crate) fn awaits_push(&self) -> bool {
-        self.acquaintance == Acquaintance::Pending
+        self.acquaintance == PushState::Pending
     }
 
     /// Whether `sender` may claim this record's NIDs. Only the peer itself may, so that nobody can

@@ -9,7 +9,7 @@ use std::{
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
-use super::{Acquaintance, Advert, PeerInfo, PeerRecord};
+use super::{Advert, PeerInfo, PeerRecord, PushState};
 use crate::{Admission, Error, ErrorKind, Limits, Nid, ProcessId, Refusal, sizing::is_sparse};
 
 /// How often the table is swept.
@@ -71,7 +71,7 @@ impl Peers {
         let mut seen: foldhash::HashSet<_> = nids.iter().copied().collect();
         nids.extend(others.into_iter().filter(|&nid| seen.insert(nid)));
         let info = PeerInfo { pid: primary.pid, nids, multi_rail, configured: true, kernel: false };
-        let record = PeerRecord::new(info, Acquaintance::Mutual, Vec::new());
+        let record = PeerRecord::new(info, PushState::Mutual, Vec::new());
         let (result, touched) = self.change(|change| {
             for id in record.ids() {
                 let owner = change.table.get(&id).map(|other| &other.info);
@@ -99,7 +99,7 @@ impl Peers {
         &self,
         sender: ProcessId,
         advert: &Advert,
-        acquaintance: Acquaintance,
+        acquaintance: PushState,
         limits: &Limits,
         admission: &Admission,
     ) -> (Option<(Refusal, String)>, Touched) {
@@ -158,7 +158,7 @@ impl Peers {
         let ((), touched) = self.change(|change| {
             if let Some(known) = change.table.get(&peer).filter(|known| known.awaits_push()) {
                 let (info, unverified) = (known.info.clone(), known.unverified.lock().clone());
-                change.insert(PeerRecord::new(info, Acquaintance::Mutual, unverified));
+                change.insert(PeerRecord::new(info, PushState::Mutual, unverified));
             }
         });
         touched

@@ -20,7 +20,7 @@ use crate::{
 /// allocates nothing. A message is looked up once for each shape of entry that the list holds.
 #[derive(Default)]
 pub(super) struct List {
-    links: Slab<Link>,
+    links: Slab<Element>,
     /// By a hash. Chains that collide are merged, which is harmless.
     chains: HashMap<u64, Ends>,
     /// With the number of entries of each.
@@ -35,7 +35,7 @@ struct Shape {
     names_nid: bool,
 }
 
-struct Link {
+struct Element {
     posted: Posted,
     serial: u64,
     chain: u64,
@@ -64,7 +64,8 @@ impl List {
             None => self.shapes.push((shape, 1)),
         }
         let posted = Posted::new(entry, descriptor, listener);
-        let index = self.links.insert(Link { posted, serial, chain, previous: None, next: None });
+        let index =
+            self.links.insert(Element { posted, serial, chain, previous: None, next: None });
         match self.chains.entry(chain) {
             hash_map::Entry::Vacant(vacant) => {
                 vacant.insert(Ends { first: index, last: index });
@@ -114,7 +115,7 @@ impl List {
     }
 
     fn unchain(&mut self, index: usize) {
-        let Link { ref posted, chain, previous, next, .. } = self.links[index];
+        let Element { ref posted, chain, previous, next, .. } = self.links[index];
         let shape = Shape::of(&posted.entry);
         self.shapes.retain_mut(|(other, count)| {
             *count -= usize::from(*other == shape);
@@ -176,7 +177,7 @@ impl Shape {
     }
 }
 
-impl Link {
+impl Element {
     /// Lower goes first.
     fn order(&self) -> i64 {
         if self.posted.entry.at_head { -(self.serial as i64) } else { self.serial as i64 }

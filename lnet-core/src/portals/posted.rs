@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use super::entry::{Descriptor, MatchEntry, Offered, Options};
 use crate::{
     Buffer, Event, EventKind, MAX_PAYLOAD, MatchBits, Nid, Pid, Portal, ProcessId, SharedBuffer,
-    buffer::{Gather, Landing, Lender},
+    buffer::{Gather, Lender, SinkMemory},
     event::Listener,
     peers::Peers,
 };
@@ -32,7 +32,7 @@ impl Request {
 
 /// The memory that an entry gives to one request.
 pub(crate) enum Grant {
-    Sink(Landing),
+    Sink(SinkMemory),
     Source(SharedBuffer),
     Sources(Arc<Gather>),
 }
@@ -103,13 +103,13 @@ impl Posted {
         let grant = match &mut self.memory {
             Memory::Source(buffer) => Grant::Source(buffer.slice(range.clone())),
             Memory::Sources(gather) => Grant::Sources(Arc::new(gather.slice(range.clone()))),
-            Memory::Carved(rest) if exhausted => Grant::Sink(Landing::Owned(rest.take()?)),
+            Memory::Carved(rest) if exhausted => Grant::Sink(SinkMemory::Owned(rest.take()?)),
             Memory::Carved(rest) => {
-                Grant::Sink(Landing::Owned(rest.as_mut()?.split_to(range.len())))
+                Grant::Sink(SinkMemory::Owned(rest.as_mut()?.split_to(range.len())))
             }
             Memory::Overwritten(lender) => Grant::Sink(match lender.lend(range.clone()) {
                 Some(loan) => loan,
-                None => Landing::Owned(Buffer::zeroed(range.len())),
+                None => SinkMemory::Owned(Buffer::zeroed(range.len())),
             }),
         };
         Some((range, grant))

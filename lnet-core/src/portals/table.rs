@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::{Descriptor, EntryHandle, Grant, MatchEntry, Request, list::List, posted::Posted};
 use crate::{
     Buffer, Error, ErrorKind, Event, EventKind, MatchBits, Portal,
-    buffer::{Landing, Lender},
+    buffer::{Lender, SinkMemory},
     event::Listener,
     peers::Peers,
     sizing::{STRIPES, is_sparse},
@@ -143,8 +143,8 @@ impl<S> Portals<S> {
 
     /// A PUT has finished with memory that its entry [lends](Claim::lends). Returns the PUTs that
     /// waited for that range and are stored now, for the caller to settle.
-    pub(crate) fn take_back(&self, claim: &Claim, landing: Landing) -> Vec<(Claim, S)> {
-        self.store_overlapping(claim.handle, |lender, _| lender.take_back(landing))
+    pub(crate) fn take_back(&self, claim: &Claim, sink_memory: SinkMemory) -> Vec<(Claim, S)> {
+        self.store_overlapping(claim.handle, |lender, _| lender.take_back(sink_memory))
     }
 
     /// A PUT was received aside because its range was lent. Returns the PUTs that are stored now,

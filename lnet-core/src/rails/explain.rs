@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Error, Nid, ProcessId,
-    health::{FULL_HEALTH, Standing},
+    health::{FULL_HEALTH, HealthRank},
     routing::Condition,
 };
 
@@ -129,7 +129,7 @@ fn trouble<P: PathView>(rail: &Candidate<P>, score: Score) -> Option<String> {
     if path.is_blocked() {
         return Some(format!("{} listens nowhere, and has not connected here", path.peer()));
     }
-    if score.standing == Standing::SUSPECT {
+    if score.standing == HealthRank::SUSPECT {
         return Some(format!("{} is slow to answer a probe", path.peer()));
     }
     let (health, failure) =

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Candidate, Destination, PathView};
 use crate::{
     Error,
-    health::{Note, Standing, TICK},
+    health::{HealthRank, Note, TICK},
 };
 
 /// What a tick has changed among one peer's rails.
@@ -54,7 +54,7 @@ impl<'a, P: PathView> Changes<'a, P> {
         let peer = destination.peer;
         let old = |rail: &&Candidate<P>| !self.up.iter().any(|up| std::ptr::eq(*up, *rail));
         let working = |rail: &&Candidate<P>| {
-            rail.path.gauges().standing() == Standing::GOOD && !rail.path.is_blocked()
+            rail.path.gauges().standing() == HealthRank::GOOD && !rail.path.is_blocked()
         };
         let serving =
             destination.candidates.iter().filter(old).filter(working).min_by_key(|rail| rail.order);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Candidate, PathView};
-use crate::{Nid, ProcessId, buffer::Region, health::Standing, routing::Condition};
+use crate::{Nid, ProcessId, buffer::Region, health::HealthRank, routing::Condition};
 
 /// Which of a multi-rail peer's NIDs a message may go to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,7 +54,7 @@ pub(crate) enum Purpose {
 pub(super) struct Score {
     pub(super) condition: Condition,
     pub(super) spare: bool,
-    pub(super) standing: Standing,
+    pub(super) standing: HealthRank,
     pub(super) order: u32,
     pub(super) distance: u32,
 }

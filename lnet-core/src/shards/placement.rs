@@ -29,7 +29,7 @@ impl Workers {
 
 /// Where one worker runs.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Seat {
+pub(super) struct Placement {
     /// Empty for anywhere.
     pub(super) cpus: Vec<usize>,
     pub(super) numa_node: Option<usize>,
@@ -50,30 +50,35 @@ impl Topology {
     }
 
     /// Workers go to the listed CPUs, or else to the nodes of the NIs in turn.
-    pub(super) fn seats<'a>(
+    pub(super) fn places<'a>(
         &self,
         workers: &Workers,
         nis: impl Iterator<Item = &'a Interface>,
-    ) -> Vec<Seat> {
+    ) -> Vec<Placement> {
         let mut places: Vec<_> = workers.cpus.iter().map(|&cpu| self.seat_on(cpu)).collect();
         if places.is_empty() && self.nodes.len() > 1 {
             let homes: Vec<_> = nis.flat_map(|ni| self.homes(ni)).collect();
             let used = self.nodes.iter().filter(|(node, _)| homes.contains(node));
             places.extend(
-                used.map(|(node, cpus)| Seat { cpus: cpus.clone(), numa_node: Some(*node) }),
+                used.map(|(node, cpus)| Placement { cpus: cpus.clone(), numa_node: Some(*node) }),
             );
         }
         let count = workers.threads();
-        places.into_iter().cycle().chain(std::iter::repeat(Seat::default())).take(count).collect()
+        places
+            .into_iter()
+            .cycle()
+            .chain(std::iter::repeat(Placement::default()))
+            .take(count)
+            .collect()
     }
 
     /// The indices of the seats on an NI's nodes, or of all if none is there.
-    pub(super) fn near(&self, seats: &[Seat], ni: &Interface) -> Vec<usize> {
-        let is_placed = seats.iter().any(|seat| seat.numa_node.is_some());
+    pub(super) fn near(&self, places: &[Placement], ni: &Interface) -> Vec<usize> {
+        let is_placed = places.iter().any(|place| place.numa_node.is_some());
         let homes = if is_placed { self.homes(ni) } else { Vec::new() };
-        let is_near = |&index: &usize| seats[index].numa_node.is_some_and(|n| homes.contains(&n));
-        let near: Vec<_> = (0..seats.len()).filter(is_near).collect();
-        if near.is_empty() { (0..seats.len()).collect() } else { near }
+        let is_near = |&index: &usize| places[index].numa_node.is_some_and(|n| homes.contains(&n));
+        let near: Vec<_> = (0..places.len()).filter(is_near).collect();
+        if near.is_empty() { (0..places.len()).collect() } else { near }
     }
 
     fn read(sysfs: PathBuf, is_allowed: impl Fn(usize) -> bool) -> Self {
@@ -108,9 +113,9 @@ impl Topology {
             .collect()
     }
 
-    fn seat_on(&self, cpu: usize) -> Seat {
+    fn seat_on(&self, cpu: usize) -> Placement {
         let home = self.nodes.iter().find(|(_, cpus)| cpus.contains(&cpu));
-        Seat { cpus: vec![cpu], numa_node: home.map(|(node, _)| *node) }
+        Placement { cpus: vec![cpu], numa_node: home.map(|(node, _)| *node) }
     }
 }
 
@@ -170,8 +175,8 @@ mod tests {
     }
 
     fn cpus(topology: &Topology, count: usize, nis: &[Interface]) -> Vec<Vec<usize>> {
-        let seats = topology.seats(&Workers { count, ..Workers::default() }, nis.iter());
-        seats.into_iter().map(|seat| seat.cpus).collect()
+        let places = topology.places(&Workers { count, ..Workers::default() }, nis.iter());
+        places.into_iter().map(|place| place.cpus).collect()
     }
 
     #[test]
@@ -181,8 +186,8 @@ mod tests {
         assert_eq!(cpus(&topology, 1, &[ni("virtio")]), [[0; 0]]);
         assert!(cpus(&topology, 0, &[ni("ib0")]).is_empty());
         let nis = [ni("ib1"), ni("ib0"), ni("virtio")];
-        let seats = topology.seats(&Workers { count: 3, ..Workers::default() }, nis.iter());
-        assert_eq!(nis.map(|ni| topology.near(&seats, &ni)), [vec![1], vec![0, 2], vec![0, 1, 2]]);
+        let places = topology.places(&Workers { count: 3, ..Workers::default() }, nis.iter());
+        assert_eq!(nis.map(|ni| topology.near(&places, &ni)), [vec![1], vec![0, 2], vec![0, 1, 2]]);
     }
 
     #[test]
@@ -191,8 +196,8 @@ mod tests {
         assert_eq!(cpus(&topology, 1, &[ni("ib1").with_numa_nodes([0])]), [[0, 1, 4]]);
         assert_eq!(cpus(&topology, 1, &[ni("ib1").with_numa_nodes([2, 7])]), [[2, 3]]);
         let pinned = Workers { cpus: vec![4, 3], ..Workers::default() };
-        let seats = topology.seats(&pinned, [ni("ib1")].iter());
-        assert_eq!((&seats[0].cpus[..], topology.near(&seats, &ni("ib1"))), (&[4][..], vec![1]));
+        let places = topology.places(&pinned, [ni("ib1")].iter());
+        assert_eq!((&places[0].cpus[..], topology.near(&places, &ni("ib1"))), (&[4][..], vec![1]));
     }
 
     #[test]

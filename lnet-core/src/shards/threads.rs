@@ -15,7 +15,7 @@ use nix::{
 use parking_lot::Mutex;
 use tokio::{runtime, sync::oneshot, task::JoinHandle};
 
-use super::placement::{Seat, Topology, Workers};
+use super::placement::{Placement, Topology, Workers};
 use crate::{Error, ErrorKind, address::Interface};
 
 /// Where a connection or a completion queue lives: the caller's runtime, or one worker thread.
@@ -53,7 +53,7 @@ impl Shard {
 
 pub(crate) struct Shards {
     shards: Vec<Shard>,
-    seats: Vec<Seat>,
+    places: Vec<Placement>,
     topology: Topology,
     /// How many NIs have been given shards.
     nis: AtomicUsize,
@@ -98,11 +98,11 @@ impl Shards {
         let busy_poll = workers.busy_poll;
         let topology =
             if workers.threads() > 0 { Topology::of_this_process() } else { Topology::default() };
-        let mut seats = topology.seats(workers, nis.iter().copied());
+        let mut places = topology.places(workers, nis.iter().copied());
         let (mut shards, mut threads) = (Vec::new(), Vec::new());
-        for (index, seat) in seats.iter().enumerate() {
-            tracing::debug!(index, ?seat, "starting a worker");
-            let (runtime, worker) = Worker::start(index, seat.cpus.clone()).await?;
+        for (index, place) in places.iter().enumerate() {
+            tracing::debug!(index, ?place, "starting a worker");
+            let (runtime, worker) = Worker::start(index, place.cpus.clone()).await?;
             shards.push(Shard {
                 worker: Some(runtime),
                 callers: runtime::Handle::current(),
@@ -112,14 +112,20 @@ impl Shards {
         }
         if shards.is_empty() {
             shards.push(Shard { worker: None, callers: runtime::Handle::current(), busy_poll });
-            seats.push(Seat::default());
+            places.push(Placement::default());
         }
-        Ok(Self { shards, seats, topology, nis: AtomicUsize::new(0), threads: Mutex::new(threads) })
+        Ok(Self {
+            shards,
+            places,
+            topology,
+            nis: AtomicUsize::new(0),
+            threads: Mutex::new(threads),
+        })
     }
 
     /// Each NI starts one further round, so that the rails to one peer get different shards.
     pub(crate) fn near(&self, ni: &Interface) -> NearShards {
-        let near = self.topology.near(&self.seats, ni).into_iter();
+        let near = self.topology.near(&self.places, ni).into_iter();
         let shards = near.map(|index| self.shards[index].clone()).collect();
         NearShards { shards, next: AtomicUsize::new(self.nis.fetch_add(1, Relaxed)) }
     }

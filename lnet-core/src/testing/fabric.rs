@@ -24,12 +24,12 @@ pub(super) struct Fabric(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     networks: HashMap<NetType, MemoryNetwork>,
-    links: HashMap<Nid, Link>,
+    links: HashMap<Nid, NidState>,
 }
 
 /// What the processes on one NID share.
 #[derive(Default)]
-pub(super) struct Link {
+pub(super) struct NidState {
     pub(super) unplugged: bool,
     pub(super) no_carrier: bool,
     pub(super) cut_from: HashSet<Nid>,
@@ -53,7 +53,7 @@ impl Fabric {
         Arc::new(Breakable(network.clone(), self.clone()))
     }
 
-    pub(super) fn change<T>(&self, nid: Nid, change: impl FnOnce(&mut Link) -> T) -> T {
+    pub(super) fn change<T>(&self, nid: Nid, change: impl FnOnce(&mut NidState) -> T) -> T {
         change(self.0.lock().links.entry(nid).or_default())
     }
 

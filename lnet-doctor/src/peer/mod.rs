@@ -21,7 +21,7 @@ use crate::{Finding, Report, Status, System};
 
 /// What has been found on the way so far.
 #[derive(Default)]
-pub(crate) struct Visit {
+pub(crate) struct PathCheck {
     pub(crate) steps: Vec<Finding>,
     pub(crate) mtu: Vec<Finding>,
     /// Whether large packets vanish on some way.
@@ -68,7 +68,7 @@ struct Reached {
     black_hole: Option<String>,
 }
 
-impl Visit {
+impl PathCheck {
     pub(crate) async fn walk(&mut self, setup: &Setup, named: Named, timeout: Duration) {
         match kernel::for_peers(setup, &[named], false, timeout).await {
             Ok(Some(kernel)) => self.walk_through_kernel(setup, &kernel, named, timeout).await,

@@ -7,10 +7,10 @@ use lnet_kernel::Kernel;
 use lnet_selftest::{KernelConsole, console::Console};
 use lnet_setup::{Setup, identity, kernel, targets::Named};
 
-use super::{Hop, Visit, failed, mtu, probe, transfer};
+use super::{Hop, PathCheck, failed, mtu, probe, transfer};
 use crate::{Finding, Status, System};
 
-impl Visit {
+impl PathCheck {
     pub(super) async fn walk_through_kernel(
         &mut self,
         setup: &Setup,

@@ -39,7 +39,7 @@ struct Spent {
     host: String,
     clocks: Clocks,
     /// Of its busiest thread, and of the core with the most interrupts.
-    strain: [Option<f64>; 2],
+    utilisation: [Option<f64>; 2],
     paused_s: f64,
     zero_copy_bytes: Option<u64>,
 }
@@ -58,7 +58,7 @@ impl Usage {
                     is_kernel: after.is_kernel,
                     host: after.host.clone().unwrap_or_else(|| after.process.to_string()),
                     clocks,
-                    strain: after.strain.since(&before.strain, clocks.wall_s),
+                    utilisation: after.utilisation.since(&before.utilisation, clocks.wall_s),
                     paused_s: after.paused_s - before.paused_s,
                     zero_copy_bytes: after
                         .zero_copy_bytes
@@ -79,8 +79,11 @@ impl Usage {
             user_s: processes(side).map(|clocks| clocks.user_s).sum(),
             system_s: processes(side).map(|clocks| clocks.system_s).sum(),
             host_s: hosts(side).map(|(_, clocks)| clocks.host_s).sum(),
-            busiest_thread: side.iter().filter_map(|spent| spent.strain[0]).reduce(f64::max),
-            busiest_interrupts: side.iter().filter_map(|spent| spent.strain[1]).reduce(f64::max),
+            busiest_thread: side.iter().filter_map(|spent| spent.utilisation[0]).reduce(f64::max),
+            busiest_interrupts: side
+                .iter()
+                .filter_map(|spent| spent.utilisation[1])
+                .reduce(f64::max),
             paused_s: side.iter().map(|spent| spent.paused_s).reduce(f64::max),
         };
         Cpu { client: self.clients.as_ref().map(time), server: self.servers.as_ref().map(time) }

@@ -103,8 +103,8 @@ impl Network<'_> {
         }
         // A warm-up's trouble counts, as its errors do.
         let journeys = || measured.journeys.iter().flatten().chain(&measured.warm_up_journeys);
-        let retries = journeys().map(|journey| journey.retries).fold(0, u64::saturating_add);
-        let longest_stall_s = journeys().map(|journey| journey.longest_stall_s).reduce(f64::max);
+        let retries = journeys().map(|history| history.retries).fold(0, u64::saturating_add);
+        let longest_stall_s = journeys().map(|history| history.longest_stall_s).reduce(f64::max);
         let tests = self.plan.directions(spec.work).into_iter().map(|work| work.test);
         let is_tcp = nets.iter().any(|net| net.net_type() == NetType::TCP);
         let zero_copy_share = (usage.zero_copy_bytes(tests).filter(|_| is_tcp && bytes > 0))
@@ -165,7 +165,7 @@ impl Network<'_> {
                 spec.concurrency, measured.concurrency
             ));
         }
-        let missed = measured.journeys.iter().flatten().flat_map(|journey| &journey.missed_rails);
+        let missed = measured.journeys.iter().flatten().flat_map(|history| &history.missed_rails);
         for rail in missed.take(16) {
             warnings.push(format!(
                 "the rail {} does not answer, and carried nothing; `lnet doctor` says why",

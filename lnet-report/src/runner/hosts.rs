@@ -7,7 +7,7 @@ use lnet_facts::Counter;
 use lnet_selftest::{
     console::Console,
     inspect::{Facts, NiFacts, Tidy},
-    query::{Ask, Subject},
+    query::{Ask, SelfReport},
     sample::Sample,
 };
 use serde::de::DeserializeOwned;
@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::{
     ceiling::{self, End},
     cost::Samples,
-    limit::{self, Circumstances},
+    limit::{self, HostLimits},
     network::Network,
 };
 use crate::{CounterRise, Finding, Host, Report, Role, Run};
@@ -63,7 +63,7 @@ impl<'a> Hosts<'a> {
         };
         add(Role::Client, &network.clients, &rest.clients);
         add(Role::Server, &network.servers, &rest.servers);
-        let facts = hosts.gather(Ask::Facts, Subject::facts, true).await;
+        let facts = hosts.gather(Ask::Facts, SelfReport::facts, true).await;
         for (member, facts) in hosts.members.iter_mut().zip(facts) {
             let silent = member.node.as_ref().filter(|node| !node.kernel && facts.is_none());
             report.warn(silent.map(|node| format!("{} did not describe its host", node.peer)));
@@ -81,7 +81,7 @@ impl<'a> Hosts<'a> {
 
     /// Unless the network is `sound`, only this process is asked, so that a failure is told at once.
     pub(super) async fn counters(&self, sound: bool) -> Snapshot {
-        self.gather(Ask::Counters, Subject::counters, sound).await
+        self.gather(Ask::Counters, SelfReport::counters, sound).await
     }
 
     /// Gives a run its counters, ceiling and limit.
@@ -126,7 +126,7 @@ impl<'a> Hosts<'a> {
             }
         }
         if sound && run.ops > 0 {
-            run.limit = Some(limit::of(run, &Circumstances::of(&ends)));
+            run.limit = Some(limit::of(run, &HostLimits::of(&ends)));
         }
     }
 
@@ -134,7 +134,7 @@ impl<'a> Hosts<'a> {
     pub(super) async fn record(&self, report: &mut Report, first: usize, sound: bool) {
         let mut findings = vec![None; self.members.len()];
         if self.network.plan.findings {
-            findings = self.gather(Ask::Findings, Subject::findings, sound).await;
+            findings = self.gather(Ask::Findings, SelfReport::findings, sound).await;
         }
         let known = report.hosts.len();
         let mut taken = vec![false; known];
@@ -172,7 +172,7 @@ impl<'a> Hosts<'a> {
         }
     }
 
-    async fn gather<T, F>(&self, ask: Ask, own: fn(Subject) -> F, sound: bool) -> Vec<Option<T>>
+    async fn gather<T, F>(&self, ask: Ask, own: fn(SelfReport) -> F, sound: bool) -> Vec<Option<T>>
     where
         T: DeserializeOwned + Tidy + Send + 'static,
         F: Future<Output = T> + Send + 'static,
@@ -185,10 +185,10 @@ impl<'a> Hosts<'a> {
             let (inspector, stopped) = (plan.inspector.clone(), (*stopped).clone());
             async move {
                 if let Some(kernel) = peer.and_then(|peer| console.own_kernel(peer)) {
-                    return Some(own(Subject::of_kernel(kernel, net, inspector)).await);
+                    return Some(own(SelfReport::of_kernel(kernel, net, inspector)).await);
                 }
                 match peer {
-                    None => Some(own(Subject::new(&console.node, net, inspector)).await),
+                    None => Some(own(SelfReport::new(&console.node, net, inspector)).await),
                     Some(peer) if speaks && sound => {
                         stopped.run_until_cancelled(console.query(peer, ask)).await?.ok()
                     }

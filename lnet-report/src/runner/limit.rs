@@ -22,7 +22,7 @@ const STALLED: f64 = 0.1;
 const TCP_TIMEOUT: f64 = 0.2;
 
 /// What the hosts add to a run's own figures.
-pub(super) struct Circumstances {
+pub(super) struct HostLimits {
     rdma: bool,
     /// To one peer on one rail. TCP returns a credit at the socket, so they bind only RDMA.
     credits: Option<usize>,
@@ -32,7 +32,7 @@ pub(super) struct Circumstances {
     pfc: Option<String>,
 }
 
-impl Circumstances {
+impl HostLimits {
     pub(super) fn of(ends: &[End<'_>]) -> Self {
         let links = || ends.iter().flat_map(|end| &end.links);
         let rdma = links().next().is_some() && links().all(|link| link.rdma);
@@ -63,7 +63,7 @@ impl Circumstances {
     }
 }
 
-pub(super) fn of(run: &Run, with: &Circumstances) -> Limit {
+pub(super) fn of(run: &Run, with: &HostLimits) -> Limit {
     let explanations =
         [ceiling, stall, loss, core, no_buffers, turns, window, software_device, path];
     let (kind, reason) = (explanations.iter().find_map(|explain| explain(run, with)))
@@ -77,7 +77,7 @@ fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
-fn ceiling(run: &Run, _: &Circumstances) -> Found {
+fn ceiling(run: &Run, _: &HostLimits) -> Found {
     let ceiling = run.ceiling.as_ref()?;
     let used = ceiling.share * if run.raw { 1.0 } else { 1.0 + OVERHEAD / run.size as f64 };
     let what = if ceiling.bound == LimitKind::Pcie { "PCIe slot" } else { "link" };
@@ -87,7 +87,7 @@ fn ceiling(run: &Run, _: &Circumstances) -> Found {
         .then(|| (ceiling.bound, format!("the {what} is full, at {share} of the ceiling{headers}")))
 }
 
-fn stall(run: &Run, with: &Circumstances) -> Found {
+fn stall(run: &Run, with: &HostLimits) -> Found {
     let stalled: f64 = run.stalls.iter().map(|stall| stall.seconds).sum();
     if stalled < STALLED * run.seconds {
         return None;
@@ -115,7 +115,7 @@ fn stall(run: &Run, with: &Circumstances) -> Found {
 }
 
 /// Whether the counters show more trouble than one outage would leave behind.
-fn stalls_come_from_loss(run: &Run, with: &Circumstances) -> bool {
+fn stalls_come_from_loss(run: &Run, with: &HostLimits) -> bool {
     let retries = || run.counters.iter().flatten().filter(|counter| counter.kind == "retry");
     // An outage leaves one gap in a connection's sequence, and a lossy path leaves many.
     let gaps = retries().filter(|it| it.name.contains("_seq") || it.name == "tcp.TCPSackRecovery");
@@ -171,7 +171,7 @@ fn without_dials(run: &Run, counter: &CounterRise) -> f64 {
     counter.rise.saturating_sub(dials.map_or(0, |dials| dials.rise)) as f64
 }
 
-fn loss(run: &Run, with: &Circumstances) -> Found {
+fn loss(run: &Run, with: &HostLimits) -> Found {
     let packets = run.ops as f64 * (run.size as f64 / with.packet).max(1.0);
     let tcp_loss = if is_crowd(run) { CROWD_LOSS } else { TCP_LOSS };
     let allowed = packets * if with.rdma { RDMA_LOSS } else { tcp_loss };
@@ -207,7 +207,7 @@ fn not_ready(run: &Run) -> Option<&CounterRise> {
     counters.filter(|it| names.iter().any(|name| it.name.contains(name))).max_by_key(|it| it.rise)
 }
 
-fn no_buffers(run: &Run, _: &Circumstances) -> Found {
+fn no_buffers(run: &Run, _: &HostLimits) -> Found {
     let counter =
         not_ready(run).filter(|it| it.rise as f64 >= FEWEST_LOSSES.max(run.ops as f64 / 100.0))?;
     let reason = format!(
@@ -225,11 +225,11 @@ fn busiest(run: &Run, share: impl Fn(Role, CpuTime) -> Option<f64>) -> Option<(R
     shares.max_by(|a, b| a.1.total_cmp(&b.1))
 }
 
-fn thread(run: &Run, with: &Circumstances) -> Option<(Role, f64)> {
+fn thread(run: &Run, with: &HostLimits) -> Option<(Role, f64)> {
     busiest(run, |role, time| time.busiest_thread.filter(|_| !with.spinning.contains(&role)))
 }
 
-fn core(run: &Run, with: &Circumstances) -> Found {
+fn core(run: &Run, with: &HostLimits) -> Found {
     let full = |&(_, share): &(Role, f64)| share >= FULL;
     let reason = match thread(run, with).filter(full) {
         Some((role, share)) => format!(
@@ -248,7 +248,7 @@ fn core(run: &Run, with: &Circumstances) -> Found {
 }
 
 /// Little's law: what is in flight, over the least time that one operation takes.
-fn window(run: &Run, with: &Circumstances) -> Found {
+fn window(run: &Run, with: &HostLimits) -> Found {
     let round_trip_us = run.round_trip_us.filter(|_| with.rdma || !run.raw)?;
     let trips = match run.test {
         _ if run.raw => 1.0,
@@ -281,13 +281,13 @@ fn window(run: &Run, with: &Circumstances) -> Found {
 }
 
 /// The share of the time that one end's busiest thread is at work, and the other's.
-fn both_threads(run: &Run, with: &Circumstances) -> Option<f64> {
+fn both_threads(run: &Run, with: &HostLimits) -> Option<f64> {
     let both = run.cpu.client?.busiest_thread? + run.cpu.server?.busiest_thread?;
     with.spinning.is_empty().then_some(both)
 }
 
 /// Neither end is saturated, but between them they are always at work.
-fn turns(run: &Run, with: &Circumstances) -> Found {
+fn turns(run: &Run, with: &HostLimits) -> Found {
     both_threads(run, with).filter(|&both| both >= FULL)?;
     if run.concurrency == 1 && !run.raw {
         let reason = "with 1 in flight the two ends take turns; raise --concurrency";
@@ -298,14 +298,14 @@ fn turns(run: &Run, with: &Circumstances) -> Found {
 }
 
 /// Its work is in no thread of ours.
-fn software_device(run: &Run, _: &Circumstances) -> Found {
+fn software_device(run: &Run, _: &HostLimits) -> Found {
     let device =
         [Run::SOFT_ROCE, Run::SOFT_IWARP].into_iter().find(|label| run.has_label(label))?;
     Some((LimitKind::Cpu, format!("{device} does the adapter's work on the CPU")))
 }
 
 /// All that is left is the network, if the hosts are known to be at ease.
-fn path(run: &Run, with: &Circumstances) -> Found {
+fn path(run: &Run, with: &HostLimits) -> Found {
     let at_ease = both_threads(run, with)? < FULL && thread(run, with)?.1 < RELAXED;
     if run.size == 0 || !at_ease || run.has_label(Run::LOOPBACK) {
         return None;

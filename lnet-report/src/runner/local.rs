@@ -8,7 +8,7 @@ use lnet_selftest::{
     console::{KEEPALIVE, Work},
     load::{Load, LoadSpec, Tally},
     meter::SLICES,
-    sample::Journey,
+    sample::LoadHistory,
 };
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -96,11 +96,11 @@ impl<'a> Local<'a> {
         })
     }
 
-    pub(super) fn take_journey(&self) -> (Journey, Vec<(u64, u64)>) {
+    pub(super) fn take_journey(&self) -> (LoadHistory, Vec<(u64, u64)>) {
         let Network { console, plan, .. } = self.network;
-        let (mut journey, latencies) = self.tally.lock().take_journey();
-        journey.find_missed_rails(&console.node, &self.network.server_ids(), plan.rails());
-        (journey, latencies)
+        let (mut history, latencies) = self.tally.lock().take_journey();
+        history.find_missed_rails(&console.node, &self.network.server_ids(), plan.rails());
+        (history, latencies)
     }
 
     fn prepare(&mut self, work: Work) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use lnet_core::Error;
 use lnet_selftest::{
     console::{TestSpec, Work},
     meter::Meter,
-    sample::{self, Journey, RailCount},
+    sample::{self, LoadHistory, RailCount},
 };
 use tokio::time::{Instant, timeout};
 
@@ -47,8 +47,8 @@ pub(super) struct Measured {
     /// The operations of each client.
     pub(super) by_client: Vec<u64>,
     /// Those of each client, without the warm-up. A kernel does not tell.
-    pub(super) journeys: Vec<Option<Journey>>,
-    pub(super) warm_up_journeys: Vec<Journey>,
+    pub(super) journeys: Vec<Option<LoadHistory>>,
+    pub(super) warm_up_journeys: Vec<LoadHistory>,
     /// Those that this host's kernel took as the client, if it had a choice.
     pub(super) kernel_rails: Option<Vec<RailCount>>,
 }
@@ -222,7 +222,7 @@ impl Measuring<'_> {
         }
         let journeys = self.journeys(after.as_ref());
         // A client's own clock leaves out the time that the console took to start and ask it.
-        let busy = journeys.iter().map(|journey| journey.as_ref()?.busy_s);
+        let busy = journeys.iter().map(|history| history.as_ref()?.busy_s);
         let busy = busy.collect::<Option<Vec<_>>>().into_iter().flatten().reduce(f64::max);
         let busy = busy.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let time = busy.map_or(outcome.time, |busy| busy.min(outcome.time));
@@ -246,11 +246,11 @@ impl Measuring<'_> {
     }
 
     /// What each client has met since the last call, whose latencies it records.
-    fn journeys(&mut self, samples: Option<&Samples>) -> Vec<Option<Journey>> {
+    fn journeys(&mut self, samples: Option<&Samples>) -> Vec<Option<LoadHistory>> {
         let each = match &self.clients {
             Clients::Local(local) => vec![Some(local.take_journey())],
             Clients::Remote(_) => (samples.iter().flat_map(|samples| &samples.clients))
-                .map(|sample| sample.clone().and_then(|it| Some((it.journey?, it.latencies))))
+                .map(|sample| sample.clone().and_then(|it| Some((it.history?, it.latencies))))
                 .collect(),
         };
         if each.iter().all(Option::is_some) {

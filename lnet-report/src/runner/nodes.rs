@@ -12,11 +12,11 @@ const FEWEST_ROUNDS: u64 = 4;
 impl Network<'_> {
     pub(super) fn node_rates(&self, measured: &Measured, size: usize) -> Vec<NodeRate> {
         let client = |(index, &ops): (usize, &u64)| {
-            let journey = measured.journeys.get(index).and_then(Option::as_ref);
-            let rail = journey.and_then(|journey| journey.rails.as_ref()?.first());
+            let history = measured.journeys.get(index).and_then(Option::as_ref);
+            let rail = history.and_then(|history| history.rails.as_ref()?.first());
             let nid = self.clients.get(index).map(|client| client.peer.nid);
             let nid = nid.or_else(|| rail?.local.parse().ok())?;
-            Some((nid, ops, journey.and_then(|journey| journey.busy_s)))
+            Some((nid, ops, history.and_then(|history| history.busy_s)))
         };
         let clients = measured.by_client.iter().enumerate().filter_map(client).collect();
         let rails = measured.rails();
@@ -73,7 +73,7 @@ fn rates(
 impl Measured {
     /// Those of all clients, if all tell.
     pub(super) fn rails(&self) -> Option<Vec<RailCount>> {
-        let each = self.journeys.iter().map(|journey| journey.as_ref()?.rails.clone());
+        let each = self.journeys.iter().map(|history| history.as_ref()?.rails.clone());
         let each = each.collect::<Option<Vec<_>>>().filter(|each| !each.is_empty());
         each.map(|each| each.concat()).or_else(|| self.kernel_rails.clone())
     }
@@ -90,8 +90,8 @@ impl Measured {
             };
             pairs.filter_map(overlap).take(256).collect()
         };
-        let own = |journey: &Option<lnet_selftest::sample::Journey>| {
-            let stalls = journey.iter().flat_map(|journey| &journey.stalls).copied();
+        let own = |history: &Option<lnet_selftest::sample::LoadHistory>| {
+            let stalls = history.iter().flat_map(|history| &history.stalls).copied();
             stalls
                 .filter(|stall| stall.start_s >= 0.0 && stall.seconds <= self.seconds)
                 .take(256)

@@ -9,7 +9,7 @@ use lnet_selftest::{
     inspect::Flow,
     meter::{Meter, Reading},
     query::{Ask, FLOW_GRACE, LONGEST_FLOW, Opened, interfaces_on},
-    sample::{Journey, RailCount},
+    sample::{LoadHistory, RailCount},
 };
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -84,7 +84,7 @@ pub(super) async fn measure(
         ops,
         usage,
         slices: rates.iter().map(|bytes| bytes / size as f64).collect(),
-        journeys: vec![Some(Journey { rails: Some(vec![rail]), ..Journey::default() })],
+        journeys: vec![Some(LoadHistory { rails: Some(vec![rail]), ..LoadHistory::default() })],
         ..Measured::new(spec, duration)
     };
     let mut labels = beside.map(|run| run.labels.clone()).unwrap_or_default();

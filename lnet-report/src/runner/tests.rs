@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     ceiling::{self, End},
-    limit::{self, Circumstances},
+    limit::{self, HostLimits},
 };
 use crate::{Ceiling, LimitKind, Role, Run};
 
@@ -168,7 +168,7 @@ fn each_limit_is_named_from_its_evidence() {
     for (index, (link, mut run, expected)) in cases.into_iter().enumerate() {
         let ends = ends(std::slice::from_ref(link), std::slice::from_ref(link));
         run.ceiling = ceiling::of(&run, &ends).ok();
-        let limit = limit::of(&run, &Circumstances::of(&ends));
+        let limit = limit::of(&run, &HostLimits::of(&ends));
         assert_eq!(limit.kind, expected, "case {index}: {}", limit.reason);
     }
 }
@@ -179,7 +179,7 @@ fn a_thread_that_spins_is_not_saturated() {
     let mut ends = ends(&links, &links);
     ends[1].busy_poll = true;
     let run = run(1 << 20, 20.0, json!({"/cpu/server/busiest_thread": 1.0}));
-    assert_eq!(limit::of(&run, &Circumstances::of(&ends)).kind, LimitKind::Unknown);
+    assert_eq!(limit::of(&run, &HostLimits::of(&ends)).kind, LimitKind::Unknown);
 }
 
 #[test]

@@ -12,10 +12,10 @@ use tokio::{
     time::Instant,
 };
 
-use super::{DEPTH, Link, Loans, Remote};
+use super::{DEPTH, Destination, Loans, Remote};
 use crate::{
     Context, Error, ErrorKind, Request,
-    client::{Order, Ticket},
+    client::{Order, PendingCall},
     encoding,
     endpoint::Shared,
     wire::{self, Trailer},
@@ -55,22 +55,23 @@ impl Offered {
 }
 
 pub(super) fn send(
-    link: &Link,
+    destination: &Destination,
     stream: u64,
     index: u64,
     data: Vec<SharedBuffer>,
-) -> Result<Ticket, Error> {
-    link.check()?;
-    let (sources, offer) = Loans::new(link.has_checksums).offer_sources(&link.shared, data)?;
+) -> Result<PendingCall, Error> {
+    destination.check()?;
+    let (sources, offer) =
+        Loans::new(destination.has_checksums).offer_sources(&destination.shared, data)?;
     let body = encoding::encode(&Chunk { stream, index }, Chunk::NAME)?;
-    let mut order = Order::new::<Chunk>(body, link.deadline);
+    let mut order = Order::new::<Chunk>(body, destination.deadline);
     order.offers.push(offer);
     order.append(&Trailer { sources, ..Trailer::default() })?;
     if order.body.len() > wire::MOST_INLINE {
         let message = "one write to a stream has too many buffers or checksums; write less at once";
         return Err(Error::of(ErrorKind::TooLarge, message));
     }
-    Ok(link.shared.channel(link.peer).start(order, Instant::now()))
+    Ok(destination.shared.channel(destination.peer).start(order, Instant::now()))
 }
 
 pub(crate) async fn take_chunk(chunk: Chunk, context: Context) -> Result<(), Error> {
@@ -89,7 +90,7 @@ pub(crate) async fn take_chunk(chunk: Chunk, context: Context) -> Result<(), Err
 }
 
 /// Puts the chunks of one stream in order. Dropping it refuses the rest.
-pub(crate) struct Inlet {
+pub(crate) struct ChunkQueue {
     shared: Arc<Shared>,
     stream: u64,
     arrivals: mpsc::Receiver<(u64, Offered)>,
@@ -97,7 +98,7 @@ pub(crate) struct Inlet {
     next: u64,
 }
 
-impl Inlet {
+impl ChunkQueue {
     pub(crate) fn open(shared: &Arc<Shared>, stream: u64) -> Self {
         let (sender, arrivals) = mpsc::channel(DEPTH);
         shared.streams.0.lock().insert(stream, sender);
@@ -119,7 +120,7 @@ impl Inlet {
     }
 }
 
-impl Drop for Inlet {
+impl Drop for ChunkQueue {
     fn drop(&mut self) {
         self.shared.streams.0.lock().remove(&self.stream);
     }

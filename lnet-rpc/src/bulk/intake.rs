@@ -5,7 +5,7 @@ use std::ops::Range;
 use parking_lot::Mutex;
 use rangemap::RangeSet;
 
-use super::{Inlet, Link};
+use super::{ChunkQueue, Destination};
 use crate::Error;
 
 pub(crate) struct Intake {
@@ -22,15 +22,15 @@ struct State {
 enum Stream {
     /// It has been read to its end, or there is none.
     Ended,
-    Unread(Inlet),
+    Unread(ChunkQueue),
     /// A reader has it, or has dropped data of it.
     InUse,
     /// Its reader has handed out all that had come, and was dropped without waiting for more.
-    Left(Inlet),
+    Left(ChunkQueue),
 }
 
 impl Intake {
-    pub(crate) fn new(offered: u64, upload: Option<Inlet>) -> Self {
+    pub(crate) fn new(offered: u64, upload: Option<ChunkQueue>) -> Self {
         let stream = upload.map_or(Stream::Ended, Stream::Unread);
         let state = State { taken: RangeSet::new(), stream, is_declined: false };
         Self { offered, state: Mutex::new(state) }
@@ -47,7 +47,7 @@ impl Intake {
     }
 
     /// `None` if the stream has had a reader.
-    pub(crate) fn lend_stream(&self) -> Option<Inlet> {
+    pub(crate) fn lend_stream(&self) -> Option<ChunkQueue> {
         let stream = &mut self.state.lock().stream;
         match std::mem::replace(stream, Stream::InUse) {
             Stream::Unread(inlet) => return Some(inlet),
@@ -57,14 +57,14 @@ impl Intake {
     }
 
     /// Takes the stream back from a reader that has lost none of it. `None` is its end.
-    pub(super) fn return_stream(&self, rest: Option<Inlet>) {
+    pub(super) fn return_stream(&self, rest: Option<ChunkQueue>) {
         self.state.lock().stream = rest.map_or(Stream::Ended, Stream::Left);
     }
 
     /// Fails if the handler of `name`, which has replied with success, has left any of the bulk.
     ///
     /// A handler that knows the length of its stream need not read the end, so this may wait for it.
-    pub(crate) async fn check(&self, link: &Link, name: &str) -> Result<(), Error> {
+    pub(crate) async fn check(&self, destination: &Destination, name: &str) -> Result<(), Error> {
         let refusal = |what: &str| {
             Err(Error::new(format!(
                 "the handler of `{name}` replied with success after it had taken {what}; take all \
@@ -86,7 +86,7 @@ impl Intake {
             Stream::Ended => true,
             Stream::InUse => false,
             Stream::Unread(mut inlet) | Stream::Left(mut inlet) => {
-                link.bound(inlet.next()).await?.confirm_if_end()
+                destination.bound(inlet.next()).await?.confirm_if_end()
             }
         };
         if is_whole { Ok(()) } else { refusal("only a part of its stream") }

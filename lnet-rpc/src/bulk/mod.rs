@@ -13,7 +13,7 @@ mod writer;
 
 use std::sync::Arc;
 
-pub(crate) use chunk::{Chunk, Inlet, Streams, take_chunk};
+pub(crate) use chunk::{Chunk, ChunkQueue, Streams, take_chunk};
 pub(crate) use intake::Intake;
 use lnet_core::{Buffer, ProcessId};
 pub(crate) use offer::{Loans, Offer};
@@ -39,7 +39,7 @@ const DEPTH: usize = 8;
 const DEPTH_BYTES: usize = DEPTH * lnet_core::MAX_PAYLOAD;
 
 /// The peer that a call's transfers go to, and what ends them.
-pub(crate) struct Link {
+pub(crate) struct Destination {
     shared: Arc<Shared>,
     peer: ProcessId,
     deadline: Instant,
@@ -48,7 +48,7 @@ pub(crate) struct Link {
     pub(crate) has_checksums: bool,
 }
 
-impl Link {
+impl Destination {
     pub(crate) fn new(
         shared: Arc<Shared>,
         peer: ProcessId,

@@ -2,7 +2,7 @@
 
 use lnet_core::Buffer;
 
-use super::{Link, Remote, Transfer, checksum};
+use super::{Destination, Remote, Transfer, checksum};
 use crate::Error;
 
 pub(super) struct Pull {
@@ -19,15 +19,21 @@ struct Check {
 }
 
 impl Pull {
-    pub(super) fn start(link: &Link, from: Remote, at: u64, into: Buffer) -> Result<Self, Error> {
-        let data = Transfer::pull(link, from.clone(), at, into)?;
+    pub(super) fn start(
+        destination: &Destination,
+        from: Remote,
+        at: u64,
+        into: Buffer,
+    ) -> Result<Self, Error> {
+        let data = Transfer::pull(destination, from.clone(), at, into)?;
         if from.checksums.is_none() || data.len == 0 {
             return Ok(Self { data, check: None });
         }
         let (block, end) = (checksum::block_len(from.len()), at + data.len as u64);
         let start = at - at % block;
-        let edge =
-            |at, len: u64| Transfer::pull(link, from.clone(), at, Buffer::zeroed(len as usize));
+        let edge = |at, len: u64| {
+            Transfer::pull(destination, from.clone(), at, Buffer::zeroed(len as usize))
+        };
         let (before, after) =
             (edge(start, at - start)?, edge(end, end.next_multiple_of(block) - end)?);
         Ok(Self { data, check: Some(Box::new(Check { remote: from, start, before, after })) })
@@ -38,11 +44,14 @@ impl Pull {
     }
 
     /// Gives the buffer back, unless it is empty. Cancel-safe.
-    pub(super) async fn finish(&mut self, link: &Link) -> Result<Option<Buffer>, Error> {
-        self.data.finish(link).await?;
+    pub(super) async fn finish(
+        &mut self,
+        destination: &Destination,
+    ) -> Result<Option<Buffer>, Error> {
+        self.data.finish(destination).await?;
         if let Some(Check { remote, start, before, after }) = self.check.as_deref_mut() {
-            before.finish(link).await?;
-            after.finish(link).await?;
+            before.finish(destination).await?;
+            after.finish(destination).await?;
             let block = checksum::block_len(remote.len());
             let parts =
                 [&*before, &self.data, after].map(|part| part.filled.as_deref().unwrap_or(&[]));
@@ -50,7 +59,7 @@ impl Pull {
             for (found, index) in checksum::of_blocks(parts, block).iter().zip(*start / block..) {
                 if expected.get(index as usize) != Some(found) {
                     let range = index * block..remote.len().min((index + 1) * block);
-                    return Err(checksum::mismatch(link.peer, range));
+                    return Err(checksum::mismatch(destination.peer, range));
                 }
             }
         }

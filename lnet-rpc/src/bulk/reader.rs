@@ -9,7 +9,9 @@ use std::{
 use lnet_core::{Buffer, Pool};
 use tokio::sync::oneshot;
 
-use super::{DEPTH, DEPTH_BYTES, Inlet, Intake, Link, Pull, Remote, chunk::Offered, relay};
+use super::{
+    ChunkQueue, DEPTH, DEPTH_BYTES, Destination, Intake, Pull, Remote, chunk::Offered, relay,
+};
 use crate::{Error, ErrorKind};
 
 /// Takes a call's bulk in order, from [`Context::reader`](crate::Context::reader).
@@ -17,8 +19,8 @@ use crate::{Error, ErrorKind};
 /// It reads up to 8 buffers or 8 MiB ahead, as far as its pool allows, so the network works while
 /// the handler does.
 pub struct Reader {
-    link: Link,
-    ahead: Ahead,
+    destination: Destination,
+    ahead: PendingPull,
     failure: Option<Error>,
     account: Account,
 }
@@ -31,10 +33,10 @@ enum Account {
     Stream(Arc<Intake>),
 }
 
-struct Ahead {
+struct PendingPull {
     pool: Pool,
     /// `None` once nothing follows `current`.
-    inlet: Option<Inlet>,
+    inlet: Option<ChunkQueue>,
     /// The offer that is being pulled, and how much of it has been asked for.
     current: Option<(Offered, u64)>,
     flying: VecDeque<(Pull, Option<oneshot::Sender<()>>)>,
@@ -42,19 +44,19 @@ struct Ahead {
 
 impl Reader {
     pub(crate) fn of_vector(
-        link: Link,
+        destination: Destination,
         remote: Remote,
         intake: Option<Arc<Intake>>,
         pool: &Pool,
     ) -> Self {
-        let mut reader = Self::new(link, None, pool);
+        let mut reader = Self::new(destination, None, pool);
         reader.ahead.current = (remote.len() > 0).then_some((Offered { remote, receipt: None }, 0));
         reader.account = intake.map_or(Account::None, |intake| Account::Vector(intake, 0));
         reader
     }
 
-    pub(crate) fn of_upload(link: Link, intake: Arc<Intake>, pool: &Pool) -> Self {
-        let mut reader = Self::new(link, intake.lend_stream(), pool);
+    pub(crate) fn of_upload(destination: Destination, intake: Arc<Intake>, pool: &Pool) -> Self {
+        let mut reader = Self::new(destination, intake.lend_stream(), pool);
         match reader.ahead.inlet {
             Some(_) => reader.account = Account::Stream(intake),
             None => reader.failure = Some(invalid("the call's stream already has a reader")),
@@ -62,14 +64,15 @@ impl Reader {
         reader
     }
 
-    pub(crate) fn of_download(link: Link, inlet: Inlet, pool: &Pool) -> Self {
-        Self::new(link, Some(inlet), pool)
+    pub(crate) fn of_download(destination: Destination, inlet: ChunkQueue, pool: &Pool) -> Self {
+        Self::new(destination, Some(inlet), pool)
     }
 
-    fn new(link: Link, inlet: Option<Inlet>, pool: &Pool) -> Self {
+    fn new(destination: Destination, inlet: Option<ChunkQueue>, pool: &Pool) -> Self {
         let failure = (pool.buffer_size() == 0).then(|| invalid("the pool's buffers are empty"));
-        let ahead = Ahead { pool: pool.clone(), inlet, current: None, flying: VecDeque::new() };
-        Self { link, ahead, failure, account: Account::None }
+        let ahead =
+            PendingPull { pool: pool.clone(), inlet, current: None, flying: VecDeque::new() };
+        Self { destination, ahead, failure, account: Account::None }
     }
 
     /// The next part, or `None` at the end. It waits while the pool is empty, so drop earlier parts.
@@ -82,7 +85,7 @@ impl Reader {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let part = self.link.bound(self.ahead.next(&self.link)).await;
+        let part = self.destination.bound(self.ahead.next(&self.destination)).await;
         let part = part.inspect_err(|error| self.failure = Some(error.clone()))?;
         match (&mut self.account, &part) {
             (Account::Vector(intake, next), Some(part)) => {
@@ -100,14 +103,14 @@ impl Reader {
 
     /// The pool, if data is on offer and the reader has no buffer for it.
     pub(crate) fn awaited_pool(&self) -> Option<&Pool> {
-        let Ahead { pool, current, flying, .. } = &self.ahead;
+        let PendingPull { pool, current, flying, .. } = &self.ahead;
         (current.is_some() && flying.is_empty()).then_some(pool)
     }
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        let Ahead { inlet, current, flying, .. } = &mut self.ahead;
+        let PendingPull { inlet, current, flying, .. } = &mut self.ahead;
         let has_lost_nothing = self.failure.is_none() && current.is_none() && flying.is_empty();
         if let (Account::Stream(intake), true) = (&self.account, has_lost_nothing) {
             intake.return_stream(inlet.take());
@@ -115,8 +118,8 @@ impl Drop for Reader {
     }
 }
 
-impl Ahead {
-    async fn next(&mut self, link: &Link) -> Result<Option<Buffer>, Error> {
+impl PendingPull {
+    async fn next(&mut self, destination: &Destination) -> Result<Option<Buffer>, Error> {
         enum Step {
             Offered(Offered),
             Room(Buffer),
@@ -132,14 +135,16 @@ impl Ahead {
             let is_idle = flying.is_empty();
             let start = async {
                 match (&current, &mut *inlet) {
-                    (Some(_), _) if has_room => Ok(Step::Room(take(pool, link, is_idle).await)),
+                    (Some(_), _) if has_room => {
+                        Ok(Step::Room(take(pool, destination, is_idle).await))
+                    }
                     (None, Some(inlet)) => inlet.next().await.map(Step::Offered),
                     _ => pending().await,
                 }
             };
             let finish = async {
                 let Some((transfer, _)) = flying.front_mut() else { return pending().await };
-                transfer.finish(link).await.map(Step::Pulled)
+                transfer.finish(destination).await.map(Step::Pulled)
             };
             let step = tokio::select! { biased; step = start => step, step = finish => step };
             match step? {
@@ -147,7 +152,7 @@ impl Ahead {
                     true => *inlet = None,
                     false => *current = Some((offered, 0)),
                 },
-                Step::Room(buffer) => self.pull(link, buffer)?,
+                Step::Room(buffer) => self.pull(destination, buffer)?,
                 Step::Pulled(part) => {
                     confirm(flying.pop_front().and_then(|(_, receipt)| receipt));
                     return Ok(part);
@@ -156,9 +161,9 @@ impl Ahead {
         }
     }
 
-    fn pull(&mut self, link: &Link, buffer: Buffer) -> Result<(), Error> {
+    fn pull(&mut self, destination: &Destination, buffer: Buffer) -> Result<(), Error> {
         let Some((offered, asked)) = &mut self.current else { return Ok(()) };
-        let transfer = Pull::start(link, offered.remote.clone(), *asked, buffer)?;
+        let transfer = Pull::start(destination, offered.remote.clone(), *asked, buffer)?;
         *asked += transfer.len() as u64;
         let whole = self.current.take_if(|(offered, asked)| *asked == offered.remote.len());
         self.flying.push_back((transfer, whole.and_then(|(offered, _)| offered.receipt)));
@@ -167,8 +172,8 @@ impl Ahead {
 }
 
 /// The pool is what holds the reader up only while it `is_idle`, so at other times nobody is told.
-async fn take(pool: &Pool, link: &Link, is_idle: bool) -> Buffer {
-    let relay = link.call.as_ref().filter(|call| call.is_relay());
+async fn take(pool: &Pool, destination: &Destination, is_idle: bool) -> Buffer {
+    let relay = destination.call.as_ref().filter(|call| call.is_relay());
     let mut taking =
         pin!(pool.take_leaving(relay.map_or(0, |call| relay::reserve(pool, call.depth))));
     if is_idle {
@@ -187,6 +192,6 @@ fn invalid(message: &str) -> Error {
 
 impl fmt::Debug for Reader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Reader(from {})", self.link.peer)
+        write!(f, "Reader(from {})", self.destination.peer)
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 use lnet_core::{Buffer, Completion, ErrorKind as Network, MAX_PAYLOAD, MatchBits, SharedBuffer};
 use tokio::time::Instant;
 
-use super::{DEPTH, Link, checksum, offer::MOST_GROUPED};
+use super::{DEPTH, Destination, checksum, offer::MOST_GROUPED};
 use crate::{
     Error, ErrorKind,
     wire::{BULK_PORTAL, Segments},
@@ -106,17 +106,17 @@ pub(crate) struct Transfer {
 
 impl Transfer {
     pub(super) fn pull(
-        link: &Link,
+        destination: &Destination,
         from: Remote,
         at: u64,
         mut into: Buffer,
     ) -> Result<Self, Error> {
         into.truncate(from.len().saturating_sub(at).try_into().unwrap_or(usize::MAX));
-        Self::start(link, from, at, into.len(), Memory::Sink(into))
+        Self::start(destination, from, at, into.len(), Memory::Sink(into))
     }
 
     pub(crate) fn push(
-        link: &Link,
+        destination: &Destination,
         to: Remote,
         at: u64,
         data: Vec<SharedBuffer>,
@@ -128,25 +128,25 @@ impl Transfer {
             );
             return Err(Error::of(ErrorKind::InvalidInput, message));
         }
-        Self::start(link, to, at, len, Memory::Sources(data.into()))
+        Self::start(destination, to, at, len, Memory::Sources(data.into()))
     }
 
     /// Cancel-safe.
-    pub(crate) async fn finish(&mut self, link: &Link) -> Result<(), Error> {
+    pub(crate) async fn finish(&mut self, destination: &Destination) -> Result<(), Error> {
         while let Some(piece) = self.flying.front_mut() {
-            match (piece.finish(link).await?, &mut self.filled) {
+            match (piece.finish(destination).await?, &mut self.filled) {
                 (Memory::Sink(part), Some(filled)) => filled.unsplit(part),
                 (Memory::Sink(part), None) => self.filled = Some(part),
                 (Memory::Sources(_), _) => {}
             }
             self.flying.pop_front();
-            self.launch(link)?;
+            self.launch(destination)?;
         }
         Ok(())
     }
 
     fn start(
-        link: &Link,
+        destination: &Destination,
         remote: Remote,
         at: u64,
         len: usize,
@@ -154,10 +154,10 @@ impl Transfer {
     ) -> Result<Self, Error> {
         let (range, flying) = (at..at + len as u64, VecDeque::new());
         let mut transfer = Self { len, remote, range, rest, flying, filled: None };
-        transfer.launch(link).map(|()| transfer)
+        transfer.launch(destination).map(|()| transfer)
     }
 
-    fn launch(&mut self, link: &Link) -> Result<(), Error> {
+    fn launch(&mut self, destination: &Destination) -> Result<(), Error> {
         while !self.range.is_empty() && self.flying.len() < DEPTH {
             let (place, in_segment) = self.remote.locate(self.range.start);
             let left = (self.range.end - self.range.start) as usize;
@@ -165,7 +165,7 @@ impl Transfer {
             self.flying.push_back(Piece {
                 place,
                 len,
-                stage: place.start(link, memory)?,
+                stage: place.start(destination, memory)?,
                 failures: 0,
             });
             self.range.start += len as u64;
@@ -175,25 +175,33 @@ impl Transfer {
 }
 
 impl Place {
-    fn start(self, link: &Link, memory: Memory) -> Result<Stage, Error> {
-        link.check()?;
-        let (node, rails) = (&link.shared.node, link.shared.options.rails);
+    fn start(self, destination: &Destination, memory: Memory) -> Result<Stage, Error> {
+        destination.check()?;
+        let (node, rails) = (&destination.shared.node, destination.shared.options.rails);
         // Short enough that a message which is lost without a trace can go again.
         let patience =
-            ((link.deadline - Instant::now()) / 4).min(node.timeout()).max(LEAST_PATIENCE);
+            ((destination.deadline - Instant::now()) / 4).min(node.timeout()).max(LEAST_PATIENCE);
         Ok(match memory {
             Memory::Sink(buffer) => {
-                let get = node.get(link.peer, BULK_PORTAL, self.bits, buffer);
+                let get = node.get(destination.peer, BULK_PORTAL, self.bits, buffer);
                 let get = get.offset(self.offset).rails(rails).timeout(patience);
                 Stage::Moving(get.into_future(), None)
             }
             Memory::Sources(parts) => {
                 let put = match parts.len() {
-                    1 => node.put(link.peer, BULK_PORTAL, self.bits, parts[0].clone()),
-                    _ => node.put_parts(link.peer, BULK_PORTAL, self.bits, parts.iter().cloned()),
+                    1 => node.put(destination.peer, BULK_PORTAL, self.bits, parts[0].clone()),
+                    _ => node.put_parts(
+                        destination.peer,
+                        BULK_PORTAL,
+                        self.bits,
+                        parts.iter().cloned(),
+                    ),
                 };
-                let sum =
-                    if link.has_checksums { checksum::of_push(self.in_all, &parts) } else { 0 };
+                let sum = if destination.has_checksums {
+                    checksum::of_push(self.in_all, &parts)
+                } else {
+                    0
+                };
                 let put =
                     put.ack().header_data(sum).offset(self.offset).rails(rails).timeout(patience);
                 Stage::Moving(put.into_future(), Some(Memory::Sources(parts)))
@@ -219,7 +227,7 @@ enum Stage {
 
 impl Piece {
     /// Cancel-safe.
-    async fn finish(&mut self, link: &Link) -> Result<Memory, Error> {
+    async fn finish(&mut self, destination: &Destination) -> Result<Memory, Error> {
         let broken = |message: String| Err(Error::of(ErrorKind::Network, message));
         loop {
             let event = match &mut self.stage {
@@ -232,7 +240,7 @@ impl Piece {
             };
             let sources = match std::mem::replace(&mut self.stage, Stage::Ended) {
                 Stage::Resting(_, memory) => {
-                    self.stage = self.place.start(link, memory)?;
+                    self.stage = self.place.start(destination, memory)?;
                     None
                 }
                 Stage::Moving(_, sources) => sources,
@@ -242,8 +250,8 @@ impl Piece {
             let memory = event.buffer.map(Memory::Sink).or(sources);
             match (event.result, memory) {
                 (Ok(()), Some(memory)) if event.accepted == self.len => return Ok(memory),
-                (Ok(()), _) => return broken(format!("{} cut a transfer short", link.peer)),
-                (Err(error), Some(memory)) if may_pass(&error, link) => {
+                (Ok(()), _) => return broken(format!("{} cut a transfer short", destination.peer)),
+                (Err(error), Some(memory)) if may_pass(&error, destination) => {
                     let pause = Duration::from_millis(1 << self.failures.min(9));
                     self.failures = self.failures.saturating_add(1);
                     self.stage = Stage::Resting(Instant::now() + pause, memory);
@@ -254,12 +262,12 @@ impl Piece {
     }
 }
 
-fn may_pass(error: &lnet_core::Error, link: &Link) -> bool {
+fn may_pass(error: &lnet_core::Error, destination: &Destination) -> bool {
     match error.kind() {
         Network::ConnectionLost | Network::TimedOut | Network::Unreachable => true,
         Network::Device | Network::Exhausted => true,
         // A peer that listens nowhere may yet connect again.
-        Network::Refused => link.peer.pid.is_user(),
+        Network::Refused => destination.peer.pid.is_user(),
         _ => false,
     }
 }

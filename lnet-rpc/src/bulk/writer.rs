@@ -2,8 +2,8 @@ use std::{collections::VecDeque, fmt, sync::atomic::Ordering::SeqCst};
 
 use lnet_core::SharedBuffer;
 
-use super::{DEPTH, DEPTH_BYTES, Link, Remote, Transfer, chunk};
-use crate::{Error, ErrorKind, client::Ticket};
+use super::{DEPTH, DEPTH_BYTES, Destination, Remote, Transfer, chunk};
+use crate::{Error, ErrorKind, client::PendingCall};
 
 /// Gives a call's bulk in order, from [`Context::writer`](crate::Context::writer).
 ///
@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, client::Ticket};
 /// gets an error, and cannot take a part for the whole.
 #[must_use = "a writer must be finished"]
 pub struct Writer {
-    link: Link,
+    destination: Destination,
     outlet: Outlet,
     /// The offset in a vector, or the index in a stream.
     position: u64,
@@ -26,25 +26,25 @@ enum Outlet {
 
 enum Write {
     Push(Transfer),
-    Chunk(Ticket),
+    Chunk(PendingCall),
 }
 
 impl Writer {
-    pub(crate) fn to_vector(link: Link, remote: Remote) -> Self {
-        Self::new(link, Outlet::Vector(remote))
+    pub(crate) fn to_vector(destination: Destination, remote: Remote) -> Self {
+        Self::new(destination, Outlet::Vector(remote))
     }
 
-    pub(crate) fn to_stream(link: Link, stream: u64) -> Self {
-        Self::new(link, Outlet::Stream(stream))
+    pub(crate) fn to_stream(destination: Destination, stream: u64) -> Self {
+        Self::new(destination, Outlet::Stream(stream))
     }
 
-    pub(crate) fn spent(link: Link) -> Self {
+    pub(crate) fn spent(destination: Destination) -> Self {
         let failure = Error::of(ErrorKind::InvalidInput, "the call's stream already has a writer");
-        Self { failure: Some(failure), ..Self::to_vector(link, Remote::default()) }
+        Self { failure: Some(failure), ..Self::to_vector(destination, Remote::default()) }
     }
 
-    fn new(link: Link, outlet: Outlet) -> Self {
-        Self { link, outlet, position: 0, flying: VecDeque::new(), failure: None }
+    fn new(destination: Destination, outlet: Outlet) -> Self {
+        Self { destination, outlet, position: 0, flying: VecDeque::new(), failure: None }
     }
 
     /// Adds `data`, without a copy, and does not wait for it to arrive. It waits while 8 buffers
@@ -66,12 +66,16 @@ impl Writer {
         if len == 0 {
             return Ok(());
         }
-        let (link, at) = (&self.link, self.position);
+        let (destination, at) = (&self.destination, self.position);
         let (write, step) = match &self.outlet {
-            Outlet::Vector(to) => (Write::Push(Transfer::push(link, to.clone(), at, data)?), len),
-            Outlet::Stream(stream) => (Write::Chunk(chunk::send(link, *stream, at, data)?), 1),
+            Outlet::Vector(to) => {
+                (Write::Push(Transfer::push(destination, to.clone(), at, data)?), len)
+            }
+            Outlet::Stream(stream) => {
+                (Write::Chunk(chunk::send(destination, *stream, at, data)?), 1)
+            }
         };
-        if let Some(call) = link.call.as_ref().filter(|_| at == 0) {
+        if let Some(call) = destination.call.as_ref().filter(|_| at == 0) {
             call.unfinished_writers.fetch_add(1, SeqCst);
         }
         self.position += step as u64;
@@ -82,7 +86,7 @@ impl Writer {
     /// Waits until the caller has all that was written. If it is dropped, the writer is unfinished.
     pub async fn finish(mut self) -> Result<(), Error> {
         self.drain_to(0).await?;
-        if let Some(call) = self.link.call.as_ref().filter(|_| self.position > 0) {
+        if let Some(call) = self.destination.call.as_ref().filter(|_| self.position > 0) {
             call.unfinished_writers.fetch_sub(1, SeqCst);
         }
         Ok(())
@@ -92,29 +96,29 @@ impl Writer {
     pub(crate) async fn end(mut self) -> Result<(), Error> {
         self.drain_to(DEPTH - 1).await?;
         if let Outlet::Stream(stream) = self.outlet {
-            let end = chunk::send(&self.link, stream, self.position, Vec::new())?;
+            let end = chunk::send(&self.destination, stream, self.position, Vec::new())?;
             self.flying.push_back((Write::Chunk(end), 0));
         }
         self.finish().await
     }
 
     async fn drain_to(&mut self, most: usize) -> Result<(), Error> {
-        let Self { link, flying, failure, .. } = self;
+        let Self { destination, flying, failure, .. } = self;
         loop {
             failure.clone().map_or(Ok(()), Err)?;
             let bytes: usize = flying.iter().map(|(_, len)| len).sum();
             let is_full = flying.len() > most || bytes >= DEPTH_BYTES;
             let Some((oldest, _)) = flying.front_mut().filter(|_| is_full) else { return Ok(()) };
-            *failure = link.bound(oldest.finish(link)).await.err();
+            *failure = destination.bound(oldest.finish(destination)).await.err();
             flying.pop_front();
         }
     }
 }
 
 impl Write {
-    async fn finish(&mut self, link: &Link) -> Result<(), Error> {
+    async fn finish(&mut self, destination: &Destination) -> Result<(), Error> {
         match self {
-            Self::Push(transfer) => transfer.finish(link).await,
+            Self::Push(transfer) => transfer.finish(destination).await,
             Self::Chunk(ticket) => ticket.ended().await,
         }
     }
@@ -122,6 +126,6 @@ impl Write {
 
 impl fmt::Debug for Writer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Writer(to {})", self.link.peer)
+        write!(f, "Writer(to {})", self.destination.peer)
     }
 }

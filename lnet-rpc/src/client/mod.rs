@@ -10,7 +10,7 @@ mod streams;
 use std::sync::Arc;
 
 pub use call::{Call, Receive, Received};
-pub(crate) use channel::{Channel, Order, Ticket};
+pub(crate) use channel::{Channel, Order, PendingCall};
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use lnet_core::ProcessId;

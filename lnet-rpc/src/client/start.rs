@@ -6,10 +6,10 @@ use lnet_core::{Buffer, ProcessId, SharedBuffer};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tracing::field;
 
-use super::{Channel, Order, Received, Ticket, record::Record};
+use super::{Channel, Order, PendingCall, Received, record::Record};
 use crate::{
     Error, ErrorKind, Request,
-    bulk::{Link, Loans},
+    bulk::{Destination, Loans},
     endpoint::Shared,
     post::Body,
     server::Incoming,
@@ -38,7 +38,7 @@ impl Extras {
 
 /// A call in flight.
 pub(super) struct Started {
-    pub(super) ticket: Ticket,
+    pub(super) ticket: PendingCall,
     loans: Option<Arc<Loans>>,
     peer: ProcessId,
     deadline: Instant,
@@ -87,9 +87,9 @@ impl Started {
         Ok(Self { ticket, loans, peer, deadline, _permit: permit })
     }
 
-    pub(super) fn link(&self) -> Link {
+    pub(super) fn destination(&self) -> Destination {
         let has_checksums = self.loans.as_ref().is_some_and(|loans| loans.has_checksums);
-        Link::new(self.ticket.shared().clone(), self.peer, self.deadline, None)
+        Destination::new(self.ticket.shared().clone(), self.peer, self.deadline, None)
             .with_checksums(has_checksums)
     }
 
@@ -98,11 +98,13 @@ impl Started {
         let ran = |error: Error| error.ran(true);
         let mut body = answer.body.unwrap_or(Body::Copied(Vec::new()));
         if answer.is_large {
-            body = Box::pin(self.link().fetch_spilled(body, R::NAME, &[])).await.map_err(ran)?;
+            body = Box::pin(self.destination().fetch_spilled(body, R::NAME, &[]))
+                .await
+                .map_err(ran)?;
         }
         let (buffers, len) = match &self.loans {
             Some(loans) => {
-                Box::pin(self.link().bound(loans.returned(self.peer))).await.map_err(ran)?
+                Box::pin(self.destination().bound(loans.returned(self.peer))).await.map_err(ran)?
             }
             None => (Vec::new(), 0),
         };
@@ -130,10 +132,11 @@ async fn prepare(
         (&shared.options.call_interceptors, &mut extras.trailer.metadata);
     if !interceptors.is_empty() {
         let verdict = interceptors.run(order.name, peer, std::mem::take(metadata));
-        *metadata = Link::new(shared.clone(), peer, order.deadline, None).bound(verdict).await?;
+        *metadata =
+            Destination::new(shared.clone(), peer, order.deadline, None).bound(verdict).await?;
     }
     match &order.parent {
-        Some(parent) if parent.deadline <= Instant::now() => Err(Link::overdue()),
+        Some(parent) if parent.deadline <= Instant::now() => Err(Destination::overdue()),
         Some(parent) if parent.is_abandoned() => Err(abandoned()),
         _ => Ok(()),
     }

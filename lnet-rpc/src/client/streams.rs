@@ -7,7 +7,7 @@ use lnet_core::{Buffer, Pool, SharedBuffer};
 use super::{Call, record::Record, start::Started};
 use crate::{
     Error, ErrorKind, Reader, Request, Writer,
-    bulk::{self, Inlet},
+    bulk::{self, ChunkQueue},
 };
 
 impl<R: Request> Call<R> {
@@ -46,7 +46,7 @@ impl<R: Request> Call<R> {
         let (record, call) = self.start().await?;
         call.ticket.started().await;
         Ok(Upload {
-            writer: Writer::to_stream(call.link(), stream),
+            writer: Writer::to_stream(call.destination(), stream),
             call,
             record,
             request: PhantomData,
@@ -86,10 +86,10 @@ impl<R: Request> Call<R> {
     pub async fn download(mut self, pool: &Pool) -> Result<Download<R>, Error> {
         let shared = &self.endpoint().shared;
         let stream = shared.key();
-        let inlet = Inlet::open(shared, stream);
+        let inlet = ChunkQueue::open(shared, stream);
         self.extras().trailer.download = Some(stream);
         let (record, call) = self.start().await?;
-        let reader = Reader::of_download(call.link(), inlet, pool);
+        let reader = Reader::of_download(call.destination(), inlet, pool);
         Ok(Download { reader, call, record, request: PhantomData })
     }
 }

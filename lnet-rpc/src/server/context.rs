@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::Incoming;
 use crate::{
     Call, Endpoint, Error, ErrorKind, Metadata, Reader, Relay, Request, Writer,
-    bulk::{Inlet, Intake, Link, Remote, Transfer},
+    bulk::{ChunkQueue, Destination, Intake, Remote, Transfer},
     endpoint::Shared,
     wire::Trailer,
 };
@@ -43,7 +43,7 @@ impl Context {
     ) -> Self {
         let bulk = trailer.map(|trailer| {
             let Trailer { sources, sinks, upload, download, checksums, metadata, .. } = *trailer;
-            let upload = upload.map(|stream| Inlet::open(&shared, stream));
+            let upload = upload.map(|stream| ChunkQueue::open(&shared, stream));
             if upload.is_some() {
                 call.expect_chunks();
             }
@@ -167,7 +167,7 @@ impl Context {
             let message = "the caller sends a stream, which only a reader can take";
             return Err(Error::of(ErrorKind::InvalidInput, message));
         }
-        let buffer = self.link().pull(self.sources(), offset, buffer).await?;
+        let buffer = self.destination().pull(self.sources(), offset, buffer).await?;
         if let Some(bulk) = &self.bulk {
             bulk.intake.note_taken(offset..offset + buffer.len() as u64);
         }
@@ -217,9 +217,9 @@ impl Context {
         offset: u64,
         data: impl IntoIterator<Item = impl Into<SharedBuffer>>,
     ) -> Result<(), Error> {
-        let (link, data) = (self.link(), data.into_iter().map(Into::into).collect());
-        let mut transfer = Transfer::push(&link, self.sinks(), offset, data)?;
-        link.bound(transfer.finish(&link)).await
+        let (destination, data) = (self.destination(), data.into_iter().map(Into::into).collect());
+        let mut transfer = Transfer::push(&destination, self.sinks(), offset, data)?;
+        destination.bound(transfer.finish(&destination)).await
     }
 
     /// Reads in order what the caller [offers](crate::Call::send) or
@@ -227,9 +227,9 @@ impl Context {
     pub fn reader(&self, pool: &Pool) -> Reader {
         match self.intake() {
             Some(intake) if self.call.takes_chunks() => {
-                Reader::of_upload(self.link(), intake, pool)
+                Reader::of_upload(self.destination(), intake, pool)
             }
-            intake => Reader::of_vector(self.link(), self.sources(), intake, pool),
+            intake => Reader::of_vector(self.destination(), self.sources(), intake, pool),
         }
     }
 
@@ -269,7 +269,7 @@ impl Context {
         pool: &Pool,
         calls: impl IntoIterator<Item = Call<R>>,
     ) -> Result<Relay<R>, Error> {
-        let has_checksums = self.link().has_checksums;
+        let has_checksums = self.destination().has_checksums;
         let calls = calls.into_iter().map(|call| call.relayed_by(&self.call, has_checksums));
         Relay::start(self.reader(pool), pool, self.call.depth, calls.collect()).await
     }
@@ -279,10 +279,10 @@ impl Context {
     pub fn writer(&self) -> Writer {
         match self.bulk.as_ref().and_then(|bulk| bulk.download.as_ref()) {
             Some(stream) => match stream.lock().take() {
-                Some(stream) => Writer::to_stream(self.link(), stream),
-                None => Writer::spent(self.link()),
+                Some(stream) => Writer::to_stream(self.destination(), stream),
+                None => Writer::spent(self.destination()),
             },
-            None => Writer::to_vector(self.link(), self.sinks()),
+            None => Writer::to_vector(self.destination(), self.sinks()),
         }
     }
 
@@ -298,9 +298,9 @@ impl Context {
         self.bulk.as_ref().map(|bulk| bulk.sinks.clone()).unwrap_or_default()
     }
 
-    fn link(&self) -> Link {
+    fn destination(&self) -> Destination {
         let has_checksums = self.bulk.as_ref().is_some_and(|bulk| bulk.has_checksums);
-        self.call.link(&self.endpoint.shared).with_checksums(has_checksums)
+        self.call.destination(&self.endpoint.shared).with_checksums(has_checksums)
     }
 }
 

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::Method;
-use crate::{Error, ErrorKind, bulk::Link, endpoint::Shared, post::Origin, wire::Header};
+use crate::{Error, ErrorKind, bulk::Destination, endpoint::Shared, post::Origin, wire::Header};
 
 const TAKES_CHUNKS: u8 = 1;
 const CANCELLED: u8 = 2;
@@ -128,8 +128,8 @@ impl Incoming {
         Some(wait[..wait.floor_char_boundary(LONGEST_WAIT)].into())
     }
 
-    pub(super) fn link(self: &Arc<Self>, shared: &Arc<Shared>) -> Link {
-        Link::new(shared.clone(), self.origin.peer, self.deadline, Some(self.clone()))
+    pub(super) fn destination(self: &Arc<Self>, shared: &Arc<Shared>) -> Destination {
+        Destination::new(shared.clone(), self.origin.peer, self.deadline, Some(self.clone()))
     }
 
     pub(super) fn expect_chunks(&self) {
@@ -197,7 +197,7 @@ impl Incoming {
     }
 
     fn overdue(&self) -> Error {
-        let Some(wait) = self.wait() else { return Link::overdue() };
+        let Some(wait) = self.wait() else { return Destination::overdue() };
         let message = format!("the deadline of `{}` has passed: {wait}", self.method.name);
         Error::of(ErrorKind::TimedOut, message)
     }

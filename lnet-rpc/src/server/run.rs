@@ -16,7 +16,7 @@ use tracing::{Span, field};
 use super::{Context, Incoming, Method, incoming::SERVING, session::Session, turns::Turns};
 use crate::{
     Endpoint, Error, ErrorKind,
-    bulk::Link,
+    bulk::Destination,
     encoding,
     endpoint::Shared,
     post::Body,
@@ -135,12 +135,12 @@ impl Job {
     }
 
     async fn wait_for_turn(&mut self) -> Result<(), Error> {
-        let (link, stop) = (self.link(), &self.shared.stop);
+        let (destination, stop) = (self.destination(), &self.shared.stop);
         let turn = async {
             self.turns.start().await;
             Ok(())
         };
-        let result = stop.run_until_cancelled(link.bound(turn)).await;
+        let result = stop.run_until_cancelled(destination.bound(turn)).await;
         result.filter(|_| !stop.is_cancelled()).unwrap_or_else(|| Err(Error::shut_down()))
     }
 
@@ -175,7 +175,7 @@ impl Job {
         let Method { name, run, interceptors, .. } = &*call.method;
         if self.header.kind == Kind::LargeRequest {
             let budgets = [&self.session.share.spill, &self.shared.spill];
-            body = Box::pin(self.link().fetch_spilled(body, name, &budgets)).await?;
+            body = Box::pin(self.destination().fetch_spilled(body, name, &budgets)).await?;
         }
         let trailer_len = (self.header.trailer_len as usize).min(body.len());
         let mut trailer = self.read_trailer(&body[body.len() - trailer_len..])?;
@@ -186,7 +186,7 @@ impl Job {
             body.detach();
             let metadata = &mut trailer.get_or_insert_default().metadata;
             let verdict = interceptors.run(name, call.peer, std::mem::take(metadata));
-            *metadata = Box::pin(async { self.link().bound(verdict).await }).await?;
+            *metadata = Box::pin(async { self.destination().bound(verdict).await }).await?;
         }
         call.check()?;
 
@@ -205,7 +205,9 @@ impl Job {
             return Err(Error::new(message).ran(true));
         }
         if let Some(intake) = intake.filter(|_| !encoding::is_err(&reply)) {
-            Box::pin(intake.check(&self.link(), name)).await.map_err(|error| error.ran(true))?;
+            Box::pin(intake.check(&self.destination(), name))
+                .await
+                .map_err(|error| error.ran(true))?;
         }
         Ok(reply)
     }
@@ -237,8 +239,8 @@ impl Job {
         Ok(())
     }
 
-    fn link(&self) -> Link {
-        self.call().link(&self.shared)
+    fn destination(&self) -> Destination {
+        self.call().destination(&self.shared)
     }
 }
 

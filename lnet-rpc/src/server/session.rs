@@ -24,8 +24,8 @@ use super::{
 use crate::{
     Error, ErrorKind,
     endpoint::Shared,
+    peers::Contact,
     post::{Body, Origin},
-    roster::Contact,
     wire::{self, CallId, Header, Kind},
 };
 
@@ -95,7 +95,7 @@ impl Shared {
             return answer(Kind::Busy, &[]);
         }
         state.heard = now;
-        let peer = state.contact.heard(&self.roster, header.incarnation, from.peer);
+        let peer = state.contact.heard(&self.peers, header.incarnation, from.peer);
         let is_built_in = wire::is_built_in(header.argument);
         if header.session != session.token {
             if self.work.is_closed() && !is_built_in {

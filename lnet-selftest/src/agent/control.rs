@@ -11,7 +11,7 @@ use tokio::{
 
 use super::{
     memory::Memory,
-    queries::{Queries, Standing},
+    queries::{Queries, Trust},
     server::{Caller, Server},
     session::{SESSION_TIMEOUT, Session},
 };
@@ -245,11 +245,11 @@ impl Control {
         self.session = session;
     }
 
-    fn standing(&self, Caller { peer, trusted, .. }: Caller) -> Standing {
+    fn standing(&self, Caller { peer, trusted, .. }: Caller) -> Trust {
         match &self.session {
-            _ if trusted.is_none() => Standing::Stranger,
-            Some(session) if session.console.contains(&peer) => Standing::Console,
-            _ => Standing::Trusted,
+            _ if trusted.is_none() => Trust::Stranger,
+            Some(session) if session.console.contains(&peer) => Trust::Console,
+            _ => Trust::Trusted,
         }
     }
 

@@ -214,17 +214,17 @@ impl Session {
         if running {
             tally.waited_until(Instant::now());
         }
-        let (mut journey, latencies) = tally.take_journey();
+        let (mut history, latencies) = tally.take_journey();
         drop(tally);
         if let Some(latest) = self.tests.iter().rev().find_map(|added| added.spec.as_ref()) {
-            journey.find_missed_rails(node, &latest.servers, latest.rails);
+            history.find_missed_rails(node, &latest.servers, latest.rails);
         }
-        (sample.journey, sample.latencies) = (Some(journey), latencies);
+        (sample.history, sample.latencies) = (Some(history), latencies);
         sample.paused_s = self.pauses.seconds();
 
         let mut json = serde_json::to_vec(&sample).ok()?;
         if json.len() > LONGEST_SAMPLE {
-            sample.journey.as_mut()?.rails = None;
+            sample.history.as_mut()?.rails = None;
             json = serde_json::to_vec(&sample).ok()?;
         }
         let reply = Buffer::copy_of(&json).freeze();

@@ -32,7 +32,7 @@ pub use self::tally::Tally;
 use self::{
     reply_ids::ReplyIds,
     tally::{RailKey, key},
-    watch::{Leftovers, Suspicion},
+    watch::{Leftovers, LossSigns},
 };
 use crate::{
     call::{data_entry, fresh_id},
@@ -113,7 +113,7 @@ struct Units {
     bulk: Bulk,
     /// Wakes the watch for an attempt that has failed.
     troubled: Notify,
-    suspicion: Mutex<Suspicion>,
+    suspicion: Mutex<LossSigns>,
     leftovers: Mutex<Leftovers>,
     created: Instant,
     /// The slowest attempt that has succeeded since the watch last looked.

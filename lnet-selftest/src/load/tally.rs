@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::gaps::{self, Gaps};
 use crate::{
     Test,
-    sample::{self, Journey, RailCount},
+    sample::{self, LoadHistory, RailCount},
 };
 
 /// What tells one rail from another: the local NID, the peer's, and the gateway.
@@ -72,7 +72,7 @@ impl Default for Tally {
 
 impl Tally {
     /// Gives the rails, retries, stalls and latencies since the last call.
-    pub fn take_journey(&mut self) -> (Journey, Vec<(u64, u64)>) {
+    pub fn take_journey(&mut self) -> (LoadHistory, Vec<(u64, u64)>) {
         let count =
             |(((local, peer, gateway), pid, test), (ops, last)): (Stream, (_, Duration))| {
                 RailCount {
@@ -89,7 +89,7 @@ impl Tally {
         let mut streams: Vec<_> = self.streams.drain().collect();
         streams.sort_unstable_by_key(|&((rail, pid, test), _)| (rail, pid, test == Test::Read));
         let usual_latency = Duration::from_nanos(self.latencies.value_at_quantile(0.5));
-        let journey = Journey {
+        let history = LoadHistory {
             retries: std::mem::take(&mut self.retries),
             longest_stall_s: std::mem::take(&mut self.longest_stall).as_secs_f64(),
             stalls: std::mem::take(&mut self.gaps).stalls(usual_latency),
@@ -101,7 +101,7 @@ impl Tally {
         let latencies =
             buckets.map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value())).collect();
         self.latencies.reset();
-        (journey, latencies)
+        (history, latencies)
     }
 
     /// Notes that operations are still awaited.

@@ -35,7 +35,7 @@ const LEFTOVERS_PER_UNIT: usize = 8;
 
 /// The reasons to think that messages are being lost.
 #[derive(Default)]
-pub(super) struct Suspicion {
+pub(super) struct LossSigns {
     /// A while after the last loss.
     until: Option<Instant>,
     /// The two ends need not agree about when these have recovered.
@@ -102,7 +102,7 @@ impl Units {
         self.leftovers.lock().withdraw(&self.node, |until| until <= now);
     }
 
-    fn tend(&self, index: usize, unit: &mut Unit, suspicion: &mut Suspicion, now: Instant) {
+    fn tend(&self, index: usize, unit: &mut Unit, suspicion: &mut LossSigns, now: Instant) {
         let (server, timeout) = (self.spec.servers[unit.server], self.spec.timeout);
         let Some(operation) = &mut unit.operation else { return };
         if now >= self.deadline(operation) {
@@ -145,7 +145,7 @@ impl Units {
         attempt: &Attempt,
         server: usize,
         overdue: u32,
-        suspicion: &Suspicion,
+        suspicion: &LossSigns,
         now: Instant,
     ) -> bool {
         let (age, unexplained) = (now - attempt.sent, self.spec.timeout / 3);

@@ -25,12 +25,12 @@ use crate::{
 
 pub(crate) struct Network {
     pub(super) journal: Arc<Journal>,
-    pub(super) links: BTreeMap<Nid, Arc<Link>>,
+    pub(super) links: BTreeMap<Nid, Arc<Port>>,
     /// When a message for [`NOWHERE`] last moved.
     looped: Mutex<Option<Instant>>,
 }
 
-pub(crate) struct Link {
+pub(crate) struct Port {
     pub(super) fabric: Fabric,
     pub(crate) condition: Mutex<Condition>,
     pub(super) port: Mutex<Option<Arc<Port>>>,
@@ -42,7 +42,7 @@ pub(crate) struct Link {
 /// One running NI.
 pub(crate) struct Port {
     pub(super) network: Arc<Network>,
-    pub(super) link: Arc<Link>,
+    pub(super) link: Arc<Port>,
     pub(super) ni: Ni,
     /// Takes the far ends of new pipes, whose type depends on the driver.
     pub(super) backlog: mpsc::UnboundedSender<Box<dyn Any + Send>>,
@@ -72,7 +72,7 @@ impl Network {
     pub(crate) fn new(journal: Arc<Journal>, topology: &Topology) -> Arc<Self> {
         let link = |&nid: &Nid| {
             let fabric = topology.fabrics.iter().find(|fabric| fabric.net == nid.net());
-            let link = Link {
+            let link = Port {
                 fabric: *fabric.expect("every network has a fabric"),
                 condition: Mutex::default(),
                 port: Mutex::default(),
@@ -85,7 +85,7 @@ impl Network {
         Arc::new(Self { journal, links, looped: Mutex::default() })
     }
 
-    pub(crate) fn link(&self, nid: Nid) -> &Link {
+    pub(crate) fn link(&self, nid: Nid) -> &Port {
         &self.links[&nid]
     }
 
@@ -105,7 +105,7 @@ impl Network {
     }
 }
 
-impl Link {
+impl Port {
     pub(crate) fn port(&self) -> Option<Arc<Port>> {
         self.port.lock().clone()
     }

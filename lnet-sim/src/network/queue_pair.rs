@@ -6,7 +6,7 @@ use std::{
 };
 
 use lnd_o2ib::proto::{
-    link::{Link, Outcome, Transfer as _},
+    send_queue::{Outcome, SendQueue, Transfer as _},
     transfer,
     wire::{Body, Descriptor, MESSAGE_SIZE, Message},
 };
@@ -100,12 +100,12 @@ impl QueuePair {
     }
 }
 
-impl Link for QueuePair {
+impl SendQueue for QueuePair {
     type Transfer = Transfer;
     type Error = Error;
 
     fn can_send(&self) -> bool {
-        self.posted - self.completed < SEND_QUEUE && !self.pipe.end.port.link.is_frozen()
+        self.posted - self.completed < SEND_QUEUE && !self.pipe.end.port.send_queue.is_frozen()
     }
 
     fn noops_in_flight(&self) -> usize {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::cookies::Cookies;
 use super::credits::{Credits, Overdrawn};
-use super::link::{Link, Outcome, Transfer};
+use super::send_queue::{Outcome, SendQueue, Transfer};
 use super::wire::{Body, Cookie, Descriptor, Endpoint, LnetHeader, Message};
 
 // Statuses are Linux's numbers on every architecture that Lustre runs on.
@@ -150,7 +150,7 @@ impl<T: Transfer> Session<T> {
     pub fn handle_message<'a>(
         &mut self,
         message: Message<'a>,
-        link: &mut impl Link<Transfer = T>,
+        send_queue: &mut impl SendQueue<Transfer = T>,
         now: Instant,
     ) -> Result<Option<Delivery<'a>>, Violation> {
         if message.from != self.config.peer || message.to != self.config.local {
@@ -176,7 +176,8 @@ impl<T: Transfer> Session<T> {
             }
             Body::PutNak { cookie, status } => {
                 let transfer = self.take_put(cookie)?;
-                link.finish(transfer, if status < 0 { refused(status) } else { Outcome::Declined });
+                send_queue
+                    .finish(transfer, if status < 0 { refused(status) } else { Outcome::Declined });
             }
             Body::PutAck { cookie, sink_cookie, sink } => {
                 let transfer = self.take_put(cookie)?;
@@ -189,12 +190,12 @@ impl<T: Transfer> Session<T> {
                 self.writes.push_back(timed);
             }
             Body::PutDone { cookie, status } => {
-                self.handle_done(Method::Put, cookie, status, link)?;
+                self.handle_done(Method::Put, cookie, status, send_queue)?;
                 // The credit of the PUT_REQ, which kept a buffer for this message.
                 self.credits.owe();
             }
             Body::GetDone { cookie, status } => {
-                self.handle_done(Method::Get, cookie, status, link)?;
+                self.handle_done(Method::Get, cookie, status, send_queue)?;
                 self.credits.handle_response();
             }
         }
@@ -239,15 +240,15 @@ impl<T: Transfer> Session<T> {
     /// Call [`transmit`](Self::transmit) next: a keepalive or a refusal may be due.
     pub fn handle_timeout(
         &mut self,
-        link: &mut impl Link<Transfer = T>,
+        send_queue: &mut impl SendQueue<Transfer = T>,
         now: Instant,
     ) -> Result<(), TimedOut> {
         while let Some(timed) = take_expired(&mut self.requests, now) {
-            link.finish(timed.transfer, Outcome::Expired);
+            send_queue.finish(timed.transfer, Outcome::Expired);
         }
         while let Some(timed) = take_expired(&mut self.accepted, now) {
             self.refuse_put(timed.step, -ETIMEDOUT);
-            link.finish(timed.transfer, Outcome::Expired);
+            send_queue.finish(timed.transfer, Outcome::Expired);
         }
         let earliest = (self.awaiting.values().map(|timed| timed.due))
             .chain(self.requests.iter().map(|timed| timed.due))
@@ -279,14 +280,14 @@ impl<T: Transfer> Session<T> {
     }
 
     /// Finishes every transfer.
-    pub fn close(self, link: &mut impl Link<Transfer = T>) {
+    pub fn close(self, send_queue: &mut impl SendQueue<Transfer = T>) {
         let unsent = (self.immediates.into_iter().map(|timed| timed.transfer))
             .chain(self.requests.into_iter().map(|timed| timed.transfer));
-        unsent.for_each(|transfer| link.finish(transfer, Outcome::Unsent));
+        unsent.for_each(|transfer| send_queue.finish(transfer, Outcome::Unsent));
         let begun = (self.accepted.into_iter().map(|timed| timed.transfer))
             .chain(self.writes.into_iter().map(|timed| timed.transfer))
             .chain(self.awaiting.into_values().map(|timed| timed.transfer));
-        begun.for_each(|transfer| link.finish(transfer, Outcome::Interrupted));
+        begun.for_each(|transfer| send_queue.finish(transfer, Outcome::Interrupted));
     }
 
     fn take_put(&mut self, cookie: Cookie) -> Result<T, Violation> {
@@ -302,7 +303,7 @@ impl<T: Transfer> Session<T> {
         method: Method,
         cookie: Cookie,
         status: i32,
-        link: &mut impl Link<Transfer = T>,
+        send_queue: &mut impl SendQueue<Transfer = T>,
     ) -> Result<(), Violation> {
         let room = match (method, self.awaiting.get(cookie).map(|timed| &timed.step)) {
             (Method::Put, Some(&Awaiting::PutDone(room)))
@@ -316,7 +317,7 @@ impl<T: Transfer> Session<T> {
             Ok(count) if count < room && method == Method::Put => Outcome::Mismatched,
             Ok(count) => Outcome::Filled(count),
         };
-        link.finish(self.awaiting.remove(cookie).transfer, outcome);
+        send_queue.finish(self.awaiting.remove(cookie).transfer, outcome);
         Ok(())
     }
 

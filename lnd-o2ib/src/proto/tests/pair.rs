@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use crate::proto::credits::receive_buffers;
-use crate::proto::link::{Link, Outcome, Transfer};
+use crate::proto::send_queue::{Outcome, SendQueue, Transfer};
 use crate::proto::session::{Config, Delivery, Method, Session, TimedOut, Violation};
 use crate::proto::wire::*;
 
@@ -21,7 +21,7 @@ pub(super) struct Pair {
 
 pub(super) struct Side {
     pub(super) session: Session<Job>,
-    pub(super) link: Fake,
+    pub(super) send_queue: Fake,
     config: Config,
     /// Messages that occupy receive buffers.
     inbox: VecDeque<Vec<u8>>,
@@ -85,7 +85,7 @@ impl Pair {
                 timeout: TIMEOUT,
                 keepalive: KEEPALIVE,
             };
-            let link = Fake {
+            let send_queue = Fake {
                 send_slots: 1000,
                 sinks: 1000,
                 sources: 1000,
@@ -96,7 +96,7 @@ impl Pair {
                 queue: VecDeque::new(),
                 windows: HashMap::new(),
             };
-            Side { session: Session::new(config, now), link, config, inbox: VecDeque::new() }
+            Side { session: Session::new(config, now), send_queue, config, inbox: VecDeque::new() }
         });
         Self { sides, now }
     }
@@ -104,12 +104,12 @@ impl Pair {
     /// `None` sends an immediate message.
     pub(super) fn start(&mut self, side: usize, method: Option<Method>, job: Job) {
         self.now += Duration::from_micros(1);
-        let Side { session, link, .. } = &mut self.sides[side];
+        let Side { session, send_queue, .. } = &mut self.sides[side];
         match method {
             Some(method) => session.send_request(method, job, self.now),
             None => session.send_immediate(job, self.now),
         }
-        session.transmit(link, self.now);
+        session.transmit(send_queue, self.now);
     }
 
     /// Steps both sides until neither can move.
@@ -120,7 +120,7 @@ impl Pair {
     /// Does one work request of a side's send queue.
     pub(super) fn step_device(&mut self, side: usize) -> bool {
         let [this, other] = self.sides.get_disjoint_mut([side, 1 - side]).unwrap();
-        match this.link.queue.pop_front() {
+        match this.send_queue.queue.pop_front() {
             None => return false,
             Some(Work::Send(bytes)) => {
                 // NOOPs cost no credit, so only retries protect them from a host that sleeps.
@@ -131,12 +131,13 @@ impl Pair {
                 other.inbox.push_back(bytes);
             }
             Some(Work::Write { key, address, data }) => {
-                let window = other.link.windows.get_mut(&key).expect("a write without a window");
+                let window =
+                    other.send_queue.windows.get_mut(&key).expect("a write without a window");
                 window[address as usize..][..data.len()].copy_from_slice(&data);
             }
-            Some(Work::Finish(job, outcome)) => this.link.hand_back(job, outcome),
+            Some(Work::Finish(job, outcome)) => this.send_queue.hand_back(job, outcome),
         }
-        this.session.transmit(&mut this.link, self.now);
+        this.session.transmit(&mut this.send_queue, self.now);
         true
     }
 
@@ -160,28 +161,28 @@ impl Pair {
 
     /// Moves the clock to a side's alarm.
     pub(super) fn ring(&mut self, side: usize) -> Result<(), TimedOut> {
-        let Side { session, link, .. } = &mut self.sides[side];
+        let Side { session, send_queue, .. } = &mut self.sides[side];
         self.now = session.alarm();
-        session.handle_timeout(link, self.now)?;
-        session.transmit(link, self.now);
+        session.handle_timeout(send_queue, self.now)?;
+        session.transmit(send_queue, self.now);
         Ok(())
     }
 
     pub(super) fn outcome(&self, side: usize, id: u32) -> Option<&Outcome<()>> {
-        self.sides[side].link.finished.get(&id).map(|(outcome, _)| outcome)
+        self.sides[side].send_queue.finished.get(&id).map(|(outcome, _)| outcome)
     }
 
     /// Every send credit of `side` is somewhere: with it, on its way, or held or owed by the peer.
     pub(super) fn check_credits(&self, side: usize) {
         let (this, other) = (&self.sides[side], &self.sides[1 - side]);
         let spent = this
-            .link
+            .send_queue
             .unsent()
             .chain(&other.inbox)
             .filter(|bytes| matches!(bytes[6], 0xd1 | 0xd2 | 0xd6))
             .count();
         let returning: usize =
-            other.link.unsent().chain(&this.inbox).map(|bytes| usize::from(bytes[7])).sum();
+            other.send_queue.unsent().chain(&this.inbox).map(|bytes| usize::from(bytes[7])).sum();
         let (ours, theirs) = (&this.session.credits, &other.session.credits);
         assert_eq!(usize::from(ours.send) + spent + returning, usize::from(theirs.lent));
         assert!(usize::from(theirs.lent) + usize::from(theirs.owed) <= this.config.depth.into());
@@ -195,11 +196,11 @@ impl Side {
                 [0, 4, 8].map(|at| u32::from_le_bytes(header[at..at + 4].try_into().unwrap()));
             (matched != u32::MAX).then(|| Job::new(id | TARGET, length.min(matched), None))
         };
-        match self.session.handle_message(message, &mut self.link, now)? {
+        match self.session.handle_message(message, &mut self.send_queue, now)? {
             None => {}
             Some(Delivery::Immediate(header, payload)) => {
                 if let Some(job) = target(header) {
-                    self.link.hand_back(
+                    self.send_queue.hand_back(
                         Job { data: payload.to_vec(), ..job },
                         Outcome::Filled(payload.len()),
                     );
@@ -212,7 +213,7 @@ impl Side {
                 self.session.answer_get(cookie, sink, target(header), now)
             }
         }
-        self.session.transmit(&mut self.link, now);
+        self.session.transmit(&mut self.send_queue, now);
         Ok(())
     }
 }
@@ -244,7 +245,7 @@ impl Fake {
     }
 }
 
-impl Link for Fake {
+impl SendQueue for Fake {
     type Transfer = Job;
     type Error = ();
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::pair::{Job, KEEPALIVE, Pair, Side, TARGET, TIMEOUT, pattern};
 use crate::proto::credits::Overdrawn;
-use crate::proto::link::Outcome;
+use crate::proto::send_queue::Outcome;
 use crate::proto::session::{ENODATA, GRACE, Method, TimedOut, Violation};
 use crate::proto::wire::{Body, Cookie, Descriptor, Endpoint, Message, Terms};
 
@@ -14,15 +14,15 @@ const FIRST: Cookie = Cookie(1 << 16);
 #[test]
 fn a_put_is_a_request_an_ack_a_write_and_a_done() {
     let mut pair = Pair::new(8, [4, 4]);
-    pair.sides[1].link.fragment = 4096;
+    pair.sides[1].send_queue.fragment = 4096;
     pair.start(0, PUT, Job::new(1, 1 << 20, Some(1 << 20)));
     pair.settle();
     assert_eq!(
-        [&pair.sides[0].link.sent[..], &pair.sides[1].link.sent],
+        [&pair.sides[0].send_queue.sent[..], &pair.sides[1].send_queue.sent],
         [&[0xd2, 0xd5][..], &[0xd4]]
     );
     assert!(
-        pair.sides[1].link.finished[&(1 | TARGET)]
+        pair.sides[1].send_queue.finished[&(1 | TARGET)]
             == (Outcome::Filled(1 << 20), pattern(1, 1 << 20))
     );
 }
@@ -30,14 +30,14 @@ fn a_put_is_a_request_an_ack_a_write_and_a_done() {
 #[test]
 fn the_credit_of_a_put_is_held_until_it_is_done() {
     let mut pair = Pair::new(8, [1, 1]);
-    pair.sides[0].link.sources = 0;
+    pair.sides[0].send_queue.sources = 0;
     pair.start(0, PUT, Job::new(1, 5000, Some(5000)));
     pair.settle();
     assert_eq!(
         (pair.sides[0].session.credits.send, pair.sides[0].session.credits.reserved),
         (7, 8)
     );
-    pair.sides[0].link.sources = 1;
+    pair.sides[0].send_queue.sources = 1;
     pair.forge(0, 0, Body::Noop).unwrap();
     pair.settle();
     assert_eq!(pair.sides[0].session.credits.send, 8);
@@ -47,12 +47,12 @@ fn the_credit_of_a_put_is_held_until_it_is_done() {
 fn credits_return_in_a_noop_at_the_high_water_mark() {
     let mut pair = Pair::new(8, [4, 4]);
     for id in 1..=4 {
-        assert!(pair.sides[1].link.sent.is_empty());
+        assert!(pair.sides[1].send_queue.sent.is_empty());
         pair.start(0, None, Job::new(id, 10, None));
         pair.settle();
     }
     assert_eq!(
-        (&pair.sides[1].link.sent[..], pair.sides[0].session.credits.send),
+        (&pair.sides[1].send_queue.sent[..], pair.sides[0].session.credits.send),
         (&[0xd0][..], 8)
     );
 }
@@ -60,7 +60,7 @@ fn credits_return_in_a_noop_at_the_high_water_mark() {
 #[test]
 fn a_get_that_waits_for_memory_holds_up_no_small_message() {
     let mut pair = Pair::new(8, [4, 4]);
-    pair.sides[0].link.sinks = 0;
+    pair.sides[0].send_queue.sinks = 0;
     pair.start(0, GET, Job::new(1, 5000, Some(5000)));
     pair.start(0, None, Job::new(2, 10, Some(10)));
     pair.settle();
@@ -71,7 +71,7 @@ fn a_get_that_waits_for_memory_holds_up_no_small_message() {
 fn a_failed_registration_fails_one_transfer_at_both_ends() {
     for (method, broken, other) in [(PUT, 0, 1), (PUT, 1, 0), (GET, 1, 0)] {
         let mut pair = Pair::new(8, [1, 1]);
-        pair.sides[broken].link.registration_fails = true;
+        pair.sides[broken].send_queue.registration_fails = true;
         pair.start(0, method, Job::new(1, 5000, Some(5000)));
         pair.settle();
         let ids = [1, 1 | TARGET];
@@ -88,11 +88,14 @@ fn a_failed_registration_fails_one_transfer_at_both_ends() {
 fn an_idle_connection_wakes_only_for_keepalives() {
     let mut pair = Pair::new(8, [4, 4]);
     let start = pair.now;
-    while pair.sides[0].link.sent.len() < 3 {
+    while pair.sides[0].send_queue.sent.len() < 3 {
         pair.ring(0).unwrap();
         pair.settle();
     }
-    assert_eq!((pair.now - start, &pair.sides[0].link.sent[..]), (3 * KEEPALIVE, &[0xd0; 3][..]));
+    assert_eq!(
+        (pair.now - start, &pair.sides[0].send_queue.sent[..]),
+        (3 * KEEPALIVE, &[0xd0; 3][..])
+    );
 }
 
 #[test]
@@ -104,10 +107,10 @@ fn a_silent_peer_times_out_and_every_transfer_comes_back() {
     }
     assert_eq!(pair.ring(0), Err(TimedOut));
     assert_eq!((pair.now - start).as_secs(), TIMEOUT.as_secs());
-    let [Side { session, mut link, .. }, _] = pair.sides;
-    session.close(&mut link);
-    link.flush();
-    let outcomes = [1, 2, 3, 4].map(|id| &link.finished[&id].0);
+    let [Side { session, mut send_queue, .. }, _] = pair.sides;
+    session.close(&mut send_queue);
+    send_queue.flush();
+    let outcomes = [1, 2, 3, 4].map(|id| &send_queue.finished[&id].0);
     assert_eq!(
         outcomes,
         [&Outcome::Interrupted, &Outcome::Interrupted, &Outcome::Unsent, &Outcome::Unsent]
@@ -120,7 +123,7 @@ fn a_deadline_costs_the_connection_only_when_a_sink_is_exposed() {
         let mut pair = Pair::new(8, [4, 4]);
         let (mut job, deadline) = (Job::new(1, 5000, None), pair.now + Duration::from_secs(1));
         job.deadline = Some(deadline);
-        pair.sides[0].link.sinks = sinks;
+        pair.sides[0].send_queue.sinks = sinks;
         pair.start(0, method, job);
         assert_eq!(pair.ring(0), Ok(()));
         assert_eq!(pair.now, deadline);
@@ -167,7 +170,7 @@ fn what_no_honest_peer_sends_is_a_violation() {
 #[test]
 fn a_peer_that_never_reads_cannot_queue_more_than_its_credits() {
     let mut pair = Pair::new(8, [4, 4]);
-    pair.sides[0].link.sources = 0;
+    pair.sides[0].send_queue.sources = 0;
     let request =
         Body::GetReq { header: &[0; 72], cookie: FIRST, sink: Descriptor::contiguous(1, 0, 1) };
     let taken = (0..100).take_while(|_| pair.forge(0, 0, request.clone()).is_ok()).count();
@@ -198,10 +201,10 @@ fn random_run(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let depth = [1, 2, 3, 8, 255][random.usize(..5)];
     let mut pair = Pair::new(depth, [random.u8(..=depth), random.u8(..=depth)]);
-    for Side { link, .. } in &mut pair.sides {
-        (link.send_slots, link.sinks, link.sources) =
+    for Side { send_queue, .. } in &mut pair.sides {
+        (send_queue.send_slots, send_queue.sinks, send_queue.sources) =
             (random.usize(1..20), random.usize(1..4), random.usize(1..4));
-        link.fragment = random.u32(1..300);
+        send_queue.fragment = random.u32(1..300);
     }
     // Uneven speeds let queues build up in different places.
     let weights = [(); 5].map(|()| random.u8(10..));
@@ -225,8 +228,8 @@ fn random_run(seed: u64) {
     pair.settle();
 
     for (id, &(side, method, length, matched)) in (0..).zip(&jobs) {
-        let near = pair.sides[side].link.finished.get(&id).expect("deadlock");
-        let far = pair.sides[1 - side].link.finished.get(&(id | TARGET));
+        let near = pair.sides[side].send_queue.finished.get(&id).expect("deadlock");
+        let far = pair.sides[1 - side].send_queue.finished.get(&(id | TARGET));
         let filled = |length: u32| (Outcome::Filled(length as usize), pattern(id, length));
         match (method, matched) {
             (None, _) => assert_eq!(

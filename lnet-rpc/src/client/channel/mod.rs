@@ -10,7 +10,7 @@ use lnet_core::{Event, Handler, ProcessId, PutCopy};
 pub(crate) use order::Order;
 use parking_lot::Mutex;
 use slab::Slab;
-pub(crate) use ticket::Ticket;
+pub(crate) use ticket::PendingCall;
 use tokio::{
     sync::{Notify, Semaphore},
     time::Instant,
@@ -23,8 +23,8 @@ use crate::{
     bulk::Offer,
     encoding,
     endpoint::Shared,
+    peers::{Contact, Ping},
     post::Body,
-    roster::{Contact, Ping},
     wire::{self, CallId, DEPTHS, Foreign, Header, Kind, Number},
 };
 
@@ -97,12 +97,12 @@ impl Channel {
         self.windows[wire::level(depth)].clone()
     }
 
-    pub(crate) fn start(self: Arc<Self>, order: Order, now: Instant) -> Ticket {
+    pub(crate) fn start(self: Arc<Self>, order: Order, now: Instant) -> PendingCall {
         let work = self.shared.work.token();
         self.start_with(order, now, Some(work))
     }
 
-    pub(crate) fn ping(self: Arc<Self>, timeout: Duration) -> Ticket {
+    pub(crate) fn ping(self: Arc<Self>, timeout: Duration) -> PendingCall {
         let body = encoding::encode(&Ping, Ping::NAME).unwrap_or_default();
         let now = Instant::now();
         self.start_with(Order::new::<Ping>(body, now + timeout), now, None)
@@ -113,7 +113,7 @@ impl Channel {
         order: Order,
         now: Instant,
         work: Option<TaskTrackerToken>,
-    ) -> Ticket {
+    ) -> PendingCall {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         state.sequence += 1;
@@ -133,14 +133,14 @@ impl Channel {
             self.send(state, slot, now);
         }
         drop(guard);
-        Ticket { channel: self, slot, number: id.number(), parent }
+        PendingCall { channel: self, slot, number: id.number(), parent }
     }
 
     pub(super) fn receive(self: &Arc<Self>, from: ProcessId, header: &Header, body: Body) {
         let state = &mut *self.state.lock();
         if header.kind != Kind::Stopped {
             for address in [self.target, from] {
-                state.contact.heard(&self.shared.roster, header.incarnation, address);
+                state.contact.heard(&self.shared.peers, header.incarnation, address);
             }
             if let Some(peer) = state.contact.presence.as_ref().filter(|_| state.has_calls) {
                 peer.note_call();

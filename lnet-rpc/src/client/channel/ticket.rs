@@ -4,7 +4,7 @@ use super::{Answer, Channel, Entry};
 use crate::{Error, ErrorKind, client::start, encoding, endpoint::Shared, server::Incoming};
 
 /// A call in flight, which goes on whether or not it is polled. Dropping this cancels it.
-pub(crate) struct Ticket {
+pub(crate) struct PendingCall {
     pub(super) channel: Arc<Channel>,
     pub(super) slot: usize,
     pub(in crate::client) number: u64,
@@ -13,7 +13,7 @@ pub(crate) struct Ticket {
 }
 
 /// Only one of these futures may be waiting at a time. They are cancel-safe.
-impl Ticket {
+impl PendingCall {
     /// Waits until the handler takes its stream, or the call ends.
     pub(in crate::client) async fn started(&self) {
         self.wait(|entry| (entry.started || entry.outcome.is_some()).then_some(())).await;
@@ -61,7 +61,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for PendingCall {
     fn drop(&mut self) {
         let Self { channel, slot, .. } = self;
         let state = &mut *channel.state.lock();

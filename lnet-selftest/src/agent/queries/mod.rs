@@ -15,7 +15,7 @@ use super::server::{Caller, Server};
 use crate::{
     inspect::{Flow, Inspector},
     meter::{Meter, Reading},
-    query::{Ask, FLOW_GRACE, LONGEST_FLOW, Opened, QUERY_VERSION, Query, Subject},
+    query::{Ask, FLOW_GRACE, LONGEST_FLOW, Opened, QUERY_VERSION, Query, SelfReport},
     sample::LONGEST_SAMPLE,
     wire::MOST_CONCURRENCY,
 };
@@ -25,7 +25,7 @@ const MOST_PENDING: usize = 8;
 
 /// How far a caller is trusted.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum Trust {
     Stranger,
     Trusted,
     /// The session is its own.
@@ -57,7 +57,7 @@ impl Queries {
         self.bare = None;
     }
 
-    pub(super) fn answer(&mut self, caller: Caller, id: u64, query: Option<Query>, who: Standing) {
+    pub(super) fn answer(&mut self, caller: Caller, id: u64, query: Option<Query>, who: Trust) {
         while self.pending.try_join_next().is_some() {}
         if let Err(reason) = self.start(caller, id, query, who) {
             self.server.refuse(caller.peer, format_args!("a selftest query was told: {reason}"));
@@ -70,9 +70,9 @@ impl Queries {
         caller: Caller,
         id: u64,
         query: Option<Query>,
-        who: Standing,
+        who: Trust,
     ) -> Result<(), String> {
-        if who == Standing::Stranger {
+        if who == Trust::Stranger {
             return Err(
                 "this console is not trusted there; see `lnet serve --allow-console`".into()
             );
@@ -84,12 +84,12 @@ impl Queries {
             return Err("it is busy with other requests".into());
         }
         let net = Some(caller.local.net()).filter(|_| !all);
-        let subject = Subject::new(&self.node, net, self.inspector.clone());
+        let subject = SelfReport::new(&self.node, net, self.inspector.clone());
         match ask {
             Ask::Facts => self.later(caller, id, async { Ok(subject.facts().await) }),
             Ask::Counters => self.later(caller, id, async { Ok(subject.counters().await) }),
             Ask::Findings => self.later(caller, id, async { Ok(subject.findings().await) }),
-            _ if who != Standing::Console => return Err("this console has no session".into()),
+            _ if who != Trust::Console => return Err("this console has no session".into()),
             Ask::Listen(flow) => {
                 let opened = self.listen(caller, flow)?;
                 send(&self.server, caller, id, Ok(opened));

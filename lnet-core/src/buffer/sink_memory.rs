@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::{Buffer, Pool, Region};
 
 /// The memory that one payload arrives in, which starts with the bytes that it fills.
-pub(crate) enum Landing {
+pub(crate) enum SinkMemory {
     Owned(Buffer),
     /// A range of a [`Lender`]'s buffer.
     Lent(Buffer),
@@ -28,7 +28,7 @@ pub(crate) struct Scattered {
 /// The address and the length of a loan's first part.
 type Identity = Option<(usize, usize)>;
 
-impl Landing {
+impl SinkMemory {
     #[inline]
     pub(crate) fn front_mut(&mut self, len: usize, staging: &Pool) -> &mut [u8] {
         if let Self::Scattered(scattered) = self {
@@ -136,7 +136,7 @@ impl Lender {
     }
 
     /// `None` while a part of `range` is lent.
-    pub(crate) fn lend(&mut self, range: Range<usize>) -> Option<Landing> {
+    pub(crate) fn lend(&mut self, range: Range<usize>) -> Option<SinkMemory> {
         if self.lent.iter().any(|(lent, _)| lent.start < range.end && range.start < lent.end) {
             return None;
         }
@@ -148,14 +148,14 @@ impl Lender {
             }
         }
         let loan = match parts.len() {
-            0 | 1 => Landing::Lent(parts.pop().unwrap_or_else(|| Buffer::zeroed(0))),
-            _ => Landing::Scattered(Box::new(Scattered { parts, staged: OnceLock::new() })),
+            0 | 1 => SinkMemory::Lent(parts.pop().unwrap_or_else(|| Buffer::zeroed(0))),
+            _ => SinkMemory::Scattered(Box::new(Scattered { parts, staged: OnceLock::new() })),
         };
         self.lent.push((range, loan.identity()));
         Some(loan)
     }
 
-    pub(crate) fn take_back(&mut self, loan: Landing) {
+    pub(crate) fn take_back(&mut self, loan: SinkMemory) {
         if let Some(index) = self.lent.iter().position(|(_, lent)| *lent == loan.identity()) {
             self.lent.swap_remove(index);
         }
@@ -213,6 +213,6 @@ mod tests {
     fn neighbours_are_lent_as_one() {
         let mut back = Buffer::zeroed(8);
         let mut lender = Lender::new(vec![back.split_to(4), back], Some(Sinks::default()));
-        assert!(matches!(lender.lend(2..7), Some(Landing::Lent(buffer)) if buffer.len() == 5));
+        assert!(matches!(lender.lend(2..7), Some(SinkMemory::Lent(buffer)) if buffer.len() == 5));
     }
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::wire::{Descriptor, LnetHeader, Message};
 
 /// A send queue that does its work in order.
-pub trait Link {
+pub trait SendQueue {
     type Transfer: Transfer;
     /// Why memory could not be made ready. It fails one transfer, not the connection.
     type Error;

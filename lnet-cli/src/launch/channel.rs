@@ -19,14 +19,14 @@ pub(super) const LONG: u64 = 1 << 30;
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
-pub(super) struct Link {
+pub(super) struct Channel {
     input: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
     output: Arc<Mutex<dyn AsyncWrite + Send + Unpin>>,
     line: Vec<u8>,
     longest_silence: Duration,
 }
 
-impl Link {
+impl Channel {
     fn new(
         input: impl AsyncRead + Send + Unpin + 'static,
         output: impl AsyncWrite + Send + Unpin + 'static,
@@ -55,8 +55,8 @@ impl Link {
         input: impl AsyncRead + Send + Unpin + 'static,
         output: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Self {
-        let link = Self { longest_silence: LONGEST_SILENCE, ..Self::new(input, output) };
-        let output = Arc::downgrade(&link.output);
+        let channel = Self { longest_silence: LONGEST_SILENCE, ..Self::new(input, output) };
+        let output = Arc::downgrade(&channel.output);
         tokio::spawn(async move {
             loop {
                 sleep(HEARTBEAT).await;
@@ -64,7 +64,7 @@ impl Link {
                 let _ = write(&output, b"\n").await;
             }
         });
-        link
+        channel
     }
 
     pub(super) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {

@@ -67,7 +67,7 @@ impl Request for Ping {
 }
 
 /// One run of one peer.
-pub(crate) struct Presence {
+pub(crate) struct PeerState {
     pub(crate) name: ProcessId,
     incarnation: u64,
     addresses: Mutex<Vec<ProcessId>>,
@@ -80,7 +80,7 @@ pub(crate) struct Presence {
     outage: Mutex<Option<(Instant, Instant)>>,
 }
 
-impl Presence {
+impl PeerState {
     pub(crate) fn is_down(&self) -> bool {
         self.down.load(Relaxed)
     }
@@ -116,12 +116,17 @@ impl Presence {
 /// What a channel or a session knows of its peer, so that most messages need not tell the roster.
 #[derive(Default)]
 pub(crate) struct Contact {
-    pub(crate) presence: Option<Arc<Presence>>,
+    pub(crate) presence: Option<Arc<PeerState>>,
     seen: Vec<ProcessId>,
 }
 
 impl Contact {
-    pub(crate) fn heard(&mut self, roster: &Roster, incarnation: u64, at: ProcessId) -> ProcessId {
+    pub(crate) fn heard(
+        &mut self,
+        peers: &PeerTable,
+        incarnation: u64,
+        at: ProcessId,
+    ) -> ProcessId {
         match &self.presence {
             Some(known) if known.incarnation == incarnation && !known.is_down() => {
                 if self.seen.contains(&at) || self.seen.len() >= MOST_ADDRESSES_EACH {
@@ -131,24 +136,24 @@ impl Contact {
             _ => self.seen.clear(),
         }
         self.seen.push(at);
-        self.presence.insert(roster.meet(incarnation, at)).name
+        self.presence.insert(peers.meet(incarnation, at)).name
     }
 }
 
-pub(crate) struct Roster {
+pub(crate) struct PeerTable {
     table: Mutex<Table>,
     events: broadcast::Sender<PeerEvent>,
 }
 
 #[derive(Default)]
 struct Table {
-    by_address: HashMap<ProcessId, Arc<Presence>>,
+    by_address: HashMap<ProcessId, Arc<PeerState>>,
     /// With replaced ones that are still referred to, so that a late message is no restart.
-    by_incarnation: HashMap<u64, Weak<Presence>>,
+    by_incarnation: HashMap<u64, Weak<PeerState>>,
     tidy_at: usize,
 }
 
-impl Roster {
+impl PeerTable {
     pub(crate) fn new() -> Self {
         Self { table: Mutex::default(), events: broadcast::channel(1024).0 }
     }
@@ -157,7 +162,7 @@ impl Roster {
         self.events.subscribe()
     }
 
-    fn meet(&self, incarnation: u64, at: ProcessId) -> Arc<Presence> {
+    fn meet(&self, incarnation: u64, at: ProcessId) -> Arc<PeerState> {
         let mut table = self.table.lock();
         let known = table.by_incarnation.get(&incarnation).and_then(Weak::upgrade);
         if let Some(known) = known.as_ref().filter(|known| known.replaced.load(Relaxed)) {
@@ -187,7 +192,7 @@ impl Roster {
         presence
     }
 
-    fn mark_down(&self, presence: &Presence, error: Error) {
+    fn mark_down(&self, presence: &PeerState, error: Error) {
         let mut table = self.table.lock();
         if !presence.down.swap(true, Relaxed) {
             tracing::debug!(peer = %presence.name, %error, "an RPC peer is down");
@@ -202,7 +207,7 @@ impl Roster {
 
 impl Table {
     /// It starts out down, so that being heard announces it.
-    fn enrol(&mut self, incarnation: u64, name: ProcessId) -> Arc<Presence> {
+    fn enrol(&mut self, incarnation: u64, name: ProcessId) -> Arc<PeerState> {
         if self.by_incarnation.len() >= self.tidy_at {
             if self.by_incarnation.len() >= MOST_PEERS {
                 let known: Vec<_> =
@@ -213,7 +218,7 @@ impl Table {
             self.by_incarnation.retain(|_, known| known.strong_count() > 0);
             self.tidy_at = 2 * self.by_incarnation.len() + 64;
         }
-        let presence = Arc::new(Presence {
+        let presence = Arc::new(PeerState {
             name,
             incarnation,
             addresses: Mutex::default(),
@@ -227,7 +232,7 @@ impl Table {
         presence
     }
 
-    fn strike(&mut self, presence: &Presence) {
+    fn strike(&mut self, presence: &PeerState) {
         for address in presence.addresses.lock().drain(..) {
             self.by_address.remove(&address);
         }
@@ -237,7 +242,7 @@ impl Table {
 impl Shared {
     /// Connections to `address` have broken, so requests and replies may have gone with them.
     pub(crate) fn handle_loss(self: &Arc<Self>, address: ProcessId) {
-        let presence = self.roster.table.lock().by_address.get(&address).cloned();
+        let presence = self.peers.table.lock().by_address.get(&address).cloned();
         let Some(presence) = presence else { return self.channels.resend(address) };
         let addresses = presence.addresses.lock().clone();
         addresses.into_iter().for_each(|address| self.channels.resend(address));
@@ -246,7 +251,7 @@ impl Shared {
 
     /// Some losses went unread.
     pub(crate) fn suspect_all(self: &Arc<Self>) {
-        let all: Vec<_> = self.roster.table.lock().by_address.values().cloned().collect();
+        let all: Vec<_> = self.peers.table.lock().by_address.values().cloned().collect();
         all.iter().for_each(|presence| self.suspect(presence));
     }
 
@@ -254,22 +259,22 @@ impl Shared {
     /// those that have no session or channel left are asked, or they would pile up.
     pub(crate) fn look_for_routed_clients(self: &Arc<Self>, sweep: u64) {
         let nids = self.node.nids();
-        let is_due = |known: &&Arc<Presence>| {
+        let is_due = |known: &&Arc<PeerState>| {
             known.incarnation % ROUND == sweep % ROUND
                 && known.name.pid.is_user()
                 && nids.iter().all(|own| own.net() != known.name.nid.net())
                 && !known.is_in_use()
         };
         let due: Vec<_> =
-            self.roster.table.lock().by_address.values().filter(is_due).cloned().collect();
+            self.peers.table.lock().by_address.values().filter(is_due).cloned().collect();
         due.iter().for_each(|presence| self.suspect(presence));
     }
 
     /// An idle client would otherwise not learn that its server is back, nor could that call it.
     pub(crate) fn look_for_lost_servers(self: &Arc<Self>, now: Instant) {
-        let is_due = |known: &&Arc<Presence>| known.is_down() && known.take_retry(now);
+        let is_due = |known: &&Arc<PeerState>| known.is_down() && known.take_retry(now);
         let due: Vec<_> =
-            self.roster.table.lock().by_address.values().filter(is_due).cloned().collect();
+            self.peers.table.lock().by_address.values().filter(is_due).cloned().collect();
         for presence in &due {
             self.ping(presence);
         }
@@ -277,13 +282,13 @@ impl Shared {
 
     /// Finds out whether a peer is down. For a node that listens nowhere, that also opens the
     /// connections over which the peer can call it.
-    pub(crate) fn suspect(self: &Arc<Self>, presence: &Arc<Presence>) {
+    pub(crate) fn suspect(self: &Arc<Self>, presence: &Arc<PeerState>) {
         if !presence.is_down() {
             self.ping(presence);
         }
     }
 
-    fn ping(self: &Arc<Self>, presence: &Arc<Presence>) {
+    fn ping(self: &Arc<Self>, presence: &Arc<PeerState>) {
         if presence.pinging.swap(true, Relaxed) {
             return;
         }
@@ -303,7 +308,7 @@ impl Shared {
                 )
                 && !shared.stop.is_cancelled()
             {
-                shared.roster.mark_down(&presence, error);
+                shared.peers.mark_down(&presence, error);
             }
             presence.pinging.store(false, Relaxed);
         });

@@ -11,10 +11,10 @@ use lnet_core::Error;
 use crate::background::Job;
 use crate::device::{Device, local_failure};
 use crate::memory::{Holder, Lease, Range, Role};
-use crate::proto::link::{Link, Outcome, Transfer as _};
+use crate::proto::send_queue::{Outcome, SendQueue, Transfer as _};
 use crate::proto::transfer;
 use crate::proto::wire::{Body, Checksum, Descriptor, Message};
-use crate::verbs::{Mark, QueuePair, RawWindow, Window};
+use crate::verbs::{QueuePair, QueuePosition, RawWindow, Window};
 
 pub(crate) type Transfer = transfer::Transfer<Registration>;
 
@@ -28,16 +28,16 @@ pub(crate) struct Registration {
 /// Transfers that the device is done with, for the core to hear of.
 pub(crate) type Finished = Vec<(Transfer, Outcome<Error>)>;
 
-pub(crate) struct VerbsLink {
+pub(crate) struct VerbsSendQueue {
     // Declared first, so that the device lets go of every buffer before any is dropped.
     pub(crate) queue_pair: QueuePair,
     /// Transfers that end when the send queue reaches their mark, in its order.
-    draining: VecDeque<(Mark, Transfer, Outcome<Error>)>,
+    draining: VecDeque<(QueuePosition, Transfer, Outcome<Error>)>,
     /// Transfers that end when their own registration has.
     releasing: Vec<(Job<()>, Transfer, Outcome<Error>)>,
     pub(crate) finished: Finished,
     new_windows: Option<Job<io::Result<Vec<RawWindow>>>>,
-    noops: VecDeque<Mark>,
+    noops: VecDeque<QueuePosition>,
     /// Since when the send queue has had work and completed none.
     busy_since: Option<Instant>,
     pub(crate) memory: Holder,
@@ -46,7 +46,7 @@ pub(crate) struct VerbsLink {
     task: Waker,
 }
 
-impl VerbsLink {
+impl VerbsSendQueue {
     pub(crate) fn new(
         queue_pair: QueuePair,
         device: Arc<Device>,
@@ -88,7 +88,7 @@ impl VerbsLink {
         self.queue_pair.flush()
     }
 
-    pub(crate) fn handle_sent(&mut self, mark: Mark) {
+    pub(crate) fn handle_sent(&mut self, mark: QueuePosition) {
         self.queue_pair.handle_sent(mark);
         self.busy_since = None;
         while self.noops.pop_front_if(|noop| *noop <= mark).is_some() {}
@@ -155,7 +155,7 @@ impl VerbsLink {
     }
 }
 
-impl Link for VerbsLink {
+impl SendQueue for VerbsSendQueue {
     type Transfer = Transfer;
     type Error = Error;
 
