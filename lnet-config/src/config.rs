@@ -1,49 +1,31 @@
-//! The model that every format is read into.
+//! The crate's interface: [`Config`], and [`Plan`], which is a config on one host.
+//!
+//! Each of the two returns the other, so they share this file. The work is done in the modules below.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use lnet_core::Pid;
 
-use crate::diagnostic::{ConfigError, Habits, Warning};
-use crate::draft::Draft;
-use crate::files::TextFile;
-use crate::format::{self, Format};
+use crate::diagnostic::{ConfigError, Warning, quoted};
+use crate::format::Format;
 use crate::host::Host;
-use crate::networks::{self, InterfaceName};
-use crate::params::Values;
-use crate::peers::{Peer, Peers};
-use crate::plan::Plan;
-use crate::resolve::{LocalNi, Selection};
-use crate::routes::{Route, RouteSpec};
-use crate::settings::{LnetSettings, O2ibSettings, Settings, TcpSettings};
-use crate::source::{Source, Text};
-use crate::udsp::RuleSpec;
+use crate::model::Model;
+use crate::params::{LnetSettings, Module, O2ibSettings, Param, Section, TcpSettings, lnetctl};
+use crate::peers::Peer;
+use crate::planner::Planner;
+use crate::read;
+use crate::resolve::{self, LocalNi};
+use crate::routes::Route;
+use crate::selection::Selection;
+use crate::udsp::Rule;
 use crate::write::{self, Conversion};
-use crate::{files, marked_lines, modprobe, routes_file, toml_file, yaml};
 
 /// A checked configuration, not yet tied to a host.
 ///
 /// The default sets nothing and names no network.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    pub(crate) selection: Selection,
-    /// The interface of an o2ib network that names none.
-    pub(crate) ipif_name: Option<InterfaceName>,
-    pub(crate) pid: Option<Pid>,
-    /// Every parameter that takes a single value, whether or not it has an effect.
-    pub(crate) parameters: Values,
-    /// What `parameters` come to.
-    pub(crate) settings: Settings,
-    pub(crate) routes: Vec<RouteSpec>,
-    /// Unset, a host forwards if it is one of the gateways.
-    pub(crate) forwarding: Option<bool>,
-    pub(crate) peers: Peers,
-    pub(crate) rules: Vec<RuleSpec>,
-    pub(crate) empty_files: Vec<String>,
-    /// Those about `selection` come last, so that they can be replaced along with it.
-    warnings: Vec<Warning>,
-    selection_warnings: usize,
+    model: Model,
 }
 
 impl Config {
@@ -68,21 +50,7 @@ impl Config {
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         options: &str,
     ) -> Result<Self, ConfigError> {
-        let mut draft = Draft::default();
-        for path in paths {
-            let path = path.as_ref();
-            if path.is_dir() {
-                for member in files::conf_files(path)? {
-                    // Another package's broken file in modprobe.d must not stop us.
-                    read_file(&files::read(&member)?, Some(Format::Modprobe), &mut draft)?;
-                }
-            } else {
-                read_file(&files::read(path)?, None, &mut draft)?;
-            }
-            draft.end_of(path.display());
-        }
-        read(&Source::new("the options", options), Format::Modprobe, &mut draft)?;
-        draft.finish()
+        Ok(Self { model: Model::new(read::paths(paths, options)?)? })
     }
 
     /// Reads the text of one file. `name` is used only in messages.
@@ -91,12 +59,7 @@ impl Config {
     ///
     /// If the text is larger than 16 MiB or holds a mistake.
     pub fn parse(name: &str, text: &str) -> Result<Self, ConfigError> {
-        files::check_size(name, text.len())?;
-        let source = Source::new(name, text);
-        let mut draft = Draft::default();
-        read(&source, format::detect(&source, None)?, &mut draft)?;
-        draft.end_of(name);
-        draft.finish()
+        Ok(Self { model: Model::parse(name, text)? })
     }
 
     /// Like [`Config::parse`], for a file's bytes in any encoding that [`Config::load`] reads.
@@ -105,10 +68,7 @@ impl Config {
     ///
     /// If there are more than 16 MiB of them, or they hold a mistake.
     pub fn parse_bytes(name: &str, bytes: &[u8]) -> Result<Self, ConfigError> {
-        let mut draft = Draft::default();
-        read_file(&files::decode(name, bytes)?, None, &mut draft)?;
-        draft.end_of(name);
-        draft.finish()
+        Ok(Self { model: Model::new(read::bytes(name, bytes)?)? })
     }
 
     /// A config that only names networks, as in `o2ib(ens2),tcp(ens2)`.
@@ -128,23 +88,18 @@ impl Config {
     ///
     /// If the string is not a valid value for `networks=`. The config is then unchanged.
     pub fn set_networks(&mut self, networks: &str) -> Result<(), ConfigError> {
-        files::check_size("the list of networks", networks.len())?;
-        let text = Text::tidied(&Source::new("", networks));
-        let mut habits = Habits::default();
-        let nis = networks::parse(&text, text.as_str(), &mut habits)?;
-        self.select(Selection::Networks(nis), habits.into_warnings());
-        Ok(())
+        self.model.set_networks(networks)
     }
 
     /// Whether the config says which networks to use, through `networks` or `ip2nets`.
     pub fn names_networks(&self) -> bool {
-        !matches!(self.selection, Selection::Default)
+        self.model.names_networks()
     }
 
     /// Each network that `networks` gives an interface by name, with that name. Unlike
     /// [`Config::resolve`], it does not ask whether a host has them.
     pub fn named_interfaces(&self) -> impl Iterator<Item = (lnet_core::Net, &str)> {
-        let specs = match &self.selection {
+        let specs = match &self.model.selection {
             Selection::Networks(specs) => &specs[..],
             _ => &[],
         };
@@ -154,48 +109,48 @@ impl Config {
 
     /// The PID that this process is to take.
     pub fn pid(&self) -> Option<Pid> {
-        self.pid
+        self.model.pid
     }
 
     /// Replaces that PID, so that a host's processes can share one file. With `None` the process
     /// listens nowhere.
     pub fn set_pid(&mut self, pid: Option<Pid>) {
-        self.pid = pid;
+        self.model.pid = pid;
     }
 
     /// The settings that are not a driver's.
     pub fn lnet(&self) -> &LnetSettings {
-        &self.settings.lnet
+        &self.model.settings.lnet
     }
 
     /// The settings of a tcp NI that has no tunables of its own.
     pub fn tcp(&self) -> &TcpSettings {
-        &self.settings.tcp
+        &self.model.settings.tcp
     }
 
     /// The settings of an o2ib NI that has no tunables of its own.
     pub fn o2ib(&self) -> &O2ibSettings {
-        &self.settings.o2ib
+        &self.model.settings.o2ib
     }
 
     /// The peers whose NIDs the config gives.
     pub fn peers(&self) -> impl ExactSizeIterator<Item = &Peer> {
-        self.peers.iter().map(|spec| &spec.peer)
+        self.model.peers()
     }
 
     /// Every route that the config gives. [`Plan::routes`] has those that apply to one host.
     pub fn routes(&self) -> impl ExactSizeIterator<Item = &Route> {
-        self.routes.iter().map(|spec| &spec.route)
+        self.model.routes()
     }
 
     /// The names of the files and directories that were read and hold no setting.
     pub fn empty_files(&self) -> &[String] {
-        &self.empty_files
+        &self.model.empty_files
     }
 
     /// What the user should be told although the config can be used.
     pub fn warnings(&self) -> &[Warning] {
-        &self.warnings
+        self.model.warnings()
     }
 
     /// The NIs that this config gives `host`: at least one, the primary first, without `0@lo`.
@@ -215,61 +170,137 @@ impl Config {
     ///
     /// As for [`Config::resolve`].
     pub fn plan(&self, host: &Host) -> Result<Plan, ConfigError> {
-        Plan::new(self, host)
+        let mut planner = Planner::default();
+        planner.add(&self.model, true, host)?;
+        Ok(Plan::new(planner))
     }
 
     /// The `ip2nets` entries that fit `host`, each as its place and its text.
     pub fn applied_ip2nets(&self, host: &Host) -> Vec<String> {
-        let entries = crate::resolve::applied_entries(&self.selection, host);
-        entries
-            .iter()
-            .map(|span| format!("{span}: {}", crate::diagnostic::quoted(span.written())))
-            .collect()
+        let entries = resolve::applied_entries(&self.model.selection, host);
+        entries.iter().map(|span| format!("{span}: {}", quoted(span.written()))).collect()
     }
 
     /// The same config in another format, with whatever that format cannot hold.
     pub fn convert(&self, format: Format) -> Conversion {
-        write::convert(self, format)
-    }
-
-    pub(crate) fn warn(&mut self, warning: Warning) {
-        let before_selection = self.warnings.len() - self.selection_warnings;
-        self.warnings.insert(before_selection, warning);
-    }
-
-    pub(crate) fn select(&mut self, selection: Selection, warnings: Vec<Warning>) {
-        self.warnings.truncate(self.warnings.len() - self.selection_warnings);
-        self.selection_warnings = warnings.len();
-        self.warnings.extend(warnings);
-        self.selection = selection;
+        write::convert(&self.model, format)
     }
 }
 
-fn read_file(
-    file: &TextFile,
-    fallback: Option<Format>,
-    draft: &mut Draft,
-) -> Result<(), ConfigError> {
-    let format = format::detect(&file.source, fallback)?;
-    let message = match format {
-        Format::Modprobe => Some(
-            "modprobe cannot read UTF-16, so the kernel would get none of this; save it as UTF-8",
-        ),
-        Format::Yaml => Some("lnetctl may not read UTF-16; save the file as UTF-8"),
-        Format::Toml => None,
-    };
-    if let Some(message) = message.filter(|_| file.is_utf16) {
-        draft.warn(Warning::new(file.source.span(0..0), message));
-    }
-    read(&file.source, format, draft)
+/// What a [`Config`] comes to on one host: no patterns or choices are left.
+///
+/// A change gives a new plan and leaves this one as it is, so that a caller can go back.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// It names exactly `nis`, in their order.
+    config: Config,
+    nis: Vec<LocalNi>,
+    warnings: Vec<Warning>,
 }
 
-fn read(source: &Arc<Source>, format: Format, draft: &mut Draft) -> Result<(), ConfigError> {
-    match format {
-        Format::Modprobe => modprobe::read(source, draft)?,
-        Format::Toml => return toml_file::read(source, draft),
-        Format::Yaml if routes_file::is_one(source) => routes_file::read(source, draft)?,
-        Format::Yaml => yaml::read(source, draft)?,
+impl Plan {
+    /// The local NIs, the primary first, without `0@lo`.
+    pub fn nis(&self) -> &[LocalNi] {
+        &self.nis
     }
-    marked_lines::read(source, draft)
+
+    /// The routes to other networks through gateways on a local one.
+    pub fn routes(&self) -> impl ExactSizeIterator<Item = &Route> {
+        self.config.routes()
+    }
+
+    /// Whether the host is set to forward, or is one of its own config's gateways.
+    pub fn forwarding(&self) -> bool {
+        self.config.model.forwarding == Some(true)
+    }
+
+    /// The peers that are configured, other than the host itself.
+    pub fn peers(&self) -> impl ExactSizeIterator<Item = &Peer> {
+        self.config.peers()
+    }
+
+    /// The udsp rules, in order.
+    pub fn rules(&self) -> impl ExactSizeIterator<Item = &Rule> {
+        self.config.model.rules.iter().map(|spec| &spec.rule)
+    }
+
+    /// Those of lnetctl's `global` settings that are set, by its names, effective or not.
+    pub fn globals(&self) -> impl Iterator<Item = (&'static str, i64)> {
+        lnetctl::numbers(Section::Global, Module::Lnet, &self.config.model.parameters)
+    }
+
+    /// The names of those [`Plan::globals`] that have no effect.
+    pub fn ignored_globals(&self) -> impl Iterator<Item = &'static str> {
+        let is_ignored = |param: &Param| {
+            param.field().is_none() && self.config.model.parameters.get(param).is_some()
+        };
+        lnetctl::names(Section::Global)
+            .filter(move |name| name.param(Module::Lnet).is_some_and(is_ignored))
+            .map(|name| name.key)
+    }
+
+    /// A config that names exactly this plan.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// What was skipped or read differently for this host, when this plan was made. These come
+    /// in addition to [`Config::warnings`].
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
+    }
+
+    /// The plan as lnetctl YAML. With `nids`, each NI has its NID, which ties the text to this host.
+    pub fn export(&self, nids: bool) -> Conversion {
+        let mut config = self.config.clone();
+        if let (Selection::Networks(specs), true) = (&mut config.model.selection, nids) {
+            for (spec, ni) in specs.iter_mut().zip(&self.nis) {
+                spec.address = Some((ni.nid.ip(), spec.span()));
+            }
+        }
+        config.convert(Format::Yaml)
+    }
+
+    /// This plan with everything in `more` added, as by `lnetctl import`. Where both have an NI,
+    /// a route, a peer or a setting, what `more` says wins. An NI whose interface has lost its
+    /// address gives way to one with the new address.
+    ///
+    /// # Errors
+    ///
+    /// If a network of `more` does not fit the host, or a NID would belong to two peers.
+    pub fn with(&self, more: &Config, host: &Host) -> Result<Self, ConfigError> {
+        let mut planner = self.planner();
+        planner.add(&more.model, more.names_networks(), host)?;
+        Ok(Self::new(planner))
+    }
+
+    /// This plan without the NIs, routes, peers and rules of `less`, as by `lnetctl import --del`.
+    ///
+    /// A network that names no interface stands for all of its NIs. A peer that lists other NIDs
+    /// but not its primary one loses only those.
+    ///
+    /// # Errors
+    ///
+    /// If one of them is not in this plan.
+    pub fn without(&self, less: &Config) -> Result<Self, ConfigError> {
+        let mut planner = self.planner();
+        planner.remove(&less.model)?;
+        Ok(Self::new(planner))
+    }
+
+    /// This plan with its settings, and no network, route, peer or rule.
+    #[must_use]
+    pub fn unconfigured(&self) -> Self {
+        let mut planner = self.planner();
+        planner.clear();
+        Self::new(planner)
+    }
+
+    fn new(Planner { model, nis, warnings, .. }: Planner) -> Self {
+        Self { config: Config { model }, nis, warnings }
+    }
+
+    fn planner(&self) -> Planner {
+        Planner::resume(self.config.model.clone(), self.nis.clone())
+    }
 }

@@ -20,44 +20,38 @@
 
 #![forbid(unsafe_code)]
 
-mod brackets;
 mod config;
 mod diagnostic;
-mod draft;
-mod expand;
 mod files;
-mod fold;
 mod format;
 mod host;
 mod ip2nets;
-mod marked_lines;
-mod modprobe;
+mod model;
 mod networks;
-mod nid_set;
 mod params;
 mod peers;
-mod plan;
+mod planner;
+mod read;
 mod resolve;
 mod routes;
-mod routes_file;
-mod settings;
+mod selection;
+mod shared_subnet;
 mod source;
-mod toml_file;
+mod syntax;
 mod udsp;
+pub mod units;
 mod write;
-mod yaml;
 
-pub use config::Config;
+pub use config::{Config, Plan};
 pub use diagnostic::{ConfigError, Warning};
-pub use expand::{expand_nids, read_nids};
-pub use fold::fold_names;
 pub use format::Format;
 pub use host::{Host, Interface};
-pub use nid_set::NidSet;
+pub use params::{Accept, LnetSettings, O2ibSettings, TcpSettings, needs_restart};
 pub use peers::Peer;
-pub use plan::Plan;
 pub use resolve::LocalNi;
 pub use routes::Route;
-pub use settings::{Accept, LnetSettings, O2ibSettings, TcpSettings};
+pub use syntax::expand::{expand_nids, read_nids};
+pub use syntax::fold::fold_names;
+pub use syntax::nid_set::NidSet;
 pub use udsp::Rule;
-pub use write::Conversion;
+pub use write::{Conversion, YamlLayout, YamlNode};

@@ -5,11 +5,12 @@ use std::net::IpAddr;
 
 use lnet_core::{Net, NetType, Nid};
 
-use crate::diagnostic::{ConfigError, Habits, nearest, quoted};
-use crate::ip2nets::Pattern;
+use crate::diagnostic::{ConfigError, Habits, quoted};
 use crate::params::Values;
 use crate::source::{Source, Span, Text};
-use crate::{brackets, expand};
+use crate::syntax::net_name::{self, EXAMPLE};
+use crate::syntax::pattern::Pattern;
+use crate::syntax::{brackets, expand};
 
 /// One NI that a config asks for.
 #[derive(Clone, Debug)]
@@ -37,8 +38,6 @@ pub(crate) struct InterfaceName {
 pub(crate) const NID_ALONE: &str =
     "lnetctl 2.17 would not find the interface from `nid`, and would take the first; name it";
 
-const EXAMPLE: &str = "write networks with their interfaces, as in `o2ib(ib0),tcp(eth0,eth1)`";
-
 /// Reads `list`, a part of `text`.
 pub(crate) fn parse(
     text: &Text,
@@ -49,7 +48,7 @@ pub(crate) fn parse(
     for item in brackets::split(text, list, |c| c == ',')? {
         let (name, rest) = item.split_at(item.find(['(', '[']).unwrap_or(item.len()));
         let name = name.trim_end();
-        let net = net(text, name)?;
+        let net = net_name::parse(text, name)?;
         if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
             let message =
                 "the kernel would refuse a network name with capitals; write it in lower case";
@@ -130,32 +129,6 @@ pub(crate) fn odd_one_out(nis: &[NiSpec]) -> Option<&NiSpec> {
     nis.iter().filter(|ni| ni.ranges.is_empty()).find(|&ni| {
         let first: &NiSpec = firsts.entry(ni.net).or_insert(ni);
         first.tunables.network_wide() != ni.tunables.network_wide()
-    })
-}
-
-/// Reads a network's name, a part of `text`, in any letter case.
-pub(crate) fn net(text: &Text, name: &str) -> Result<Net, ConfigError> {
-    let folded = name.to_ascii_lowercase();
-    folded.parse().map_err(|_| {
-        let (kind, number) = folded.split_at(folded.trim_end_matches(|c: char| c.is_ascii_digit()).len());
-        let fix = if name.is_empty() {
-            return ConfigError::new(text.span_of(name), "a network's name is missing", EXAMPLE);
-        } else if name.contains(',') {
-            "put spaces between NIDs, as in `10.0.0.1@tcp 10.0.0.2@tcp`".to_owned()
-        } else if name.contains('@') {
-            "name the network and its interface, as in `tcp(eth0)`; the NID follows from those".to_owned()
-        } else if name.contains([' ', ';']) {
-            "put commas between networks and parentheses round interfaces, as in `o2ib(ib0),tcp(eth0)`".to_owned()
-        } else if kind == "lo" {
-            "`lo` takes no number".to_owned()
-        } else if kind.parse::<Net>().is_ok() {
-            "use a network number up to 65535".to_owned()
-        } else if let Some(kind) = nearest(kind, ["tcp", "o2ib"]).filter(|_| number.len() <= 5) {
-            format!("did you mean `{kind}{number}`?")
-        } else {
-            "use `tcp` for sockets or `o2ib` for InfiniBand and RoCE, as in `tcp(eth0)` or `o2ib1(ib0)`".to_owned()
-        };
-        ConfigError::new(text.span_of(name), format!("{} is not a network", quoted(name)), fix)
     })
 }
 

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use lnet_core::Nid;
 
 use crate::diagnostic::{ConfigError, quoted};
-use crate::expand;
 use crate::source::{Span, Text};
+use crate::syntax::expand;
 
 /// A node that is known by all of its NIDs.
 #[derive(Clone, Debug, PartialEq, Eq)]

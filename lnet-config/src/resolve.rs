@@ -9,8 +9,8 @@ use crate::diagnostic::{ConfigError, Warning, nearest, quoted};
 use crate::host::{Host, Interface};
 use crate::ip2nets::{Entry, Rules};
 use crate::networks::{InterfaceName, NiSpec};
-use crate::params::{Module, Values};
-use crate::settings::{O2ibSettings, TcpSettings};
+use crate::params::{Module, O2ibSettings, Section, Settings, TcpSettings, Values, lnetctl};
+use crate::selection::Selection;
 use crate::source::{Source, Span};
 
 /// A network interface in LNet's sense: one NID on one of the host's interfaces.
@@ -40,6 +40,17 @@ impl LocalNi {
         &self.o2ib
     }
 
+    /// Those of its settings that lnetctl lists under `lnd tunables`, by lnetctl's names and in its
+    /// order. A setting that is not set, or that has no effect, is left out.
+    pub fn lnd_tunables(&self) -> impl Iterator<Item = (&'static str, i64)> {
+        let settings =
+            Settings { tcp: self.tcp.clone(), o2ib: self.o2ib.clone(), ..Settings::default() };
+        let driver = Module::of(self.nid.net()).into_iter();
+        driver.flat_map(move |module| {
+            lnetctl::effective_numbers(Section::LndTunables, module, &settings)
+        })
+    }
+
     pub(crate) fn tune(&mut self, parameters: &Values, tunables: &Values) {
         let (settings, _) = parameters.overlaid(tunables).settings();
         match Module::of(self.nid.net()) {
@@ -47,15 +58,6 @@ impl LocalNi {
             _ => self.o2ib = settings.o2ib,
         }
     }
-}
-
-/// How a config says which networks a host is on.
-#[derive(Clone, Debug, Default)]
-pub(crate) enum Selection {
-    #[default]
-    Default,
-    Networks(Vec<NiSpec>),
-    Ip2nets(Rules),
 }
 
 /// Each NI, not yet tuned, with a spec that gives exactly that NI on this host.

@@ -4,12 +4,13 @@ use std::net::Ipv6Addr;
 
 use lnet_core::{Net, NetType, Nid};
 
-use crate::brackets;
 use crate::diagnostic::{ConfigError, Habits, quoted};
-use crate::expand::{self, Template};
-use crate::ip2nets::{self, Pattern};
-use crate::networks;
+use crate::ip2nets;
 use crate::source::{Span, Text};
+use crate::syntax::brackets;
+use crate::syntax::expand::{self, Template};
+use crate::syntax::net_name::{self, net_type};
+use crate::syntax::pattern::Pattern;
 
 /// A way to a remote network through one gateway.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,7 +81,7 @@ pub(crate) fn parse(text: &Text, habits: &mut Habits) -> Result<Vec<RouteSpec>, 
     let mut routes = Vec::new();
     for Entry { nets, gateways, hops, priority, span } in entries {
         for net in expanded(&nets) {
-            let net = networks::net(&Text::standing_for(span.clone(), &*net), &net)?;
+            let net = net_name::parse(&Text::standing_for(span.clone(), &*net), &net)?;
             for gateway in expanded(&gateways) {
                 let gateway = expand::nid(&gateway, || span.clone())?;
                 let health_sensitivity = USUAL_SENSITIVITY;
@@ -103,7 +104,7 @@ pub(crate) fn add_record(
         ConfigError::new(span.clone(), format!("this route has no `{key}`"), fix)
     };
     let net = net.ok_or_else(|| missing("net"))?;
-    let net = networks::net(&net, net.as_str().trim())?;
+    let net = net_name::parse(&net, net.as_str().trim())?;
     let gateways = gateways.ok_or_else(|| missing("gateway"))?;
     // lnetctl writes -1 for a number that is not set.
     let set = |text: Option<Text>| text.filter(|text| text.as_str().trim() != "-1");
@@ -213,18 +214,6 @@ fn listed(word: &str) -> Vec<&str> {
         Some(list) => list.split(',').map(str::trim).collect(),
         None => vec![word],
     }
-}
-
-/// The type of `tcp1` or of `tcp[1-3]`.
-pub(crate) fn net_type(text: &Text, word: &str, last: u32) -> Result<NetType, ConfigError> {
-    let name = match word.strip_suffix(']').and_then(|word| word.split_once('[')) {
-        Some((name, numbers)) => {
-            brackets::ranges(text, numbers, last)?;
-            name
-        }
-        None => word,
-    };
-    Ok(networks::net(text, name)?.net_type())
 }
 
 /// The NIDs and the priority of `10.0.0.[1-4]@tcp:2`.

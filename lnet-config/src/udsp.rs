@@ -1,9 +1,9 @@
 //! User-defined selection policies.
 
 use crate::diagnostic::{ConfigError, Habits, quoted};
-use crate::nid_set::NidSet;
 use crate::routes;
 use crate::source::{Span, Text};
+use crate::syntax::nid_set::NidSet;
 
 /// One selection rule. Each pattern is a network, such as `o2ib1`, or a range of NIDs.
 #[derive(Clone, Debug, PartialEq, Eq)]

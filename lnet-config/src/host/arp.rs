@@ -6,14 +6,9 @@
 use std::fs;
 use std::path::Path;
 
-use super::Host;
-use crate::diagnostic::Warning;
-use crate::nid_set::same_subnet;
-use crate::resolve::LocalNi;
-
 /// The sysctl assignments that the interface `name` still needs. `conf` is `net/ipv4/conf`.
 pub(super) fn missing_settings(conf: &Path, name: &str) -> Vec<String> {
-    let device = device(name);
+    let device = device_of(name);
     let read = |owner: &str, key: &str| {
         fs::read_to_string(conf.join(owner).join(key)).ok()?.trim().parse::<i32>().ok()
     };
@@ -31,43 +26,15 @@ pub(super) fn missing_settings(conf: &Path, name: &str) -> Vec<String> {
     .collect()
 }
 
-impl Host {
-    /// A warning if some of `nis` share a subnet and would get each other's traffic.
-    pub(crate) fn crosstalk(&self, nis: &[LocalNi]) -> Option<Warning> {
-        let has_neighbour = |ni: &&LocalNi| {
-            nis.iter().any(|other| {
-                let bits = ni.prefix_len.min(other.prefix_len).into();
-                device(&other.interface) != device(&ni.interface)
-                    && same_subnet(ni.nid.ip(), other.nid.ip(), bits)
-            })
-        };
-        let sharing: Vec<_> =
-            nis.iter().filter(|ni| ni.nid.ip().is_ipv4()).filter(has_neighbour).collect();
-        let links = self.interfaces.iter();
-        let links: Vec<_> =
-            links.filter(|link| sharing.iter().any(|ni| ni.interface == link.name)).collect();
-        let settings: Vec<_> =
-            links.iter().flat_map(|link| link.missing_settings.clone()).collect();
-        let names: Vec<_> = links.iter().map(|link| link.name()).collect();
-        let message = format!(
-            "{} share a subnet, and Linux may take one rail's traffic in by another's interface, \
-             or drop it; run `sudo sysctl -w {}`",
-            names.join(" and "),
-            settings.join(" ")
-        );
-        (!settings.is_empty()).then(|| Warning::new(None, message))
-    }
-}
-
 /// `eth0:1` is an address of `eth0`.
-fn device(name: &str) -> &str {
+pub(crate) fn device_of(name: &str) -> &str {
     name.split_once(':').map_or(name, |(device, _)| device)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Config, Interface};
+    use crate::{Config, Host, Interface};
 
     #[test]
     fn the_larger_of_an_interfaces_value_and_that_for_all_counts() {

@@ -11,6 +11,8 @@ use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 
+pub(crate) use arp::device_of;
+
 /// The interfaces of one host at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {

@@ -1,9 +1,7 @@
 //! A set of checked parameters, and the settings that they come to.
 
-use super::lnetctl::{self, Section};
-use super::{Effect, Module, Param, Value};
+use super::{Effect, Module, Param, Section, Settings, Value, find};
 use crate::diagnostic::{Warning, quoted};
-use crate::settings::Settings;
 use crate::source::Span;
 
 /// At most one value for each parameter, in the order of the table.
@@ -53,14 +51,16 @@ impl Values {
     /// These values, except where `winners` has one.
     pub(crate) fn overlaid(&self, winners: &Self) -> Self {
         let mut all = self.clone();
-        winners.iter().cloned().for_each(|setting| all.set(setting));
+        for setting in winners.iter() {
+            all.set(setting.clone());
+        }
         all
     }
 
     /// Those that the kernel keeps for a whole network.
     pub(crate) fn network_wide(&self) -> Self {
         let is_wide = |setting: &&Setting| {
-            lnetctl::name_of(setting.param).is_some_and(|name| name.section == Section::Tunables)
+            setting.param.yaml.is_some_and(|name| name.section == Section::Tunables)
         };
         Self(self.iter().filter(is_wide).cloned().collect())
     }
@@ -68,9 +68,9 @@ impl Values {
     /// The settings, with a warning for each value that had to be adjusted.
     pub(crate) fn settings(&self) -> (Settings, Vec<(&'static Param, Warning)>) {
         let mut settings = Settings::default();
-        for setting in self.iter() {
-            if let Effect::Sets(set) = setting.param.effect {
-                set(&mut settings, setting.value.clone());
+        for Setting { param, value, .. } in self.iter() {
+            if value.number().is_none_or(|number| number >= param.unset_below) {
+                settings.set(param, value.clone());
             }
         }
         let adjustments = self.fit_credits(&mut settings);
@@ -82,7 +82,7 @@ impl Values {
     fn fit_credits(&self, settings: &mut Settings) -> Vec<(&'static Param, Warning)> {
         let mut warnings = Vec::new();
         let mut fit = |module: Module, name, value: &mut Option<u32>, low: u32, high: u32, rule| {
-            let setting = module.param(name).and_then(|param| self.get(param));
+            let setting = find(module, name).and_then(|param| self.get(param));
             if let (Some(value), Some(setting)) = (value, setting) {
                 let fitted = (*value).max(low).min(high);
                 if fitted != *value {
@@ -118,7 +118,7 @@ impl Setting {
             return None;
         };
         let written = self.name.written().trim_matches(['"', '\'']);
-        let key = lnetctl::name_of(self.param).map(|name| name.key).filter(|&key| key == written);
+        let key = self.param.yaml.map(|name| name.key).filter(|&key| key == written);
         let name = key.unwrap_or(self.param.name);
         Some(Warning::new(self.name.clone(), format!("`{name}` {reason}")))
     }

@@ -1,18 +1,19 @@
 //! Writes modprobe options that kernel LNet reads as we do.
 
-use super::{Conversion, IP2NETS_DIFFERS, ip2nets_entries, networks_value};
-use crate::config::Config;
+use super::Conversion;
+use super::values::{IP2NETS_DIFFERS, ip2nets_entries, networks_value};
+use crate::model::Model;
 use crate::networks::NiSpec;
 use crate::params::{Module, Value, Values};
-use crate::resolve::Selection;
 use crate::routes::{RouteSpec, USUAL_SENSITIVITY};
+use crate::selection::Selection;
 
 /// Linux refuses a longer string as a module's parameter.
 const LONGEST_VALUE: usize = 1024;
 
-pub(super) fn write(config: &Config, out: &mut Conversion) {
-    let mut parameters = config.parameters.clone();
-    match &config.selection {
+pub(super) fn write(model: &Model, out: &mut Conversion) {
+    let mut parameters = model.parameters.clone();
+    match &model.selection {
         Selection::Default => {}
         Selection::Networks(nis) => {
             networks(nis, out);
@@ -20,8 +21,8 @@ pub(super) fn write(config: &Config, out: &mut Conversion) {
         }
         Selection::Ip2nets(rules) => entries("ip2nets", ip2nets_entries(rules), out),
     }
-    routes(&config.routes, out);
-    if let Some(on) = config.forwarding {
+    routes(&model.routes, out);
+    if let Some(on) = model.forwarding {
         text(Module::Lnet, "forwarding", if on { "enabled" } else { "disabled" }, out);
     }
     for setting in parameters.iter() {
@@ -36,16 +37,16 @@ pub(super) fn write(config: &Config, out: &mut Conversion) {
             )),
         }
     }
-    if let Some(ipif) = &config.ipif_name {
+    if let Some(ipif) = &model.ipif_name {
         text(Module::O2ib, "ipif_name", &ipif.name, out);
     }
-    if config.pid.is_some() {
+    if model.pid.is_some() {
         out.lose(None, cannot_hold("`pid`"));
     }
-    if let Some(first) = config.peers.iter().next() {
+    if let Some(first) = model.peers.iter().next() {
         out.lose(first.span.clone(), cannot_hold("peers"));
     }
-    if let Some(first) = config.rules.first() {
+    if let Some(first) = model.rules.first() {
         out.lose(first.span.clone(), cannot_hold("udsp rules"));
     }
 }

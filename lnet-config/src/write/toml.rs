@@ -1,20 +1,21 @@
 //! Writes our TOML, which holds everything.
 
-use super::{Conversion, ip2nets_entries, networks_value, string};
-use crate::config::Config;
+use super::Conversion;
+use super::values::{ip2nets_entries, list, networks_value, string, toml_assignment};
+use crate::model::Model;
 use crate::networks::NiSpec;
-use crate::params::{Module, Setting, Value};
-use crate::resolve::Selection;
+use crate::params::Module;
 use crate::routes::USUAL_SENSITIVITY;
+use crate::selection::Selection;
 
-pub(super) fn write(config: &Config, out: &mut Conversion) {
+pub(super) fn write(model: &Model, out: &mut Conversion) {
     out.line("version = 1");
-    if let Some(pid) = config.pid {
+    if let Some(pid) = model.pid {
         out.line(format_args!("pid = {pid}"));
     }
     let is_plain =
         |ni: &NiSpec| ni.address.is_none() && ni.ranges.is_empty() && ni.tunables.is_empty();
-    match &config.selection {
+    match &model.selection {
         Selection::Default => {}
         Selection::Networks(nis) if nis.iter().all(is_plain) => {
             out.line(format_args!("networks = {}", string(&networks_value(nis))));
@@ -27,10 +28,10 @@ pub(super) fn write(config: &Config, out: &mut Conversion) {
             out.line("]");
         }
     }
-    Module::ALL.into_iter().for_each(|module| parameters(config, module, out));
-    routes(config, out);
-    peers(config, out);
-    rules(config, out);
+    Module::ALL.into_iter().for_each(|module| parameters(model, module, out));
+    routes(model, out);
+    peers(model, out);
+    rules(model, out);
 }
 
 fn net(ni: &NiSpec, out: &mut Conversion) {
@@ -47,13 +48,13 @@ fn net(ni: &NiSpec, out: &mut Conversion) {
     if let Some(cpts) = &ni.cpts {
         out.line(format_args!("cpts = \"{cpts}\""));
     }
-    ni.tunables.iter().for_each(|setting| out.line(assignment(setting)));
+    ni.tunables.iter().for_each(|setting| out.line(toml_assignment(setting)));
 }
 
-fn parameters(config: &Config, module: Module, out: &mut Conversion) {
-    let own = config.parameters.iter().filter(|setting| setting.param.module == module);
-    let mut lines: Vec<_> = own.map(assignment).collect();
-    match (module, config.forwarding, &config.ipif_name) {
+fn parameters(model: &Model, module: Module, out: &mut Conversion) {
+    let own = model.parameters.iter().filter(|setting| setting.param.module == module);
+    let mut lines: Vec<_> = own.map(toml_assignment).collect();
+    match (module, model.forwarding, &model.ipif_name) {
         (Module::Lnet, Some(true), _) => lines.push("forwarding = \"enabled\"".to_owned()),
         (Module::Lnet, Some(false), _) => lines.push("forwarding = \"disabled\"".to_owned()),
         (Module::O2ib, _, Some(ipif)) => lines.push(format!("ipif_name = {}", string(&ipif.name))),
@@ -64,8 +65,8 @@ fn parameters(config: &Config, module: Module, out: &mut Conversion) {
     }
 }
 
-fn routes(config: &Config, out: &mut Conversion) {
-    for route in config.routes.iter().map(|spec| &spec.route) {
+fn routes(model: &Model, out: &mut Conversion) {
+    for route in model.routes.iter().map(|spec| &spec.route) {
         let (net, gateway) = route.key();
         out.line(format_args!("\n[[route]]\nnet = \"{net}\"\ngateway = \"{gateway}\""));
         if let Some(hops) = route.hops() {
@@ -80,8 +81,8 @@ fn routes(config: &Config, out: &mut Conversion) {
     }
 }
 
-fn peers(config: &Config, out: &mut Conversion) {
-    for peer in config.peers.iter().map(|spec| &spec.peer) {
+fn peers(model: &Model, out: &mut Conversion) {
+    for peer in model.peers.iter().map(|spec| &spec.peer) {
         out.line(format_args!("\n[[peer]]\nnids = {}", list(peer.nids())));
         if !peer.is_multi_rail() {
             out.line("multi_rail = false");
@@ -89,27 +90,12 @@ fn peers(config: &Config, out: &mut Conversion) {
     }
 }
 
-fn rules(config: &Config, out: &mut Conversion) {
-    for rule in config.rules.iter().map(|spec| &spec.rule) {
+fn rules(model: &Model, out: &mut Conversion) {
+    for rule in model.rules.iter().map(|spec| &spec.rule) {
         out.line("\n[[udsp]]");
         rule.patterns().for_each(|(key, text)| out.line(format_args!("{key} = {}", string(text))));
         if let Some(priority) = rule.priority() {
             out.line(format_args!("priority = {priority}"));
         }
     }
-}
-
-pub(super) fn assignment(setting: &Setting) -> String {
-    let value = match &setting.value {
-        Value::Nids(sets) => list(sets),
-        Value::Word(_) => string(&setting.spelling()),
-        _ if setting.param.takes_list() => format!("[{}]", setting.spelling()),
-        _ => setting.spelling(),
-    };
-    format!("{} = {value}", setting.param.name)
-}
-
-fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let items: Vec<_> = items.into_iter().map(|item| string(&item.to_string())).collect();
-    format!("[{}]", items.join(", "))
 }

@@ -1,38 +1,53 @@
 //! Writes YAML that `lnetctl import` takes, laid out as `lnetctl export` 2.17 lays it out.
 
-use super::{Conversion, IP2NETS_DIFFERS, string};
-use crate::config::Config;
-use crate::networks::{self, NiSpec};
-use crate::params::lnetctl::{self, Section};
-use crate::params::{Module, Setting, Values};
-use crate::resolve::Selection;
-use crate::routes::USUAL_SENSITIVITY;
+use std::fmt::Display;
 
-pub(super) fn write(config: &Config, out: &mut Conversion) {
-    let nis = self_contained_nis(config, out);
-    if nis.iter().any(|ni| !ni.ranges.is_empty()) {
-        ip2nets(&nis, out);
-    } else if !nis.is_empty() {
-        nets(&nis, out);
-    }
-    routes(config, out);
-    peers(config, out);
-    if let Some(on) = config.forwarding {
-        out.line(format_args!("routing:\n    enable: {}", u8::from(on)));
-    }
-    for section in [Section::Buffers, Section::Global] {
-        let lines = settings(section, Module::Lnet, &config.parameters);
-        if !lines.is_empty() {
-            out.line(format_args!("{}:\n    {}", section.key(), lines.join("\n    ")));
+use super::values::{IP2NETS_DIFFERS, string};
+use super::{Conversion, YamlLayout, YamlNode};
+use crate::model::Model;
+use crate::networks::{self, NiSpec};
+use crate::params::{Module, Section, Setting, Values, lnetctl};
+use crate::peers::Peer;
+use crate::routes::{Route, USUAL_SENSITIVITY};
+use crate::selection::Selection;
+use crate::udsp::RuleSpec;
+
+type Entry = (String, YamlNode);
+
+pub(super) fn write(model: &Model, out: &mut Conversion) {
+    let nis = self_contained_nis(model, out);
+    let networks = if nis.iter().any(|ni| !ni.ranges.is_empty()) {
+        list("ip2nets", nis.iter().map(|ni| ip2nets_item(ni, out)))
+    } else {
+        // Among others, an NI that names no interface would be taken for a misplaced `-`.
+        let together =
+            |a: &NiSpec, b: &NiSpec| a.net == b.net && !a.is_unplaced() && !b.is_unplaced();
+        list("net", nis.chunk_by(together).map(net_item))
+    };
+    let global = |section| settings(section, Module::Lnet, &model.parameters);
+    let sections = [
+        (YamlLayout::WIDE, networks),
+        (YamlLayout::WIDE, list("route", model.routes().map(route_item))),
+        (YamlLayout::WIDE, list("peer", model.peers().map(peer_item))),
+        (
+            YamlLayout::CLASSIC,
+            map("routing", model.forwarding.map(|on| entry("enable", u8::from(on)))),
+        ),
+        (YamlLayout::CLASSIC, global(Section::Buffers)),
+        (YamlLayout::CLASSIC, global(Section::Global)),
+        (YamlLayout::CLASSIC, list("udsp", model.rules.iter().enumerate().map(rule_item))),
+    ];
+    for (layout, section) in sections {
+        if let Some((key, content)) = section {
+            out.append(&layout.render(&key, &content));
         }
     }
-    rules(config, out);
-    report_losses(config, &nis, out);
+    report_losses(model, &nis, out);
 }
 
 /// YAML has no place for a driver's parameters, so each NI is given them.
-fn self_contained_nis(config: &Config, out: &mut Conversion) -> Vec<NiSpec> {
-    let mut nis = match &config.selection {
+fn self_contained_nis(model: &Model, out: &mut Conversion) -> Vec<NiSpec> {
+    let mut nis = match &model.selection {
         Selection::Default => Vec::new(),
         Selection::Networks(nis) => nis.clone(),
         Selection::Ip2nets(rules) => {
@@ -44,109 +59,81 @@ fn self_contained_nis(config: &Config, out: &mut Conversion) -> Vec<NiSpec> {
     };
     for ni in &mut nis {
         let module = Module::of(ni.net);
-        ni.tunables = config.parameters.overlaid(&ni.tunables);
-        ni.tunables.retain(|param| Some(param.module) == module && lnetctl::is_tunable(param));
+        ni.tunables = model.parameters.overlaid(&ni.tunables);
+        ni.tunables.retain(|param| Some(param.module) == module && param.is_tunable());
         if module == Some(Module::O2ib) && ni.is_unplaced() {
-            ni.interface = config.ipif_name.clone();
+            ni.interface = model.ipif_name.clone();
         }
     }
     nis
 }
 
-fn nets(nis: &[NiSpec], out: &mut Conversion) {
-    out.line("net:");
-    // Among others, an NI that names no interface would be taken for a misplaced `-`.
-    for group in nis.chunk_by(|a, b| a.net == b.net && !a.is_unplaced() && !b.is_unplaced()) {
-        out.line(format_args!("-     net type: {}\n      local NI(s):", group[0].net));
-        for ni in group {
-            let mut lines = Vec::from_iter(ni.nid().map(|nid| format!("nid: {}", scalar(nid))));
-            lines.extend(ni_lines(ni));
-            if lines.is_empty() {
-                lines.push("{}".to_owned());
-            }
-            item("      ", &lines, out);
-        }
-    }
+fn net_item(nis: &[NiSpec]) -> Vec<Entry> {
+    let ni_item = |ni: &NiSpec| {
+        let nid = ni.nid().map(|nid| entry("nid", scalar(nid)));
+        nid.into_iter().chain(ni_entries(ni)).collect()
+    };
+    let mut item = vec![entry("net type", nis[0].net)];
+    item.extend(list("local NI(s)", nis.iter().map(ni_item)));
+    item
 }
 
-fn ip2nets(nis: &[NiSpec], out: &mut Conversion) {
-    out.line("ip2nets:");
-    for ni in nis {
-        let mut lines = vec![format!("net-spec: {}", ni.net)];
-        let ranges = ni.ranges.iter().enumerate();
-        let ranges = ranges.map(|(index, range)| format!("{index}: {}", string(&range.text)));
-        lines.extend(nested("ip-range", ranges.collect()));
-        lines.extend(ni_lines(ni));
-        item("", &lines, out);
-        if ni.address.is_some() {
-            out.lose(ni.span(), cannot_hold("an NI's `nid` in `ip2nets`"));
-        }
+fn ip2nets_item(ni: &NiSpec, out: &mut Conversion) -> Vec<Entry> {
+    if ni.address.is_some() {
+        out.lose(ni.span(), cannot_hold("an NI's `nid` in `ip2nets`"));
     }
+    let ranges = ni.ranges.iter().enumerate();
+    let mut item = vec![entry("net-spec", ni.net)];
+    item.extend(map("ip-range", ranges.map(|(index, range)| entry(index, string(&range.text)))));
+    item.extend(ni_entries(ni));
+    item
 }
 
-fn ni_lines(ni: &NiSpec) -> Vec<String> {
-    let interface = ni.interface_name().map(|name| format!("0: {}", scalar(name)));
-    let mut lines = nested("interfaces", Vec::from_iter(interface));
+fn ni_entries(ni: &NiSpec) -> Vec<Entry> {
+    let interface = ni.interface_name().map(|name| entry(0, scalar(name)));
+    let mut entries = Vec::from_iter(map("interfaces", interface));
     if let Some(module) = Module::of(ni.net) {
         for section in [Section::Tunables, Section::LndTunables] {
-            lines.extend(nested(section.key(), settings(section, module, &ni.tunables)));
+            entries.extend(settings(section, module, &ni.tunables));
         }
     }
-    lines.extend(ni.cpts.as_ref().map(|list| format!("CPT: \"[{list}]\"")));
-    lines
+    entries.extend(ni.cpts.as_ref().map(|list| entry("CPT", format_args!("\"[{list}]\""))));
+    entries
 }
 
-fn routes(config: &Config, out: &mut Conversion) {
-    if !config.routes.is_empty() {
-        out.line("route:");
+fn route_item(route: &Route) -> Vec<Entry> {
+    let mut item = vec![
+        entry("net", route.net()),
+        entry("gateway", scalar(route.gateway())),
+        entry("hop", route.hops().map_or(-1, i32::from)),
+        entry("priority", route.priority()),
+    ];
+    if route.health_sensitivity() != USUAL_SENSITIVITY {
+        item.push(entry("health_sensitivity", route.health_sensitivity()));
     }
-    for route in config.routes.iter().map(|spec| &spec.route) {
-        let mut lines = vec![
-            format!("net: {}", route.net()),
-            format!("gateway: {}", scalar(route.gateway())),
-            format!("hop: {}", route.hops().map_or(-1, i32::from)),
-            format!("priority: {}", route.priority()),
-        ];
-        if route.health_sensitivity() != USUAL_SENSITIVITY {
-            lines.push(format!("health_sensitivity: {}", route.health_sensitivity()));
-        }
-        item("", &lines, out);
-    }
+    item
 }
 
-fn peers(config: &Config, out: &mut Conversion) {
-    if config.peers.iter().len() > 0 {
-        out.line("peer:");
-    }
-    for peer in config.peers.iter().map(|spec| &spec.peer) {
-        let mut lines = vec![
-            format!("primary nid: {}", scalar(peer.primary())),
-            format!("Multi-Rail: {}", peer.is_multi_rail()),
-            "peer ni:".to_owned(),
-        ];
-        lines.extend(peer.nids().iter().map(|nid| format!("-     nid: {}", scalar(nid))));
-        item("", &lines, out);
-    }
+fn peer_item(peer: &Peer) -> Vec<Entry> {
+    let mut item = vec![
+        entry("primary nid", scalar(peer.primary())),
+        entry("Multi-Rail", peer.is_multi_rail()),
+    ];
+    item.extend(list("peer ni", peer.nids().iter().map(|nid| vec![entry("nid", scalar(nid))])));
+    item
 }
 
-fn rules(config: &Config, out: &mut Conversion) {
-    if !config.rules.is_empty() {
-        out.line("udsp:");
-    }
-    for (index, rule) in config.rules.iter().map(|spec| &spec.rule).enumerate() {
-        out.line(format_args!("    - idx: {index}"));
-        rule.patterns()
-            .for_each(|(key, text)| out.line(format_args!("      {key}: {}", scalar(text))));
-        if let Some(priority) = rule.priority() {
-            out.line(format_args!("      action:\n          priority: {priority}"));
-        }
-    }
+fn rule_item((index, RuleSpec { rule, .. }): (usize, &RuleSpec)) -> Vec<Entry> {
+    let mut item = vec![entry("idx", index)];
+    item.extend(rule.patterns().map(|(key, text)| entry(key, scalar(text))));
+    item.extend(map("action", rule.priority().map(|priority| entry("priority", priority))));
+    item
 }
 
-fn report_losses(config: &Config, nis: &[NiSpec], out: &mut Conversion) {
-    for setting @ Setting { param, name, .. } in config.parameters.iter() {
+fn report_losses(model: &Model, nis: &[NiSpec], out: &mut Conversion) {
+    for setting @ Setting { param, name, .. } in model.parameters.iter() {
         let what = format!("`{}` of `{}`", param.name, param.module.kernel_name());
-        if lnetctl::name_of(param).is_none() {
+        if param.yaml.is_none() {
             out.mark(setting, &cannot_hold(&what));
         } else if param.module != Module::Lnet
             && nis.iter().all(|ni| ni.tunables.get(param).is_none())
@@ -155,7 +142,7 @@ fn report_losses(config: &Config, nis: &[NiSpec], out: &mut Conversion) {
         }
     }
     for Setting { param, name, .. } in nis.iter().flat_map(|ni| ni.tunables.iter()) {
-        if let Some(key) = lnetctl::name_of(param).filter(|n| !n.is_imported()).map(|n| n.key) {
+        if let Some(key) = param.yaml.filter(|n| !n.is_imported()).map(|n| n.key) {
             let message = format!("`{key}` is written, but lnetctl 2.17 skips it on import");
             out.lose(name.clone(), message);
         }
@@ -169,28 +156,35 @@ fn report_losses(config: &Config, nis: &[NiSpec], out: &mut Conversion) {
     if let Some(ni) = networks::odd_one_out(nis) {
         out.lose(ni.span(), "the kernel would give all NIs of a network the last one's `tunables`");
     }
-    for spec in &config.rules {
-        spec.rule.import_problem().into_iter().for_each(|why| out.lose(spec.span.clone(), why));
+    for spec in &model.rules {
+        if let Some(why) = spec.rule.import_problem() {
+            out.lose(spec.span.clone(), why);
+        }
     }
-    if config.pid.is_some() {
+    if model.pid.is_some() {
         out.lose(None, cannot_hold("`pid`"));
     }
 }
 
-fn settings(section: Section, module: Module, values: &Values) -> Vec<String> {
-    section.numbers(module, values).map(|(key, number)| format!("{key}: {number}")).collect()
+fn settings(section: Section, module: Module, values: &Values) -> Option<Entry> {
+    let numbers = lnetctl::numbers(section, module, values);
+    map(section.key(), numbers.map(|(key, number)| entry(key, number)))
 }
 
-/// `key` with `lines` below it, or nothing if there are none.
-fn nested(key: &str, lines: Vec<String>) -> Vec<String> {
-    let header = (!lines.is_empty()).then(|| format!("{key}:"));
-    header.into_iter().chain(lines.iter().map(|line| format!("      {line}"))).collect()
+fn entry(key: impl Display, value: impl Display) -> Entry {
+    (key.to_string(), YamlNode::scalar(value))
 }
 
-fn item(indent: &str, lines: &[String], out: &mut Conversion) {
-    for (index, line) in lines.iter().enumerate() {
-        out.line(format_args!("{indent}{}     {line}", if index == 0 { '-' } else { ' ' }));
-    }
+/// `key` with `entries` below it, or nothing if there are none.
+fn map(key: &str, entries: impl IntoIterator<Item = Entry>) -> Option<Entry> {
+    let entries = Vec::from_iter(entries);
+    (!entries.is_empty()).then(|| (key.to_owned(), YamlNode::Map(entries)))
+}
+
+/// `key` with `items` below it, or nothing if there are none.
+fn list(key: &str, items: impl Iterator<Item = Vec<Entry>>) -> Option<Entry> {
+    let items = Vec::from_iter(items);
+    (!items.is_empty()).then(|| (key.to_owned(), YamlNode::List(items)))
 }
 
 /// Quoted only if YAML needs it.

@@ -7,11 +7,11 @@ use std::str::FromStr;
 
 use lnet_core::{NetType, Nid};
 
-use crate::brackets::{self, Stride};
+use super::brackets::{self, Stride};
+use super::net_name;
+use super::pattern::Pattern;
 use crate::diagnostic::{ConfigError, quoted};
-use crate::ip2nets::Pattern;
 use crate::source::{Source, Text};
-use crate::{networks, routes};
 
 /// Whole networks, or a range of NIDs on them, as a udsp rule names them. It is never expanded.
 ///
@@ -89,7 +89,7 @@ impl NidSet {
         };
         let (address, net) = word.split_once('@').map_or((None, word), |(a, net)| (Some(a), net));
         // lnetctl shows `o2ib*` as a range of every 32-bit number.
-        let net_type = routes::net_type(text, net.strip_suffix('*').unwrap_or(net), u32::MAX)?;
+        let net_type = net_name::net_type(text, net.strip_suffix('*').unwrap_or(net), u32::MAX)?;
         let net_numbers = net_numbers(text, net)?;
         let addresses = address.map(|word| Addresses::parse(text, word, net_type)).transpose()?;
         let text = word.to_ascii_lowercase().split_whitespace().collect();
@@ -103,7 +103,7 @@ fn net_numbers(text: &Text, net: &str) -> Result<Vec<Stride>, ConfigError> {
         Some((name, list)) => (name, Some(brackets::ranges(text, list, u32::MAX)?)),
         None => (net.strip_suffix('*').unwrap_or(net), None),
     };
-    let first = u32::from(networks::net(text, name)?.number());
+    let first = u32::from(net_name::parse(text, name)?.number());
     let followed_by = |digits: u32, low: u32, high: u32| {
         let base = first.saturating_mul(10_u32.saturating_pow(digits));
         Stride::between(base.saturating_add(low), base.saturating_add(high))

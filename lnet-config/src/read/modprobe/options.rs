@@ -3,7 +3,7 @@
 use super::lines::Line;
 use crate::diagnostic::{ConfigError, Habits, quoted};
 use crate::format::Format;
-use crate::params::Module;
+use crate::params;
 use crate::source::Text;
 
 pub(super) struct Setting {
@@ -60,7 +60,7 @@ fn not_a_setting(word: &Text, previous: Option<&Setting>) -> ConfigError {
     let written = word.as_str();
     let fix = if written.eq_ignore_ascii_case("options") {
         "start a new line here, and remove any `\\` from the end of the line before".to_owned()
-    } else if Module::owners(written, Format::Modprobe).is_some() {
+    } else if params::owners(written, Format::Modprobe).is_some() {
         format!("give it a value: `{written}=VALUE`")
     } else {
         match previous.map(|setting| setting.name.as_str()) {

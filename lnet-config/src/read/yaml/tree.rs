@@ -8,8 +8,8 @@ use std::rc::Rc;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput};
 
 use crate::diagnostic::{ConfigError, DEEPEST};
-use crate::expand;
 use crate::source::{Span, Text};
+use crate::syntax::expand;
 
 #[derive(Clone)]
 pub(super) struct Node<'a> {

@@ -8,7 +8,7 @@ mod tree;
 use std::sync::Arc;
 
 use crate::diagnostic::{ConfigError, Warning};
-use crate::draft::Draft;
+use crate::read::draft::Draft;
 use crate::source::{Source, Text, plain};
 
 pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), ConfigError> {

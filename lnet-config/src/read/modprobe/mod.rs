@@ -1,20 +1,20 @@
 //! Reads modprobe files for what their author meant, and notes where the kernel would not.
 
+mod command;
 mod lines;
 mod options;
 
 use std::sync::Arc;
 
 use crate::diagnostic::{ConfigError, Habits, nearest, quoted};
-use crate::draft::{Draft, Given};
 use crate::format::Format;
-use crate::params::Module;
+use crate::params::{self, Module};
+use crate::read::draft::{Draft, Given};
 use crate::source::Source;
 
+pub(super) use command::starts_with_command;
+use command::{first_word, kernel_module};
 use lines::Line;
-
-const COMMANDS: [&str; 8] =
-    ["options", "alias", "install", "remove", "softdep", "weakdep", "blacklist", "include"];
 
 const CAPITALS: &str =
     "modprobe and the kernel would ignore a name with capitals; write it in lower case";
@@ -24,23 +24,14 @@ pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), Config
     for line in lines::read(source) {
         read_line(&line, draft, &mut habits)?;
     }
-    for warning in habits.into_warnings() {
-        draft.warn(warning);
-    }
+    draft.warn_all(habits);
     Ok(())
-}
-
-/// Whether `line` can only be from a modprobe file.
-pub(crate) fn starts_with_command(line: &str) -> bool {
-    let (word, rest) = first_word(line);
-    COMMANDS.iter().any(|command| word.eq_ignore_ascii_case(command))
-        && !rest.is_empty()
-        && !rest.starts_with(['=', ':'])
 }
 
 /// Whether `line` tries to set one of our parameters, whatever else is wrong with it.
 pub(crate) fn looks_like_options(line: &str) -> bool {
-    assigned_names(line).any(|name| Module::ALL.iter().any(|module| module.param(name).is_some()))
+    assigned_names(line)
+        .any(|name| Module::ALL.iter().any(|&module| params::find(module, name).is_some()))
 }
 
 fn read_line(line: &Line, draft: &mut Draft, habits: &mut Habits) -> Result<(), ConfigError> {
@@ -56,7 +47,7 @@ fn read_line(line: &Line, draft: &mut Draft, habits: &mut Habits) -> Result<(), 
         }
         for option in options::read(line, options, habits)? {
             let (name, span) = (option.name.as_str(), option.name.span());
-            let param = module.require(name, &span, Format::Modprobe)?;
+            let param = params::require(module, name, &span, Format::Modprobe)?;
             if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
                 habits.note(span.clone(), CAPITALS);
             }
@@ -111,7 +102,7 @@ fn check_other_module(
     let is_meant = |module: &Module| {
         let is_near = nearest(name, [module.kernel_name(), module.table_name()]).is_some();
         assigned_names(options)
-            .filter_map(|name| module.param(name))
+            .filter_map(|name| params::find(*module, name))
             .any(|param| is_near || matches!(param.name, "networks" | "ip2nets"))
     };
     match Module::ALL.into_iter().find(is_meant) {
@@ -145,19 +136,9 @@ fn check_stray_line(line: &Line, command: &str, habits: &mut Habits) -> Result<(
     Err(ConfigError::new(span, format!("{} is not a modprobe command", quoted(command)), fix))
 }
 
-fn kernel_module(name: &str) -> Option<Module> {
-    Module::ALL.into_iter().find(|module| name.eq_ignore_ascii_case(module.kernel_name()))
-}
-
 /// The word before each `=`.
 fn assigned_names(text: &str) -> impl Iterator<Item = &str> {
     text.split_inclusive('=').filter_map(|piece| {
         piece.strip_suffix('=')?.trim_end().rsplit([' ', '\t', '"', '\'']).next()
     })
-}
-
-fn first_word(text: &str) -> (&str, &str) {
-    let text = text.trim_start();
-    let (word, rest) = text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()));
-    (word, rest.trim_start())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{first_word, kernel_module, starts_with_command};
+use super::command::{first_word, kernel_module, starts_with_command};
 use crate::diagnostic::Habits;
 use crate::source::{Source, Span, Text, plain};
 

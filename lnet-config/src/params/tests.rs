@@ -1,9 +1,10 @@
 //! Keeps the table of parameters true, in the code and in the docs.
 
-use super::table::PARAMS;
-use super::value::Kind;
-use super::{Effect, Param, Reason, lnetctl};
-use crate::Config;
+use super::kind::Kind;
+use super::param::Reason;
+use super::table::{DOCS, PARAMS};
+use super::{Effect, Param, lnetctl};
+use crate::model::Model as Config;
 
 #[test]
 fn the_docs_list_every_parameter_as_it_behaves() {
@@ -45,6 +46,37 @@ fn every_parameter_changes_a_setting_of_its_own_or_warns() {
                 assert!(config.warnings()[0].to_string().contains(param.name), "{text}");
             }
         }
+    }
+}
+
+#[test]
+fn no_parameter_is_missing_from_the_docs() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/configuration.md");
+    let docs = std::fs::read_to_string(path).unwrap();
+    for (param, meaning) in PARAMS.iter().zip(DOCS) {
+        let row = row(param);
+        let meaning = meaning.trim_end_matches('.');
+        assert!(docs.contains(&row), "docs/configuration.md needs this row:\n{row}{meaning} |");
+    }
+}
+
+#[test]
+fn each_yaml_key_has_one_position_of_its_own() {
+    let names = || PARAMS.iter().filter_map(|param| param.yaml);
+    for a in names() {
+        for b in names().filter(|b| b.section == a.section) {
+            assert_eq!(a.key == b.key, a.position == b.position, "{} and {}", a.key, b.key);
+        }
+    }
+}
+
+#[test]
+fn each_field_can_hold_its_largest_value() {
+    for param in PARAMS.iter().filter(|param| param.field().is_some()) {
+        let Kind::Number(range) = param.kind else { continue };
+        let (mut settings, largest) = (super::Settings::default(), super::Value::Number(range.max));
+        settings.set(param, largest.clone());
+        assert_eq!(settings.get(param), Some(largest), "{param:?}");
     }
 }
 

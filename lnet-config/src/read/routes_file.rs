@@ -7,11 +7,12 @@ use std::sync::Arc;
 use lnet_core::Net;
 
 use crate::diagnostic::{ConfigError, quoted};
-use crate::draft::{Draft, Given};
 use crate::format::Format;
-use crate::params::Module;
+use crate::params::{self, Module};
+use crate::read::draft::{Draft, Given};
+use crate::routes;
 use crate::source::{Source, Text};
-use crate::{brackets, routes};
+use crate::syntax::brackets;
 
 const KEYS: [&str; 3] = ["gateway", "hop", "priority"];
 const EXAMPLE: &str =
@@ -56,7 +57,7 @@ pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), Config
     }
     let name = text.span_of(lines(&text).next().unwrap_or(text.as_str()));
     draft.set(
-        Module::Lnet.require("routes", &name, Format::Yaml)?,
+        params::require(Module::Lnet, "routes", &name, Format::Yaml)?,
         name,
         Given::Routes(all),
         Format::Yaml,

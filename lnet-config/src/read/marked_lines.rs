@@ -3,26 +3,25 @@
 
 use std::sync::Arc;
 
+use super::toml;
 use crate::diagnostic::ConfigError;
-use crate::draft::Draft;
+use crate::format::MARK;
+use crate::read::draft::Draft;
 use crate::source::Source;
-use crate::toml_file;
-
-pub(crate) const MARK: &str = "#lnet-only:";
 
 pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), ConfigError> {
     if !source.text.contains(MARK) {
         return Ok(());
     }
     // Each line keeps its number and its columns, for the messages.
-    let mut toml = String::new();
+    let mut lines = String::new();
     for (_, line) in source.lines() {
         let indented = line.trim_start_matches(['\u{feff}', ' ', '\t']);
         if let Some(setting) = indented.strip_prefix(MARK) {
-            toml.extend(std::iter::repeat_n(' ', line.len() - setting.len()));
-            toml.push_str(setting);
+            lines.extend(std::iter::repeat_n(' ', line.len() - setting.len()));
+            lines.push_str(setting);
         }
-        toml.push('\n');
+        lines.push('\n');
     }
-    toml_file::read(&Source::new(&source.name, toml), draft)
+    toml::read(&Source::new(&source.name, lines), draft)
 }

@@ -5,13 +5,12 @@ use lnet_core::{Net, NetType};
 use super::keys::{Entry, Shape, Walker, items};
 use super::tree::{Kind, Node};
 use crate::diagnostic::{ConfigError, Habits, quoted};
-use crate::expand;
 use crate::format::Format;
-use crate::ip2nets::Pattern;
 use crate::networks::{self, InterfaceName, NID_ALONE, NiSpec};
-use crate::params::lnetctl::Section;
-use crate::params::{Module, Setting, Values};
+use crate::params::{Module, Section, Setting, Values, lnetctl};
 use crate::source::Text;
+use crate::syntax::pattern::Pattern;
+use crate::syntax::{expand, net_name};
 
 const NI_READ_ONLY: &[&str] = &[
     "status",
@@ -91,7 +90,7 @@ impl Nets {
                 ));
             }
         };
-        let net = networks::net(&name, name.as_str().trim())?;
+        let net = net_name::parse(&name, name.as_str().trim())?;
         if net.net_type() == NetType::LO {
             let message = "lnetctl 2.17 would refuse the network `lo`, although it exports it; \
                 remove it, or export with `--backup`";
@@ -217,8 +216,8 @@ impl Nets {
         };
         let place = format!("`{}`", section.key());
         // Some builds of lnetctl print the driver's own keys under `tunables` too.
-        let more = Section::LndTunables.names().filter(|_| section == Section::Tunables);
-        let names: Vec<_> = section.names().chain(more).collect();
+        let more = lnetctl::names(Section::LndTunables).filter(|_| section == Section::Tunables);
+        let names: Vec<_> = lnetctl::names(section).chain(more).collect();
         let keys: Vec<_> = names.iter().map(|name| name.key).collect();
         let mut seen = vec![None; keys.len()];
         for entry in walker.entries(map, &place)? {
@@ -237,7 +236,7 @@ impl Nets {
             let text = match (&*text.as_str().to_ascii_lowercase(), param.name) {
                 // lnetctl's ways to say "not set".
                 ("-1", name) if name != "tos" => continue,
-                ("0", "credits" | "peer_credits") => continue,
+                ("0", _) if param.yaml.is_some_and(|yaml| yaml.zero_is_unset) => continue,
                 (word @ ("true" | "false"), "map_on_demand") => {
                     let message = "lnetctl 2.17 would refuse this value, although it exports it; \
                         write 1 or 0";
@@ -251,7 +250,7 @@ impl Nets {
                     name.clone(),
                     "lnetctl 2.17 would skip this here; move it under `lnd tunables`",
                 );
-            } else if !names[index].is_imported() {
+            } else if param.yaml.is_some_and(|yaml| !yaml.is_imported()) {
                 let message = "lnetctl 2.17 would skip all `lnd tunables` but `conns_per_peer` \
                     and `tos`; the kernel takes the others as module options";
                 self.habits.note(name.clone(), message);

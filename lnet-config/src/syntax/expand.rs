@@ -2,7 +2,7 @@
 
 use lnet_core::Nid;
 
-use crate::brackets::{self, Stride};
+use super::brackets::{self, Stride};
 use crate::diagnostic::{ConfigError, quoted};
 use crate::files;
 use crate::source::{Source, Span, Text};

@@ -4,12 +4,11 @@ use super::keys::{Entry, SECTIONS, Shape, Walker, items, same_key};
 use super::nets::Nets;
 use super::tree::{Kind, Node};
 use crate::diagnostic::{ConfigError, Habits};
-use crate::draft::{Draft, Given};
 use crate::format::Format;
 use crate::networks;
-use crate::params::Module;
-use crate::params::lnetctl::{DISCOVERY, Section};
+use crate::params::{self, Module, Section, lnetctl};
 use crate::peers::{self, Peers};
+use crate::read::draft::{Draft, Given};
 use crate::routes::{self, RouteSpec};
 use crate::source::{Span, Text};
 use crate::udsp::{self, RuleSpec};
@@ -220,7 +219,7 @@ impl Reader<'_> {
         section: Section,
         aliases: &[(&'static str, &'static str)],
     ) -> Result<(), ConfigError> {
-        let names = section.names().map(|name| (name.key, name.key));
+        let names = lnetctl::names(section).map(|name| (name.key, name.key));
         let (keys, meanings): (Vec<_>, Vec<_>) = names.chain(aliases.iter().copied()).unzip();
         for entry in self.walker.entries(item, place)? {
             if let Some(index) = self.walker.key(entry, place, &keys, &["lnd_timeout", "seq_no"])? {
@@ -236,17 +235,21 @@ impl Reader<'_> {
         section: Section,
         key: &str,
     ) -> Result<(), ConfigError> {
-        let name = section.names().find(|name| same_key(key, name.key));
-        let param = name.and_then(|name| name.param(Module::Lnet)).map_or(key, |param| param.name);
+        let name = lnetctl::names(section).find(|name| same_key(key, name.key));
+        let param = name.and_then(|name| name.param(Module::Lnet));
         let mut text = self.walker.scalar(entry)?;
-        if key == DISCOVERY {
+        if param.and_then(|param| param.yaml).is_some_and(|yaml| yaml.is_inverted) {
             text = Text::standing_for(text.span(), if peers::switch(&text)? { "0" } else { "1" });
         }
-        self.set(param, self.walker.span(&entry.0), Given::Text(text))
+        self.set(
+            param.map_or(key, |param| param.name),
+            self.walker.span(&entry.0),
+            Given::Text(text),
+        )
     }
 
     fn set(&mut self, param: &str, name: Span, given: Given) -> Result<(), ConfigError> {
-        let param = Module::Lnet.require(param, &name, Format::Yaml)?;
+        let param = params::require(Module::Lnet, param, &name, Format::Yaml)?;
         self.draft.set(param, name, given, Format::Yaml);
         Ok(())
     }
@@ -273,7 +276,7 @@ impl Reader<'_> {
         if let Some(name) = udsp {
             self.draft.set_rules(self.rules, name);
         }
-        self.walker.habits.into_warnings().into_iter().for_each(|warning| self.draft.warn(warning));
+        self.draft.warn_all(self.walker.habits);
         Ok(())
     }
 }
