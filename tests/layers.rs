@@ -1,4 +1,4 @@
-//! No source files of the core or of a driver import each other in a circle.
+//! No source files of the core, of a driver or of the config crate import each other in a circle.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -111,9 +111,9 @@ fn circles(root: &Path) -> BTreeMap<String, BTreeSet<String>> {
 }
 
 #[test]
-fn the_core_and_the_drivers_have_no_circle() {
+fn the_core_the_drivers_and_the_config_have_no_circle() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let found = ["lnet-core", "lnd-tcp", "lnd-o2ib", "lnd-shm"]
+    let found = ["lnet-core", "lnd-tcp", "lnd-o2ib", "lnd-shm", "lnet-config"]
         .map(|name| (name, circles(&folder.join(name).join("src/lib.rs"))));
     assert!(found.iter().all(|(_, circles)| circles.is_empty()), "{found:?}");
 }

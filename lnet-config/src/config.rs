@@ -1,6 +1,6 @@
 //! The crate's interface: [`Config`], and [`Plan`], which is a config on one host.
 //!
-//! Each of the two returns the other, so they share this file. The work is done in the modules below.
+//! Each of the two returns the other, so they share this file. Other modules do the work.
 
 use std::path::Path;
 
@@ -10,13 +10,13 @@ use crate::diagnostic::{ConfigError, Warning, quoted};
 use crate::format::Format;
 use crate::host::Host;
 use crate::model::Model;
+use crate::network_choice::NetworkChoice;
 use crate::params::{LnetSettings, Module, O2ibSettings, Param, Section, TcpSettings, lnetctl};
 use crate::peers::Peer;
 use crate::planner::Planner;
 use crate::read;
 use crate::resolve::{self, LocalNi};
 use crate::routes::Route;
-use crate::selection::Selection;
 use crate::udsp::Rule;
 use crate::write::{self, Conversion};
 
@@ -99,8 +99,8 @@ impl Config {
     /// Each network that `networks` gives an interface by name, with that name. Unlike
     /// [`Config::resolve`], it does not ask whether a host has them.
     pub fn named_interfaces(&self) -> impl Iterator<Item = (lnet_core::Net, &str)> {
-        let specs = match &self.model.selection {
-            Selection::Networks(specs) => &specs[..],
+        let specs = match &self.model.networks {
+            NetworkChoice::Networks(specs) => &specs[..],
             _ => &[],
         };
         let certain = specs.iter().filter(|spec| spec.ranges.is_empty());
@@ -177,7 +177,7 @@ impl Config {
 
     /// The `ip2nets` entries that fit `host`, each as its place and its text.
     pub fn applied_ip2nets(&self, host: &Host) -> Vec<String> {
-        let entries = resolve::applied_entries(&self.model.selection, host);
+        let entries = resolve::applied_entries(&self.model.networks, host);
         entries.iter().map(|span| format!("{span}: {}", quoted(span.written()))).collect()
     }
 
@@ -253,7 +253,7 @@ impl Plan {
     /// The plan as lnetctl YAML. With `nids`, each NI has its NID, which ties the text to this host.
     pub fn export(&self, nids: bool) -> Conversion {
         let mut config = self.config.clone();
-        if let (Selection::Networks(specs), true) = (&mut config.model.selection, nids) {
+        if let (NetworkChoice::Networks(specs), true) = (&mut config.model.networks, nids) {
             for (spec, ni) in specs.iter_mut().zip(&self.nis) {
                 spec.address = Some((ni.nid.ip(), spec.span()));
             }

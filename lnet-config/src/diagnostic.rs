@@ -72,18 +72,18 @@ impl ConfigError {
     }
 
     pub(crate) fn too_deep(span: Span) -> Self {
-        let cause = format!("this is nested more than {DEEPEST} deep, the limit for a config");
+        let cause = format!("this is nested more than {MAX_DEPTH} deep, the limit for a config");
         Self::new(span, cause, "check that this is the right file")
     }
 
-    pub(crate) fn blaming_host(mut self) -> Self {
+    pub(crate) fn with_host_fault(mut self) -> Self {
         self.0.host_fault = true;
         self
     }
 }
 
 /// The most levels of lists and tables in a file.
-pub(crate) const DEEPEST: usize = 32;
+pub(crate) const MAX_DEPTH: usize = 32;
 
 /// A longer line is named by its number and not shown.
 const LONGEST_SHOWN_LINE: usize = 4096;
@@ -142,39 +142,39 @@ impl fmt::Display for Warning {
     }
 }
 
-/// Reports each habit once, since a habit tends to repeat on every line of a file.
+/// Keeps each message once, since a mistake tends to repeat on every line of a file.
 #[derive(Default)]
-pub(crate) struct Habits {
+pub(crate) struct WarningSet {
     seen: Vec<Warning>,
     in_modprobe_file: bool,
 }
 
-impl Habits {
+impl WarningSet {
     pub(crate) fn of(format: Format) -> Self {
         Self { seen: Vec::new(), in_modprobe_file: format == Format::Modprobe }
     }
 
-    /// For a habit that does no harm in text that only we read.
-    pub(crate) fn note_if_modprobe(&mut self, span: Span, message: &'static str) {
+    /// For a mistake that does no harm in text that only we read.
+    pub(crate) fn add_if_modprobe(&mut self, span: Span, message: &'static str) {
         if self.in_modprobe_file {
-            self.note(span, message);
+            self.add(span, message);
         }
     }
 
-    /// For a habit that does no harm in text from the command line.
-    pub(crate) fn note_if_file(&mut self, span: Span, message: &'static str) {
+    /// For a mistake that does no harm in text from the command line.
+    pub(crate) fn add_if_file(&mut self, span: Span, message: &'static str) {
         if span.file().is_some() {
-            self.note(span, message);
+            self.add(span, message);
         }
     }
 
-    pub(crate) fn note(&mut self, span: Span, message: &'static str) {
+    pub(crate) fn add(&mut self, span: Span, message: &'static str) {
         if !self.seen.iter().any(|warning| warning.message == message) {
             self.seen.push(Warning::new(span, message));
         }
     }
 
-    pub(crate) fn into_warnings(mut self) -> Vec<Warning> {
+    pub(crate) fn into_sorted(mut self) -> Vec<Warning> {
         self.seen.sort_by_cached_key(|warning| warning.span.as_ref().map(Span::start));
         self.seen
     }

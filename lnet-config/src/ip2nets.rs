@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-use crate::diagnostic::{ConfigError, Habits, quoted};
+use crate::diagnostic::{ConfigError, WarningSet, quoted};
 use crate::networks::{self, NiSpec};
 use crate::source::{Span, Text};
 use crate::syntax::brackets;
 use crate::syntax::pattern::Pattern;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Rules {
+pub(crate) struct Ip2netsTable {
     pub(crate) entries: Vec<Entry>,
     pub(crate) span: Span,
 }
@@ -29,25 +29,25 @@ impl Entry {
 
 const EXAMPLE: &str = "write entries such as `o2ib(ib0) 10.1.*.*; tcp(eth0) 192.168.0.[2-40]`";
 
-pub(crate) fn parse(text: &Text, habits: &mut Habits) -> Result<Rules, ConfigError> {
+pub(crate) fn parse(text: &Text, warnings: &mut WarningSet) -> Result<Ip2netsTable, ConfigError> {
     let mut entries = Vec::new();
     for (entry, comment) in split_entries(text.as_str()) {
         if !comment.is_empty() && text.span_of(comment).written().contains('\n') {
             let message = "this comment runs on to the next `;`, across the end of the line; \
                 end it with `;` if the next line is an entry";
-            habits.note_if_modprobe(text.span_of(comment), message);
+            warnings.add_if_modprobe(text.span_of(comment), message);
         }
         let words = brackets::split(text, entry, char::is_whitespace)?;
         let Some((list, patterns)) = words.split_first() else {
             continue;
         };
-        let nis = networks::parse(text, list, habits)?;
+        let nis = networks::parse(text, list, warnings)?;
         if patterns.is_empty() {
             let cause = format!("{} has no address pattern after it", quoted(list));
             return Err(ConfigError::new(text.span_of(list), cause, EXAMPLE));
         }
         if let Some(word) = patterns.iter().find(|word| word.contains(':')) {
-            habits.note_if_modprobe(
+            warnings.add_if_modprobe(
                 text.span_of(word),
                 "the kernel takes IPv6 only in the `ip-range` of lnetctl's YAML",
             );
@@ -59,7 +59,7 @@ pub(crate) fn parse(text: &Text, habits: &mut Habits) -> Result<Rules, ConfigErr
     if entries.is_empty() {
         return Err(ConfigError::new(text.span(), "`ip2nets` has no entry", EXAMPLE));
     }
-    Ok(Rules { entries, span: text.span() })
+    Ok(Ip2netsTable { entries, span: text.span() })
 }
 
 /// Each entry with its comment; either may be empty. `routes=` is divided in the same way.

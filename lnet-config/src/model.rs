@@ -2,20 +2,20 @@
 
 use lnet_core::Pid;
 
-use crate::diagnostic::{ConfigError, Habits, Warning};
+use crate::diagnostic::{ConfigError, Warning, WarningSet};
+use crate::network_choice::NetworkChoice;
 use crate::networks::{self, InterfaceName};
 use crate::params::{Effect, Param, Setting, Settings, Values};
 use crate::peers::{Peer, Peers};
-use crate::read::draft::{Assignment, Draft, Given, replaced};
+use crate::read::draft::{Assignment, Draft, RawValue, replaced};
 use crate::routes::{self, Route, RouteSpec};
-use crate::selection::Selection;
 use crate::source::{Source, Span, Text};
 use crate::udsp::RuleSpec;
 use crate::{files, ip2nets, read};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Model {
-    pub(crate) selection: Selection,
+    pub(crate) networks: NetworkChoice,
     /// The interface of an o2ib network that names none.
     pub(crate) ipif_name: Option<InterfaceName>,
     pub(crate) pid: Option<Pid>,
@@ -29,13 +29,13 @@ pub(crate) struct Model {
     pub(crate) peers: Peers,
     pub(crate) rules: Vec<RuleSpec>,
     pub(crate) empty_files: Vec<String>,
-    /// Those about `selection` come last, so that they can be replaced along with it.
+    /// Those about `networks` come last, so that they can be replaced along with it.
     warnings: Vec<Warning>,
-    selection_warnings: usize,
+    network_warnings: usize,
 }
 
 /// Which of `networks` and `ip2nets` has been applied, and where it was set.
-type Selected = Option<(&'static str, Span)>;
+type NetworksSetBy = Option<(&'static str, Span)>;
 
 impl Model {
     /// Checks the last value of each parameter.
@@ -48,9 +48,9 @@ impl Model {
             warnings: draft.warnings,
             ..Self::default()
         };
-        let mut selected = None;
+        let mut networks_set_by = None;
         for assignment in draft.assignments {
-            model.apply(assignment, &mut selected)?;
+            model.apply(assignment, &mut networks_set_by)?;
         }
         let (settings, adjustments) = model.parameters.settings();
         model.settings = settings;
@@ -65,15 +65,15 @@ impl Model {
 
     pub(crate) fn set_networks(&mut self, networks: &str) -> Result<(), ConfigError> {
         files::check_size("the list of networks", networks.len())?;
-        let text = Text::tidied(&Source::new("", networks));
-        let mut habits = Habits::default();
-        let nis = networks::parse(&text, text.as_str(), &mut habits)?;
-        self.select(Selection::Networks(nis), habits.into_warnings());
+        let text = Text::normalized(&Source::new("", networks));
+        let mut warnings = WarningSet::default();
+        let nis = networks::parse(&text, text.as_str(), &mut warnings)?;
+        self.choose_networks(NetworkChoice::Networks(nis), warnings.into_sorted());
         Ok(())
     }
 
     pub(crate) fn names_networks(&self) -> bool {
-        !matches!(self.selection, Selection::Default)
+        !matches!(self.networks, NetworkChoice::Default)
     }
 
     pub(crate) fn peers(&self) -> impl ExactSizeIterator<Item = &Peer> {
@@ -91,29 +91,31 @@ impl Model {
     fn apply(
         &mut self,
         assignment: Assignment,
-        selected: &mut Selected,
+        networks_set_by: &mut NetworksSetBy,
     ) -> Result<(), ConfigError> {
-        let Assignment { param, name, given, format, replaces } = assignment;
+        let Assignment { param, name, raw, format, replaces } = assignment;
         if let Some(earlier) = &replaces {
             self.warn(replaced(param.name, name.clone(), earlier));
         }
-        let mut select = |selection, habits: Habits, model: &mut Self| {
-            if let Some((first, place)) = selected.replace((param.name, name.clone())) {
+        let mut choose_networks = |networks, warnings: WarningSet, model: &mut Self| {
+            if let Some((first, place)) = networks_set_by.replace((param.name, name.clone())) {
                 return Err(both_set(&name).with_note(format!("`{first}` is set at {place}")));
             }
-            model.select(selection, habits.into_warnings());
+            model.choose_networks(networks, warnings.into_sorted());
             Ok(())
         };
-        let text = match given {
-            Given::Text(text) => text,
-            Given::Nis(nis, habits) => return select(Selection::Networks(nis), habits, self),
-            Given::Routes(routes) => {
+        let text = match raw {
+            RawValue::Text(text) => text,
+            RawValue::Nis(nis, warnings) => {
+                return choose_networks(NetworkChoice::Networks(nis), warnings, self);
+            }
+            RawValue::Routes(routes) => {
                 self.set_routes(routes);
                 return Ok(());
             }
         };
         let is_empty = text.as_str().trim().is_empty();
-        let mut habits = Habits::of(format);
+        let mut warnings = WarningSet::of(format);
         match param.effect {
             Effect::Networks | Effect::Ip2nets | Effect::DefaultInterface if is_empty => {
                 let message =
@@ -121,19 +123,19 @@ impl Model {
                 self.warn(Warning::new(name, message));
             }
             Effect::Networks => {
-                let nis = networks::parse(&text, text.as_str(), &mut habits)?;
-                select(Selection::Networks(nis), habits, self)?;
+                let nis = networks::parse(&text, text.as_str(), &mut warnings)?;
+                choose_networks(NetworkChoice::Networks(nis), warnings, self)?;
             }
             Effect::Ip2nets => {
-                let rules = ip2nets::parse(&text, &mut habits)?;
-                select(Selection::Ip2nets(rules), habits, self)?;
+                let table = ip2nets::parse(&text, &mut warnings)?;
+                choose_networks(NetworkChoice::Ip2nets(table), warnings, self)?;
             }
             Effect::DefaultInterface => {
                 self.ipif_name = Some(InterfaceName::parse(&text, text.as_str().trim())?);
             }
             Effect::Routes => {
-                self.set_routes(routes::parse(&text, &mut habits)?);
-                self.warn_all(habits.into_warnings());
+                self.set_routes(routes::parse(&text, &mut warnings)?);
+                self.warn_all(warnings.into_sorted());
             }
             Effect::Forwarding => {
                 let word = param.check(&text, format, &mut |w| self.warn(w))?.word();
@@ -142,7 +144,7 @@ impl Model {
             Effect::Sets(_) | Effect::Ignored(_) => {
                 let value = param.check(&text, format, &mut |w| self.warn(w))?;
                 let setting = Setting { param, value, name };
-                self.warn_all(setting.idle());
+                self.warn_all(setting.no_effect_warning());
                 self.parameters.set(setting);
             }
         }
@@ -151,7 +153,7 @@ impl Model {
 
     fn set_routes(&mut self, routes: Vec<RouteSpec>) {
         let is_tuned =
-            |spec: &&RouteSpec| spec.route.health_sensitivity() != routes::USUAL_SENSITIVITY;
+            |spec: &&RouteSpec| spec.route.health_sensitivity() != routes::DEFAULT_SENSITIVITY;
         if let Some(spec) = routes.iter().find(is_tuned) {
             let message = "a route's `health_sensitivity` has no effect; the global one applies";
             self.warn(Warning::new(spec.span.clone(), message));
@@ -161,16 +163,18 @@ impl Model {
 
     /// An export repeats every tunable for every NI, so each is reported once.
     fn report_tunables(&mut self) {
-        let Selection::Networks(nis) = &self.selection else {
+        let NetworkChoice::Networks(nis) = &self.networks else {
             return;
         };
         let mut warnings: Vec<(&Param, Warning)> = Vec::new();
         for ni in nis.iter().filter(|ni| !ni.tunables.is_empty()) {
             let (_, adjustments) = self.parameters.overlaid(&ni.tunables).settings();
             let own = adjustments.into_iter().filter(|(param, _)| ni.tunables.get(param).is_some());
-            let idle =
-                ni.tunables.iter().filter_map(|setting| Some((setting.param, setting.idle()?)));
-            for (param, warning) in idle.chain(own) {
+            let ignored = ni
+                .tunables
+                .iter()
+                .filter_map(|setting| Some((setting.param, setting.no_effect_warning()?)));
+            for (param, warning) in ignored.chain(own) {
                 if warnings.iter().all(|(known, _)| known.name != param.name) {
                     warnings.push((param, warning));
                 }
@@ -180,8 +184,8 @@ impl Model {
     }
 
     fn warn(&mut self, warning: Warning) {
-        let before_selection = self.warnings.len() - self.selection_warnings;
-        self.warnings.insert(before_selection, warning);
+        let before_networks = self.warnings.len() - self.network_warnings;
+        self.warnings.insert(before_networks, warning);
     }
 
     fn warn_all(&mut self, warnings: impl IntoIterator<Item = Warning>) {
@@ -190,11 +194,11 @@ impl Model {
         }
     }
 
-    fn select(&mut self, selection: Selection, warnings: Vec<Warning>) {
-        self.warnings.truncate(self.warnings.len() - self.selection_warnings);
-        self.selection_warnings = warnings.len();
+    fn choose_networks(&mut self, networks: NetworkChoice, warnings: Vec<Warning>) {
+        self.warnings.truncate(self.warnings.len() - self.network_warnings);
+        self.network_warnings = warnings.len();
         self.warnings.extend(warnings);
-        self.selection = selection;
+        self.networks = networks;
     }
 }
 

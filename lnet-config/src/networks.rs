@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use lnet_core::{Net, NetType, Nid};
 
-use crate::diagnostic::{ConfigError, Habits, quoted};
+use crate::diagnostic::{ConfigError, WarningSet, quoted};
 use crate::params::Values;
 use crate::source::{Source, Span, Text};
 use crate::syntax::net_name::{self, EXAMPLE};
@@ -42,7 +42,7 @@ pub(crate) const NID_ALONE: &str =
 pub(crate) fn parse(
     text: &Text,
     list: &str,
-    habits: &mut Habits,
+    warnings: &mut WarningSet,
 ) -> Result<Vec<NiSpec>, ConfigError> {
     let mut nis = Vec::new();
     for item in brackets::split(text, list, |c| c == ',')? {
@@ -52,7 +52,7 @@ pub(crate) fn parse(
         if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
             let message =
                 "the kernel would refuse a network name with capitals; write it in lower case";
-            habits.note_if_modprobe(text.span_of(name), message);
+            warnings.add_if_modprobe(text.span_of(name), message);
         }
         let (mut interfaces, mut own_cpts) = (Vec::new(), Vec::new());
         let rest = match rest.strip_prefix('(').and_then(|rest| rest.split_once(')')) {
@@ -60,7 +60,7 @@ pub(crate) fn parse(
                 for item in brackets::split(text, list, |c| c == ',')? {
                     let (name, cpts) = item.split_at(item.find('[').unwrap_or(item.len()));
                     interfaces.push(InterfaceName::parse(text, name.trim_end())?);
-                    own_cpts.push(partitions(text, cpts, habits)?);
+                    own_cpts.push(partitions(text, cpts, warnings)?);
                 }
                 if interfaces.is_empty() {
                     return Err(ConfigError::new(
@@ -73,7 +73,7 @@ pub(crate) fn parse(
             }
             None => rest,
         };
-        let cpts = partitions(text, rest.trim_start(), habits)?;
+        let cpts = partitions(text, rest.trim_start(), warnings)?;
         let mut own_cpts = own_cpts.into_iter();
         for ni in NiSpec::new(net, text.span_of(name)).on_each(interfaces) {
             nis.push(NiSpec { cpts: own_cpts.next().flatten().or_else(|| cpts.clone()), ..ni });
@@ -124,7 +124,7 @@ pub(crate) fn share_tunables(nis: &mut [NiSpec]) {
 }
 
 /// An NI whose `tunables` differ from those of an earlier one on its network.
-pub(crate) fn odd_one_out(nis: &[NiSpec]) -> Option<&NiSpec> {
+pub(crate) fn first_with_other_tunables(nis: &[NiSpec]) -> Option<&NiSpec> {
     let mut firsts = HashMap::new();
     nis.iter().filter(|ni| ni.ranges.is_empty()).find(|&ni| {
         let first: &NiSpec = firsts.entry(ni.net).or_insert(ni);
@@ -164,7 +164,7 @@ impl NiSpec {
     }
 
     /// Whether nothing says which interface it is on.
-    pub(crate) fn is_unplaced(&self) -> bool {
+    pub(crate) fn is_interface_unspecified(&self) -> bool {
         self.interface.is_none() && self.address.is_none() && self.ranges.is_empty()
     }
 
@@ -181,8 +181,9 @@ impl InterfaceName {
     /// Reads `name`, a part of `text`.
     pub(crate) fn parse(text: &Text, name: &str) -> Result<Self, ConfigError> {
         let span = text.span_of(name);
-        let is_foreign = |c: char| c.is_whitespace() || c.is_control() || "/,;()[]\"'".contains(c);
-        if name.is_empty() || name.contains(is_foreign) {
+        let is_forbidden =
+            |c: char| c.is_whitespace() || c.is_control() || "/,;()[]\"'".contains(c);
+        if name.is_empty() || name.contains(is_forbidden) {
             return Err(ConfigError::new(
                 span,
                 format!("{} is not an interface's name", quoted(name)),
@@ -198,13 +199,17 @@ impl InterfaceName {
 
 /// The NUMA nodes in a list that [`cpt_list`] has read. Linux has at most 1,024.
 pub(crate) fn numa_nodes(list: &str) -> Vec<usize> {
-    let text = Text::tidied(&Source::new("", list));
+    let text = Text::normalized(&Source::new("", list));
     let strides = brackets::ranges(&text, text.as_str(), u32::MAX).unwrap_or_default();
     (0..1024).filter(|&node| strides.iter().any(|stride| stride.contains(node as u32))).collect()
 }
 
 /// Checks what follows a network or an interface, which can only be a CPT list.
-fn partitions(text: &Text, rest: &str, habits: &mut Habits) -> Result<Option<String>, ConfigError> {
+fn partitions(
+    text: &Text,
+    rest: &str,
+    warnings: &mut WarningSet,
+) -> Result<Option<String>, ConfigError> {
     if rest.is_empty() {
         return Ok(None);
     }
@@ -219,19 +224,19 @@ fn partitions(text: &Text, rest: &str, habits: &mut Habits) -> Result<Option<Str
             EXAMPLE,
         ));
     }
-    cpt_list(text, list, habits).map(Some)
+    cpt_list(text, list, warnings).map(Some)
 }
 
 /// Reads `list`, a part of `text`, with or without its brackets.
 pub(crate) fn cpt_list(
     text: &Text,
     list: &str,
-    habits: &mut Habits,
+    warnings: &mut WarningSet,
 ) -> Result<String, ConfigError> {
     let list = brackets::inside(list).unwrap_or(list);
     brackets::ranges(text, list, u32::MAX)?;
     let message = "CPT lists are read as the NUMA nodes whose workers serve the NI, \
         whatever `cpu_pattern` says";
-    habits.note(text.span_of(list), message);
+    warnings.add(text.span_of(list), message);
     Ok(list.split_whitespace().collect())
 }

@@ -136,7 +136,7 @@ impl Peers {
     }
 
     /// Takes out the peers that have one of `nids`.
-    pub(crate) fn take_owners(&mut self, nids: &[Nid]) -> Vec<PeerSpec> {
+    pub(crate) fn remove_with_nids(&mut self, nids: &[Nid]) -> Vec<PeerSpec> {
         let has_one = |spec: &mut PeerSpec| spec.peer.nids.iter().any(|nid| nids.contains(nid));
         let taken: Vec<_> = self.list.extract_if(.., has_one).collect();
         if !taken.is_empty() {

@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 use crate::diagnostic::{ConfigError, Warning};
 use crate::host::Host;
 use crate::model::Model;
+use crate::network_choice::NetworkChoice;
 use crate::networks::{self, NiSpec};
 use crate::resolve::{self, LocalNi};
 use crate::routes::{Route, RouteSpec};
-use crate::selection::Selection;
 use crate::{shared_subnet, udsp};
 
 /// A plan that is being made or changed.
@@ -25,8 +25,8 @@ pub(crate) struct Planner {
 impl Planner {
     /// Goes on from what an earlier planner made.
     pub(crate) fn resume(model: Model, nis: Vec<LocalNi>) -> Self {
-        let specs = match &model.selection {
-            Selection::Networks(specs) => specs.clone(),
+        let specs = match &model.networks {
+            NetworkChoice::Networks(specs) => specs.clone(),
             _ => Vec::new(),
         };
         Self { model, nis, specs, warnings: Vec::new() }
@@ -46,7 +46,7 @@ impl Planner {
         if with_nis {
             let ipif_name = more.ipif_name.as_ref();
             for (ni, spec) in
-                resolve::local_nis(&more.selection, ipif_name, host, &mut self.warnings)?
+                resolve::local_nis(&more.networks, ipif_name, host, &mut self.warnings)?
             {
                 self.add_ni(ni, spec, host)?;
             }
@@ -60,24 +60,24 @@ impl Planner {
             spec.index = spec.index.filter(|_| !is_first);
             udsp::insert(&mut self.model.rules, spec)?;
         }
-        self.settle();
+        self.update_from_nis();
         Ok(())
     }
 
     pub(crate) fn remove(&mut self, less: &Model) -> Result<(), ConfigError> {
-        match &less.selection {
-            Selection::Default => {}
-            Selection::Networks(specs) => {
+        match &less.networks {
+            NetworkChoice::Default => {}
+            NetworkChoice::Networks(specs) => {
                 specs.iter().try_for_each(|spec| self.remove_nis(spec))?
             }
-            Selection::Ip2nets(rules) => {
+            NetworkChoice::Ip2nets(table) => {
                 let cause = "`ip2nets` cannot say what to remove";
-                return Err(ConfigError::new(rules.span.clone(), cause, "name the networks"));
+                return Err(ConfigError::new(table.span.clone(), cause, "name the networks"));
             }
         }
         self.remove_routes(&less.routes)?;
         let mut peers = less.peers.clone();
-        peers.take_owners(&self.nids());
+        peers.remove_with_nids(&self.nids());
         self.model.peers.remove(&peers)?;
         for spec in &less.rules {
             let Some(index) = udsp::position(&self.model.rules, &spec.rule) else {
@@ -91,7 +91,7 @@ impl Planner {
                 "only networks, routes, peers and rules are deleted; settings stay as they are";
             self.warnings.push(Warning::new(None, message));
         }
-        self.settle();
+        self.update_from_nis();
         Ok(())
     }
 
@@ -99,7 +99,7 @@ impl Planner {
     pub(crate) fn clear(&mut self) {
         (self.nis, self.specs) = Default::default();
         (self.model.routes, self.model.peers, self.model.rules) = Default::default();
-        self.settle();
+        self.update_from_nis();
     }
 
     fn add_ni(&mut self, ni: LocalNi, spec: NiSpec, host: &Host) -> Result<(), ConfigError> {
@@ -112,7 +112,7 @@ impl Planner {
         let same = self.nis.iter().position(|known| known.nid == ni.nid);
         match same.or_else(|| self.nis.iter().position(is_readdressed)) {
             Some(index) if self.nis[index].interface != ni.interface => {
-                return Err(resolve::same_nid(&self.nis[index], &ni, spec.span()));
+                return Err(resolve::duplicate_nid(&self.nis[index], &ni, spec.span()));
             }
             Some(index) => {
                 let known = &mut self.specs[index];
@@ -183,16 +183,16 @@ impl Planner {
     }
 
     /// Brings everything else in line with the NIs.
-    fn settle(&mut self) {
+    fn update_from_nis(&mut self) {
         networks::share_tunables(&mut self.specs);
         for (ni, spec) in self.nis.iter_mut().zip(&self.specs) {
             ni.tune(&self.model.parameters, &spec.tunables);
             ni.numa_nodes = spec.cpts.as_deref().map(networks::numa_nodes).unwrap_or_default();
         }
-        self.model.selection = Selection::Networks(self.specs.clone());
+        self.model.networks = NetworkChoice::Networks(self.specs.clone());
 
         let nids = self.nids();
-        for spec in self.model.peers.take_owners(&nids) {
+        for spec in self.model.peers.remove_with_nids(&nids) {
             let message = format!("the peer {} is skipped: it is this host", spec.peer.primary());
             self.warnings.push(Warning::new(spec.span, message));
         }

@@ -7,10 +7,10 @@ use lnet_core::{Net, NetType, Nid};
 
 use crate::diagnostic::{ConfigError, Warning, nearest, quoted};
 use crate::host::{Host, Interface};
-use crate::ip2nets::{Entry, Rules};
+use crate::ip2nets::{Entry, Ip2netsTable};
+use crate::network_choice::NetworkChoice;
 use crate::networks::{InterfaceName, NiSpec};
 use crate::params::{Module, O2ibSettings, Section, Settings, TcpSettings, Values, lnetctl};
-use crate::selection::Selection;
 use crate::source::{Source, Span};
 
 /// A network interface in LNet's sense: one NID on one of the host's interfaces.
@@ -62,35 +62,35 @@ impl LocalNi {
 
 /// Each NI, not yet tuned, with a spec that gives exactly that NI on this host.
 pub(crate) fn local_nis(
-    selection: &Selection,
+    networks: &NetworkChoice,
     ipif_name: Option<&InterfaceName>,
     host: &Host,
     warnings: &mut Vec<Warning>,
 ) -> Result<Vec<(LocalNi, NiSpec)>, ConfigError> {
-    let specs: Vec<_> = match selection {
-        Selection::Default => {
+    let specs: Vec<_> = match networks {
+        NetworkChoice::Default => {
             let spec = NiSpec::new(Net::new(NetType::TCP, 0), Source::new("", "tcp").span(0..3));
             let interface = first_for_tcp(host, None)?;
             let ni = local_ni(spec.net, interface, None, None)?;
-            return Ok(vec![pinned(ni, &spec, interface)]);
+            return Ok(vec![with_exact_spec(ni, &spec, interface)]);
         }
-        Selection::Networks(specs) => specs.iter().collect(),
-        Selection::Ip2nets(rules) => {
-            let entries = applying(rules, host)?;
-            warnings.extend(overlap(&entries));
+        NetworkChoice::Networks(specs) => specs.iter().collect(),
+        NetworkChoice::Ip2nets(table) => {
+            let entries = matching_entries(table, host)?;
+            warnings.extend(overlap_warning(&entries));
             entries.into_iter().flat_map(|entry| &entry.nis).collect()
         }
     };
-    let (specs, foreign): (Vec<_>, Vec<_>) =
+    let (specs, without_driver): (Vec<_>, Vec<_>) =
         specs.into_iter().partition(|spec| Module::of(spec.net).is_some());
-    let foreign: Vec<_> = foreign
+    let without_driver: Vec<_> = without_driver
         .into_iter()
-        .filter(|spec| spec.ranges.is_empty() || !fitting(spec, host).is_empty())
+        .filter(|spec| spec.ranges.is_empty() || !matching_interfaces(spec, host).is_empty())
         .collect();
     let mut nis: Vec<(LocalNi, NiSpec)> = Vec::new();
     let mut index_of = HashMap::new();
     for &spec in &specs {
-        for (interface, address) in places(spec, ipif_name, host)? {
+        for (interface, address) in interfaces_for(spec, ipif_name, host)? {
             let ni = local_ni(spec.net, interface, address, Some(spec.span()))?;
             if let Some((written, span)) = &spec.address
                 && *written != ni.nid.ip()
@@ -102,26 +102,26 @@ pub(crate) fn local_nis(
                 warnings.push(Warning::new(span.clone(), message));
             }
             let Some((earlier, _)) = nis.get(*index_of.entry(ni.nid).or_insert(nis.len())) else {
-                nis.push(pinned(ni, spec, interface));
+                nis.push(with_exact_spec(ni, spec, interface));
                 continue;
             };
             // Overlapping patterns may well select one NI twice.
-            let by_pattern = matches!(selection, Selection::Ip2nets(_))
+            let by_pattern = matches!(networks, NetworkChoice::Ip2nets(_))
                 || specs.iter().any(|spec| !spec.ranges.is_empty());
             if *earlier != ni || !by_pattern {
-                return Err(same_nid(earlier, &ni, spec.span()));
+                return Err(duplicate_nid(earlier, &ni, spec.span()));
             }
         }
     }
-    match (foreign.first(), selection) {
+    match (without_driver.first(), networks) {
         (Some(spec), _) if nis.is_empty() => return Err(no_driver(spec)),
-        (None, Selection::Networks(specs)) if nis.is_empty() && !specs.is_empty() => {
+        (None, NetworkChoice::Networks(specs)) if nis.is_empty() && !specs.is_empty() => {
             return Err(nothing_fits(specs[0].net_span.clone(), host));
         }
         _ => {}
     }
     let mut left_out = HashSet::new();
-    for spec in foreign.into_iter().filter(|spec| left_out.insert(spec.net)) {
+    for spec in without_driver.into_iter().filter(|spec| left_out.insert(spec.net)) {
         let message = format!("there is no driver for the network {}, so it is left out", spec.net);
         warnings.push(Warning::new(spec.net_span.clone(), message));
     }
@@ -129,22 +129,24 @@ pub(crate) fn local_nis(
 }
 
 /// The places of the `ip2nets` entries that fit `host`.
-pub(crate) fn applied_entries(selection: &Selection, host: &Host) -> Vec<Span> {
-    match selection {
-        Selection::Default => Vec::new(),
-        Selection::Ip2nets(rules) => {
-            applying(rules, host).into_iter().flatten().map(|entry| entry.span.clone()).collect()
-        }
-        Selection::Networks(specs) => specs
+pub(crate) fn applied_entries(networks: &NetworkChoice, host: &Host) -> Vec<Span> {
+    match networks {
+        NetworkChoice::Default => Vec::new(),
+        NetworkChoice::Ip2nets(table) => matching_entries(table, host)
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.span.clone())
+            .collect(),
+        NetworkChoice::Networks(specs) => specs
             .iter()
-            .filter(|spec| !fitting(spec, host).is_empty())
+            .filter(|spec| !matching_interfaces(spec, host).is_empty())
             .map(|spec| spec.net_span.clone())
             .collect(),
     }
 }
 
 /// Warns of the first entry that adds to a network which an earlier entry has given the host.
-fn overlap(entries: &[&Entry]) -> Option<Warning> {
+fn overlap_warning(entries: &[&Entry]) -> Option<Warning> {
     let mut first = HashMap::new();
     for (index, entry) in entries.iter().enumerate() {
         for ni in &entry.nis {
@@ -163,7 +165,7 @@ fn overlap(entries: &[&Entry]) -> Option<Warning> {
     None
 }
 
-pub(crate) fn same_nid(earlier: &LocalNi, later: &LocalNi, span: Span) -> ConfigError {
+pub(crate) fn duplicate_nid(earlier: &LocalNi, later: &LocalNi, span: Span) -> ConfigError {
     let (nid, first, second) = (later.nid, &earlier.interface, &later.interface);
     ConfigError::new(
         span,
@@ -172,11 +174,11 @@ pub(crate) fn same_nid(earlier: &LocalNi, later: &LocalNi, span: Span) -> Config
     )
 }
 
-fn pinned(ni: LocalNi, spec: &NiSpec, interface: &Interface) -> (LocalNi, NiSpec) {
-    let is_usual = interface.preferred_address().is_some_and(|(ip, _)| ip == ni.nid.ip());
+fn with_exact_spec(ni: LocalNi, spec: &NiSpec, interface: &Interface) -> (LocalNi, NiSpec) {
+    let is_preferred = interface.preferred_address().is_some_and(|(ip, _)| ip == ni.nid.ip());
     let spec = NiSpec {
         interface: Some(InterfaceName { name: ni.interface.clone(), span: spec.span() }),
-        address: (!is_usual).then(|| (ni.nid.ip(), spec.span())),
+        address: (!is_preferred).then(|| (ni.nid.ip(), spec.span())),
         ranges: Vec::new(),
         ..spec.clone()
     };
@@ -184,29 +186,29 @@ fn pinned(ni: LocalNi, spec: &NiSpec, interface: &Interface) -> (LocalNi, NiSpec
 }
 
 /// The interfaces that `spec` gives an NI, each with the address that is asked for.
-fn places<'a>(
+fn interfaces_for<'a>(
     spec: &NiSpec,
     ipif_name: Option<&InterfaceName>,
     host: &'a Host,
 ) -> Result<Vec<(&'a Interface, Option<IpAddr>)>, ConfigError> {
     if spec.ranges.is_empty() {
         let address = spec.address.as_ref().map(|&(ip, _)| ip);
-        return Ok(vec![(choose(spec, ipif_name, host)?, address)]);
+        return Ok(vec![(choose_interface(spec, ipif_name, host)?, address)]);
     }
-    Ok(fitting(spec, host))
+    Ok(matching_interfaces(spec, host))
 }
 
 /// The interfaces that have an address in one of the ranges of `spec`, each with that address.
-fn fitting<'a>(spec: &NiSpec, host: &'a Host) -> Vec<(&'a Interface, Option<IpAddr>)> {
+fn matching_interfaces<'a>(spec: &NiSpec, host: &'a Host) -> Vec<(&'a Interface, Option<IpAddr>)> {
     let is_candidate = |found: &&Interface| {
         found.is_up()
             && spec.interface_name().map_or(!found.is_loopback(), |name| name == found.name())
     };
-    let fitting = |found: &'a Interface| {
+    let with_address = |found: &'a Interface| {
         let fits = |address: &_| spec.ranges.iter().any(|range| range.fits(*address));
         Some((found, Some(addresses(found).find(fits)?)))
     };
-    host.interfaces().iter().filter(is_candidate).filter_map(fitting).collect()
+    host.interfaces().iter().filter(is_candidate).filter_map(with_address).collect()
 }
 
 fn addresses(interface: &Interface) -> impl Iterator<Item = IpAddr> {
@@ -214,7 +216,10 @@ fn addresses(interface: &Interface) -> impl Iterator<Item = IpAddr> {
 }
 
 /// The entries that an address of the host fits.
-fn applying<'a>(rules: &'a Rules, host: &Host) -> Result<Vec<&'a Entry>, ConfigError> {
+fn matching_entries<'a>(
+    table: &'a Ip2netsTable,
+    host: &Host,
+) -> Result<Vec<&'a Entry>, ConfigError> {
     let fits = |entry: &Entry, interface: &Interface| {
         // Otherwise `*.*.*.*` would fit a host that has no address yet.
         let is_named =
@@ -223,15 +228,15 @@ fn applying<'a>(rules: &'a Rules, host: &Host) -> Result<Vec<&'a Entry>, ConfigE
             && addresses(interface).any(|address| entry.fits(address))
     };
     let interfaces = || host.interfaces().iter();
-    let entries: Vec<_> = (rules.entries.iter())
+    let entries: Vec<_> = (table.entries.iter())
         .filter(|entry| interfaces().any(|interface| interface.is_up() && fits(entry, interface)))
         .collect();
     if !entries.is_empty() {
         return Ok(entries);
     }
-    let span = rules.span.clone();
+    let span = table.span.clone();
     if let Some(down) =
-        interfaces().find(|found| rules.entries.iter().any(|entry| fits(entry, found)))
+        interfaces().find(|found| table.entries.iter().any(|entry| fits(entry, found)))
     {
         return Err(is_down(down, Some(span)));
     }
@@ -247,14 +252,16 @@ fn nothing_fits(span: Span, host: &Host) -> ConfigError {
     if tried.is_empty() {
         let cause = "this host has no IPv4 address for `ip2nets` to match";
         let fix = "bring an interface up and give it an address";
-        return ConfigError::new(span, cause, fix).with_note(inventory(host)).blaming_host();
+        return ConfigError::new(span, cause, fix)
+            .with_note(describe_interfaces(host))
+            .with_host_fault();
     }
     let fix = "widen a pattern to take in this host, or add an entry for it";
     ConfigError::new(span, "no `ip2nets` entry fits this host", fix)
         .with_note(format!("the addresses tried were {}", tried.join(", ")))
 }
 
-fn choose<'a>(
+fn choose_interface<'a>(
     spec: &NiSpec,
     ipif_name: Option<&InterfaceName>,
     host: &'a Host,
@@ -263,8 +270,8 @@ fn choose<'a>(
         return Err(no_driver(spec));
     };
     match (driver, &spec.interface, &spec.address, ipif_name) {
-        (_, Some(name), ..) | (Module::O2ib, None, None, Some(name)) => named(name, host),
-        (_, None, Some((address, span)), _) => holding(*address, span, host),
+        (_, Some(name), ..) | (Module::O2ib, None, None, Some(name)) => interface_named(name, host),
+        (_, None, Some((address, span)), _) => interface_with_address(*address, span, host),
         (Module::O2ib, ..) => first_for_o2ib(host, spec),
         _ => first_for_tcp(host, Some(spec.span())),
     }
@@ -278,16 +285,23 @@ fn no_driver(spec: &NiSpec) -> ConfigError {
     )
 }
 
-fn holding<'a>(address: IpAddr, span: &Span, host: &'a Host) -> Result<&'a Interface, ConfigError> {
+fn interface_with_address<'a>(
+    address: IpAddr,
+    span: &Span,
+    host: &'a Host,
+) -> Result<&'a Interface, ConfigError> {
     let holds = |found: &&Interface| found.addresses().iter().any(|&(ip, _)| ip == address);
     host.interfaces().iter().find(holds).ok_or_else(|| {
         let cause = format!("no interface of this host has the address {address}");
         ConfigError::new(span.clone(), cause, "name the interface, and the NID follows from it")
-            .with_note(inventory(host))
+            .with_note(describe_interfaces(host))
     })
 }
 
-fn named<'a>(wanted: &InterfaceName, host: &'a Host) -> Result<&'a Interface, ConfigError> {
+fn interface_named<'a>(
+    wanted: &InterfaceName,
+    host: &'a Host,
+) -> Result<&'a Interface, ConfigError> {
     let name = wanted.name.as_str();
     let interfaces = || host.interfaces().iter();
     interfaces().find(|interface| interface.name() == name).ok_or_else(|| {
@@ -306,7 +320,7 @@ fn named<'a>(wanted: &InterfaceName, host: &'a Host) -> Result<&'a Interface, Co
             None => "name one that exists, or load the driver that provides it".to_owned(),
         };
         let cause = format!("this host has no interface {}", quoted(name));
-        ConfigError::new(wanted.span.clone(), cause, fix).with_note(inventory(host))
+        ConfigError::new(wanted.span.clone(), cause, fix).with_note(describe_interfaces(host))
     })
 }
 
@@ -319,8 +333,8 @@ fn first_for_tcp(host: &Host, span: Option<Span>) -> Result<&Interface, ConfigEr
             "no interface is up with a carrier and an address, so tcp has none to use",
             "bring one up, or use the network `tcp(lo)` to stay on this host",
         )
-        .with_note(inventory(host))
-        .blaming_host()
+        .with_note(describe_interfaces(host))
+        .with_host_fault()
     })
 }
 
@@ -337,8 +351,8 @@ fn first_for_o2ib<'a>(host: &'a Host, spec: &NiSpec) -> Result<&'a Interface, Co
                 "load the adapter's driver (and `ib_ipoib` for InfiniBand), or add a soft-RoCE device:\n\
                  `sudo rdma link add rxe0 type rxe netdev INTERFACE`",
             )
-            .with_note(inventory(host))
-            .blaming_host()
+            .with_note(describe_interfaces(host))
+            .with_host_fault()
         })
 }
 
@@ -380,16 +394,16 @@ fn local_ni(
             });
         }
     };
-    Err(ConfigError::new(span, cause, fix).blaming_host())
+    Err(ConfigError::new(span, cause, fix).with_host_fault())
 }
 
 fn is_down(interface: &Interface, span: Option<Span>) -> ConfigError {
     let name = interface.name();
     let fix = format!("bring it up: `sudo ip link set {name} up`");
-    ConfigError::new(span, format!("the interface {name} is down"), fix).blaming_host()
+    ConfigError::new(span, format!("the interface {name} is down"), fix).with_host_fault()
 }
 
-fn inventory(host: &Host) -> String {
+fn describe_interfaces(host: &Host) -> String {
     let describe = |interface: &Interface| {
         let state = match interface.preferred_address() {
             _ if !interface.is_up() => "down".to_owned(),

@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use lnet_core::{Net, NetType, Nid};
 
-use crate::diagnostic::{ConfigError, Habits, quoted};
+use crate::diagnostic::{ConfigError, WarningSet, quoted};
 use crate::ip2nets;
 use crate::source::{Span, Text};
 use crate::syntax::brackets;
@@ -61,18 +61,18 @@ pub(crate) struct RouteSpec {
     pub(crate) span: Span,
 }
 
-pub(crate) const USUAL_SENSITIVITY: u32 = 1;
+pub(crate) const DEFAULT_SENSITIVITY: u32 = 1;
 
 const LAST_NET: u32 = u16::MAX as u32;
 
 const EXAMPLE: &str =
     "write a network, an optional hop count and gateways, as in `o2ib1 1 10.0.0.[1-4]@tcp`";
 
-pub(crate) fn parse(text: &Text, habits: &mut Habits) -> Result<Vec<RouteSpec>, ConfigError> {
+pub(crate) fn parse(text: &Text, warnings: &mut WarningSet) -> Result<Vec<RouteSpec>, ConfigError> {
     let mut entries = Vec::new();
     let mut total = 0u64;
     for (written, _) in ip2nets::split_entries(text.as_str()) {
-        if let Some(entry) = Entry::parse(text, written, habits)? {
+        if let Some(entry) = Entry::parse(text, written, warnings)? {
             total = total.saturating_add(count(&entry.nets).saturating_mul(count(&entry.gateways)));
             expand::check_count(total, || entry.span.clone())?;
             entries.push(entry);
@@ -81,10 +81,10 @@ pub(crate) fn parse(text: &Text, habits: &mut Habits) -> Result<Vec<RouteSpec>, 
     let mut routes = Vec::new();
     for Entry { nets, gateways, hops, priority, span } in entries {
         for net in expanded(&nets) {
-            let net = net_name::parse(&Text::standing_for(span.clone(), &*net), &net)?;
+            let net = net_name::parse(&Text::substitute(span.clone(), &*net), &net)?;
             for gateway in expanded(&gateways) {
                 let gateway = expand::nid(&gateway, || span.clone())?;
-                let health_sensitivity = USUAL_SENSITIVITY;
+                let health_sensitivity = DEFAULT_SENSITIVITY;
                 let route = Route { net, gateway, hops, priority, health_sensitivity };
                 routes.push(checked(route, span.clone())?);
             }
@@ -109,8 +109,9 @@ pub(crate) fn add_record(
     // lnetctl writes -1 for a number that is not set.
     let set = |text: Option<Text>| text.filter(|text| text.as_str().trim() != "-1");
     let hops = set(hops).map(|text| hop_count(&text, text.as_str().trim())).transpose()?;
-    let priority = set(priority).map_or(Ok(0), |text| rank(&text, text.as_str().trim()))?;
-    let health_sensitivity = set(sensitivity).map_or(Ok(USUAL_SENSITIVITY), |text| {
+    let priority =
+        set(priority).map_or(Ok(0), |text| parse_priority(&text, text.as_str().trim()))?;
+    let health_sensitivity = set(sensitivity).map_or(Ok(DEFAULT_SENSITIVITY), |text| {
         text.as_str().trim().parse().ok().filter(|&step| step <= 1000).ok_or_else(|| {
             let cause = format!("`health_sensitivity` cannot be {}", quoted(text.as_str()));
             ConfigError::new(text.span(), cause, "use 0 to 1000")
@@ -124,7 +125,7 @@ pub(crate) fn add_record(
 }
 
 /// Reads a priority, a part of `text`.
-pub(crate) fn rank(text: &Text, word: &str) -> Result<u32, ConfigError> {
+pub(crate) fn parse_priority(text: &Text, word: &str) -> Result<u32, ConfigError> {
     if !brackets::is_number(word) {
         let cause = format!("a priority cannot be {}", quoted(word));
         return Err(ConfigError::new(text.span_of(word), cause, "use a number; 0 is the best"));
@@ -144,7 +145,7 @@ impl<'a> Entry<'a> {
     fn parse(
         text: &Text,
         entry: &'a str,
-        habits: &mut Habits,
+        warnings: &mut WarningSet,
     ) -> Result<Option<Self>, ConfigError> {
         let words = brackets::split(text, entry, char::is_whitespace)?;
         let Some((nets, mut rest)) = words.split_first() else {
@@ -174,12 +175,12 @@ impl<'a> Entry<'a> {
         if priorities.iter().any(|&other| other != priority) {
             let message = "the last gateway's priority applies to this whole entry, as it does \
                 in the kernel; give each priority an entry of its own";
-            habits.note(span.clone(), message);
+            warnings.add(span.clone(), message);
         }
         if let Some(uneven) = nets.iter().chain(&gateways).find(|list| list.has_uneven_step()) {
             let message = "the kernel would refuse a range in `routes` whose steps miss its end; \
                 end it on the last number that is meant";
-            habits.note_if_modprobe(text.span_of(uneven.item), message);
+            warnings.add_if_modprobe(text.span_of(uneven.item), message);
         }
         Ok(Some(Self { nets, gateways, hops, priority, span }))
     }
@@ -223,7 +224,7 @@ fn gateway<'a>(text: &Text, word: &'a str) -> Result<(Template<'a>, u32), Config
         at => at.unwrap_or(0),
     };
     let (nids, priority) = match word[net_starts..].find(':').map(|at| net_starts + at) {
-        Some(colon) => (&word[..colon], rank(text, &word[colon + 1..])?),
+        Some(colon) => (&word[..colon], parse_priority(text, &word[colon + 1..])?),
         None => (word, 0),
     };
     let (address, net) = nids.split_once('@').unwrap_or((nids, "tcp"));

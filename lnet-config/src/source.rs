@@ -112,16 +112,16 @@ pub(crate) struct Text {
 impl Text {
     /// An empty text, to be filled by [`Text::push`].
     pub(crate) fn new(origin: Span) -> Self {
-        Self::standing_for(origin, "")
+        Self::substitute(origin, "")
     }
 
     /// A value that is not spelt as its source is, so that only the whole can be pointed at.
-    pub(crate) fn standing_for(origin: Span, value: impl Into<String>) -> Self {
+    pub(crate) fn substitute(origin: Span, value: impl Into<String>) -> Self {
         Self { value: value.into(), runs: Vec::new(), origin }
     }
 
-    /// The whole of `source`, passed through [`plain`].
-    pub(crate) fn tidied(source: &Arc<Source>) -> Self {
+    /// The whole of `source`, passed through [`normalize`].
+    pub(crate) fn normalized(source: &Arc<Source>) -> Self {
         let mut text = Self::new(source.span(0..0));
         if source.text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\n' | b'\t')) {
             return Self { value: source.text.clone(), runs: vec![(0, 0)], ..text };
@@ -131,7 +131,7 @@ impl Text {
                 text.push('\n', start - 1);
             }
             for (offset, written) in line.char_indices() {
-                if let Some(c) = plain(written) {
+                if let Some(c) = normalize(written) {
                     text.push(c, start + offset);
                 }
             }
@@ -191,7 +191,7 @@ impl Text {
     /// A copy of `part`, a slice of [`Text::as_str`], that keeps its map.
     pub(crate) fn slice(&self, part: &str) -> Self {
         if self.runs.is_empty() {
-            return Self::standing_for(self.span(), part);
+            return Self::substitute(self.span(), part);
         }
         let start = self.range_of(part).start;
         let mut text = Self::new(self.span_of(part));
@@ -221,7 +221,7 @@ impl Text {
 
 /// What was meant by a character that an editor or a web page may have put in.
 /// `None` for those that cannot be seen.
-pub(crate) fn plain(c: char) -> Option<char> {
+pub(crate) fn normalize(c: char) -> Option<char> {
     match c {
         '\u{201c}'..='\u{201f}' | '\u{2033}' | '«' | '»' => Some('"'),
         '\u{2018}'..='\u{201b}' | '\u{2032}' => Some('\''),

@@ -1,6 +1,6 @@
 //! User-defined selection policies.
 
-use crate::diagnostic::{ConfigError, Habits, quoted};
+use crate::diagnostic::{ConfigError, WarningSet, quoted};
 use crate::routes;
 use crate::source::{Span, Text};
 use crate::syntax::nid_set::NidSet;
@@ -75,15 +75,16 @@ const MOST_RULES: usize = 4096;
 pub(crate) fn record(
     span: Span,
     [index, src, dst, rte, priority]: [Option<Text>; 5],
-    habits: &mut Habits,
+    warnings: &mut WarningSet,
 ) -> Result<RuleSpec, ConfigError> {
     let set = |text: Option<Text>| {
         text.filter(|text| !["na", "-1"].contains(&&*text.as_str().trim().to_ascii_lowercase()))
     };
     let read = |text| set(text).map(|text| NidSet::parse(&text)).transpose();
     let patterns = [read(src)?, read(dst)?, read(rte)?];
-    let priority =
-        set(priority).map(|text| routes::rank(&text, text.as_str().trim())).transpose()?;
+    let priority = set(priority)
+        .map(|text| routes::parse_priority(&text, text.as_str().trim()))
+        .transpose()?;
     let index = set(index).map(|text| {
         text.as_str().trim().parse().map_err(|_| {
             let cause = format!("`idx` cannot be {}", quoted(text.as_str()));
@@ -95,7 +96,7 @@ pub(crate) fn record(
         // lnetctl shows a priority of 0 for a pair, which has none.
         ([true, true, false] | [false, true, true], None | Some(0)) => None,
         ([true, true, false] | [false, true, true], Some(_)) => {
-            habits.note(span.clone(), "a rule that pairs two patterns has no use for a priority");
+            warnings.add(span.clone(), "a rule that pairs two patterns has no use for a priority");
             None
         }
         _ => {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 /// `ARPHRD_INFINIBAND`, the link type of IPoIB interfaces, their pkey children and their bonds.
 const INFINIBAND_LINK: &str = "32";
 /// Linux stacks interfaces no deeper.
-const DEEPEST_STACK: usize = 8;
+const MAX_STACK_DEPTH: usize = 8;
 
 pub(super) struct Devices {
     net: PathBuf,
@@ -36,7 +36,7 @@ impl Devices {
 
     pub(super) fn serves(&self, interface: &str) -> bool {
         let link = interface.split_once(':').map_or(interface, |(link, _label)| link);
-        self.serves_link(link, DEEPEST_STACK)
+        self.serves_link(link, MAX_STACK_DEPTH)
     }
 
     /// The devices that name `interface` as their own.

@@ -5,7 +5,7 @@ use std::fmt;
 use super::kind::{Kind, Range, Unit, integer};
 use super::module::Module;
 use super::value::Value;
-use super::yaml_name::YamlName;
+use super::yaml_name::{Section, YamlName};
 use crate::diagnostic::{ConfigError, Warning, nearest, quoted};
 use crate::format::Format;
 use crate::source::Text;
@@ -43,7 +43,11 @@ impl Param {
         Self { toml_only: true, ..Self::kernel(module, name, kind) }
     }
 
+    /// Gives it a key in lnetctl's YAML, which holds only numbers, and only the kernel's parameters.
     pub(super) const fn yaml(self, name: YamlName) -> Self {
+        assert!(matches!(self.kind, Kind::Switch | Kind::Number(_) | Kind::Mtu) && !self.toml_only);
+        let is_for_the_node = matches!(name.section, Section::Global | Section::Buffers);
+        assert!(is_for_the_node == matches!(self.module, Module::Lnet));
         Self { yaml: Some(name), ..self }
     }
 

@@ -113,7 +113,7 @@ impl Values {
 
 impl Setting {
     /// Why it has no effect, if it has none. YAML has its own names, so the one written is used.
-    pub(crate) fn idle(&self) -> Option<Warning> {
+    pub(crate) fn no_effect_warning(&self) -> Option<Warning> {
         let Effect::Ignored(reason) = self.param.effect else {
             return None;
         };

@@ -22,7 +22,7 @@ pub(super) fn detect(
             "check that this is the right file, and save it as UTF-8",
         ));
     }
-    let text = Text::tidied(source);
+    let text = Text::normalized(source);
     let mut lines = (text.as_str().lines().map(str::trim))
         .filter(|line| !line.is_empty() && !line.starts_with('#'));
     let Some(first) = lines.clone().next() else {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use lnet_core::Pid;
 
-use crate::diagnostic::{Habits, Warning};
+use crate::diagnostic::{Warning, WarningSet};
 use crate::format::Format;
 use crate::networks::NiSpec;
 use crate::params::Param;
@@ -21,16 +21,16 @@ pub(crate) struct Draft {
     pub(crate) peers: Option<(Peers, Span)>,
     pub(crate) rules: Option<(Vec<RuleSpec>, Span)>,
     pub(crate) warnings: Vec<Warning>,
-    /// Whether anything has been set since the last [`Draft::end_of`].
-    has_news: bool,
+    /// Whether anything has been set since the last [`Draft::end_file`].
+    has_settings: bool,
     pub(crate) empty_files: Vec<String>,
 }
 
 /// A parameter's value as a file gives it. Only the last one is checked, as only it is used.
-pub(crate) enum Given {
+pub(crate) enum RawValue {
     Text(Text),
     /// `networks`, from a format that spells it as a structure.
-    Nis(Vec<NiSpec>, Habits),
+    Nis(Vec<NiSpec>, WarningSet),
     /// `routes`, likewise.
     Routes(Vec<RouteSpec>),
 }
@@ -38,29 +38,29 @@ pub(crate) enum Given {
 pub(crate) struct Assignment {
     pub(crate) param: &'static Param,
     pub(crate) name: Span,
-    pub(crate) given: Given,
+    pub(crate) raw: RawValue,
     pub(crate) format: Format,
     /// Where a different value was last given.
     pub(crate) replaces: Option<Span>,
 }
 
 impl Draft {
-    pub(crate) fn set(&mut self, param: &'static Param, name: Span, given: Given, format: Format) {
-        self.has_news = true;
+    pub(crate) fn set(&mut self, param: &'static Param, name: Span, raw: RawValue, format: Format) {
+        self.has_settings = true;
         let earlier = (self.assignments.iter())
             .position(|earlier| earlier.param == param)
             .map(|index| self.assignments.remove(index));
-        let replaces = earlier.and_then(|earlier| match (&earlier.given, &given) {
-            (Given::Text(old), Given::Text(new)) if old.as_str() == new.as_str() => {
+        let replaces = earlier.and_then(|earlier| match (&earlier.raw, &raw) {
+            (RawValue::Text(old), RawValue::Text(new)) if old.as_str() == new.as_str() => {
                 earlier.replaces
             }
             _ => Some(earlier.name),
         });
-        self.assignments.push(Assignment { param, name, given, format, replaces });
+        self.assignments.push(Assignment { param, name, raw, format, replaces });
     }
 
     pub(crate) fn set_pid(&mut self, pid: Pid, name: Span) {
-        self.has_news = true;
+        self.has_settings = true;
         if let Some((old, earlier)) = self.pid.replace((pid, name.clone()))
             && old != pid
         {
@@ -69,14 +69,14 @@ impl Draft {
     }
 
     pub(crate) fn set_peers(&mut self, peers: Peers, name: Span) {
-        self.has_news = true;
+        self.has_settings = true;
         if let Some((_, earlier)) = self.peers.replace((peers, name.clone())) {
             self.warn(replaced("peer", name, &earlier));
         }
     }
 
     pub(crate) fn set_rules(&mut self, rules: Vec<RuleSpec>, name: Span) {
-        self.has_news = true;
+        self.has_settings = true;
         if let Some((_, earlier)) = self.rules.replace((rules, name.clone())) {
             self.warn(replaced("udsp", name, &earlier));
         }
@@ -86,14 +86,14 @@ impl Draft {
         self.warnings.push(warning);
     }
 
-    pub(crate) fn warn_all(&mut self, habits: Habits) {
-        self.warnings.extend(habits.into_warnings());
+    pub(crate) fn warn_all(&mut self, warnings: WarningSet) {
+        self.warnings.extend(warnings.into_sorted());
     }
 
     /// Ends a file or directory that the user named. One that sets nothing is the wrong one, or
     /// was cut short, and the node would otherwise start on its defaults without a word.
-    pub(crate) fn end_of(&mut self, name: impl Display) {
-        if !std::mem::take(&mut self.has_news) {
+    pub(crate) fn end_file(&mut self, name: impl Display) {
+        if !std::mem::take(&mut self.has_settings) {
             self.warn(Warning::new(None, format!("{name} holds no LNet setting")));
             self.empty_files.push(name.to_string());
         }

@@ -35,7 +35,7 @@ pub(crate) fn paths(
         } else {
             read_file(&files::read(path)?, None, &mut draft)?;
         }
-        draft.end_of(path.display());
+        draft.end_file(path.display());
     }
     read(&Source::new("the options", options), Format::Modprobe, &mut draft)?;
     Ok(draft)
@@ -46,14 +46,14 @@ pub(crate) fn text(name: &str, text: &str) -> Result<Draft, ConfigError> {
     let source = Source::new(name, text);
     let mut draft = Draft::default();
     read(&source, detect(&source, None)?, &mut draft)?;
-    draft.end_of(name);
+    draft.end_file(name);
     Ok(draft)
 }
 
 pub(crate) fn bytes(name: &str, bytes: &[u8]) -> Result<Draft, ConfigError> {
     let mut draft = Draft::default();
     read_file(&files::decode(name, bytes)?, None, &mut draft)?;
-    draft.end_of(name);
+    draft.end_file(name);
     Ok(draft)
 }
 
@@ -80,7 +80,7 @@ fn read(source: &Arc<Source>, format: Format, draft: &mut Draft) -> Result<(), C
     match format {
         Format::Modprobe => modprobe::read(source, draft)?,
         Format::Toml => return toml::read(source, draft),
-        Format::Yaml if routes_file::is_one(source) => routes_file::read(source, draft)?,
+        Format::Yaml if routes_file::is_routes_file(source) => routes_file::read(source, draft)?,
         Format::Yaml => yaml::read(source, draft)?,
     }
     marked_lines::read(source, draft)

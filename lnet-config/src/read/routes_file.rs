@@ -9,7 +9,7 @@ use lnet_core::Net;
 use crate::diagnostic::{ConfigError, quoted};
 use crate::format::Format;
 use crate::params::{self, Module};
-use crate::read::draft::{Draft, Given};
+use crate::read::draft::{Draft, RawValue};
 use crate::routes;
 use crate::source::{Source, Text};
 use crate::syntax::brackets;
@@ -18,8 +18,8 @@ const KEYS: [&str; 3] = ["gateway", "hop", "priority"];
 const EXAMPLE: &str =
     "write each route as in `tcp1: { gateway: 10.1.1.2@tcp, hop: 2, priority: 5 }`";
 
-pub(crate) fn is_one(source: &Arc<Source>) -> bool {
-    let text = Text::tidied(source);
+pub(crate) fn is_routes_file(source: &Arc<Source>) -> bool {
+    let text = Text::normalized(source);
     lines(&text)
         .next()
         .and_then(|line| line.split_once(':'))
@@ -27,7 +27,7 @@ pub(crate) fn is_one(source: &Arc<Source>) -> bool {
 }
 
 pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), ConfigError> {
-    let (text, mut all) = (Text::tidied(source), Vec::new());
+    let (text, mut all) = (Text::normalized(source), Vec::new());
     for line in lines(&text) {
         let malformed = || ConfigError::new(text.span_of(line), "this is not a route", EXAMPLE);
         let (net, rest) = line.split_once(':').ok_or_else(malformed)?;
@@ -48,7 +48,7 @@ pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), Config
         }
         let [gateway, hop, priority] = values;
         // Lustre's own reader gives one hop to a route that has only a priority.
-        let hop = hop.or_else(|| Some(Text::standing_for(priority.as_ref()?.span(), "1")));
+        let hop = hop.or_else(|| Some(Text::substitute(priority.as_ref()?.span(), "1")));
         routes::add_record(
             &mut all,
             text.span_of(line),
@@ -59,7 +59,7 @@ pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), Config
     draft.set(
         params::require(Module::Lnet, "routes", &name, Format::Yaml)?,
         name,
-        Given::Routes(all),
+        RawValue::Routes(all),
         Format::Yaml,
     );
     Ok(())

@@ -32,7 +32,7 @@ impl Stride {
     }
 
     /// Whether the last step lands on the upper bound.
-    pub(crate) fn is_even(self) -> bool {
+    pub(crate) fn ends_on_bound(self) -> bool {
         self.contains(self.high)
     }
 

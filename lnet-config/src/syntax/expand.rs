@@ -28,7 +28,7 @@ const LONGEST_ENTRY: usize = 300;
 /// entries. Nothing is expanded until all of it has been checked.
 pub fn expand_nids(list: &str) -> Result<Vec<String>, ConfigError> {
     files::check_size("the list of NIDs", list.len())?;
-    let text = Text::tidied(&Source::new("", list));
+    let text = Text::normalized(&Source::new("", list));
     Ok(templates(&text, text.as_str(), 0)?.iter().flat_map(Template::expand).collect())
 }
 
@@ -43,7 +43,7 @@ pub fn read_nids(path: impl AsRef<std::path::Path>) -> Result<Vec<String>, Confi
         path if path == "-" => files::read_from("standard input", std::io::stdin()),
         path => files::read(path),
     };
-    let text = Text::tidied(&file?.source);
+    let text = Text::normalized(&file?.source);
     let mut items = Vec::new();
     for line in text.as_str().split(['\n', '\r']).filter_map(|line| line.split('#').next()) {
         if !line.trim().is_empty() {
@@ -148,7 +148,7 @@ impl<'a> Template<'a> {
     }
 
     pub(crate) fn has_uneven_step(&self) -> bool {
-        self.parts.iter().flat_map(|(_, strides)| strides).any(|stride| !stride.is_even())
+        self.parts.iter().flat_map(|(_, strides)| strides).any(|stride| !stride.ends_on_bound())
     }
 
     pub(crate) fn count(&self) -> u64 {

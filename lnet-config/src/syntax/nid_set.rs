@@ -129,7 +129,7 @@ impl FromStr for NidSet {
     type Err = ConfigError;
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
-        Self::parse(&Text::tidied(&Source::new("", text)))
+        Self::parse(&Text::normalized(&Source::new("", text)))
     }
 }
 

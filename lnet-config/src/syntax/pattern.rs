@@ -27,7 +27,7 @@ impl Pattern {
     pub(crate) fn parse_range(text: &Text, word: &str) -> Result<Self, ConfigError> {
         match Self::block_as_fields(word) {
             Some(fields) => {
-                let text = Text::standing_for(text.span_of(word), fields);
+                let text = Text::substitute(text.span_of(word), fields);
                 Self::parse(&text, text.as_str())
             }
             None => Self::parse(text, word),

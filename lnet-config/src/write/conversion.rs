@@ -35,15 +35,19 @@ impl Conversion {
     }
 
     /// Keeps a setting that only we can read. It goes first, so a file that is cut short has it.
-    pub(super) fn mark(&mut self, setting: &Setting, cannot_hold: &str) {
+    pub(super) fn write_in_comment(&mut self, setting: &Setting, cannot_hold: &str) {
         let (table, assignment) = (setting.param.module.table_name(), toml_assignment(setting));
         self.text.insert_str(0, &format!("{MARK} {table}.{assignment}\n"));
         let message = format!("{cannot_hold}, so it is in a comment that only lnet reads");
-        self.lose(setting.name.clone(), message);
+        self.report_loss(setting.name.clone(), message);
     }
 
     /// A loss that repeats for every NI or route is reported for the first.
-    pub(super) fn lose(&mut self, span: impl Into<Option<Span>>, message: impl Into<String>) {
+    pub(super) fn report_loss(
+        &mut self,
+        span: impl Into<Option<Span>>,
+        message: impl Into<String>,
+    ) {
         let message = message.into();
         if self.losses.iter().all(|known| known.message() != message) {
             self.losses.push(Warning::new(span, message));

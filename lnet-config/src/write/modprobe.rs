@@ -3,23 +3,23 @@
 use super::Conversion;
 use super::values::{IP2NETS_DIFFERS, ip2nets_entries, networks_value};
 use crate::model::Model;
+use crate::network_choice::NetworkChoice;
 use crate::networks::NiSpec;
 use crate::params::{Module, Value, Values};
-use crate::routes::{RouteSpec, USUAL_SENSITIVITY};
-use crate::selection::Selection;
+use crate::routes::{DEFAULT_SENSITIVITY, RouteSpec};
 
 /// Linux refuses a longer string as a module's parameter.
 const LONGEST_VALUE: usize = 1024;
 
 pub(super) fn write(model: &Model, out: &mut Conversion) {
     let mut parameters = model.parameters.clone();
-    match &model.selection {
-        Selection::Default => {}
-        Selection::Networks(nis) => {
+    match &model.networks {
+        NetworkChoice::Default => {}
+        NetworkChoice::Networks(nis) => {
             networks(nis, out);
-            lift_tunables(nis, &mut parameters, out);
+            move_tunables_to_parameters(nis, &mut parameters, out);
         }
-        Selection::Ip2nets(rules) => entries("ip2nets", ip2nets_entries(rules), out),
+        NetworkChoice::Ip2nets(table) => entries("ip2nets", ip2nets_entries(table), out),
     }
     routes(&model.routes, out);
     if let Some(on) = model.forwarding {
@@ -28,7 +28,9 @@ pub(super) fn write(model: &Model, out: &mut Conversion) {
     for setting in parameters.iter() {
         let (module, name) = (setting.param.module, setting.param.name);
         match &setting.value {
-            _ if setting.param.toml_only => out.mark(setting, &cannot_hold(&format!("`{name}`"))),
+            _ if setting.param.toml_only => {
+                out.write_in_comment(setting, &cannot_hold(&format!("`{name}`")))
+            }
             Value::Word(word) => text(module, name, word, out),
             _ => out.line(format_args!(
                 "options {} {name}={}",
@@ -41,19 +43,19 @@ pub(super) fn write(model: &Model, out: &mut Conversion) {
         text(Module::O2ib, "ipif_name", &ipif.name, out);
     }
     if model.pid.is_some() {
-        out.lose(None, cannot_hold("`pid`"));
+        out.report_loss(None, cannot_hold("`pid`"));
     }
     if let Some(first) = model.peers.iter().next() {
-        out.lose(first.span.clone(), cannot_hold("peers"));
+        out.report_loss(first.span.clone(), cannot_hold("peers"));
     }
     if let Some(first) = model.rules.first() {
-        out.lose(first.span.clone(), cannot_hold("udsp rules"));
+        out.report_loss(first.span.clone(), cannot_hold("udsp rules"));
     }
 }
 
 fn networks(nis: &[NiSpec], out: &mut Conversion) {
     if let Some(ni) = nis.iter().find(|ni| ni.address.is_some()) {
-        out.lose(
+        out.report_loss(
             ni.span(),
             cannot_hold("an NI's `nid`") + ": it takes its interface's first address",
         );
@@ -61,7 +63,7 @@ fn networks(nis: &[NiSpec], out: &mut Conversion) {
     let Some(by_address) = nis.iter().find(|ni| !ni.ranges.is_empty()) else {
         return text(Module::Lnet, "networks", &networks_value(nis), out);
     };
-    out.lose(by_address.net_span.clone(), IP2NETS_DIFFERS);
+    out.report_loss(by_address.net_span.clone(), IP2NETS_DIFFERS);
     let entry = |ni: &NiSpec| {
         let ranges: Vec<_> = ni.ranges.iter().map(|range| &*range.text).collect();
         let ranges = if ranges.is_empty() { "*.*.*.*".to_owned() } else { ranges.join(" ") };
@@ -71,7 +73,7 @@ fn networks(nis: &[NiSpec], out: &mut Conversion) {
 }
 
 /// A tunable becomes its driver's parameter where all of the driver's NIs agree on it.
-fn lift_tunables(nis: &[NiSpec], parameters: &mut Values, out: &mut Conversion) {
+fn move_tunables_to_parameters(nis: &[NiSpec], parameters: &mut Values, out: &mut Conversion) {
     let mut tunables = Values::default();
     nis.iter().flat_map(|ni| ni.tunables.iter()).for_each(|setting| tunables.set(setting.clone()));
     for setting in tunables.iter() {
@@ -81,16 +83,16 @@ fn lift_tunables(nis: &[NiSpec], parameters: &mut Values, out: &mut Conversion) 
             parameters.set(setting.clone());
         } else {
             let what = format!("a `{}` that differs between the NIs of one driver", param.name);
-            out.lose(setting.name.clone(), cannot_hold(&what));
+            out.report_loss(setting.name.clone(), cannot_hold(&what));
         }
     }
 }
 
 fn routes(routes: &[RouteSpec], out: &mut Conversion) {
     if let Some(spec) =
-        routes.iter().find(|spec| spec.route.health_sensitivity() != USUAL_SENSITIVITY)
+        routes.iter().find(|spec| spec.route.health_sensitivity() != DEFAULT_SENSITIVITY)
     {
-        out.lose(spec.span.clone(), cannot_hold("a route's `health_sensitivity`"));
+        out.report_loss(spec.span.clone(), cannot_hold("a route's `health_sensitivity`"));
     }
     let shared = |spec: &RouteSpec| (spec.route.net(), spec.route.hops(), spec.route.priority());
     let entry = |group: &[RouteSpec]| {
@@ -111,15 +113,17 @@ fn entries(name: &str, entries: impl Iterator<Item = String>, out: &mut Conversi
 
 fn text(module: Module, name: &str, value: &str, out: &mut Conversion) {
     if value.contains(|c: char| c == '"' || c.is_control()) {
-        return out
-            .lose(None, cannot_hold(&format!("a `{name}` with quotes or line breaks in it")));
+        return out.report_loss(
+            None,
+            cannot_hold(&format!("a `{name}` with quotes or line breaks in it")),
+        );
     }
     if value.len() > LONGEST_VALUE {
         let message = format!(
             "the kernel would refuse `{name}`, which comes to more than {LONGEST_VALUE} \
              characters; shorten it with ranges, or use YAML"
         );
-        out.lose(None, message);
+        out.report_loss(None, message);
     }
     let value = value.replace('\\', "\\\\");
     out.line(format_args!("options {} {name}=\"{value}\"", module.kernel_name()));

@@ -3,10 +3,10 @@
 use super::Conversion;
 use super::values::{ip2nets_entries, list, networks_value, string, toml_assignment};
 use crate::model::Model;
+use crate::network_choice::NetworkChoice;
 use crate::networks::NiSpec;
 use crate::params::Module;
-use crate::routes::USUAL_SENSITIVITY;
-use crate::selection::Selection;
+use crate::routes::DEFAULT_SENSITIVITY;
 
 pub(super) fn write(model: &Model, out: &mut Conversion) {
     out.line("version = 1");
@@ -15,15 +15,15 @@ pub(super) fn write(model: &Model, out: &mut Conversion) {
     }
     let is_plain =
         |ni: &NiSpec| ni.address.is_none() && ni.ranges.is_empty() && ni.tunables.is_empty();
-    match &model.selection {
-        Selection::Default => {}
-        Selection::Networks(nis) if nis.iter().all(is_plain) => {
+    match &model.networks {
+        NetworkChoice::Default => {}
+        NetworkChoice::Networks(nis) if nis.iter().all(is_plain) => {
             out.line(format_args!("networks = {}", string(&networks_value(nis))));
         }
-        Selection::Networks(nis) => nis.iter().for_each(|ni| net(ni, out)),
-        Selection::Ip2nets(rules) => {
+        NetworkChoice::Networks(nis) => nis.iter().for_each(|ni| net(ni, out)),
+        NetworkChoice::Ip2nets(table) => {
             out.line("ip2nets = [");
-            ip2nets_entries(rules)
+            ip2nets_entries(table)
                 .for_each(|entry| out.line(format_args!("    {},", string(&entry))));
             out.line("]");
         }
@@ -75,7 +75,7 @@ fn routes(model: &Model, out: &mut Conversion) {
         if route.priority() != 0 {
             out.line(format_args!("priority = {}", route.priority()));
         }
-        if route.health_sensitivity() != USUAL_SENSITIVITY {
+        if route.health_sensitivity() != DEFAULT_SENSITIVITY {
             out.line(format_args!("health_sensitivity = {}", route.health_sensitivity()));
         }
     }

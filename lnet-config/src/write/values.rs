@@ -1,6 +1,6 @@
 //! Spells the values that several formats write alike.
 
-use crate::ip2nets::Rules;
+use crate::ip2nets::Ip2netsTable;
 use crate::networks::NiSpec;
 use crate::params::{Setting, Value};
 
@@ -19,8 +19,8 @@ pub(super) fn networks_value(nis: &[NiSpec]) -> String {
     nis.chunk_by(together).map(item).collect::<Vec<_>>().join(",")
 }
 
-pub(super) fn ip2nets_entries(rules: &Rules) -> impl Iterator<Item = String> {
-    rules.entries.iter().map(|entry| {
+pub(super) fn ip2nets_entries(table: &Ip2netsTable) -> impl Iterator<Item = String> {
+    table.entries.iter().map(|entry| {
         let patterns: Vec<_> = entry.patterns.iter().map(|pattern| &*pattern.text).collect();
         format!("{} {}", networks_value(&entry.nis), patterns.join(" "))
     })

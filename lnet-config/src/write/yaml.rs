@@ -5,23 +5,24 @@ use std::fmt::Display;
 use super::values::{IP2NETS_DIFFERS, string};
 use super::{Conversion, YamlLayout, YamlNode};
 use crate::model::Model;
+use crate::network_choice::NetworkChoice;
 use crate::networks::{self, NiSpec};
 use crate::params::{Module, Section, Setting, Values, lnetctl};
 use crate::peers::Peer;
-use crate::routes::{Route, USUAL_SENSITIVITY};
-use crate::selection::Selection;
+use crate::routes::{DEFAULT_SENSITIVITY, Route};
 use crate::udsp::RuleSpec;
 
 type Entry = (String, YamlNode);
 
 pub(super) fn write(model: &Model, out: &mut Conversion) {
-    let nis = self_contained_nis(model, out);
+    let nis = nis_with_driver_parameters(model, out);
     let networks = if nis.iter().any(|ni| !ni.ranges.is_empty()) {
         list("ip2nets", nis.iter().map(|ni| ip2nets_item(ni, out)))
     } else {
         // Among others, an NI that names no interface would be taken for a misplaced `-`.
-        let together =
-            |a: &NiSpec, b: &NiSpec| a.net == b.net && !a.is_unplaced() && !b.is_unplaced();
+        let together = |a: &NiSpec, b: &NiSpec| {
+            a.net == b.net && !a.is_interface_unspecified() && !b.is_interface_unspecified()
+        };
         list("net", nis.chunk_by(together).map(net_item))
     };
     let global = |section| settings(section, Module::Lnet, &model.parameters);
@@ -46,13 +47,13 @@ pub(super) fn write(model: &Model, out: &mut Conversion) {
 }
 
 /// YAML has no place for a driver's parameters, so each NI is given them.
-fn self_contained_nis(model: &Model, out: &mut Conversion) -> Vec<NiSpec> {
-    let mut nis = match &model.selection {
-        Selection::Default => Vec::new(),
-        Selection::Networks(nis) => nis.clone(),
-        Selection::Ip2nets(rules) => {
-            out.lose(rules.span.clone(), IP2NETS_DIFFERS);
-            let entries = rules.entries.iter();
+fn nis_with_driver_parameters(model: &Model, out: &mut Conversion) -> Vec<NiSpec> {
+    let mut nis = match &model.networks {
+        NetworkChoice::Default => Vec::new(),
+        NetworkChoice::Networks(nis) => nis.clone(),
+        NetworkChoice::Ip2nets(table) => {
+            out.report_loss(table.span.clone(), IP2NETS_DIFFERS);
+            let entries = table.entries.iter();
             let nis = entries.flat_map(|entry| entry.nis.iter().map(move |ni| (entry, ni)));
             nis.map(|(entry, ni)| NiSpec { ranges: entry.patterns.clone(), ..ni.clone() }).collect()
         }
@@ -61,7 +62,7 @@ fn self_contained_nis(model: &Model, out: &mut Conversion) -> Vec<NiSpec> {
         let module = Module::of(ni.net);
         ni.tunables = model.parameters.overlaid(&ni.tunables);
         ni.tunables.retain(|param| Some(param.module) == module && param.is_tunable());
-        if module == Some(Module::O2ib) && ni.is_unplaced() {
+        if module == Some(Module::O2ib) && ni.is_interface_unspecified() {
             ni.interface = model.ipif_name.clone();
         }
     }
@@ -80,7 +81,7 @@ fn net_item(nis: &[NiSpec]) -> Vec<Entry> {
 
 fn ip2nets_item(ni: &NiSpec, out: &mut Conversion) -> Vec<Entry> {
     if ni.address.is_some() {
-        out.lose(ni.span(), cannot_hold("an NI's `nid` in `ip2nets`"));
+        out.report_loss(ni.span(), cannot_hold("an NI's `nid` in `ip2nets`"));
     }
     let ranges = ni.ranges.iter().enumerate();
     let mut item = vec![entry("net-spec", ni.net)];
@@ -108,7 +109,7 @@ fn route_item(route: &Route) -> Vec<Entry> {
         entry("hop", route.hops().map_or(-1, i32::from)),
         entry("priority", route.priority()),
     ];
-    if route.health_sensitivity() != USUAL_SENSITIVITY {
+    if route.health_sensitivity() != DEFAULT_SENSITIVITY {
         item.push(entry("health_sensitivity", route.health_sensitivity()));
     }
     item
@@ -134,35 +135,38 @@ fn report_losses(model: &Model, nis: &[NiSpec], out: &mut Conversion) {
     for setting @ Setting { param, name, .. } in model.parameters.iter() {
         let what = format!("`{}` of `{}`", param.name, param.module.kernel_name());
         if param.yaml.is_none() {
-            out.mark(setting, &cannot_hold(&what));
+            out.write_in_comment(setting, &cannot_hold(&what));
         } else if param.module != Module::Lnet
             && nis.iter().all(|ni| ni.tunables.get(param).is_none())
         {
-            out.lose(name.clone(), cannot_hold(&what) + " without a network of that driver");
+            out.report_loss(name.clone(), cannot_hold(&what) + " without a network of that driver");
         }
     }
     for Setting { param, name, .. } in nis.iter().flat_map(|ni| ni.tunables.iter()) {
         if let Some(key) = param.yaml.filter(|n| !n.is_imported()).map(|n| n.key) {
             let message = format!("`{key}` is written, but lnetctl 2.17 skips it on import");
-            out.lose(name.clone(), message);
+            out.report_loss(name.clone(), message);
         }
     }
     if let Some(ni) = nis.iter().find(|ni| ni.address.is_some() && ni.interface.is_none()) {
-        out.lose(ni.span(), networks::NID_ALONE);
+        out.report_loss(ni.span(), networks::NID_ALONE);
     }
     if let Some(ni) = nis.iter().find(|ni| ni.interface_name() == Some("lo")) {
-        out.lose(ni.span(), "the kernel would refuse an NI on the interface `lo`");
+        out.report_loss(ni.span(), "the kernel would refuse an NI on the interface `lo`");
     }
-    if let Some(ni) = networks::odd_one_out(nis) {
-        out.lose(ni.span(), "the kernel would give all NIs of a network the last one's `tunables`");
+    if let Some(ni) = networks::first_with_other_tunables(nis) {
+        out.report_loss(
+            ni.span(),
+            "the kernel would give all NIs of a network the last one's `tunables`",
+        );
     }
     for spec in &model.rules {
         if let Some(why) = spec.rule.import_problem() {
-            out.lose(spec.span.clone(), why);
+            out.report_loss(spec.span.clone(), why);
         }
     }
     if model.pid.is_some() {
-        out.lose(None, cannot_hold("`pid`"));
+        out.report_loss(None, cannot_hold("`pid`"));
     }
 }
 

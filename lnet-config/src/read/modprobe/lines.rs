@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::command::{first_word, kernel_module, starts_with_command};
-use crate::diagnostic::Habits;
-use crate::source::{Source, Span, Text, plain};
+use crate::diagnostic::WarningSet;
+use crate::source::{Source, Span, Text, normalize};
 
 /// One command, which may have been written over several lines.
 pub(super) struct Line {
@@ -12,8 +12,8 @@ pub(super) struct Line {
     /// The offsets in `text` at which a continuation starts.
     pub(super) joins: Vec<usize>,
     /// A continuation that reads as a line of LNet options in its own right.
-    pub(super) swallowed: Option<Span>,
-    quirks: Vec<(Span, &'static str)>,
+    pub(super) joined_options: Option<Span>,
+    warnings: Vec<(Span, &'static str)>,
 }
 
 pub(super) fn read(source: &Arc<Source>) -> impl Iterator<Item = Line> {
@@ -23,14 +23,14 @@ pub(super) fn read(source: &Arc<Source>) -> impl Iterator<Item = Line> {
         let mut line = Line {
             text: Text::new(source.span(start..start)),
             joins: Vec::new(),
-            swallowed: None,
-            quirks: Vec::new(),
+            joined_options: None,
+            warnings: Vec::new(),
         };
         loop {
             let end = start + row.len();
             let ending = &source.text[end..];
             if ending.starts_with('\r') && !ending.starts_with("\r\n") {
-                line.quirk(source.span(end..end), BARE_CR);
+                line.warn(source.span(end..end), BARE_CR);
             }
             let next = rows.peek().map_or("", |&(_, next)| next);
             let Some(body) = continued(row, next) else {
@@ -40,9 +40,9 @@ pub(super) fn read(source: &Arc<Source>) -> impl Iterator<Item = Line> {
             line.append(source, start, body);
             let backslash = source.span(start + body.len()..end);
             if !row.ends_with('\\') {
-                line.quirk(backslash, SPACE_AFTER_BACKSLASH);
+                line.warn(backslash, SPACE_AFTER_BACKSLASH);
             } else if ending.starts_with("\r\n") {
-                line.quirk(backslash, CRLF_AFTER_BACKSLASH);
+                line.warn(backslash, CRLF_AFTER_BACKSLASH);
             }
             let Some(next) = rows.next() else {
                 return Some(line);
@@ -51,7 +51,7 @@ pub(super) fn read(source: &Arc<Source>) -> impl Iterator<Item = Line> {
             line.joins.push(line.text.as_str().len());
             let (command, rest) = first_word(row);
             if command == "options" && kernel_module(first_word(rest).0).is_some() {
-                line.swallowed.get_or_insert_with(|| source.span(start..start + row.len()));
+                line.joined_options.get_or_insert_with(|| source.span(start..start + row.len()));
             }
         }
     })
@@ -59,9 +59,9 @@ pub(super) fn read(source: &Arc<Source>) -> impl Iterator<Item = Line> {
 
 impl Line {
     /// Only for lines that set our parameters; how the others fare is not our concern.
-    pub(super) fn note_quirks(&self, habits: &mut Habits) {
-        for (span, message) in &self.quirks {
-            habits.note(span.clone(), message);
+    pub(super) fn report_warnings(&self, warnings: &mut WarningSet) {
+        for (span, message) in &self.warnings {
+            warnings.add(span.clone(), message);
         }
     }
 
@@ -74,7 +74,7 @@ impl Line {
                 continue;
             }
             let at = start + offset;
-            let meant = plain(written);
+            let meant = normalize(written);
             if let Some(meant) = meant {
                 self.text.push(meant, at);
             }
@@ -86,13 +86,13 @@ impl Line {
                 None if written == '\u{feff}' => BYTE_ORDER_MARK,
                 None => INVISIBLE,
             };
-            self.quirk(source.span(at..at + 1), message);
+            self.warn(source.span(at..at + 1), message);
         }
     }
 
-    fn quirk(&mut self, span: Span, message: &'static str) {
-        if !self.quirks.iter().any(|&(_, known)| known == message) {
-            self.quirks.push((span, message));
+    fn warn(&mut self, span: Span, message: &'static str) {
+        if !self.warnings.iter().any(|&(_, known)| known == message) {
+            self.warnings.push((span, message));
         }
     }
 }

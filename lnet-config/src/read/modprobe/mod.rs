@@ -6,10 +6,10 @@ mod options;
 
 use std::sync::Arc;
 
-use crate::diagnostic::{ConfigError, Habits, nearest, quoted};
+use crate::diagnostic::{ConfigError, WarningSet, nearest, quoted};
 use crate::format::Format;
 use crate::params::{self, Module};
-use crate::read::draft::{Draft, Given};
+use crate::read::draft::{Draft, RawValue};
 use crate::source::Source;
 
 pub(super) use command::starts_with_command;
@@ -20,11 +20,11 @@ const CAPITALS: &str =
     "modprobe and the kernel would ignore a name with capitals; write it in lower case";
 
 pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), ConfigError> {
-    let mut habits = Habits::of(Format::Modprobe);
+    let mut warnings = WarningSet::of(Format::Modprobe);
     for line in lines::read(source) {
-        read_line(&line, draft, &mut habits)?;
+        read_line(&line, draft, &mut warnings)?;
     }
-    draft.warn_all(habits);
+    draft.warn_all(warnings);
     Ok(())
 }
 
@@ -34,7 +34,7 @@ pub(crate) fn looks_like_options(line: &str) -> bool {
         .any(|name| Module::ALL.iter().any(|&module| params::find(module, name).is_some()))
 }
 
-fn read_line(line: &Line, draft: &mut Draft, habits: &mut Habits) -> Result<(), ConfigError> {
+fn read_line(line: &Line, draft: &mut Draft, warnings: &mut WarningSet) -> Result<(), ConfigError> {
     let text = &line.text;
     let (command, rest) = first_word(text.as_str());
     let (name, options) = first_word(rest);
@@ -43,36 +43,36 @@ fn read_line(line: &Line, draft: &mut Draft, habits: &mut Habits) -> Result<(), 
 
     if let (true, Some(module)) = (is_options, module) {
         if command != "options" || name != module.kernel_name() {
-            habits.note(text.span_of(command), CAPITALS);
+            warnings.add(text.span_of(command), CAPITALS);
         }
-        for option in options::read(line, options, habits)? {
+        for option in options::read(line, options, warnings)? {
             let (name, span) = (option.name.as_str(), option.name.span());
             let param = params::require(module, name, &span, Format::Modprobe)?;
             if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
-                habits.note(span.clone(), CAPITALS);
+                warnings.add(span.clone(), CAPITALS);
             }
-            draft.set(param, span, Given::Text(option.value), Format::Modprobe);
+            draft.set(param, span, RawValue::Text(option.value), Format::Modprobe);
         }
-        line.note_quirks(habits);
+        line.report_warnings(warnings);
         return Ok(());
     }
 
-    if let Some(swallowed) = &line.swallowed {
+    if let Some(joined_options) = &line.joined_options {
         let message =
             "this line has no effect, because the one before it ends in `\\`; remove the `\\`";
-        habits.note(swallowed.clone(), message);
+        warnings.add(joined_options.clone(), message);
     } else if command.is_empty() || command.starts_with('#') {
         return Ok(());
     } else if is_options {
-        check_other_module(line, name, options, habits)?;
+        check_other_module(line, name, options, warnings)?;
     } else if command.eq_ignore_ascii_case("include") {
-        habits.note(text.span_of(command), "`include` is not followed; name that file as well");
+        warnings.add(text.span_of(command), "`include` is not followed; name that file as well");
     } else if !starts_with_command(text.as_str()) {
-        check_stray_line(line, command, habits)?;
+        check_unknown_command(line, command, warnings)?;
     } else if module.is_some() && looks_like_options(options) {
         let message = "commands are not run, so the parameters in this one have no effect; \
             move them to an `options` line";
-        habits.note(text.span_of(command), message);
+        warnings.add(text.span_of(command), message);
     }
     Ok(())
 }
@@ -82,17 +82,17 @@ fn check_other_module(
     line: &Line,
     name: &str,
     options: &str,
-    habits: &mut Habits,
+    warnings: &mut WarningSet,
 ) -> Result<(), ConfigError> {
     let span = line.text.span_of(name);
     if name.split_once(['-', '_']).is_some_and(|(base, _)| kernel_module(base).is_some()) {
         let message = "options for an alias have no effect, since they depend on the name by which \
             the module is loaded; to use them, write the module's own name";
-        habits.note(span, message);
+        warnings.add(span, message);
         return Ok(());
     }
     if name == "libcfs" && assigned_names(options).any(|name| name.starts_with("cpu_")) {
-        habits.note(span, "CPU partitions have no effect outside the kernel; see `worker_cpus`");
+        warnings.add(span, "CPU partitions have no effect outside the kernel; see `worker_cpus`");
         return Ok(());
     }
     if name.contains('=') && looks_like_options(name) {
@@ -116,11 +116,15 @@ fn check_other_module(
 }
 
 /// modprobe skips a line that it does not understand. So do we, unless the line is about LNet.
-fn check_stray_line(line: &Line, command: &str, habits: &mut Habits) -> Result<(), ConfigError> {
+fn check_unknown_command(
+    line: &Line,
+    command: &str,
+    warnings: &mut WarningSet,
+) -> Result<(), ConfigError> {
     let whole = line.text.as_str();
     let span = line.text.span_of(command);
     if !looks_like_options(whole) {
-        habits.note(
+        warnings.add(
             span,
             "this is not a modprobe command, so the line is skipped; start a comment with `#`",
         );

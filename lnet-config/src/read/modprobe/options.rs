@@ -1,7 +1,7 @@
 //! Splits what follows `options MODULE` into names and unquoted values.
 
 use super::lines::Line;
-use crate::diagnostic::{ConfigError, Habits, quoted};
+use crate::diagnostic::{ConfigError, WarningSet, quoted};
 use crate::format::Format;
 use crate::params;
 use crate::source::Text;
@@ -15,15 +15,15 @@ pub(super) struct Setting {
 pub(super) fn read(
     line: &Line,
     options: &str,
-    habits: &mut Habits,
+    warnings: &mut WarningSet,
 ) -> Result<Vec<Setting>, ConfigError> {
-    let mut words = words(line, options, habits)?.into_iter().peekable();
+    let mut words = words(line, options, warnings)?.into_iter().peekable();
     let mut settings = Vec::new();
     while let Some(mut word) = words.next() {
         let mut has_equals = word.as_str().contains('=');
         while let Some(next) = words.next_if(|next| belong_together(&word, has_equals, next)) {
             let message = "the kernel would end this setting at the space; remove the space";
-            habits.note(next.span(), message);
+            warnings.add(next.span(), message);
             has_equals = true;
             for (offset, c) in next.as_str().char_indices() {
                 word.push(c, next.source_offset(offset));
@@ -34,7 +34,7 @@ pub(super) fn read(
         };
         let value = match value.strip_prefix('\'').and_then(|value| value.strip_suffix('\'')) {
             Some(inner) => {
-                habits.note(word.span_of(value), SINGLE_QUOTES);
+                warnings.add(word.span_of(value), SINGLE_QUOTES);
                 inner
             }
             None => value,
@@ -78,7 +78,7 @@ fn not_a_setting(word: &Text, previous: Option<&Setting>) -> ConfigError {
 }
 
 /// Splits at spaces outside quotes, and drops the quotes and any comment.
-fn words(line: &Line, options: &str, habits: &mut Habits) -> Result<Vec<Text>, ConfigError> {
+fn words(line: &Line, options: &str, warnings: &mut WarningSet) -> Result<Vec<Text>, ConfigError> {
     let text = &line.text;
     let base = text.as_str().len() - options.len();
     let mut words = Vec::new();
@@ -97,7 +97,7 @@ fn words(line: &Line, options: &str, habits: &mut Habits) -> Result<Vec<Text>, C
             if c == '#' {
                 let message = "modprobe passes a comment after options to the kernel as more \
                     parameters; move it to a line of its own";
-                habits.note(here(), message);
+                warnings.add(here(), message);
                 let next_row = line.joins.get(line.joins.partition_point(|&join| join <= at));
                 comment_end = next_row.copied().unwrap_or(usize::MAX);
             }
@@ -108,7 +108,7 @@ fn words(line: &Line, options: &str, habits: &mut Habits) -> Result<Vec<Text>, C
             '"' => double = double.xor(Some(at)),
             // Within double quotes it may be an apostrophe in an `ip2nets` comment.
             '\'' if double.is_none() => {
-                habits.note(here(), SINGLE_QUOTES);
+                warnings.add(here(), SINGLE_QUOTES);
                 single = single.xor(Some(at));
             }
             _ => word.push(c, text.source_offset(at)),

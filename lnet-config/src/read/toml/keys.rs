@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use crate::diagnostic::{ConfigError, DEEPEST, nearest, quoted};
+use crate::diagnostic::{ConfigError, MAX_DEPTH, nearest, quoted};
 use crate::source::{Span, Text};
 
 pub(super) const TOP_LEVEL_KEYS: [&str; 5] = ["version", "pid", "networks", "ip2nets", "wait"];
@@ -26,7 +26,7 @@ pub(super) struct Walker<'a> {
 impl Walker<'_> {
     pub(super) fn check_depth(&self, item: &Item<'_>, depth: usize) -> Result<(), ConfigError> {
         match item.get_ref() {
-            DeValue::Array(_) | DeValue::Table(_) if depth == DEEPEST => {
+            DeValue::Array(_) | DeValue::Table(_) if depth == MAX_DEPTH => {
                 Err(ConfigError::too_deep(self.span(item)))
             }
             DeValue::Array(items) => {
@@ -51,7 +51,7 @@ impl Walker<'_> {
         };
         let items = items.iter().map(|item| Ok(self.scalar(key, item)?.as_str().to_owned()));
         let items = items.collect::<Result<Vec<_>, ConfigError>>()?;
-        Ok(Text::standing_for(self.span(item), items.join(separator)))
+        Ok(Text::substitute(self.span(item), items.join(separator)))
     }
 
     /// A single value as text, which is how every format hands values on.
@@ -80,7 +80,7 @@ impl Walker<'_> {
             }
             _ => integer(item).map_or_else(|| written.to_owned(), |number| number.to_string()),
         };
-        Ok(Text::standing_for(span, value))
+        Ok(Text::substitute(span, value))
     }
 
     pub(super) fn entries<'t, 'i>(&self, table: &'t DeTable<'i>) -> Vec<(Key, &'t Item<'i>)> {

@@ -1,7 +1,7 @@
 //! The lists of tables: `[[net]]`, `[[route]]`, `[[peer]]` and `[[udsp]]`.
 
 use super::keys::{Entries, Item, Key, Walker, one_or_many, reject_misplaced};
-use crate::diagnostic::{ConfigError, Habits, nearest, quoted};
+use crate::diagnostic::{ConfigError, WarningSet, nearest, quoted};
 use crate::format::Format;
 use crate::networks::{self, InterfaceName, NiSpec};
 use crate::params::{self, Module, Setting, lnetctl};
@@ -19,11 +19,11 @@ pub(super) fn nets(
     walker: &Walker<'_>,
     key: &Key,
     list: &Item<'_>,
-    habits: &mut Habits,
+    warnings: &mut WarningSet,
 ) -> Result<Vec<NiSpec>, ConfigError> {
     let mut nis = Vec::new();
     for item in one_or_many(list) {
-        nis.extend(net(walker, &walker.table(key, item)?, walker.span(item), habits)?);
+        nis.extend(net(walker, &walker.table(key, item)?, walker.span(item), warnings)?);
     }
     networks::finish(nis, key.span.clone())
 }
@@ -55,12 +55,12 @@ pub(super) fn rules(
     walker: &Walker<'_>,
     key: &Key,
     list: &Item<'_>,
-    habits: &mut Habits,
+    warnings: &mut WarningSet,
 ) -> Result<Vec<RuleSpec>, ConfigError> {
     let mut rules = Vec::new();
     for item in one_or_many(list) {
         let fields = walker.record(key, item, ["idx", "src", "dst", "rte", "priority"])?;
-        udsp::insert(&mut rules, udsp::record(walker.span(item), fields, habits)?)?;
+        udsp::insert(&mut rules, udsp::record(walker.span(item), fields, warnings)?)?;
     }
     Ok(rules)
 }
@@ -69,7 +69,7 @@ fn net(
     walker: &Walker<'_>,
     entries: &Entries<'_, '_>,
     header: Span,
-    habits: &mut Habits,
+    warnings: &mut WarningSet,
 ) -> Result<Vec<NiSpec>, ConfigError> {
     let Some((key, item)) = entries.iter().find(|(key, _)| key.name == "name") else {
         return Err(ConfigError::new(header, "this network has no `name`", NET_EXAMPLE));
@@ -85,7 +85,7 @@ fn net(
             "nid" => nid = Some(walker.scalar(key, item)?),
             "cpts" => {
                 let text = walker.joined(key, item, ",")?;
-                ni.cpts = Some(networks::cpt_list(&text, text.as_str().trim(), habits)?);
+                ni.cpts = Some(networks::cpt_list(&text, text.as_str().trim(), warnings)?);
             }
             name => {
                 let param = Module::of(ni.net).and_then(|module| params::find(module, name));

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use lnet_core::Pid;
 use toml::de::DeTable;
 
-use crate::diagnostic::{ConfigError, Habits, nearest, quoted};
+use crate::diagnostic::{ConfigError, WarningSet, nearest, quoted};
 use crate::format::Format;
 use crate::params::{self, Effect, Module, Param};
-use crate::read::draft::{Draft, Given};
+use crate::read::draft::{Draft, RawValue};
 use crate::source::{Source, Span, Text};
 
 use keys::{
@@ -22,7 +22,7 @@ const VERSION: i64 = 1;
 const TABLES: [&str; 7] = ["net", "route", "peer", "udsp", "lnet", "tcp", "o2ib"];
 
 pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), ConfigError> {
-    let text = Text::tidied(source);
+    let text = Text::normalized(source);
     let document = DeTable::parse(text.as_str()).map_err(|error| syntax_error(&text, &error))?;
     let mut reader = Reader { walker: Walker { text: &text }, draft, seen: Vec::new() };
     let entries = reader.walker.entries(document.get_ref());
@@ -76,16 +76,16 @@ impl Reader<'_> {
     }
 
     fn nets(&mut self, key: &Key, list: &Item<'_>) -> Result<(), ConfigError> {
-        let mut habits = Habits::default();
-        let nis = lists::nets(&self.walker, key, list, &mut habits)?;
+        let mut warnings = WarningSet::default();
+        let nis = lists::nets(&self.walker, key, list, &mut warnings)?;
         let param = params::require(Module::Lnet, "networks", &key.span, Format::Toml)?;
-        self.set(param, key, Given::Nis(nis, habits))
+        self.set(param, key, RawValue::Nis(nis, warnings))
     }
 
     fn routes(&mut self, key: &Key, list: &Item<'_>) -> Result<(), ConfigError> {
         let routes = lists::routes(&self.walker, key, list)?;
         let param = params::require(Module::Lnet, "routes", &key.span, Format::Toml)?;
-        self.set(param, key, Given::Routes(routes))
+        self.set(param, key, RawValue::Routes(routes))
     }
 
     fn peers(&mut self, key: &Key, list: &Item<'_>) -> Result<(), ConfigError> {
@@ -94,9 +94,9 @@ impl Reader<'_> {
     }
 
     fn rules(&mut self, key: &Key, list: &Item<'_>) -> Result<(), ConfigError> {
-        let mut habits = Habits::default();
-        let rules = lists::rules(&self.walker, key, list, &mut habits)?;
-        self.draft.warn_all(habits);
+        let mut warnings = WarningSet::default();
+        let rules = lists::rules(&self.walker, key, list, &mut warnings)?;
+        self.draft.warn_all(warnings);
         self.draft.set_rules(rules, key.span.clone());
         Ok(())
     }
@@ -142,16 +142,16 @@ impl Reader<'_> {
             Some(separator) => self.walker.joined(key, item, separator)?,
             None => self.walker.scalar(key, item)?,
         };
-        self.set(param, key, Given::Text(text))
+        self.set(param, key, RawValue::Text(text))
     }
 
     /// Order means nothing within a TOML file, so a second value cannot be said to win.
-    fn set(&mut self, param: &'static Param, key: &Key, given: Given) -> Result<(), ConfigError> {
+    fn set(&mut self, param: &'static Param, key: &Key, raw: RawValue) -> Result<(), ConfigError> {
         if let Some((_, first)) = self.seen.iter().find(|(seen, _)| *seen == param) {
             return Err(set_twice(param.name, first, &key.span));
         }
         self.seen.push((param, key.span.clone()));
-        self.draft.set(param, key.span.clone(), given, Format::Toml);
+        self.draft.set(param, key.span.clone(), raw, Format::Toml);
         Ok(())
     }
 }

@@ -1,20 +1,20 @@
 //! Takes values out of the tree, and accounts for every key on the way.
 
 use super::tree::{Kind, Node};
-use crate::diagnostic::{ConfigError, Habits, nearest, quoted};
+use crate::diagnostic::{ConfigError, WarningSet, nearest, quoted};
 use crate::params::lnetctl;
 use crate::source::{Span, Text};
 
 pub(super) struct Walker<'a> {
     pub(super) text: &'a Text,
-    pub(super) habits: Habits,
+    pub(super) warnings: WarningSet,
 }
 
 /// A key and its value.
 pub(super) type Entry<'a> = (Node<'a>, Node<'a>);
 
 /// The keys of one kind of map.
-pub(super) struct Shape<const N: usize> {
+pub(super) struct MapKeys<const N: usize> {
     /// Completes "... has no key".
     pub(super) name: &'static str,
     pub(super) keys: [&'static str; N],
@@ -26,7 +26,7 @@ pub(super) const SECTIONS: [&str; 9] =
     ["net", "ip2nets", "route", "peer", "routing", "buffers", "numa", "global", "udsp"];
 
 /// Keys that are lost if they are indented wrongly, with where they belong.
-const HOMES: [(&str, &str); 9] = [
+const PARENTS: [(&str, &str); 9] = [
     ("net type", "an item of `net`"),
     ("local NI(s)", "an item of `net`"),
     ("interfaces", "an item of `local NI(s)`"),
@@ -39,15 +39,15 @@ const HOMES: [(&str, &str); 9] = [
 ];
 
 impl Walker<'_> {
-    /// The entry for each key of `shape` that `node` has.
+    /// The entry for each key of `known` that `node` has.
     pub(super) fn fields<'n, 't, const N: usize>(
         &mut self,
         node: &'n Node<'t>,
-        shape: &Shape<N>,
+        known: &MapKeys<N>,
     ) -> Result<[Option<&'n Entry<'t>>; N], ConfigError> {
         let mut found = [None; N];
-        for entry in self.entries(node, shape.name)? {
-            let Some(index) = self.key(entry, shape.name, &shape.keys, shape.read_only)? else {
+        for entry in self.entries(node, known.name)? {
+            let Some(index) = self.key(entry, known.name, &known.keys, known.read_only)? else {
                 continue;
             };
             if let Some((first, _)) = found[index].replace(entry) {
@@ -70,7 +70,7 @@ impl Walker<'_> {
             if keys[index] != written {
                 let message = "lnetctl would refuse or skip a key whose capitals, spaces or \
                     underscores differ from those that `lnetctl export` writes";
-                self.habits.note(self.span(key), message);
+                self.warnings.add(self.span(key), message);
             }
             return Ok(Some(index));
         }
@@ -78,11 +78,13 @@ impl Walker<'_> {
         if read_only.iter().chain(&["seq_no"]).any(|known| same_key(written, known)) {
             return self.check_read_only(written, value).map(|()| None);
         }
-        let fix = match (nearest(written, keys.iter().chain(read_only).copied()), home(written)) {
-            (_, Some(fix)) => fix,
-            (Some(meant), _) => format!("did you mean `{meant}`?"),
-            _ => format!("use `{}`", keys.join("`, `")),
-        };
+        let fix =
+            match (nearest(written, keys.iter().chain(read_only).copied()), placement_fix(written))
+            {
+                (_, Some(fix)) => fix,
+                (Some(meant), _) => format!("did you mean `{meant}`?"),
+                _ => format!("use `{}`", keys.join("`, `")),
+            };
         Err(ConfigError::new(
             self.span(key),
             format!("{place} has no key {}", quoted(written)),
@@ -98,7 +100,7 @@ impl Walker<'_> {
             }
             Kind::Map(entries) => entries.iter().try_for_each(|(key, value)| {
                 let written = key.as_str().unwrap_or_default();
-                let Some(fix) = structural_home(written) else {
+                let Some(fix) = indentation_fix(written) else {
                     return self.check_read_only(parent, value);
                 };
                 let cause = format!("{} is inside `{parent}`, which is not read", quoted(written));
@@ -155,7 +157,7 @@ impl Walker<'_> {
         for item in items(value) {
             let Kind::Map(entries) = &item.kind else {
                 let message = "lnetctl would refuse this; number the values, as in `0: eth0`";
-                self.habits.note(self.span(key), message);
+                self.warnings.add(self.span(key), message);
                 texts.push(self.scalar(&(key.clone(), item.clone()))?);
                 continue;
             };
@@ -163,7 +165,8 @@ impl Walker<'_> {
                 let written = entry.0.as_str().unwrap_or_default();
                 if written.parse::<u32>().is_err() {
                     let cause = format!("expected a number, not {}", quoted(written));
-                    let fix = home(written).unwrap_or("number the values, as in `0: eth0`".into());
+                    let fix = placement_fix(written)
+                        .unwrap_or("number the values, as in `0: eth0`".into());
                     return Err(ConfigError::new(self.span(&entry.0), cause, fix));
                 }
                 texts.push(self.scalar(entry)?);
@@ -193,7 +196,7 @@ impl Walker<'_> {
         let written = self.text.as_str().get(node.range.clone()).unwrap_or_default();
         match written.trim_start_matches(['"', '\'']).get(..string.len()) {
             Some(verbatim) if verbatim == string => self.text.slice(verbatim),
-            _ => Text::standing_for(self.span(node), string),
+            _ => Text::substitute(self.span(node), string),
         }
     }
 }
@@ -213,17 +216,17 @@ pub(super) fn same_key(written: &str, known: &str) -> bool {
     written.len() == known.len() && written.bytes().map(fold).eq(known.bytes().map(fold))
 }
 
-fn home(key: &str) -> Option<String> {
-    structural_home(key).or_else(|| {
+fn placement_fix(key: &str) -> Option<String> {
+    indentation_fix(key).or_else(|| {
         let name = lnetctl::NAMES.iter().find(|name| same_key(key, name.key))?;
         Some(format!("move it under `{}`", name.section.key()))
     })
 }
 
-fn structural_home(key: &str) -> Option<String> {
+fn indentation_fix(key: &str) -> Option<String> {
     if let Some(section) = SECTIONS.iter().find(|section| same_key(key, section)) {
         return Some(format!("`{section}` is a section of its own: start it in the first column"));
     }
-    let (_, home) = HOMES.iter().find(|(known, _)| same_key(key, known))?;
-    Some(format!("line it up with the other keys of {home}"))
+    let (_, parent) = PARENTS.iter().find(|(known, _)| same_key(key, known))?;
+    Some(format!("line it up with the other keys of {parent}"))
 }

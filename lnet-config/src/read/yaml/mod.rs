@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use crate::diagnostic::{ConfigError, Warning};
 use crate::read::draft::Draft;
-use crate::source::{Source, Text, plain};
+use crate::source::{Source, Text, normalize};
 
 pub(crate) fn read(source: &Arc<Source>, draft: &mut Draft) -> Result<(), ConfigError> {
-    let mut text = Text::tidied(source);
-    let is_odd = |&(_, c): &(usize, char)| c != '\u{feff}' && plain(c) != Some(c);
+    let mut text = Text::normalized(source);
+    let is_odd = |&(_, c): &(usize, char)| c != '\u{feff}' && normalize(c) != Some(c);
     let odd = (source.lines().filter(|(_, line)| !line.is_ascii())).find_map(|(start, line)| {
         let (offset, _) = before_comment(line).char_indices().find(is_odd)?;
         Some(start + offset)

@@ -2,9 +2,9 @@
 
 use lnet_core::{Net, NetType};
 
-use super::keys::{Entry, Shape, Walker, items};
+use super::keys::{Entry, MapKeys, Walker, items};
 use super::tree::{Kind, Node};
-use crate::diagnostic::{ConfigError, Habits, quoted};
+use crate::diagnostic::{ConfigError, WarningSet, quoted};
 use crate::format::Format;
 use crate::networks::{self, InterfaceName, NID_ALONE, NiSpec};
 use crate::params::{Module, Section, Setting, Values, lnetctl};
@@ -28,7 +28,7 @@ const NI_READ_ONLY: &[&str] = &[
 ];
 
 /// Before Multi-Rail an item was one NI, named by `net`, and people still write NIs' keys there.
-const NET: Shape<8> = Shape {
+const NET: MapKeys<8> = MapKeys {
     name: "an item of `net`",
     keys: [
         "net type",
@@ -43,13 +43,13 @@ const NET: Shape<8> = Shape {
     read_only: NI_READ_ONLY,
 };
 
-const NI: Shape<5> = Shape {
+const NI: MapKeys<5> = MapKeys {
     name: "an item of `local NI(s)`",
     keys: ["nid", "interfaces", "tunables", "lnd tunables", "CPT"],
     read_only: NI_READ_ONLY,
 };
 
-const IP2NETS: Shape<6> = Shape {
+const IP2NETS: MapKeys<6> = MapKeys {
     name: "an item of `ip2nets`",
     keys: ["net-spec", "ip-range", "interfaces", "tunables", "lnd tunables", "CPT"],
     read_only: &["seq_no"],
@@ -62,7 +62,7 @@ type Field<'n, 't> = Option<&'n Entry<'t>>;
 pub(super) struct Nets {
     pub(super) nis: Vec<NiSpec>,
     /// Warnings that go when the networks are replaced.
-    pub(super) habits: Habits,
+    pub(super) warnings: WarningSet,
 }
 
 impl Nets {
@@ -74,8 +74,8 @@ impl Nets {
         let [name, old_name, list, own @ ..] = walker.fields(item, &NET)?;
         if let Some((key, _)) = old_name {
             walker
-                .habits
-                .note(walker.span(key), "lnetctl 2.17 would refuse this; write `net type`");
+                .warnings
+                .add(walker.span(key), "lnetctl 2.17 would refuse this; write `net type`");
         }
         let name = match (name, old_name) {
             (Some(first), Some(second)) => return Err(walker.twice(&first.0, &second.0)),
@@ -94,13 +94,13 @@ impl Nets {
         if net.net_type() == NetType::LO {
             let message = "lnetctl 2.17 would refuse the network `lo`, although it exports it; \
                 remove it, or export with `--backup`";
-            walker.habits.note_if_file(name.span(), message);
+            walker.warnings.add_if_file(name.span(), message);
             return Ok(());
         }
         if name.as_str().bytes().any(|byte| byte.is_ascii_uppercase()) {
             let message =
                 "lnetctl would refuse a network name with capitals; write it in lower case";
-            self.habits.note_if_file(name.span(), message);
+            self.warnings.add_if_file(name.span(), message);
         }
         let base = NiSpec::new(net, name.span());
         let list = list.map_or(&[][..], |(_, list)| items(list));
@@ -141,7 +141,7 @@ impl Nets {
         let ranges = ranges.map(|entry| walker.numbered(entry)).transpose()?.unwrap_or_default();
         let ranges = ranges.iter().map(|text| Pattern::parse_range(text, text.as_str().trim()));
         let ranges: Vec<_> = ranges.collect::<Result<_, _>>()?;
-        for ni in networks::parse(&spec, spec.as_str(), &mut self.habits)? {
+        for ni in networks::parse(&spec, spec.as_str(), &mut self.warnings)? {
             let interfaces = interface_names(walker, interfaces)?;
             if ni.interface.is_some() && !interfaces.is_empty() {
                 let cause = "interfaces are named both in `net-spec` and under `interfaces`";
@@ -163,7 +163,7 @@ impl Nets {
     ) -> Result<(), ConfigError> {
         let ni = self.tuned(walker, base, tuning)?;
         if nid.is_some() && interfaces.is_none() {
-            self.habits.note_if_file(ni.span(), NID_ALONE);
+            self.warnings.add_if_file(ni.span(), NID_ALONE);
         }
         let mut nis = ni.on_each(interface_names(walker, interfaces)?);
         if let Some(entry) = nid {
@@ -183,7 +183,7 @@ impl Nets {
             if let Some((key, map)) = field {
                 if map.kind == Kind::Empty {
                     let message = "lnetctl 2.17 would refuse this key with nothing under it";
-                    self.habits.note(walker.span(key), message);
+                    self.warnings.add(walker.span(key), message);
                 }
                 ni.tunables = ni.tunables.overlaid(&self.tunables(walker, ni.net, section, map)?);
             }
@@ -193,11 +193,11 @@ impl Nets {
             let text = match &value.kind {
                 Kind::List(list) => {
                     let items: Vec<_> = list.iter().map(|n| n.as_str().unwrap_or("")).collect();
-                    Text::standing_for(walker.span(key), items.join(","))
+                    Text::substitute(walker.span(key), items.join(","))
                 }
                 _ => walker.scalar(entry)?,
             };
-            ni.cpts = Some(networks::cpt_list(&text, text.as_str().trim(), &mut self.habits)?);
+            ni.cpts = Some(networks::cpt_list(&text, text.as_str().trim(), &mut self.warnings)?);
         }
         Ok(ni)
     }
@@ -229,8 +229,8 @@ impl Nets {
             }
             let (name, text) = (walker.span(&entry.0), walker.scalar(entry)?);
             let Some(param) = names[index].param(module) else {
-                self.habits
-                    .note(name, "this tunable is o2ib's, and has no effect on a tcp network");
+                self.warnings
+                    .add(name, "this tunable is o2ib's, and has no effect on a tcp network");
                 continue;
             };
             let text = match (&*text.as_str().to_ascii_lowercase(), param.name) {
@@ -240,20 +240,20 @@ impl Nets {
                 (word @ ("true" | "false"), "map_on_demand") => {
                     let message = "lnetctl 2.17 would refuse this value, although it exports it; \
                         write 1 or 0";
-                    self.habits.note(text.span(), message);
-                    Text::standing_for(text.span(), if word == "true" { "1" } else { "0" })
+                    self.warnings.add(text.span(), message);
+                    Text::substitute(text.span(), if word == "true" { "1" } else { "0" })
                 }
                 _ => text,
             };
             if names[index].section != section {
-                self.habits.note(
+                self.warnings.add(
                     name.clone(),
                     "lnetctl 2.17 would skip this here; move it under `lnd tunables`",
                 );
             } else if param.yaml.is_some_and(|yaml| !yaml.is_imported()) {
                 let message = "lnetctl 2.17 would skip all `lnd tunables` but `conns_per_peer` \
                     and `tos`; the kernel takes the others as module options";
-                self.habits.note(name.clone(), message);
+                self.warnings.add(name.clone(), message);
             }
             values.set(Setting {
                 param,

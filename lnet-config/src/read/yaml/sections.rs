@@ -1,31 +1,31 @@
 //! The top level of a file, and the sections that are not about networks.
 
-use super::keys::{Entry, SECTIONS, Shape, Walker, items, same_key};
+use super::keys::{Entry, MapKeys, SECTIONS, Walker, items, same_key};
 use super::nets::Nets;
 use super::tree::{Kind, Node};
-use crate::diagnostic::{ConfigError, Habits};
+use crate::diagnostic::{ConfigError, WarningSet};
 use crate::format::Format;
 use crate::networks;
 use crate::params::{self, Module, Section, lnetctl};
 use crate::peers::{self, Peers};
-use crate::read::draft::{Draft, Given};
+use crate::read::draft::{Draft, RawValue};
 use crate::routes::{self, RouteSpec};
 use crate::source::{Span, Text};
 use crate::udsp::{self, RuleSpec};
 
-const ROUTE: Shape<5> = Shape {
+const ROUTE: MapKeys<5> = MapKeys {
     name: "an item of `route`",
     keys: ["net", "gateway", "hop", "priority", "health_sensitivity"],
     read_only: &["state", "reason", "type", "detail", "seq_no"],
 };
 
-const PEER: Shape<3> = Shape {
+const PEER: MapKeys<3> = MapKeys {
     name: "an item of `peer`",
     keys: ["primary nid", "Multi-Rail", "peer ni"],
     read_only: &["peer state", "detail", "seq_no"],
 };
 
-const PEER_NI: Shape<1> = Shape {
+const PEER_NI: MapKeys<1> = MapKeys {
     name: "an item of `peer ni`",
     keys: ["nid"],
     read_only: &[
@@ -50,13 +50,13 @@ const PEER_NI: Shape<1> = Shape {
     ],
 };
 
-const RULE: Shape<6> = Shape {
+const RULE: MapKeys<6> = MapKeys {
     name: "an item of `udsp`",
     keys: ["idx", "src", "dst", "rte", "priority", "action"],
     read_only: &[],
 };
 
-const ACTION: Shape<1> = Shape { name: "`action`", keys: ["priority"], read_only: &[] };
+const ACTION: MapKeys<1> = MapKeys { name: "`action`", keys: ["priority"], read_only: &[] };
 
 pub(super) fn read(
     text: &Text,
@@ -64,7 +64,7 @@ pub(super) fn read(
     draft: &mut Draft,
 ) -> Result<(), ConfigError> {
     let mut reader = Reader {
-        walker: Walker { text, habits: Habits::of(Format::Yaml) },
+        walker: Walker { text, warnings: WarningSet::of(Format::Yaml) },
         draft,
         seen: Default::default(),
         nets: Nets::default(),
@@ -106,7 +106,7 @@ impl Reader<'_> {
         if self.seen[index].is_some() {
             let message = "this section is repeated; its parts are joined here, \
                 but lnetctl may read only one of them";
-            self.walker.habits.note(span.clone(), message);
+            self.walker.warnings.add(span.clone(), message);
         }
         self.seen[index].get_or_insert(span);
         items(&entry.1).iter().try_for_each(|item| match SECTIONS[index] {
@@ -163,14 +163,14 @@ impl Reader<'_> {
         let fields = self.walker.scalars([index, src, dst, rte, priority])?;
         if let Some(unset) = fields.iter().flatten().find(|text| text.as_str() == "NA") {
             self.walker
-                .habits
-                .note(unset.span(), "lnetctl 2.17 would refuse `NA`; remove the line");
+                .warnings
+                .add(unset.span(), "lnetctl 2.17 would refuse `NA`; remove the line");
         }
-        let spec = udsp::record(self.walker.span(item), fields, &mut self.walker.habits)?;
+        let spec = udsp::record(self.walker.span(item), fields, &mut self.walker.warnings)?;
         let unnumbered =
             spec.index.is_none().then_some("lnetctl 2.17 would skip a rule with no `idx`");
         if let Some(problem) = unnumbered.or(spec.rule.import_problem()) {
-            self.walker.habits.note_if_file(spec.span.clone(), problem);
+            self.walker.warnings.add_if_file(spec.span.clone(), problem);
         }
         udsp::insert(&mut self.rules, spec)
     }
@@ -205,10 +205,10 @@ impl Reader<'_> {
         if is_on && is_listed {
             let message = "lnetctl 2.17 would leave routing off when `enable` is in a list, \
                 although it exports it so; write `enable: 1` directly under `routing`";
-            self.walker.habits.note(name.clone(), message);
+            self.walker.warnings.add(name.clone(), message);
         }
         let word = if is_on { "enabled" } else { "disabled" };
-        self.set("forwarding", name, Given::Text(Text::standing_for(text.span(), word)))
+        self.set("forwarding", name, RawValue::Text(Text::substitute(text.span(), word)))
     }
 
     /// `aliases` pairs other spellings with the keys of `section` that they stand for.
@@ -239,36 +239,36 @@ impl Reader<'_> {
         let param = name.and_then(|name| name.param(Module::Lnet));
         let mut text = self.walker.scalar(entry)?;
         if param.and_then(|param| param.yaml).is_some_and(|yaml| yaml.is_inverted) {
-            text = Text::standing_for(text.span(), if peers::switch(&text)? { "0" } else { "1" });
+            text = Text::substitute(text.span(), if peers::switch(&text)? { "0" } else { "1" });
         }
         self.set(
             param.map_or(key, |param| param.name),
             self.walker.span(&entry.0),
-            Given::Text(text),
+            RawValue::Text(text),
         )
     }
 
-    fn set(&mut self, param: &str, name: Span, given: Given) -> Result<(), ConfigError> {
+    fn set(&mut self, param: &str, name: Span, raw: RawValue) -> Result<(), ConfigError> {
         let param = params::require(Module::Lnet, param, &name, Format::Yaml)?;
-        self.draft.set(param, name, given, Format::Yaml);
+        self.draft.set(param, name, raw, Format::Yaml);
         Ok(())
     }
 
     fn finish(mut self) -> Result<(), ConfigError> {
         let [net, ip2nets, route, peer, .., udsp] = std::mem::take(&mut self.seen);
-        let Nets { nis, mut habits } = std::mem::take(&mut self.nets);
+        let Nets { nis, mut warnings } = std::mem::take(&mut self.nets);
         if let Some(name) = net.or(ip2nets).filter(|_| !nis.is_empty()) {
             let nis = networks::finish(nis, name.clone())?;
-            if let Some(ni) = networks::odd_one_out(&nis) {
+            if let Some(ni) = networks::first_with_other_tunables(&nis) {
                 let message = "this NI's `tunables` differ from those of another on its network; \
                     the kernel would give them all the last one's";
-                habits.note(ni.span(), message);
+                warnings.add(ni.span(), message);
             }
-            self.set("networks", name, Given::Nis(nis, habits))?;
+            self.set("networks", name, RawValue::Nis(nis, warnings))?;
         }
         if let Some(name) = route {
             let routes = std::mem::take(&mut self.routes);
-            self.set("routes", name, Given::Routes(routes))?;
+            self.set("routes", name, RawValue::Routes(routes))?;
         }
         if let Some(name) = peer {
             self.draft.set_peers(self.peers, name);
@@ -276,7 +276,7 @@ impl Reader<'_> {
         if let Some(name) = udsp {
             self.draft.set_rules(self.rules, name);
         }
-        self.draft.warn_all(self.walker.habits);
+        self.draft.warn_all(self.walker.warnings);
         Ok(())
     }
 }

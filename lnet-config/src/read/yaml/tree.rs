@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput};
 
-use crate::diagnostic::{ConfigError, DEEPEST};
+use crate::diagnostic::{ConfigError, MAX_DEPTH};
 use crate::source::{Span, Text};
 use crate::syntax::expand;
 
@@ -127,7 +127,7 @@ impl<'a> Builder<'a> {
         depth: usize,
         start: &Range<usize>,
     ) -> Result<(Vec<Node<'a>>, usize), ConfigError> {
-        if depth == DEEPEST {
+        if depth == MAX_DEPTH {
             return Err(ConfigError::too_deep(self.text.span_at(start.clone())));
         }
         let (mut items, mut tallest) = (Vec::new(), 0);
@@ -147,7 +147,7 @@ impl<'a> Builder<'a> {
     ) -> Result<(Node<'a>, usize), ConfigError> {
         let span = self.text.span_at(range);
         self.first_alias.get_or_insert_with(|| span.clone());
-        let anchored = self.anchors.get(&anchor).filter(|found| depth + found.height <= DEEPEST);
+        let anchored = self.anchors.get(&anchor).filter(|found| depth + found.height <= MAX_DEPTH);
         let Some(Anchored { node, height, size }) = anchored.cloned() else {
             return Err(ConfigError::too_deep(span));
         };
