@@ -64,11 +64,8 @@ pub use lnet_rpc as rpc;
 pub use lnet_selftest as selftest;
 pub use reconfigure::{add_peers, configure, reconfigure};
 #[cfg(feature = "o2ib")]
-#[doc(hidden)]
-pub use settings::o2ib as o2ib_options;
-#[doc(hidden)]
-pub use settings::tcp as tcp_options;
-pub use settings::{agent_options, ni_driver};
+pub use settings::o2ib_options;
+pub use settings::{agent_options, ni_driver, tcp_options};
 
 use crate::config::{ConfigError, Host, Plan};
 

@@ -1,16 +1,11 @@
 //! Takes a running node from one plan to another.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
-use lnd_tcp::TcpOptions;
 use lnet_config::{Config, LocalNi, Peer, Plan};
-use lnet_core::{Error, ErrorKind, Node, Pid, ProcessId};
+use lnet_core::{Error, ErrorKind, Node, NodeBuilder, Pid, ProcessId};
 
 use crate::{settings, steering};
-
-/// What a node that is given no timeout has.
-const USUAL_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// A config names a peer by its NIDs alone, and those stand for either well-known PID.
 const PEER_PIDS: [Pid; 2] = [Pid::LUSTRE, Pid::FALLBACK];
@@ -56,7 +51,7 @@ pub async fn reconfigure(node: &Node, old: &Plan, new: &Plan) -> Result<(), Erro
     steering::steer(node, Some(old), new);
     let (before, after) = (old.config().lnet(), new.config().lnet());
     if before.transaction_timeout != after.transaction_timeout {
-        node.set_timeout(after.transaction_timeout.unwrap_or(USUAL_TIMEOUT));
+        node.set_timeout(after.transaction_timeout.unwrap_or(NodeBuilder::DEFAULT_TIMEOUT));
     }
     if (&before.allow, &before.nat) != (&after.allow, &after.nat) {
         node.set_admission(settings::admission(new.config()));
@@ -76,33 +71,16 @@ pub fn add_peers(node: &Node, config: &Config) -> Result<(), Error> {
 }
 
 fn refuse_fixed_settings(node: &Node, old: &Config, new: &Config) -> Result<(), Error> {
-    let (before, after) = (old.lnet(), new.lnet());
-    // To state a default changes nothing.
-    let [was, is] = [old, new].map(|config| settings::tcp(config, config.tcp()));
-    let bulk_port = |options: &TcpOptions| options.accept_port_bulk.unwrap_or(options.accept_port);
-    let changes = [
-        ("pid", new.pid() != old.pid() && new.pid() != Some(node.pid())),
-        ("accept", was.accept != is.accept),
-        ("accept_port", was.accept_port != is.accept_port),
-        ("accept_port_bulk", bulk_port(&was) != bulk_port(&is)),
-        ("accept_backlog", was.accept_backlog != is.accept_backlog),
-        ("accept_timeout", was.accept_timeout != is.accept_timeout),
-        ("workers", before.workers != after.workers),
-        ("worker_cpus", before.worker_cpus != after.worker_cpus),
-        ("busy_poll", before.busy_poll.unwrap_or(false) != after.busy_poll.unwrap_or(false)),
-        ("shm", before.shm.unwrap_or(true) != after.shm.unwrap_or(true)),
-        (
-            "shm_other_users",
-            before.shm_other_users.unwrap_or(false) != after.shm_other_users.unwrap_or(false),
-        ),
-        ("max_*", settings::limits(old) != settings::limits(new)),
-        ("consoles", before.consoles != after.consoles),
-        ("selftest_memory", before.selftest_memory != after.selftest_memory),
-    ];
-    changes.iter().find(|(_, differs)| *differs).map_or(Ok(()), |(name, _)| {
-        Err(Error::new(ErrorKind::Config, format!("`{name}` cannot change while the node runs"))
-            .with_fix("leave it as it was, or restart the node"))
-    })
+    let [before, after] = [old, new].map(|config| settings::StartOptions::new(config).settings);
+    let name = match lnet_config::needs_restart(&before, &after) {
+        _ if new.pid() != old.pid() && new.pid() != Some(node.pid()) => "pid",
+        // A user who is refused one limit learns that the others are fixed too.
+        Some(name) if name.starts_with("max_") => "max_*",
+        Some(name) => name,
+        None => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::Config, format!("`{name}` cannot change while the node runs"))
+        .with_fix("leave it as it was, or restart the node"))
 }
 
 /// Something done to the node's NIs, which may have to be undone.
@@ -118,19 +96,19 @@ async fn change_nis<'a>(
     new: &'a Plan,
     steps: &mut Vec<Step<'a>>,
 ) -> Result<(), Error> {
-    let namesake =
+    let with_same_nid =
         |plan: &'a Plan, ni: &LocalNi| plan.nis().iter().find(|other| other.nid == ni.nid);
     let mut changed: Vec<_> = new.nis().iter().filter(|ni| !old.nis().contains(ni)).collect();
-    changed.sort_by_key(|ni| namesake(old, ni).is_some());
+    changed.sort_by_key(|ni| with_same_nid(old, ni).is_some());
     for ni in changed {
-        if let Some(before) = namesake(old, ni) {
+        if let Some(before) = with_same_nid(old, ni) {
             stop(node, before).await?;
             steps.push(Step::Stopped(before));
         }
         start(node, new, ni)?;
         steps.push(Step::Started(ni));
     }
-    for ni in old.nis().iter().filter(|ni| namesake(new, ni).is_none()) {
+    for ni in old.nis().iter().filter(|ni| with_same_nid(new, ni).is_none()) {
         stop(node, ni).await?;
         steps.push(Step::Stopped(ni));
     }
@@ -183,4 +161,40 @@ fn add_peer(node: &Node, peer: &Peer) -> Result<(), Error> {
         let nids = peer.nids().iter().copied();
         node.add_peer(ProcessId::new(peer.primary(), pid), nids, peer.is_multi_rail())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_fixed_setting_may_state_its_default_but_not_change() {
+        let old = Config::from_networks("tcp(lo)").unwrap();
+        let node = crate::start(&old).await.unwrap();
+        let refusal = |line: &str| {
+            let new = Config::parse("test", &format!("[lnet]\n{line}")).unwrap();
+            refuse_fixed_settings(&node, &old, &new).err().map(|error| error.cause().to_owned())
+        };
+        for (name, same, other) in [
+            ("accept", "'all'", "'secure'"),
+            ("accept_port", "988", "7988"),
+            ("accept_port_bulk", "988", "7988"),
+            ("accept_backlog", "1024", "5"),
+            ("accept_timeout", "5", "6"),
+            ("workers", "0", "2"),
+            ("worker_cpus", "[]", "[0]"),
+            ("busy_poll", "false", "true"),
+            ("shm", "true", "false"),
+            ("shm_other_users", "false", "true"),
+        ] {
+            assert_eq!(refusal(&format!("{name} = {same}")), None, "{name}");
+            let expected = format!("`{name}` cannot change while the node runs");
+            assert_eq!(refusal(&format!("{name} = {other}")), Some(expected));
+        }
+        assert_eq!(refusal("max_handshakes = 4096\nlnet_retry_count = 9\nallow = 'tcp'"), None);
+        assert!(refusal("max_handshakes = 9").unwrap().starts_with("`max_*`"));
+        assert!(
+            refusal("consoles = 'tcp'").is_some() && refusal("selftest_memory = '9m'").is_some()
+        );
+    }
 }

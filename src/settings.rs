@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lnd_shm::{ShmDriver, ShmOptions};
 use lnd_tcp::{Accept, TcpDriver, TcpOptions};
-use lnet_config::{Config, LocalNi, NidSet, TcpSettings};
+use lnet_config::{Config, LnetSettings, LocalNi, NidSet, TcpSettings};
 use lnet_core::driver::{Driver, Interface};
 use lnet_core::{Admission, Error, ErrorKind, Limits, NetType, Nid, NodeBuilder};
 use lnet_selftest::{AgentOptions, Consoles};
@@ -18,12 +18,19 @@ macro_rules! carry {
     };
 }
 
+/// Overrides each option with its setting, or else gives the setting the option's default.
+macro_rules! carry_or_fill {
+    ($settings:expr => $options:expr; $($setting:ident => $option:ident),+ $(,)?) => {
+        $($options.$option = *$settings.$setting.get_or_insert($options.$option);)+
+    };
+}
+
 /// A driver for one of `config`'s NIs, with that NI's own tunables.
 pub fn ni_driver(config: &Config, ni: &LocalNi) -> Result<Arc<dyn Driver>, Error> {
     match ni.nid.net().net_type() {
-        NetType::TCP => Ok(Arc::new(TcpDriver::new(tcp(config, ni.tcp())))),
+        NetType::TCP => Ok(Arc::new(TcpDriver::new(tcp_options(config, ni.tcp())))),
         #[cfg(feature = "o2ib")]
-        NetType::O2IB => Ok(Arc::new(lnd_o2ib::O2ibDriver::new(o2ib(ni.o2ib())))),
+        NetType::O2IB => Ok(Arc::new(lnd_o2ib::O2ibDriver::new(o2ib_options(ni.o2ib())))),
         _ => Err(Error::new(
             ErrorKind::Config,
             format!("there is no driver for network {}", ni.nid.net()),
@@ -32,64 +39,45 @@ pub fn ni_driver(config: &Config, ni: &LocalNi) -> Result<Arc<dyn Driver>, Error
     }
 }
 
-pub(crate) fn interface(ni: &LocalNi) -> Interface {
-    Interface::new(ni.nid, ni.interface.as_str(), ni.prefix_len)
-        .with_numa_nodes(ni.numa_nodes.clone())
+/// The tcp driver's options: its defaults, and over them the `accept` parameters of `config`, and
+/// `settings`.
+///
+/// `settings` is [`LocalNi::tcp`] for one NI, or [`Config::tcp`] for an NI with no tunables of its own.
+/// Use this in place of [`ni_driver`] to read an option, or to change one before making the driver.
+///
+/// ```
+/// let config = lnet::Config::parse("lnet.conf", "options ksocklnd peer_credits=16")?;
+/// let mut options = lnet::tcp_options(&config, config.tcp());
+/// assert_eq!(options.peer_credits, 16);
+/// options.nagle = true;
+/// let driver = lnet::tcp::TcpDriver::new(options);
+/// # Ok::<(), lnet::config::ConfigError>(())
+/// ```
+pub fn tcp_options(config: &Config, settings: &TcpSettings) -> TcpOptions {
+    let mut options = StartOptions::new(config).tcp;
+    carry!(settings => options;
+        credits, peer_credits, sock_timeout, conns_per_peer, typed_conns, zc_min_payload, tx_buffer_size,
+        rx_buffer_size, nagle, keepalive, keepalive_idle, keepalive_intvl, keepalive_count, tos,
+        congestion_control);
+    options.min_bulk = settings.min_bulk.map_or(options.min_bulk, |bytes| bytes as usize);
+    options
 }
 
-pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {
-    let settings = config.lnet();
-    let mut builder = builder
-        .driver(TcpDriver::new(tcp(config, config.tcp())))
-        .shortcut(shm(config))
-        .limits(limits(config))
-        .admission(admission(config))
-        .workers(settings.workers.unwrap_or(0))
-        .worker_cpus(settings.worker_cpus.iter().flatten().copied())
-        .discovery(settings.discovery_disabled != Some(true))
-        .busy_poll(settings.busy_poll.unwrap_or(false));
-    #[cfg(feature = "o2ib")]
-    {
-        builder = builder.driver(lnd_o2ib::O2ibDriver::new(o2ib(config.o2ib())));
+/// The o2ib driver's options: its defaults, and over them `settings`.
+///
+/// `settings` is [`LocalNi::o2ib`] for one NI, or [`Config::o2ib`] for an NI with no tunables of its
+/// own. Use this in place of [`ni_driver`] to read an option, or to change one before making the driver.
+#[cfg(feature = "o2ib")]
+pub fn o2ib_options(settings: &lnet_config::O2ibSettings) -> lnd_o2ib::O2ibOptions {
+    let mut options = lnd_o2ib::O2ibOptions::default();
+    carry!(settings => options;
+        service, timeout, keepalive, credits, peer_credits, peer_credits_hiw, conns_per_peer,
+        retry_count, rnr_retry_count, tos, ib_mtu, cksum, use_privileged_port,
+        require_privileged_port, peer_credits_max);
+    if let Some(millis) = settings.ack_timeout_ms {
+        options.ack_timeout = std::time::Duration::from_millis(millis);
     }
-    if let Some(timeout) = settings.transaction_timeout {
-        builder = builder.timeout(timeout);
-    }
-    config.pid().into_iter().fold(builder, NodeBuilder::pid)
-}
-
-fn shm(config: &Config) -> Option<Arc<dyn Driver>> {
-    let (settings, mut options) = (config.lnet(), ShmOptions::default());
-    // A connection through shared memory has no source port by which `accept=secure` could judge it.
-    let is_secure = settings.accept == Some(lnet_config::Accept::Secure);
-    options.other_users = settings.shm_other_users == Some(true) && !is_secure;
-    options.listens = settings.accept != Some(lnet_config::Accept::None);
-    (settings.shm != Some(false)).then(|| Arc::new(ShmDriver::new(options)) as _)
-}
-
-pub(crate) fn limits(config: &Config) -> Limits {
-    let (settings, mut limits) = (config.lnet(), Limits::default());
-    for (setting, limit) in [
-        (settings.max_connections, &mut limits.connections),
-        (settings.max_handshakes, &mut limits.handshakes),
-        (settings.max_peers, &mut limits.peers),
-        (settings.max_nids_per_peer, &mut limits.nids_per_peer),
-        (settings.max_nids, &mut limits.known_nids),
-        (settings.max_queued, &mut limits.queued_messages),
-        (settings.max_unanswered, &mut limits.unanswered_operations),
-        (settings.max_unmatched, &mut limits.unmatched_bytes),
-        (settings.max_unmatched_per_peer, &mut limits.unmatched_bytes_per_peer),
-    ] {
-        *limit = setting.unwrap_or(*limit);
-    }
-    limits
-}
-
-pub(crate) fn admission(config: &Config) -> Admission {
-    let settings = config.lnet();
-    let admission =
-        settings.allow.iter().map(|sets| any_of(sets)).fold(Admission::default(), Admission::allow);
-    settings.nat.iter().map(|sets| any_of(sets)).fold(admission, Admission::nat)
+    options
 }
 
 /// The options for a [selftest agent](lnet_selftest::Agent) that `config` sets.
@@ -101,38 +89,96 @@ pub fn agent_options(config: &Config) -> AgentOptions {
     options
 }
 
+/// What the `lnet` parameters that need a restart come to.
+pub(crate) struct StartOptions {
+    /// The config's, with the defaults filled in.
+    pub(crate) settings: LnetSettings,
+    tcp: TcpOptions,
+    shm: Option<ShmOptions>,
+    limits: Limits,
+}
+
+impl StartOptions {
+    pub(crate) fn new(config: &Config) -> Self {
+        let mut settings = config.lnet().clone();
+        settings.busy_poll.get_or_insert_default();
+
+        let mut tcp = TcpOptions::default();
+        carry_or_fill!(settings => tcp;
+            accept_port => accept_port,
+            accept_backlog => accept_backlog,
+            accept_timeout => accept_timeout,
+        );
+        tcp.accept_port_bulk = settings.accept_port_bulk;
+        settings.accept_port_bulk.get_or_insert(tcp.accept_port);
+        let modes = [
+            (lnet_config::Accept::All, Accept::All),
+            (lnet_config::Accept::Secure, Accept::Secure),
+            (lnet_config::Accept::None, Accept::None),
+        ];
+        for (setting, option) in modes {
+            if settings.accept.map_or(option == tcp.accept, |given| given == setting) {
+                (settings.accept, tcp.accept) = (Some(setting), option);
+            }
+        }
+
+        let mut shm = ShmOptions::default();
+        carry_or_fill!(settings => shm; shm_other_users => other_users);
+        // A connection through shared memory has no source port by which `accept=secure` could judge it.
+        shm.other_users &= tcp.accept != Accept::Secure;
+        shm.listens = tcp.accept != Accept::None;
+        let shm = settings.shm.get_or_insert(true).then_some(shm);
+
+        let mut limits = Limits::default();
+        carry_or_fill!(settings => limits;
+            max_connections => connections,
+            max_handshakes => handshakes,
+            max_peers => peers,
+            max_nids_per_peer => nids_per_peer,
+            max_nids => known_nids,
+            max_queued => queued_messages,
+            max_unanswered => unanswered_operations,
+            max_unmatched => unmatched_bytes,
+            max_unmatched_per_peer => unmatched_bytes_per_peer,
+        );
+        Self { settings, tcp, shm, limits }
+    }
+}
+
+pub(crate) fn interface(ni: &LocalNi) -> Interface {
+    Interface::new(ni.nid, ni.interface.as_str(), ni.prefix_len)
+        .with_numa_nodes(ni.numa_nodes.clone())
+}
+
+pub(crate) fn apply(config: &Config, builder: NodeBuilder) -> NodeBuilder {
+    let StartOptions { settings, shm, limits, .. } = StartOptions::new(config);
+    let mut builder = builder
+        .driver(TcpDriver::new(tcp_options(config, config.tcp())))
+        .shortcut(shm.map(|options| Arc::new(ShmDriver::new(options)) as _))
+        .limits(limits)
+        .admission(admission(config))
+        .workers(settings.workers.unwrap_or_default())
+        .worker_cpus(settings.worker_cpus.iter().flatten().copied())
+        .discovery(settings.discovery_disabled != Some(true))
+        .busy_poll(settings.busy_poll == Some(true));
+    #[cfg(feature = "o2ib")]
+    {
+        builder = builder.driver(lnd_o2ib::O2ibDriver::new(o2ib_options(config.o2ib())));
+    }
+    if let Some(timeout) = settings.transaction_timeout {
+        builder = builder.timeout(timeout);
+    }
+    config.pid().into_iter().fold(builder, NodeBuilder::pid)
+}
+
+pub(crate) fn admission(config: &Config) -> Admission {
+    let settings = config.lnet();
+    let admission =
+        settings.allow.iter().map(|sets| any_of(sets)).fold(Admission::default(), Admission::allow);
+    settings.nat.iter().map(|sets| any_of(sets)).fold(admission, Admission::nat)
+}
+
 fn any_of(sets: &[NidSet]) -> impl Fn(Nid) -> bool + Send + Sync + use<> {
     let sets = sets.to_vec();
     move |nid| sets.iter().any(|set| set.contains(nid))
-}
-
-/// The tcp driver's options under `settings`.
-pub fn tcp(config: &Config, settings: &TcpSettings) -> TcpOptions {
-    let mut options = TcpOptions::default();
-    carry!(config.lnet() => options; accept_port, accept_port_bulk, accept_backlog, accept_timeout);
-    carry!(settings => options;
-        credits, peer_credits, sock_timeout, conns_per_peer, typed_conns, zc_min_payload, tx_buffer_size,
-        rx_buffer_size, nagle, keepalive, keepalive_idle, keepalive_intvl, keepalive_count, tos,
-        congestion_control);
-    options.min_bulk = settings.min_bulk.map_or(options.min_bulk, |bytes| bytes as usize);
-    options.accept = match config.lnet().accept {
-        Some(lnet_config::Accept::Secure) => Accept::Secure,
-        Some(lnet_config::Accept::None) => Accept::None,
-        _ => Accept::All,
-    };
-    options
-}
-
-/// The same for o2ib.
-#[cfg(feature = "o2ib")]
-pub fn o2ib(settings: &lnet_config::O2ibSettings) -> lnd_o2ib::O2ibOptions {
-    let mut options = lnd_o2ib::O2ibOptions::default();
-    carry!(settings => options;
-        service, timeout, keepalive, credits, peer_credits, peer_credits_hiw, conns_per_peer,
-        retry_count, rnr_retry_count, tos, ib_mtu, cksum, use_privileged_port,
-        require_privileged_port, peer_credits_max);
-    if let Some(millis) = settings.ack_timeout_ms {
-        options.ack_timeout = std::time::Duration::from_millis(millis);
-    }
-    options
 }

@@ -6,61 +6,62 @@ use lnet_core::{Error, ErrorKind};
 
 use crate::proto::patience::Patience;
 
+/// The port on which kernel LNet listens, unless it is told otherwise.
+pub(crate) const KERNEL_SERVICE: u16 = 987;
 /// Longer times are refused, so that no deadline overflows.
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
 /// Tunables. All but `peer_credits_max` and `ack_timeout` have the names and meanings of `ko2iblnd`'s
-/// module options.
+/// module options. [`O2ibOptions::default`] has the defaults.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct O2ibOptions {
-    /// The RDMA CM port of PID 12345. Default: 987.
+    /// The RDMA CM port of PID 12345.
     pub service: u16,
-    /// How long a peer may leave a transfer waiting before its connection closes. Default: 50 s.
+    /// How long a peer may leave a transfer waiting before its connection closes.
     pub timeout: Duration,
-    /// How long a connection stays silent before it is tested. Zero is for ever. Default: 100 s.
+    /// How long a connection stays silent before it is tested. Zero is for ever.
     pub keepalive: Duration,
     /// Messages in flight to one peer, from 1 to 255. It is also the queue depth that a connection
-    /// offers, which is at least 8. Default: 8.
+    /// offers, which is at least 8.
     pub peer_credits: u32,
     /// The most messages in flight to a peer that asks for more than `peer_credits`, up to 255. Our
-    /// own nodes ask for this many. It has no effect while `peer_credits` is below 8. Default: 32.
+    /// own nodes ask for this many. It has no effect while `peer_credits` is below 8.
     pub peer_credits_max: u32,
-    /// How many credits are owed before a message is sent only to return them. Default: half the
+    /// How many credits are owed before a message is sent only to return them. `None` is half the
     /// queue depth.
     pub peer_credits_hiw: Option<u32>,
-    /// Messages in flight to all peers of an NI. Default: no limit.
+    /// Messages in flight to all peers of an NI. `None` is no limit.
     pub credits: Option<u32>,
-    /// Connections that are opened to each peer and used in turn, from 1 to 127. Default: 1.
+    /// Connections that are opened to each peer and used in turn, from 1 to 127.
     pub conns_per_peer: u32,
     /// How often an adapter resends what is not acknowledged, at most 7. The side that connects
-    /// chooses for both. Default: 5.
+    /// chooses for both.
     pub retry_count: u8,
     /// How often a peer resends while we have no receive buffer. 7 is for ever, which is what
-    /// connections that share a receive queue always use. Default: 6.
+    /// connections that share a receive queue always use.
     pub rnr_retry_count: u8,
     /// On RoCE, how long an adapter waits for an acknowledgement before it resends, from 1 ms to a
-    /// minute. It is rounded up to 4.096 µs times a power of two. Default: 500 ms.
+    /// minute. It is rounded up to 4.096 µs times a power of two.
     pub ack_timeout: Duration,
-    /// The type of service of connections that we open. Default: the system's.
+    /// The type of service of connections that we open. `None` is the system's.
     pub tos: Option<u8>,
     /// The highest path MTU of connections that we open: 256, 512, 1024, 2048 or 4096.
-    /// Default: the path's own.
+    /// `None` is the path's own.
     pub ib_mtu: Option<u32>,
     /// Whether our messages carry a checksum. RDMA data never does, and neither does a connection
-    /// that a kernel opened without one. Default: no.
+    /// that a kernel opened without one.
     pub cksum: bool,
     /// Whether to connect from a port below 1024 when the peer may need it and the process may.
-    /// Default: yes.
     pub use_privileged_port: bool,
-    /// Whether to reject connections from other ports. Default: no.
+    /// Whether to reject connections from other ports.
     pub require_privileged_port: bool,
 }
 
 impl Default for O2ibOptions {
     fn default() -> Self {
         Self {
-            service: 987,
+            service: KERNEL_SERVICE,
             timeout: Duration::from_secs(50),
             keepalive: Duration::from_secs(100),
             peer_credits: 8,

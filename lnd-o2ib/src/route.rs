@@ -10,13 +10,13 @@ use std::time::Duration;
 use crate::O2ibOptions;
 use crate::background::{Blocking, Job};
 use crate::device::Port;
+use crate::options::KERNEL_SERVICE;
 use crate::verbs::{CmEvent, CmId};
 
 /// For the kernel's part of each step.
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The ports below are left to a kernel LNet on this host, which cannot do without one.
 const PRIVILEGED_PORTS: Range<u16> = 512..1024;
-const KERNEL_SERVICE: u16 = 987;
 
 /// What a connection is to be like.
 #[derive(Clone)]

@@ -153,21 +153,23 @@ fn every_interface(setup: &Setup) -> Result<Vec<Interface>, Error> {
 /// The options that a peer needs too, because they move this server's ports.
 fn port_options(node: &Node, config: &Config) -> String {
     let (lnet, o2ib) = (config.lnet(), config.o2ib());
+    let (port, service) =
+        (lnet::tcp::TcpOptions::default().accept_port, lnet::o2ib::O2ibOptions::default().service);
     let ports = [
-        (NetType::TCP, "lnet.accept_port", lnet.accept_port, Some(988)),
+        (NetType::TCP, "lnet.accept_port", lnet.accept_port, port),
         (
             NetType::TCP,
             "lnet.accept_port_bulk",
             lnet.accept_port_bulk,
-            lnet.accept_port.or(Some(988)),
+            lnet.accept_port.unwrap_or(port),
         ),
-        (NetType::O2IB, "ko2iblnd.service", o2ib.service, Some(987)),
+        (NetType::O2IB, "ko2iblnd.service", o2ib.service, service),
     ];
     let mut options = String::new();
     for (driver, name, port, usual) in ports {
         let is_used = node.pid() == Pid::LUSTRE
             && node.nids().iter().any(|nid| nid.net().net_type() == driver);
-        if let Some(port) = port.filter(|_| is_used && port != usual) {
+        if let Some(port) = port.filter(|&port| is_used && port != usual) {
             options += &format!(" --option {name}={port}");
         }
     }

@@ -46,7 +46,7 @@ impl Default for NodeBuilder {
     fn default() -> Self {
         Self {
             pid: None,
-            timeout: Duration::from_secs(50),
+            timeout: Self::DEFAULT_TIMEOUT,
             workers: Workers::default(),
             drivers: Vec::new(),
             shortcut: None,
@@ -66,6 +66,9 @@ impl Node {
 }
 
 impl NodeBuilder {
+    /// How long an operation waits, unless [`Self::timeout`] says otherwise.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(50);
+
     /// Sets the PID, and with it [the port](Pid::port). Without one the node listens nowhere, and
     /// takes a user-flag PID that no other process on the host has.
     pub fn pid(mut self, pid: Pid) -> Self {
@@ -115,7 +118,7 @@ impl NodeBuilder {
         self
     }
 
-    /// Sets how long an operation waits by default: 50 s unless set.
+    /// Sets how long an operation waits by default: [`Self::DEFAULT_TIMEOUT`] unless set.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
