@@ -2,21 +2,13 @@
 
 use std::{net::IpAddr, time::Duration};
 
+use lnet::config::units::{self, quantity};
+
 /// Far above any wait, and low enough that no deadline overflows.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 pub(crate) fn size(text: &str) -> Result<usize, String> {
-    let bytes = quantity(text).and_then(|(number, unit)| {
-        let shift = match unit.as_str() {
-            "" | "b" => 0,
-            "k" | "kb" | "kib" => 10,
-            "m" | "mb" | "mib" => 20,
-            "g" | "gb" | "gib" => 30,
-            _ => return None,
-        };
-        Some(number * f64::from(1 << shift)).filter(|bytes| bytes.fract() == 0.0)
-    });
-    match bytes.map(|bytes| bytes as usize) {
+    match units::size(text).map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX)) {
         Some(bytes @ 1..=lnet::MAX_PAYLOAD) => Ok(bytes),
         Some(_) => Err("one LNet message holds from 1 byte to 1M".into()),
         None => Err("write a whole number of bytes, as in 512, 4K or 1M".into()),
@@ -87,14 +79,6 @@ pub(crate) fn subnet(text: &str) -> Result<(IpAddr, u8), String> {
         (prefix <= bits).then_some((address, prefix))
     });
     subnet.ok_or_else(|| "write an address and a prefix length, as in 10.1.0.0/16".into())
-}
-
-/// The number, and its unit in lower case.
-fn quantity(text: &str) -> Option<(f64, String)> {
-    let text = text.trim();
-    let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
-    let (number, unit) = text.split_at(digits);
-    Some((number.parse().ok()?, unit.trim().to_ascii_lowercase()))
 }
 
 #[cfg(test)]

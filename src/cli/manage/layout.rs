@@ -1,5 +1,7 @@
-//! Prints a listing as lnetctl 2.17 does, down to the indentation, on which scripts depend.
+//! Prints a listing as JSON, or as the YAML that lnetctl 2.17 would print.
 
+pub(super) use lnet::config::YamlLayout as Layout;
+use lnet::config::YamlNode;
 use serde_json::{Map, Value, json};
 
 pub(super) struct Listing {
@@ -7,44 +9,6 @@ pub(super) struct Listing {
     layout: Layout,
     /// What a reader must know so as not to be misled.
     pub(super) caveat: Option<String>,
-}
-
-/// In columns.
-#[derive(Clone, Copy)]
-pub(super) struct Layout {
-    map_indent: usize,
-    list_indent: usize,
-    dash_width: usize,
-}
-
-impl Layout {
-    pub(super) const WIDE: Self = Self { map_indent: 6, list_indent: 0, dash_width: 6 };
-    pub(super) const CLASSIC: Self = Self { map_indent: 4, list_indent: 4, dash_width: 2 };
-    pub(super) const NARROW: Self = Self { map_indent: 2, list_indent: 0, dash_width: 2 };
-
-    /// `lead` takes the place of the first line's indent.
-    fn write(self, map: &Map<String, Value>, lead: &str, out: &mut String) {
-        let indent = " ".repeat(lead.len());
-        for (index, (key, value)) in map.iter().enumerate() {
-            *out += &format!("{}{key}:", if index == 0 { lead } else { &indent });
-            match value {
-                Value::Object(inner) => {
-                    out.push('\n');
-                    self.write(inner, &" ".repeat(lead.len() + self.map_indent), out);
-                }
-                Value::Array(items) => {
-                    out.push('\n');
-                    let (margin, width) = (lead.len() + self.list_indent, self.dash_width);
-                    let dash = format!("{:margin$}{:width$}", "", "-");
-                    for item in items.iter().filter_map(Value::as_object) {
-                        self.write(item, &dash, out);
-                    }
-                }
-                Value::String(text) if is_plain(text) => *out += &format!(" {text}\n"),
-                other => *out += &format!(" {other}\n"),
-            }
-        }
-    }
 }
 
 impl Listing {
@@ -57,11 +21,8 @@ impl Listing {
         if json {
             return format!("{}\n", self.document);
         }
-        let mut text = String::new();
-        if let Some(map) = self.document.as_object().filter(|_| !self.is_empty()) {
-            self.layout.write(map, "", &mut text);
-        }
-        text
+        let sections = self.document.as_object().filter(|_| !self.is_empty()).into_iter().flatten();
+        sections.map(|(section, content)| self.layout.render(section, &to_yaml(content))).collect()
     }
 
     fn is_empty(&self) -> bool {
@@ -80,6 +41,20 @@ pub(super) fn without_nulls(value: Value) -> Value {
             .filter(|(_, value)| !is_void(value))
             .collect(),
         other => other,
+    }
+}
+
+fn to_yaml(value: &Value) -> YamlNode {
+    let entries = |map: &Map<String, Value>| {
+        map.iter().map(|(key, value)| (key.clone(), to_yaml(value))).collect()
+    };
+    match value {
+        Value::Object(map) => YamlNode::Map(entries(map)),
+        Value::Array(items) => {
+            YamlNode::List(items.iter().filter_map(Value::as_object).map(entries).collect())
+        }
+        Value::String(text) if is_plain(text) => YamlNode::scalar(text),
+        other => YamlNode::scalar(other),
     }
 }
 

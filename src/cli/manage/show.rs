@@ -122,12 +122,10 @@ fn net_items(
                 "peer_buffer_credits": tcp.peer_buffer_credits.or(o2ib.peer_buffer_credits).unwrap_or(0),
                 "credits": live.transport.credits.unwrap_or(0),
             });
-            item["lnd tunables"] = json!({
-                "peercredits_hiw": o2ib.peer_credits_hiw,
-                "conns_per_peer": tcp.conns_per_peer.or(o2ib.conns_per_peer),
-                "timeout": tcp.sock_timeout.or(o2ib.timeout).map(|time| time.as_secs()),
-                "tos": tcp.tos.or(o2ib.tos).map_or(-1, i32::from),
-            });
+            item["lnd tunables"] = ni.lnd_tunables().collect();
+            if item["lnd tunables"].get("tos").is_none() {
+                item["lnd tunables"]["tos"] = (-1).into();
+            }
             let device = std::fs::read_to_string(format!(
                 "/sys/class/net/{}/device/numa_node",
                 ni.interface

@@ -112,9 +112,12 @@ pub(super) fn global(node: &Node, plan: &Plan) -> Listing {
         "max_recovery_ping_interval": seconds(health.max_recovery_interval),
         "silence": seconds(health.silence),
     });
-    let idle: Vec<_> = plan.globals().filter(|(key, _)| settings.get(key).is_none()).collect();
-    idle.iter().for_each(|&(key, value)| settings[key] = value.into());
-    let idle: Vec<_> = idle.iter().map(|&(key, _)| key).collect();
+    for (key, value) in plan.globals() {
+        if settings.get(key).is_none() {
+            settings[key] = value.into();
+        }
+    }
+    let idle: Vec<_> = plan.ignored_globals().collect();
     let mut listing = Listing::new("global", settings, Layout::CLASSIC);
     listing.caveat =
         (!idle.is_empty()).then(|| format!("set, but with no effect: {}", idle.join(", ")));
