@@ -56,8 +56,10 @@ pub use lnd_shm as shm;
 pub use lnd_tcp as tcp;
 pub use lnet_config::{self as config, Config};
 pub use lnet_core::*;
+#[cfg(feature = "o2ib")]
+pub use lnet_node::o2ib_options;
 pub use lnet_node::{
-    add_peers, agent_options, builder, configure, ni_driver, plan, reconfigure, start,
+    add_peers, agent_options, builder, configure, ni_driver, plan, reconfigure, start, tcp_options,
 };
 pub use lnet_rpc as rpc;
 

@@ -3,20 +3,15 @@
 #
 #   tests/semver.sh [COMMIT]        # by default the last release, which .ci/released names
 #
-# It uses cargo-semver-checks where that is installed. Otherwise it compares what rustdoc lists:
-# that finds a lost item, member or trait implementation, but not a changed signature.
-# The items in .ci/removed are gone on purpose, and CHANGELOG.md has their upgrade steps.
+# It compares what rustdoc lists, which finds a lost item, member or trait implementation.
+# tests/released-programs.sh finds a changed signature.
+# The items whose names start with a line of .ci/removed are gone on purpose, and CHANGELOG.md has their upgrade steps.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-baseline=${1:-$(cat .ci/released 2>/dev/null || true)}
+baseline=${1:-$(cat .ci/released)}
 build=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 export LC_ALL=C
-
-skip() {
-    echo "skipped: $*"
-    exit 0
-}
 
 published_crates() {
     cargo metadata --no-deps --format-version 1 --manifest-path "$1/Cargo.toml" |
@@ -38,9 +33,7 @@ public_items() {
     done | sort -u
 }
 
-[ -n "$baseline" ] || skip "there is no release to compare with; after one, write its commit to .ci/released"
 git cat-file -e "$baseline^{commit}" 2>/dev/null || { echo "error: this clone has no commit $baseline" >&2; exit 2; }
-git cat-file -e "$baseline:Cargo.toml" 2>/dev/null || skip "$baseline has no crates to compare with"
 
 old=$(mktemp -d)
 trap 'rm -rf "$old"' EXIT
@@ -48,17 +41,9 @@ git archive "$baseline" | tar -C "$old" --extract --touch
 mapfile -t crates < <(published_crates "$old")
 packages=("${crates[@]/#/--package=}")
 
-if command -v cargo-semver-checks >/dev/null; then
-    cargo semver-checks --baseline-root "$old" --release-type minor --all-features "${packages[@]}" && exit
-    [ -s .ci/removed ] || exit 1
-    echo "check by hand: the findings above should all be about the items in .ci/removed"
-else
-    echo "skipped: signatures, since cargo-semver-checks is not installed"
-fi
-
 (public_items "$old") >"$old/before"
 # Cargo would take the two trees for one, and this one's pages for fresh.
 cargo clean --quiet --target-dir "$build/semver" "${packages[@]}"
 (public_items .) >"$old/after"
-if comm -23 "$old/before" "$old/after" | grep -vxFf .ci/removed | sed 's/^/lost: /' | grep .; then exit 1; fi
-echo "all $(wc -l <"$old/before") items of $baseline remain, but for $(wc -l <.ci/removed) in .ci/removed"
+if comm -23 "$old/before" "$old/after" | grep -vf <(sed "s/^/^/" .ci/removed) | sed 's/^/lost: /' | grep .; then exit 1; fi
+echo "all $(wc -l <"$old/before") items of $baseline remain, but for those in .ci/removed"

@@ -86,16 +86,7 @@ pub fn run(words: Vec<OsString>) -> ExitCode {
             }
         }
     };
-    let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => {
-            let result = runtime.block_on(run);
-            // A name lookup may still be waiting for its server.
-            runtime.shutdown_background();
-            result
-        }
-        Err(error) => Err(Error::new(ErrorKind::Exhausted, format!("cannot start: {error}"))),
-    };
-    result.unwrap_or_else(|error| {
+    lnet_setup::block_on(Box::pin(run)).unwrap_or_else(|error| {
         output::error(&error);
         output::exit_status(&error).into()
     })

@@ -5,11 +5,12 @@ use std::net::IpAddr;
 
 use lnet_core::{Net, NetType, Nid};
 
-use crate::diagnostic::{ConfigError, Habits, nearest, quoted};
-use crate::ip2nets::Pattern;
+use crate::diagnostic::{ConfigError, WarningSet, quoted};
 use crate::params::Values;
 use crate::source::{Source, Span, Text};
-use crate::{brackets, expand};
+use crate::syntax::net_name::{self, EXAMPLE};
+use crate::syntax::pattern::Pattern;
+use crate::syntax::{brackets, expand};
 
 /// One NI that a config asks for.
 #[derive(Clone, Debug)]
@@ -37,23 +38,21 @@ pub(crate) struct InterfaceName {
 pub(crate) const NID_ALONE: &str =
     "lnetctl 2.17 would not find the interface from `nid`, and would take the first; name it";
 
-const EXAMPLE: &str = "write networks with their interfaces, as in `o2ib(ib0),tcp(eth0,eth1)`";
-
 /// Reads `list`, a part of `text`.
 pub(crate) fn parse(
     text: &Text,
     list: &str,
-    habits: &mut Habits,
+    warnings: &mut WarningSet,
 ) -> Result<Vec<NiSpec>, ConfigError> {
     let mut nis = Vec::new();
     for item in brackets::split(text, list, |c| c == ',')? {
         let (name, rest) = item.split_at(item.find(['(', '[']).unwrap_or(item.len()));
         let name = name.trim_end();
-        let net = net(text, name)?;
+        let net = net_name::parse(text, name)?;
         if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
             let message =
                 "the kernel would refuse a network name with capitals; write it in lower case";
-            habits.note_if_modprobe(text.span_of(name), message);
+            warnings.add_if_modprobe(text.span_of(name), message);
         }
         let (mut interfaces, mut own_cpts) = (Vec::new(), Vec::new());
         let rest = match rest.strip_prefix('(').and_then(|rest| rest.split_once(')')) {
@@ -61,7 +60,7 @@ pub(crate) fn parse(
                 for item in brackets::split(text, list, |c| c == ',')? {
                     let (name, cpts) = item.split_at(item.find('[').unwrap_or(item.len()));
                     interfaces.push(InterfaceName::parse(text, name.trim_end())?);
-                    own_cpts.push(partitions(text, cpts, habits)?);
+                    own_cpts.push(partitions(text, cpts, warnings)?);
                 }
                 if interfaces.is_empty() {
                     return Err(ConfigError::new(
@@ -74,7 +73,7 @@ pub(crate) fn parse(
             }
             None => rest,
         };
-        let cpts = partitions(text, rest.trim_start(), habits)?;
+        let cpts = partitions(text, rest.trim_start(), warnings)?;
         let mut own_cpts = own_cpts.into_iter();
         for ni in NiSpec::new(net, text.span_of(name)).on_each(interfaces) {
             nis.push(NiSpec { cpts: own_cpts.next().flatten().or_else(|| cpts.clone()), ..ni });
@@ -125,37 +124,11 @@ pub(crate) fn share_tunables(nis: &mut [NiSpec]) {
 }
 
 /// An NI whose `tunables` differ from those of an earlier one on its network.
-pub(crate) fn odd_one_out(nis: &[NiSpec]) -> Option<&NiSpec> {
+pub(crate) fn first_with_other_tunables(nis: &[NiSpec]) -> Option<&NiSpec> {
     let mut firsts = HashMap::new();
     nis.iter().filter(|ni| ni.ranges.is_empty()).find(|&ni| {
         let first: &NiSpec = firsts.entry(ni.net).or_insert(ni);
         first.tunables.network_wide() != ni.tunables.network_wide()
-    })
-}
-
-/// Reads a network's name, a part of `text`, in any letter case.
-pub(crate) fn net(text: &Text, name: &str) -> Result<Net, ConfigError> {
-    let folded = name.to_ascii_lowercase();
-    folded.parse().map_err(|_| {
-        let (kind, number) = folded.split_at(folded.trim_end_matches(|c: char| c.is_ascii_digit()).len());
-        let fix = if name.is_empty() {
-            return ConfigError::new(text.span_of(name), "a network's name is missing", EXAMPLE);
-        } else if name.contains(',') {
-            "put spaces between NIDs, as in `10.0.0.1@tcp 10.0.0.2@tcp`".to_owned()
-        } else if name.contains('@') {
-            "name the network and its interface, as in `tcp(eth0)`; the NID follows from those".to_owned()
-        } else if name.contains([' ', ';']) {
-            "put commas between networks and parentheses round interfaces, as in `o2ib(ib0),tcp(eth0)`".to_owned()
-        } else if kind == "lo" {
-            "`lo` takes no number".to_owned()
-        } else if kind.parse::<Net>().is_ok() {
-            "use a network number up to 65535".to_owned()
-        } else if let Some(kind) = nearest(kind, ["tcp", "o2ib"]).filter(|_| number.len() <= 5) {
-            format!("did you mean `{kind}{number}`?")
-        } else {
-            "use `tcp` for sockets or `o2ib` for InfiniBand and RoCE, as in `tcp(eth0)` or `o2ib1(ib0)`".to_owned()
-        };
-        ConfigError::new(text.span_of(name), format!("{} is not a network", quoted(name)), fix)
     })
 }
 
@@ -191,7 +164,7 @@ impl NiSpec {
     }
 
     /// Whether nothing says which interface it is on.
-    pub(crate) fn is_unplaced(&self) -> bool {
+    pub(crate) fn is_interface_unspecified(&self) -> bool {
         self.interface.is_none() && self.address.is_none() && self.ranges.is_empty()
     }
 
@@ -208,8 +181,9 @@ impl InterfaceName {
     /// Reads `name`, a part of `text`.
     pub(crate) fn parse(text: &Text, name: &str) -> Result<Self, ConfigError> {
         let span = text.span_of(name);
-        let is_foreign = |c: char| c.is_whitespace() || c.is_control() || "/,;()[]\"'".contains(c);
-        if name.is_empty() || name.contains(is_foreign) {
+        let is_forbidden =
+            |c: char| c.is_whitespace() || c.is_control() || "/,;()[]\"'".contains(c);
+        if name.is_empty() || name.contains(is_forbidden) {
             return Err(ConfigError::new(
                 span,
                 format!("{} is not an interface's name", quoted(name)),
@@ -225,13 +199,17 @@ impl InterfaceName {
 
 /// The NUMA nodes in a list that [`cpt_list`] has read. Linux has at most 1,024.
 pub(crate) fn numa_nodes(list: &str) -> Vec<usize> {
-    let text = Text::tidied(&Source::new("", list));
+    let text = Text::normalized(&Source::new("", list));
     let strides = brackets::ranges(&text, text.as_str(), u32::MAX).unwrap_or_default();
     (0..1024).filter(|&node| strides.iter().any(|stride| stride.contains(node as u32))).collect()
 }
 
 /// Checks what follows a network or an interface, which can only be a CPT list.
-fn partitions(text: &Text, rest: &str, habits: &mut Habits) -> Result<Option<String>, ConfigError> {
+fn partitions(
+    text: &Text,
+    rest: &str,
+    warnings: &mut WarningSet,
+) -> Result<Option<String>, ConfigError> {
     if rest.is_empty() {
         return Ok(None);
     }
@@ -246,19 +224,19 @@ fn partitions(text: &Text, rest: &str, habits: &mut Habits) -> Result<Option<Str
             EXAMPLE,
         ));
     }
-    cpt_list(text, list, habits).map(Some)
+    cpt_list(text, list, warnings).map(Some)
 }
 
 /// Reads `list`, a part of `text`, with or without its brackets.
 pub(crate) fn cpt_list(
     text: &Text,
     list: &str,
-    habits: &mut Habits,
+    warnings: &mut WarningSet,
 ) -> Result<String, ConfigError> {
     let list = brackets::inside(list).unwrap_or(list);
     brackets::ranges(text, list, u32::MAX)?;
     let message = "CPT lists are read as the NUMA nodes whose workers serve the NI, \
         whatever `cpu_pattern` says";
-    habits.note(text.span_of(list), message);
+    warnings.add(text.span_of(list), message);
     Ok(list.split_whitespace().collect())
 }

@@ -14,8 +14,8 @@ use lnet_config::{Config, ConfigError, Host, Plan};
 use lnet_core::{Error, ErrorKind, Node, NodeBuilder};
 pub use reconfigure::{add_peers, configure, reconfigure};
 #[cfg(feature = "o2ib")]
-pub use settings::o2ib as o2ib_options;
-pub use settings::{agent_options, ni_driver, tcp as tcp_options};
+pub use settings::o2ib_options;
+pub use settings::{agent_options, ni_driver, tcp_options};
 
 /// How often to look for an interface that is late.
 const WAIT_STEP: Duration = Duration::from_millis(100);

@@ -1,5 +1,6 @@
 //! `memlock`: the limit on locked memory.
 
+use lnd_o2ib::O2ibOptions;
 use lnet_core::MAX_PAYLOAD;
 use lnet_facts::text::rounded_size;
 
@@ -12,7 +13,6 @@ use crate::{
 const MESSAGE: u64 = MAX_PAYLOAD as u64;
 /// One message each way, and the first connection's queues.
 const LEAST_LOCKED: u64 = 2 * MESSAGE + (332 << 10);
-const DEFAULT_PEER_CREDITS: u32 = 8;
 
 /// Whether the limit keeps o2ib from starting.
 pub(super) fn starves_o2ib(case: &Case<'_>) -> bool {
@@ -28,8 +28,9 @@ pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
         return vec![Finding::unknown("the locked-memory limit cannot be read")];
     };
     let found = format!("the locked-memory limit is {}", rounded_size(limit));
-    let credits =
-        case.o2ib_rails().map(|rail| rail.o2ib.peer_credits.unwrap_or(DEFAULT_PEER_CREDITS));
+    let credits = case
+        .o2ib_rails()
+        .map(|rail| rail.o2ib.peer_credits.unwrap_or(O2ibOptions::default().peer_credits));
     let wanted =
         credits.map(|credits| 2 * u64::from(credits) * MESSAGE).reduce(|all, one| all + one);
     let too_low = format!("{found}, and o2ib needs {}", rounded_size(LEAST_LOCKED));

@@ -1,17 +1,19 @@
 //! `port`: whether a server could listen.
 
+use lnd_tcp::TcpOptions;
 use lnet_core::Pid;
 
 use super::Case;
-use crate::facts::process::{Capability, Listener};
-use crate::{Finding, Status};
-
-const DEFAULT_PORT: u16 = 988;
+use crate::{
+    Finding, Status,
+    facts::process::{Capability, Listener},
+};
 
 pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
     let (asked, settings) = (case.doctor.pid, case.doctor.config.lnet());
     let pid = asked.unwrap_or(Pid::LUSTRE);
-    let Some(port) = pid.port(settings.accept_port.unwrap_or(DEFAULT_PORT)) else {
+    let Some(port) = pid.port(settings.accept_port.unwrap_or(TcpOptions::default().accept_port))
+    else {
         return vec![Finding::ok(format!("PID {pid} listens nowhere"))];
     };
     // With no PID asked for, a server has another port to fall back on.

@@ -3,6 +3,7 @@
 
 use std::{io, net::SocketAddr, time::Duration};
 
+use lnd_tcp::TcpOptions;
 use lnet_core::{Error, ErrorKind, Pid, driver::Interface};
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream};
@@ -10,7 +11,6 @@ use tokio::net::{TcpSocket, TcpStream};
 use super::{Hop, failed};
 use crate::{Finding, System};
 
-const DEFAULT_PORT: u16 = 988;
 /// Linux sends a second SYN after a second.
 const PATIENCE: Duration = Duration::from_millis(1500);
 
@@ -132,7 +132,8 @@ fn absent(hop: &Hop<'_>, is_up: bool) -> Option<Finding> {
 
 /// The TCP ports on which the far end may listen.
 pub(super) fn ports(hop: &Hop<'_>) -> Vec<u16> {
-    let well_known = hop.setup.config.lnet().accept_port.unwrap_or(DEFAULT_PORT);
+    let well_known =
+        hop.setup.config.lnet().accept_port.unwrap_or(TcpOptions::default().accept_port);
     let pids = hop.to.pid.map_or(vec![Pid::LUSTRE, Pid::FALLBACK], |pid| vec![pid]);
     pids.into_iter().filter_map(|pid| pid.port(well_known)).collect()
 }

@@ -105,7 +105,7 @@ impl SendQueue for QueuePair {
     type Error = Error;
 
     fn can_send(&self) -> bool {
-        self.posted - self.completed < SEND_QUEUE && !self.pipe.end.port.send_queue.is_frozen()
+        self.posted - self.completed < SEND_QUEUE && !self.pipe.end.port.link.is_frozen()
     }
 
     fn noops_in_flight(&self) -> usize {
