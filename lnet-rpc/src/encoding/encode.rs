@@ -1,20 +1,33 @@
 //! From serde's values to MessagePack.
 
-use std::mem;
+use std::{cell::Cell, mem};
 
-use rmp::encode::{self as write, ByteBuf};
+use rmp::{encode as write, encode::ByteBuf};
 use serde::{Serialize, ser};
 
 use super::{Fault, extension, item::Item};
 use crate::ErrorKind;
 
-/// Most messages fit, and so allocate once.
-const FIRST_CAPACITY: usize = 64;
+/// A buffer that has grown beyond this leaves with its message.
+const LARGEST_SCRATCH: usize = 4096;
+
+thread_local! {
+    /// Copying a small message out of this costs less than growing a new buffer to its size.
+    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 pub(super) fn to_vec(value: &impl Serialize) -> Result<Vec<u8>, Fault> {
-    let mut encoder = Encoder { out: ByteBuf::with_capacity(FIRST_CAPACITY), byte: Byte::Unwanted };
+    let scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
+    let mut encoder = Encoder { out: ByteBuf::from_vec(scratch), byte: Byte::Unwanted };
     value.serialize(&mut encoder)?;
-    Ok(encoder.out.into_vec())
+    let mut out = encoder.out.into_vec();
+    if out.capacity() > LARGEST_SCRATCH {
+        return Ok(out);
+    }
+    let message = out.clone();
+    out.clear();
+    let _ = SCRATCH.try_with(|scratch| scratch.set(out));
+    Ok(message)
 }
 
 struct Encoder {
