@@ -20,6 +20,7 @@ macro_rules! test {
     };
 }
 
+mod compare;
 #[allow(dead_code, unused_imports)]
 mod fixture;
 mod namespaces;
@@ -38,7 +39,7 @@ use crate::fixture::{Lab, Programs};
 
 /// Each module, with the tools that it needs beside those of iproute2, procps and util-linux.
 fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
-    vec![("namespaces", namespaces::tests(), &["nft"])]
+    vec![("namespaces", namespaces::tests(), &["nft"]), ("compare", compare::tests(), &["nft"])]
 }
 
 fn main() -> ExitCode {
