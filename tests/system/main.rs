@@ -23,6 +23,7 @@ macro_rules! test {
 mod compare;
 #[allow(dead_code, unused_imports)]
 mod fixture;
+mod manage;
 mod namespaces;
 
 use std::{
@@ -39,7 +40,11 @@ use crate::fixture::{Lab, Programs};
 
 /// Each module, with the tools that it needs beside those of iproute2, procps and util-linux.
 fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
-    vec![("namespaces", namespaces::tests(), &["nft"]), ("compare", compare::tests(), &["nft"])]
+    vec![
+        ("namespaces", namespaces::tests(), &["nft"]),
+        ("compare", compare::tests(), &["nft"]),
+        ("manage", manage::tests(), &[]),
+    ]
 }
 
 fn main() -> ExitCode {
