@@ -25,6 +25,7 @@ mod compare;
 mod fixture;
 mod manage;
 mod namespaces;
+mod scripts;
 
 use std::{
     cell::Cell,
@@ -44,6 +45,7 @@ fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
         ("namespaces", namespaces::tests(), &["nft"]),
         ("compare", compare::tests(), &["nft"]),
         ("manage", manage::tests(), &[]),
+        ("scripts", scripts::tests(), &[]),
     ]
 }
 
