@@ -21,6 +21,7 @@ macro_rules! test {
 }
 
 mod compare;
+mod doctor;
 #[allow(dead_code, unused_imports)]
 mod fixture;
 mod manage;
@@ -46,6 +47,7 @@ fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
         ("compare", compare::tests(), &["nft"]),
         ("manage", manage::tests(), &[]),
         ("scripts", scripts::tests(), &[]),
+        ("doctor", doctor::tests(), &["nft"]),
     ]
 }
 
