@@ -4,8 +4,7 @@
 #   STAGE | COMMAND | STATUS | what the output must match | what it must not match
 #
 # STAGE is shell code that runs after the caller's `reset`. COMMAND holds lnet's arguments, and runs
-# through the caller's `here`. If it starts with USER an ordinary user runs it, and PRINTED stands for
-# the command that the last server printed. STATUS is a pattern for the exit status.
+# through the caller's `here`. STATUS is a pattern for the exit status.
 
 # Reads the next row of standard input into $row.
 read_row() {
@@ -16,17 +15,15 @@ read_row() {
 }
 
 stage_and_run() {
-    local fields command status=0 prefix=() output
+    local fields command status=0 output
     mapfile -t fields <<<"${1// | /$'\n'}"
     fields[3]=${fields[3]% |}
     command=${fields[1]}
     exec </dev/null
     reset
     eval "${fields[0]}"
-    [[ $command != USER* ]] || prefix=("${user[@]}") command=${command#USER}
-    [[ $command != PRINTED* ]] || command=$(sed -n 's/.*run: lnet //p' "$scratch/serve")${command#PRINTED}
     set -f
-    output=$(eval "here timeout -s KILL 100 ${prefix[*]} lnet $command" 2>&1) || status=$?
+    output=$(eval "here timeout -s KILL 100 lnet $command" 2>&1) || status=$?
     echo "$output"
     [[ $status =~ ^${fields[2]}$ ]] || { echo "exit status $status"; return 1; }
     [[ $output =~ ${fields[3]} ]]

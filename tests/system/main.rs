@@ -20,6 +20,7 @@ macro_rules! test {
     };
 }
 
+mod causes;
 mod compare;
 mod doctor;
 #[allow(dead_code, unused_imports)]
@@ -48,6 +49,7 @@ fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
         ("manage", manage::tests(), &[]),
         ("scripts", scripts::tests(), &[]),
         ("doctor", doctor::tests(), &["nft"]),
+        ("causes", causes::tests(), &["nft"]),
     ]
 }
 
