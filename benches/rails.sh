@@ -46,7 +46,7 @@ measure() {
 
 for round in $(seq "$rounds"); do
     test=${tests[round % 2]}
-    two_rails direct "$rate"
+    two_rails "$rate"
     two=$(throughput "$test")
     stop_all
     serve "${b[@]}" lnet serve --networks 'tcp(eth1)'

@@ -64,30 +64,18 @@ limit() {
     done
 }
 
-# two_rails direct|bridged|one_subnet RATE: `a` and `b`, each with eth1 and eth2 on tcp. The server
+# two_rails RATE: `a` and `b`, each with eth1 and eth2 on tcp. The server
 # runs, and is $target.
 two_rails() {
     local rail
-    hosts a b switch
+    hosts a b
     for rail in 1 2; do
-        case $1 in
-        direct)
-            cable a "eth$rail" b "eth$rail"
-            on a ip address add "10.77.$rail.1/24" dev "eth$rail"
-            on b ip address add "10.77.$rail.2/24" dev "eth$rail"
-            ;;
-        bridged)
-            plug a "eth$rail" "10.77.$rail.1"
-            plug b "eth$rail" "10.77.$rail.2"
-            ;;
-        one_subnet)
-            plug a "eth$rail" "10.77.1.$((rail * 2 - 1))"
-            plug b "eth$rail" "10.77.1.$((rail * 2))"
-            ;;
-        esac
+        cable a "eth$rail" b "eth$rail"
+        on a ip address add "10.77.$rail.1/24" dev "eth$rail"
+        on b ip address add "10.77.$rail.2/24" dev "eth$rail"
     done
-    limit "$2" a eth1 eth2
-    limit "$2" b eth1 eth2
+    limit "$1" a eth1 eth2
+    limit "$1" b eth1 eth2
     configure a 'networks=tcp(eth1,eth2)'
     configure b 'networks=tcp(eth1,eth2)'
     target=10.77.1.2@tcp
@@ -160,7 +148,6 @@ stop_load() {
 # fault KIND: breaks eth1, or router r1.
 fault() {
     case $1 in
-    client_down) on a ip link set eth1 down ;;
     server_down) on b ip link set eth1 down ;;
     black_hole) black_hole a eth1 && black_hole b eth1 ;;
     router_killed) kill -9 "${routers[r1]}" && { wait "${routers[r1]}" || true; } 2>/dev/null ;;
@@ -170,7 +157,6 @@ fault() {
 
 repair() {
     case $1 in
-    client_down) on a ip link set eth1 up ;;
     server_down) on b ip link set eth1 up ;;
     black_hole) on a nft delete table inet cut && on b nft delete table inet cut ;;
     router_killed) start_router r1 ;;
@@ -178,7 +164,7 @@ repair() {
     esac
 }
 
-# outage TOPOLOGY RATE KIND TEST SECONDS: under load, the first of two rails or routers has that fault
+# outage direct|routed RATE KIND TEST SECONDS: under load, the first of two rails or routers has that fault
 # for so long. It checks that the other carries on, and that traffic returns. Sets $returned_us.
 outage() {
     local broken=(a eth1) other=(a eth2) repaired
@@ -186,7 +172,7 @@ outage() {
         broken=(r1 eth1) other=(r2 eth1)
         routed 2 "$2"
     else
-        two_rails "$1" "$2"
+        two_rails "$2"
     fi
     start_load "$4"
     carries "${broken[@]}"

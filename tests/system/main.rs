@@ -27,6 +27,7 @@ mod doctor;
 mod fixture;
 mod manage;
 mod namespaces;
+mod rails;
 mod scripts;
 
 use std::{
@@ -50,6 +51,7 @@ fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
         ("scripts", scripts::tests(), &[]),
         ("doctor", doctor::tests(), &["nft"]),
         ("causes", causes::tests(), &["nft"]),
+        ("rails", rails::tests(), &["nft"]),
     ]
 }
 
