@@ -65,11 +65,6 @@ mend_network() {
     if [ "$1" = link_down ]; then on "$2" ip link set "$3" up; else on "$2" nft delete table inet "cut${3:-}"; fi
 }
 
-# connections_to PID: those of host `a`.
-connections_to() {
-    on a ss -Htn state established dport "$1"
-}
-
 rails_carry() {
     carries b eth1 1 && carries b eth2 1
 }

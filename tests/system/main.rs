@@ -27,6 +27,7 @@ mod doctor;
 mod fixture;
 mod manage;
 mod namespaces;
+mod outages;
 mod rails;
 mod scripts;
 
@@ -45,6 +46,7 @@ use crate::fixture::{Lab, Programs};
 /// Each module, with the tools that it needs beside those of iproute2, procps and util-linux.
 fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
     vec![
+        ("outages", outages::tests(), &["nft"]),
         ("namespaces", namespaces::tests(), &["nft"]),
         ("compare", compare::tests(), &["nft"]),
         ("manage", manage::tests(), &[]),

@@ -1,4 +1,4 @@
-//! The processes of `tests/soak.sh` and `tests/outages.sh`, on the public API. Each writes one
+//! The processes of `tests/soak.sh` and the tests of outages, on the public API. Each writes one
 //! JSON object a line, for those scripts to judge.
 
 mod client;

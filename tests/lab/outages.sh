@@ -1,24 +1,21 @@
 #!/bin/bash
 # What becomes of the operations on a directly connected peer that is killed, or cut off in silence.
 #
-#   sudo tests/outages.sh BUILD                   # tcp, between namespaces
-#   tests/rdma-lab tests/outages.sh BUILD         # o2ib
+#   tests/rdma-lab tests/lab/outages.sh BUILD
 #
-# BUILD holds `lnet` and `examples/soak`. VERBOSE=1 prints the times. The bounds are far wider, and
-# only tell a failure that was noticed from one that waited for a timeout.
+# This is for o2ib, and tests/system/outages.rs for tcp. BUILD holds `lnet` and `examples/soak`.
+# The bounds are far wider than the times that it prints, and only tell a failure that was noticed
+# from one that waited for a timeout.
 # Needs Debian's: iproute2 jq nftables procps
 # shellcheck disable=SC2317,SC2016 source=tests/lib.sh
-. "$(dirname "$0")/lib.sh"
-build=$1 plant=() victim=near_victim
+. "$(dirname "$0")/../lib.sh"
+driver=o2ib build=$1 plant=() victim=near_victim VERBOSE=1
 # A crowd is more operations than there are credits and room in the sockets.
-if [ -n "${NODE:-}" ]; then
-    # Its listing of connections includes dials, and takes over a minute to empty after a cut.
-    driver=o2ib crowd=90 peer_credits=8 lingering=120 VERBOSE=1
-else
-    driver=tcp crowd=1500 peer_credits=128 lingering=30 LAB=$scratch
-fi
+crowd=90 peer_credits=8
+# The listing of connections includes dials, and takes over a minute to empty after a cut.
+lingering=120
 # shellcheck source=tests/soak/cluster.sh
-. "$(dirname "$0")/soak/cluster.sh"
+. "$(dirname "$0")/../soak/cluster.sh"
 
 long=300 short=3 slack=10
 
