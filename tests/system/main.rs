@@ -30,6 +30,7 @@ mod namespaces;
 mod outages;
 mod rails;
 mod scripts;
+mod service;
 
 use std::{
     cell::Cell,
@@ -54,6 +55,7 @@ fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
         ("doctor", doctor::tests(), &["nft"]),
         ("causes", causes::tests(), &["nft"]),
         ("rails", rails::tests(), &["nft"]),
+        ("service", service::tests(), &[]),
     ]
 }
 
