@@ -31,6 +31,7 @@ mod outages;
 mod rails;
 mod scripts;
 mod service;
+mod survey;
 
 use std::{
     cell::Cell,
@@ -48,6 +49,7 @@ use crate::fixture::{Lab, Programs};
 fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
     vec![
         ("outages", outages::tests(), &["nft"]),
+        ("survey", survey::tests(), &[]),
         ("namespaces", namespaces::tests(), &["nft"]),
         ("compare", compare::tests(), &["nft"]),
         ("manage", manage::tests(), &[]),
