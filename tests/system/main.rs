@@ -31,6 +31,7 @@ mod outages;
 mod rails;
 mod scripts;
 mod service;
+mod ssh;
 mod survey;
 
 use std::{
@@ -50,6 +51,7 @@ fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
     vec![
         ("outages", outages::tests(), &["nft"]),
         ("survey", survey::tests(), &[]),
+        ("ssh", ssh::tests(), &["ssh", "sshd"]),
         ("namespaces", namespaces::tests(), &["nft"]),
         ("compare", compare::tests(), &["nft"]),
         ("manage", manage::tests(), &[]),
