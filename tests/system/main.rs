@@ -31,6 +31,7 @@ mod outages;
 mod rails;
 mod scripts;
 mod service;
+mod shm;
 mod ssh;
 mod survey;
 
@@ -60,6 +61,7 @@ fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
         ("causes", causes::tests(), &["nft"]),
         ("rails", rails::tests(), &["nft"]),
         ("service", service::tests(), &[]),
+        ("shm", shm::tests(), &[]),
     ]
 }
 
