@@ -33,6 +33,7 @@ mod scripts;
 mod service;
 mod shm;
 mod ssh;
+mod stripefs;
 mod survey;
 
 use std::{
@@ -61,6 +62,7 @@ fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
         ("causes", causes::tests(), &["nft"]),
         ("rails", rails::tests(), &["nft"]),
         ("service", service::tests(), &[]),
+        ("stripefs", stripefs::tests(), &[]),
         ("shm", shm::tests(), &[]),
     ]
 }
