@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# What the tests of examples/stripefs share. Source it after lib.sh.
+# What the lab's test of examples/stripefs needs. Source it after lib.sh.
 
 # use_stripefs PATH: puts a copy on PATH, where an ordinary user can run it too.
 use_stripefs() {

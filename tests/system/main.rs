@@ -35,6 +35,7 @@ mod shm;
 mod ssh;
 mod stripefs;
 mod survey;
+mod upgrade;
 
 use std::{
     cell::Cell,
@@ -64,6 +65,7 @@ fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
         ("service", service::tests(), &[]),
         ("stripefs", stripefs::tests(), &[]),
         ("shm", shm::tests(), &[]),
+        ("upgrade", upgrade::tests(), &[]),
     ]
 }
 
