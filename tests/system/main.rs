@@ -23,9 +23,9 @@ macro_rules! test {
 mod causes;
 mod compare;
 mod doctor;
-#[allow(dead_code, unused_imports)]
 mod fixture;
 mod manage;
+mod manual;
 mod namespaces;
 mod outages;
 mod rails;
@@ -66,6 +66,7 @@ fn modules() -> Vec<(&'static str, Vec<Test>, &'static [&'static str])> {
         ("stripefs", stripefs::tests(), &[]),
         ("shm", shm::tests(), &[]),
         ("upgrade", upgrade::tests(), &[]),
+        ("manual", manual::tests(), &["curl", "ssh", "sshd"]),
     ]
 }
 
