@@ -125,7 +125,7 @@ fn judge(
             Reason::STALE => reject,
             _ => refuse(
                 Refusal::Handshake,
-                &format!("{nid} is on another network, or its terms are impossible"),
+                &format!("{nid} is on another network, or sent invalid parameters"),
             ),
         })?;
     let peer = ProcessId::new(nid, pid_of(request.from.stamp));

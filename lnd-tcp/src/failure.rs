@@ -62,7 +62,7 @@ pub(crate) fn turned_away(peer: ProcessId, own: ProcessId, cause: Option<Refusal
         Some(Refusal::WrongAddress) => {
             ("reaches it from another address, as through NAT", format!("add {nid} to `nat` there"))
         }
-        Some(limit) => ("is one too many for it", format!("raise `{limit}` there")),
+        Some(limit) => ("exceeds a limit there", format!("raise `{limit}` there")),
         None => ("is not welcome", "see its log".to_owned()),
     };
     Error::new(ErrorKind::Rejected, format!("{peer} refuses the connection: {own} {why}"))

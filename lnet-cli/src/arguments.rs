@@ -47,8 +47,8 @@ impl Arguments {
 const EXAMPLES: &str = "\
 Examples:
   lnet selftest                       compare the drivers on this host
-  lnet serve                          on node02, and then on another host:
-  lnet selftest --to node02           compare every network that the two share
+  lnet serve                          answer pings and selftests, on node02
+  lnet selftest --to node02           compare the networks shared with node02
   srun -N 64 lnet survey              find the slow or dead node among many
   lnet ping 10.0.0.2@o2ib
   lnet doctor 10.0.0.2@o2ib           say why a network is broken or slow
@@ -59,22 +59,23 @@ Examples:
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Common options")]
 pub(crate) struct Common {
-    /// A modprobe, lnetctl YAML or TOML file, or a directory of them. Repeat it, and later files win
+    /// A modprobe, lnetctl YAML or TOML file, or a directory of them. If repeated, later files win
     #[arg(long, global = true, value_name = "FILE", env = "LNET_CONFIG")]
     pub(crate) config: Vec<PathBuf>,
     /// The networks to use, as in 'o2ib(ens2),tcp(ens2)'
     #[arg(long, global = true, value_name = "LIST")]
     pub(crate) networks: Option<String>,
-    /// One module parameter, which wins over the files, as in lnet.accept_port=7988. Repeat it for more
+    /// Set a module parameter, as in lnet.accept_port=7988. It overrides the files, and can be repeated
     #[arg(long = "option", global = true, value_name = "MODULE.NAME=VALUE", value_parser = option)]
     pub(crate) options: Vec<String>,
     /// How long to wait for interfaces that are not ready yet, as at boot
     #[arg(long, global = true, value_name = "TIME", value_parser = units::duration)]
     pub(crate) wait: Option<Duration>,
-    /// This node's LNet PID (not a Unix process id): 12345 listens on LNet's ports, and any other on the port of that number
+    /// This node's LNet PID (not a Unix process id). PID 12345 listens on LNet's standard ports,
+    /// and any other PID on the port of that number
     #[arg(long, global = true, value_name = "N")]
     pub(crate) pid: Option<Pid>,
-    /// The running node's socket: a path, or @name for an abstract one
+    /// The running node's control socket: a path, or @name for an abstract Unix socket
     #[arg(long, global = true, value_name = "PATH", env = "LNET_CONTROL")]
     pub(crate) control: Option<Address>,
     /// Print one JSON document on standard output
@@ -106,15 +107,15 @@ pub(crate) enum Command {
     Selftest(Box<selftest::Arguments>),
     /// Show what changed between two saved selftests or surveys, and exit 1 on a regression
     Compare(compare::Arguments),
-    /// Show a saved selftest or survey again, or make a page of it
+    /// Show a saved selftest or survey again, or write it as a web page
     Report(report::Arguments),
     /// Test a whole cluster, and name its slow and dead nodes
     Survey(Survey),
-    /// Run a node that answers pings and selftests, and routes if so configured
+    /// Run a node that answers pings and selftests, and can also be a router
     Serve(Serve),
     /// Watch the running node: rates, round trips, credits, health and errors
     Top(top::Arguments),
-    /// Show peers' NIDs and round trips
+    /// Ping peers, and show their NIDs and round-trip times
     Ping(Ping),
     /// Check this host, and the path to a peer, and say what would fix each fault
     Doctor(doctor::Arguments),
@@ -128,10 +129,10 @@ pub(crate) enum Command {
     Manage(manage::Command),
     /// Make links named lnetctl, lst, lctl and lsmod, so that scripts for Lustre's tools use lnet
     Links(links::Links),
-    /// What the link named lsmod stands for
+    /// List the kernel's modules, for the link named lsmod
     #[command(hide = true)]
     Lsmod,
-    /// Print a shell's completions
+    /// Print the completion script for a shell
     Completions(manuals::Completions),
     /// Print the man page, or write one for every command
     Man(manuals::Man),
@@ -145,7 +146,7 @@ pub(crate) struct Serve {
     /// Spin instead of sleeping, for lower latency at the cost of a core
     #[arg(long)]
     pub(crate) busy_poll: bool,
-    /// Also take selftests from consoles in this subnet, as in 10.1.0.0/16
+    /// Also let hosts in this subnet start selftests here, as in 10.1.0.0/16
     #[arg(long, value_name = "SUBNET", value_delimiter = ',', value_parser = units::subnet)]
     pub(crate) allow_console: Vec<(IpAddr, u8)>,
     /// Serve Prometheus metrics at this address and port, as in 0.0.0.0:9988
@@ -161,7 +162,7 @@ pub(crate) struct Serve {
 
 #[derive(Args)]
 pub(crate) struct Ping {
-    /// The peers: [PID-]NIDs or host names, as in 10.0.0.[1-8]@o2ib or ^FILE
+    /// The peers: [PID-]NIDs or host names, as in 10.0.0.[1-8]@o2ib. ^FILE reads them from a file
     #[arg(value_name = "NIDS", required = true)]
     pub(crate) targets: Vec<String>,
     /// How long to wait for an answer

@@ -18,7 +18,7 @@ const NAMES: [&str; 4] = ["lnetctl", "lst", "lctl", "lsmod"];
 #[derive(Args)]
 #[command(after_help = "Example:\n  export PATH=$(lnet links ~/lnet-links):$PATH")]
 pub(crate) struct Links {
-    /// The folder, which is made if it does not exist
+    /// The directory for the links. It is created if it does not exist
     directory: PathBuf,
 }
 

@@ -23,7 +23,7 @@ pub(crate) struct Completions {
 #[derive(Args)]
 #[command(after_help = "Example:\n  lnet man | man -l -")]
 pub(crate) struct Man {
-    /// Write a page for every command there, as in ~/.local/share/man/man1
+    /// Write a man page for every command into this directory, as in ~/.local/share/man/man1
     #[arg(long, value_name = "DIR")]
     directory: Option<PathBuf>,
 }

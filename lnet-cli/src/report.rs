@@ -17,10 +17,10 @@ use crate::{
 
 #[derive(Args)]
 pub(crate) struct Arguments {
-    /// What `lnet selftest --save` or `lnet survey --save` wrote
+    /// A file that `lnet selftest --save` or `lnet survey --save` wrote
     #[arg(value_name = "FILE")]
     file: PathBuf,
-    /// Also write it as one self-contained page
+    /// Also write the report as a self-contained web page
     #[arg(long, value_name = "OUT")]
     html: Option<PathBuf>,
 }

@@ -229,7 +229,7 @@ impl Report {
 
         for (index, participant) in participants.iter().enumerate() {
             if participant.is_alias {
-                this.notes.push(format!("{} is a node that was named before", name(index)));
+                this.notes.push(format!("{} repeats a node already listed", name(index)));
                 continue;
             }
             let median = |side| quantile(rates.get(&(index, side))?.iter().copied(), 0.5);

@@ -37,10 +37,10 @@ pub(crate) struct Arguments {
     /// The later results
     #[arg(value_name = "B")]
     b: PathBuf,
-    /// The change that is allowed beyond the runs' own noise
+    /// How far a rate may drop, beyond the noise of the measurements, before it is a regression
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = crate::units::percentage)]
     tolerance: f64,
-    /// Write the comparison as CSV; with no FILE, in place of the table
+    /// Write the comparison as CSV. Without FILE, print the CSV instead of the table
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
     csv: Option<PathBuf>,
 }

@@ -13,18 +13,18 @@ use crate::{arguments::Common, output, units};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Say what a config means on a host, and start nothing
+    /// Show what a config means on a host, without starting a node
     Check {
-        /// Files or directories; later ones win
+        /// Config files, or directories of them. Later ones override earlier ones
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Check for a host with exactly these interfaces, in this order
         #[arg(long, value_name = "NAME=ADDR/PREFIX", value_parser = address)]
         interface: Vec<Address>,
     },
-    /// Print a config in another format, and say what that cannot hold
+    /// Print a config in another format, and name any settings that the format cannot express
     Convert {
-        /// Files or directories; later ones win
+        /// Config files, or directories of them. Later ones override earlier ones
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
         /// The format to print

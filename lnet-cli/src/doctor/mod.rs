@@ -13,12 +13,12 @@ use crate::{arguments::Common, launch::ssh::Ssh, output, signals, units};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
-    /// Peers to check the path to: [PID-]NIDs, or host names for every shared network
+    /// Also check the path to these peers: [PID-]NIDs, or host names to check every shared network
     #[arg(value_name = "NIDS")]
     targets: Vec<String>,
     #[command(flatten)]
     ssh: Ssh,
-    /// How long each step to the peer may take
+    /// How long each step of checking a peer may take
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = units::positive_duration)]
     timeout: Duration,
 }

@@ -39,7 +39,8 @@ const WANTS_COPY: &str = "lnet wants a copy for ";
 
 #[derive(Args, Clone, Default)]
 pub(crate) struct Ssh {
-    /// Start a node on each listed host for the length of the run. COMMAND takes the place of ssh
+    /// Start a temporary node on each listed host over ssh. To log in another way, give a COMMAND,
+    /// as in --ssh='ssh -l root'
     #[arg(id = "ssh", long, value_name = "COMMAND", num_args = 0..=1, require_equals = true, default_missing_value = "ssh")]
     pub(crate) command: Option<String>,
 }
@@ -47,7 +48,7 @@ pub(crate) struct Ssh {
 /// The arguments of the hidden command that a follower runs.
 #[derive(Args)]
 pub(crate) struct Follow {
-    /// Only succeed if this program can follow a leader of that version
+    /// Only check that this program can work with that version of lnet
     #[arg(long)]
     check: Option<String>,
 }

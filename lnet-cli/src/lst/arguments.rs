@@ -8,12 +8,12 @@ pub(super) const DEFAULT_BATCH: &str = "batch";
 #[derive(Subcommand, Serialize, Deserialize)]
 #[command(rename_all = "snake_case", infer_long_args = true)]
 pub(crate) enum Command {
-    /// Start a session, which belongs to the value of LST_SESSION
+    /// Start a session. Later commands must have the same value of LST_SESSION in their environment
     NewSession {
-        /// End it after this many seconds without a command
+        /// End the session after this many seconds without a command
         #[arg(short, long, default_value_t = 300, value_parser = clap::value_parser!(u32).range(1..))]
         timeout: u32,
-        /// End this console's session, and take nodes from other consoles
+        /// End this console's current session first, and take over nodes that are in other sessions
         #[arg(short, long)]
         force: bool,
         #[arg(default_value = "lst")]
@@ -23,17 +23,17 @@ pub(crate) enum Command {
     EndSession,
     /// Describe the session, whatever LST_SESSION is
     ShowSession,
-    /// Add nodes to the session, under a name
+    /// Add nodes to the session, as a named group
     AddGroup {
         name: String,
         #[arg(required = true)]
         nids: Vec<String>,
     },
-    /// Delete a group, and end the session on the nodes that are in no other
+    /// Delete a group, and end the session on the nodes that are in no other group
     DelGroup { name: String },
     /// Change a group that no test uses yet
     UpdateGroup(UpdateGroup),
-    /// List the groups, or count or list the nodes in some
+    /// List the groups, or count or list the nodes of the named groups
     ListGroup(ListGroup),
     /// Add a batch, whose tests run together
     AddBatch { name: String },
@@ -41,13 +41,13 @@ pub(crate) enum Command {
     AddTest(AddTest),
     /// Start a batch
     Run {
-        /// Accepted for scripts: the command returns once every client has started
+        /// Ignored, for compatibility with lst. The command returns once every client has started
         #[arg(short, long)]
         timeout: Option<u32>,
         #[arg(default_value = DEFAULT_BATCH)]
         name: String,
     },
-    /// Stop a batch, and wait until it has
+    /// Stop a batch, and wait until it has stopped
     Stop {
         /// Give up on the operations in flight
         #[arg(short, long)]
@@ -59,7 +59,7 @@ pub(crate) enum Command {
     ListBatch(ListBatch),
     /// Say whether a batch is running
     Query(Query),
-    /// Print the LNet traffic of groups or nodes, again and again
+    /// Print the LNet traffic of groups or nodes at regular intervals
     Stat(Stat),
     /// List the nodes that have counted errors
     ShowError {
@@ -76,13 +76,13 @@ pub(crate) enum Command {
 /// What the console last learnt of a node.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
 pub(super) enum State {
-    /// It is in this session
+    /// The node is in this session
     Active,
-    /// It is in another
+    /// The node is in another session
     Busy,
-    /// It does not answer
+    /// The node does not answer
     Down,
-    /// It is in none
+    /// The node is in no session
     Unknown,
     /// Any state but active
     Invalid,
@@ -91,7 +91,7 @@ pub(super) enum State {
 #[derive(Args, Serialize, Deserialize)]
 #[command(group = ArgGroup::new("change").args(["refresh", "clean", "remove"]).required(true))]
 pub(crate) struct UpdateGroup {
-    /// Invite the nodes that are not active again
+    /// Try again to add the group's inactive nodes to the session
     #[arg(short = 'f', long)]
     pub(super) refresh: bool,
     /// Remove the nodes that are in this state
@@ -108,13 +108,13 @@ pub(crate) struct ListGroup {
     /// List the nodes that are in this session
     #[arg(short, long)]
     pub(super) active: bool,
-    /// List those that are in another
+    /// List the nodes that are in another session
     #[arg(short, long)]
     pub(super) busy: bool,
-    /// List those that do not answer
+    /// List the nodes that do not answer
     #[arg(short, long)]
     pub(super) down: bool,
-    /// List those that are in none
+    /// List the nodes that are in no session
     #[arg(short, long)]
     pub(super) unknown: bool,
     /// List every node
@@ -129,7 +129,7 @@ pub(crate) struct Part {
     /// Only the test with this number, counted from 1
     #[arg(short, long, default_value_t = 0, hide_default_value = true)]
     pub(super) test: u32,
-    /// The servers, in place of the clients
+    /// Show the servers instead of the clients
     #[arg(short, long)]
     pub(super) server: bool,
 }
@@ -141,7 +141,7 @@ pub(crate) struct ListBatch {
     /// List the nodes that are in this session
     #[arg(short, long)]
     pub(super) active: bool,
-    /// List those that are not
+    /// List the nodes that are not in this session
     #[arg(short, long)]
     pub(super) invalid: bool,
     /// List every node
@@ -163,13 +163,13 @@ pub(crate) struct Query {
     /// How many times to ask
     #[arg(short = 'c', long = "loop", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     pub(super) loops: u32,
-    /// List the nodes that are running it
+    /// List the nodes that are running the batch
     #[arg(short, long)]
     pub(super) active: bool,
-    /// List those that are not
+    /// List the nodes that are not running the batch
     #[arg(short, long)]
     pub(super) idle: bool,
-    /// List those that could not say
+    /// List the nodes that could not report their state
     #[arg(short, long)]
     pub(super) error: bool,
     /// List every node
@@ -183,13 +183,13 @@ pub(crate) struct Query {
 pub(crate) struct AddTest {
     #[arg(short, long, default_value = DEFAULT_BATCH)]
     pub(super) batch: String,
-    /// Operations for each unit; -1 runs until stopped
+    /// How many times each of the concurrent operations is issued; -1 runs until stopped
     #[arg(short, long = "loop", default_value_t = -1, allow_negative_numbers = true)]
     pub(super) loops: i32,
     /// Operations in flight from a client to each of its servers
     #[arg(short, long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1024))]
     pub(super) concurrency: u32,
-    /// CLIENTS:SERVERS: each so many clients share so many servers
+    /// CLIENTS:SERVERS. With 3:2, each set of 3 clients tests the next 2 servers of the group
     #[arg(short, long, default_value = "1:1")]
     pub(super) distribute: String,
     /// The group of clients
@@ -214,31 +214,31 @@ pub(crate) struct Stat {
     /// How many times to print; -1 goes on until interrupted
     #[arg(short = 'o', long, default_value_t = -1, allow_negative_numbers = true)]
     pub(super) count: i64,
-    /// Accepted for scripts: the counters are always LNet's
+    /// Ignored, for compatibility with lst. The counters are always LNet's
     #[arg(short, long, short_alias = 'c', alias = "rpc")]
     pub(super) lnet: bool,
-    /// Bandwidth
+    /// Show the bandwidth
     #[arg(short, long)]
     pub(super) bw: bool,
-    /// Messages a second
+    /// Show the messages a second
     #[arg(short = 'a', long)]
     pub(super) rate: bool,
-    /// What was received
+    /// Show the traffic that was received
     #[arg(short, long)]
     pub(super) read: bool,
-    /// What was sent
+    /// Show the traffic that was sent
     #[arg(short, long)]
     pub(super) write: bool,
-    /// The average over the nodes
+    /// Show the average over the nodes
     #[arg(short = 'g', long)]
     pub(super) avg: bool,
-    /// The lowest node
+    /// Show the lowest value of any node
     #[arg(short = 'n', long)]
     pub(super) min: bool,
-    /// The highest node
+    /// Show the highest value of any node
     #[arg(short = 'x', long)]
     pub(super) max: bool,
-    /// MB/s in place of MiB/s
+    /// Use MB/s instead of MiB/s
     #[arg(short, long)]
     pub(super) mbs: bool,
     #[arg(required = true)]
@@ -248,19 +248,19 @@ pub(crate) struct Stat {
 #[derive(Args, Serialize, Deserialize)]
 #[group(id = "which", required = true, multiple = true, args = ["session", "group", "batch", "nodes"])]
 pub(crate) struct Ping {
-    /// Every node in the session
+    /// Ask every node in the session
     #[arg(short, long)]
     pub(super) session: bool,
-    /// The nodes of a group
+    /// Ask the nodes of this group
     #[arg(short, long)]
     pub(super) group: Option<String>,
-    /// The clients of a batch
+    /// Ask the clients of this batch
     #[arg(short, long)]
     pub(super) batch: Option<String>,
-    /// With --batch, its servers
+    /// With --batch, ask its servers instead
     #[arg(long)]
     pub(super) server: bool,
-    /// These NIDs
+    /// Ask the nodes with these NIDs
     #[arg(short, long)]
     pub(super) nodes: Option<String>,
     /// Seconds to wait for a node

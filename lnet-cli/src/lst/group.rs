@@ -167,6 +167,6 @@ async fn report(name: &str, failures: Vec<Error>, printer: &Printer) -> Result<S
         format!("{} of the nodes of `{name}` could not join the session", failures.len()),
     )
     .with_fix(format!(
-        "mend them, or go on without them after `lst update_group {name} --clean invalid`"
+        "fix them, or go on without them after `lst update_group {name} --clean invalid`"
     )))
 }

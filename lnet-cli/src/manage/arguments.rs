@@ -12,60 +12,60 @@ pub(crate) enum Command {
     /// Show, add or delete a running node's networks
     #[command(subcommand, infer_long_args = true)]
     Net(Net),
-    /// Show, add or delete its peers
+    /// Show, add or delete a running node's peers
     #[command(subcommand, infer_long_args = true)]
     Peer(Peer),
-    /// Show, add or delete its routes, or explain the path to a peer
+    /// Show, add or delete a running node's routes, or explain the path to a peer
     #[command(subcommand, infer_long_args = true)]
     Route(Route),
-    /// Show, add or delete its selection rules
+    /// Show, add or delete a running node's rules for selecting networks, NIs and gateways
     #[command(subcommand, infer_long_args = true)]
     Udsp(Udsp),
-    /// Make it drop or delay messages that arrive
+    /// Make a running node drop or delay messages that arrive
     #[command(subcommand, infer_long_args = true)]
     Fault(super::fault::Command),
-    /// Show or reset its counters
+    /// Show or reset a running node's counters
     #[command(subcommand, infer_long_args = true)]
     Stats(Stats),
-    /// Show its global settings
+    /// Show a running node's global settings
     #[command(subcommand, infer_long_args = true)]
     Global(Show),
-    /// Show whether it forwards, and with how many buffers
+    /// Show whether a running node is a router, and how many buffers it has for that
     #[command(subcommand, infer_long_args = true)]
     Routing(Show),
-    /// Change one of its global settings
+    /// Change one of a running node's global settings
     Set {
-        /// `routing`, `discovery`, `retry_count` or another of lnetctl's, or `silence`
+        /// The setting: `silence`, or a key of `lnetctl set` such as `routing`, `discovery` or `retry_count`
         key: String,
         /// The new value
         #[arg(allow_negative_numbers = true)]
         value: String,
     },
-    /// Have it learn peers' NIDs
+    /// Have a running node ask peers for their NIDs
     #[command(infer_long_args = true)]
     Discover {
         /// The peers: [PID-]NIDs
         #[arg(value_name = "NID", required = true)]
         nids: Vec<String>,
-        /// Accepted for lnetctl's sake: peers are always asked afresh
+        /// Ignored, for compatibility with lnetctl. Peers are always asked again
         #[arg(short, long)]
         force: bool,
         /// How long to wait for each answer
         #[arg(short, long, value_name = "TIME", default_value = "5s", value_parser = crate::units::positive_duration)]
         timeout: std::time::Duration,
-        /// What `lnetctl ping` stands for
+        /// Only ping the peers, as `lnetctl ping` does
         #[arg(long, hide = true)]
         only_ping: bool,
         /// Send the ping from the NI that has this NID
         #[arg(short, long, value_name = "NID", hide = true, requires = "only_ping")]
         source: Option<lnet_core::Nid>,
     },
-    /// Apply a config to it, whole or not at all
+    /// Apply a config to a running node, completely or not at all
     #[command(infer_long_args = true)]
     Import(Import),
-    /// Have it read its config files again, and say whether that worked
+    /// Have a running node read its config files again, and say whether that worked
     Reload,
-    /// Print its config as lnetctl YAML
+    /// Print a running node's config as lnetctl YAML
     #[command(infer_long_args = true)]
     Export {
         /// Write to this file, in place of standard output
@@ -75,19 +75,19 @@ pub(crate) enum Command {
         #[arg(short, long)]
         backup: bool,
     },
-    /// Take it off all its networks, or put it back on them
+    /// Take a running node off all its networks, or put it back on them
     #[command(subcommand, infer_long_args = true)]
     Lnet(Lnet),
     /// List the NIs whose health is lowered
     #[command(subcommand, infer_long_args = true)]
     Debug(Debug),
-    /// Run the LNet verbs of Lustre's lctl on it
+    /// Run the LNet commands of Lustre's lctl on a running node
     Lctl(super::lctl::Command),
 }
 
 #[derive(Subcommand, Serialize, Deserialize)]
 pub(crate) enum Net {
-    /// List the local NIs; -v adds counters, health and tunables
+    /// List the local network interfaces (NIs); -v adds counters, health and tunables
     Show {
         /// Only this network
         #[arg(short = 'n', long)]
@@ -95,12 +95,12 @@ pub(crate) enum Net {
         #[command(flatten)]
         level: Level,
     },
-    /// Start NIs
+    /// Start network interfaces (NIs)
     #[command(group = ArgGroup::new("what").args(["net", "nid", "ip2net"]).required(true).multiple(true))]
     Add {
         #[command(flatten)]
         nis: Nis,
-        /// Choose by address, as in 'tcp(eth0) 192.168.0.*'
+        /// Choose the networks by this host's IP addresses, as in 'tcp(eth0) 192.168.0.*'
         #[arg(short = 'p', long, value_name = "ENTRIES", conflicts_with_all = ["net", "nid", "interfaces"])]
         ip2net: Option<String>,
         #[command(flatten)]
@@ -114,10 +114,10 @@ pub(crate) enum Net {
     Set {
         #[command(flatten)]
         which: Which,
-        /// The health of their paths, from 0 to 1000
+        /// Set the health of the paths from these NIs, from 0 to 1000
         #[arg(short = 't', long, value_parser = clap::value_parser!(u16).range(..=1000))]
         health: Option<u16>,
-        /// Connections to one peer NI. The NIs restart
+        /// Set the number of connections to each peer NI. This restarts the local NIs
         #[arg(short = 'm', long, value_name = "N")]
         conns_per_peer: Option<String>,
     },
@@ -126,10 +126,10 @@ pub(crate) enum Net {
 #[derive(Args, Serialize, Deserialize)]
 #[group(required = true, multiple = false)]
 pub(crate) struct Which {
-    /// The one that has this NID
+    /// Change only the NI that has this NID
     #[arg(short, long)]
     pub(super) nid: Option<lnet_core::Nid>,
-    /// All of them
+    /// Change all the NIs
     #[arg(short, long)]
     all: bool,
 }
@@ -150,28 +150,28 @@ pub(crate) struct Nis {
 #[derive(Args, Serialize, Deserialize)]
 #[command(allow_negative_numbers = true)]
 pub(crate) struct Tunables {
-    /// Sends in progress on the NI
+    /// How many sends may be in progress on the NI
     #[arg(short = 'r', long, value_name = "N")]
     pub(super) credits: Option<String>,
-    /// Sends in progress to one peer NI
+    /// How many sends may be in progress to one peer NI
     #[arg(short = 'c', long, value_name = "N")]
     pub(super) peer_credits: Option<String>,
-    /// Connections to one peer NI
+    /// How many connections to open to each peer NI
     #[arg(short = 'm', long, value_name = "N")]
     pub(super) conns_per_peer: Option<String>,
     /// The IP type of service
     #[arg(short = 'S', long, value_name = "N")]
     pub(super) tos: Option<String>,
-    /// Kept and exported, with no effect
+    /// Has no effect, but is stored and exported for compatibility with lnetctl
     #[arg(short = 't', long, value_name = "SECONDS")]
     pub(super) peer_timeout: Option<String>,
-    /// The large buffers of a router that one sender may hold
+    /// On a router: how many large buffers one sender may hold
     #[arg(short = 'b', long, value_name = "N")]
     pub(super) peer_buffer_credits: Option<String>,
-    /// The NUMA nodes whose workers serve the NI
+    /// The NUMA nodes whose worker threads serve the NI
     #[arg(short = 's', long, value_name = "LIST")]
     pub(super) cpt: Option<String>,
-    /// Accepted for lnetctl's sake: no IP route is ever added
+    /// Ignored, for compatibility with lnetctl. No IP route is ever added
     #[arg(short = 'k', long)]
     skip_mr_route_setup: bool,
 }
@@ -186,16 +186,16 @@ pub(crate) enum Peer {
         #[command(flatten)]
         level: Level,
     },
-    /// List their primary NIDs
+    /// List the peers' primary NIDs
     List,
     /// Add a configured peer, or more of its NIDs
     Add {
         #[command(flatten)]
         nids: PeerNids,
-        /// It cannot use several NIDs at once
+        /// The peer is not multi-rail, so it cannot use several NIDs at once
         #[arg(short = 'm', long = "non_mr")]
         non_mr: bool,
-        /// Accepted for lnetctl's sake: discovery never changes a configured peer
+        /// Ignored, for compatibility with lnetctl. Discovery never changes a configured peer
         #[arg(short = 'l', long = "lock_prim")]
         lock_prim: bool,
     },
@@ -204,10 +204,10 @@ pub(crate) enum Peer {
     Set {
         #[command(flatten)]
         which: Which,
-        /// From 0 to 1000
+        /// The new health, from 0 to 1000
         #[arg(short = 't', long, value_parser = clap::value_parser!(u16).range(..=1000))]
         health: Option<u16>,
-        /// Refused: the kernel's bits of state have no meaning here
+        /// Not supported, because only kernel LNet has these state flags
         #[arg(short, long, hide = true)]
         state: Option<String>,
     },
@@ -215,7 +215,7 @@ pub(crate) enum Peer {
     Del {
         #[command(flatten)]
         nids: PeerNids,
-        /// Accepted for lnetctl's sake: no peer is locked
+        /// Ignored, for compatibility with lnetctl. No peer is ever locked
         #[arg(short = 'f', long)]
         force: bool,
     },
@@ -246,7 +246,7 @@ pub(crate) enum Route {
     Add {
         #[command(flatten)]
         route: RouteFields,
-        /// Kept and exported, with no effect
+        /// Has no effect, but is stored and exported for compatibility with lnetctl
         #[arg(long = "health_sensitivity", value_name = "N")]
         health_sensitivity: Option<String>,
     },
@@ -259,9 +259,9 @@ pub(crate) enum Route {
         #[arg(short = 'g', long, value_name = "NIDS")]
         gateway: Option<String>,
     },
-    /// Say which path a message to a peer takes, and why each other one lost
+    /// Say which path a message to a peer takes, and why the other paths are not chosen
     ///
-    /// It asks the running node. With none, it works from --config or --networks.
+    /// The command asks the running node. If none is running, it answers from --config or --networks.
     Explain(super::explain::Question),
 }
 
@@ -273,10 +273,10 @@ pub(crate) struct RouteFields {
     /// The gateways, as in 10.0.0.[1-2]@tcp
     #[arg(short = 'g', long, value_name = "NIDS")]
     pub(super) gateway: Option<String>,
-    /// The routers on the way, from 1 to 255
+    /// The number of routers on the way, from 1 to 255
     #[arg(short = 'c', long, value_name = "N", alias = "hop-count", allow_negative_numbers = true)]
     pub(super) hop: Option<i32>,
-    /// The route's rank; 0 is the best
+    /// The route's priority; 0 is the best
     #[arg(short = 'p', long, value_name = "N")]
     pub(super) priority: Option<u32>,
 }
@@ -309,7 +309,7 @@ pub(crate) struct RuleFields {
     /// A local network, or a range of local NIDs
     #[arg(short = 's', long, value_name = "PATTERN")]
     src: Option<String>,
-    /// A peers' network, or a range of their NIDs
+    /// A network of peers, or a range of peer NIDs
     #[arg(short = 'd', long, value_name = "PATTERN")]
     dst: Option<String>,
     /// A range of gateways
@@ -318,22 +318,22 @@ pub(crate) struct RuleFields {
     /// The priority of --src or --dst; 0 is the best
     #[arg(short = 'p', long, value_name = "N")]
     priority: Option<u32>,
-    /// Its position, from 0 [default: the end]
+    /// The rule's position in the list, from 0 [default: the end]
     #[arg(short = 'i', long, value_name = "N")]
     idx: Option<usize>,
 }
 
 #[derive(Subcommand, Serialize, Deserialize)]
 pub(crate) enum Show {
-    /// Print it as YAML
+    /// Print the settings as YAML
     Show,
 }
 
 #[derive(Subcommand, Serialize, Deserialize)]
 pub(crate) enum Stats {
-    /// Print them as YAML
+    /// Print the counters as YAML
     Show,
-    /// Count from zero again
+    /// Set the counters to zero
     Reset,
 }
 
@@ -341,10 +341,10 @@ pub(crate) enum Stats {
 pub(crate) enum Lnet {
     /// Succeed if a node is running
     Configure {
-        /// If it is on no network, apply its config again
+        /// If the node is on no network, apply its config again
         #[arg(short, long)]
         all: bool,
-        /// IPv6 NIDs are always allowed
+        /// Ignored, for compatibility with lnetctl. IPv6 NIDs are always allowed
         #[arg(short, long)]
         large: bool,
     },
@@ -357,10 +357,10 @@ pub(crate) enum Debug {
     /// List the NIs whose health is lowered
     #[command(group = ArgGroup::new("which").args(["local", "peer"]).required(true))]
     Recovery {
-        /// The node's own
+        /// List the node's own NIs
         #[arg(short, long)]
         local: bool,
-        /// Its peers'
+        /// List the peers' NIs
         #[arg(short, long)]
         peer: bool,
     },
@@ -371,10 +371,10 @@ pub(crate) struct Import {
     /// A config in any format [default: standard input]
     #[serde(skip)]
     pub(super) file: Option<PathBuf>,
-    /// Add what it holds, which is the default
+    /// Add the config's contents to the node. This is the default
     #[arg(short, long)]
     add: bool,
-    /// Delete the networks, routes, peers and rules that it holds
+    /// Delete the networks, routes, peers and rules that the config lists
     #[arg(short, long, conflicts_with = "add")]
     pub(super) del: bool,
     /// The file's name and content, since the node may not be able to open it.

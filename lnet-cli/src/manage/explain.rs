@@ -18,7 +18,7 @@ pub(crate) struct Question {
     /// The peer: [PID-]NID
     #[arg(value_name = "NID")]
     target: String,
-    /// The paths that the message may take
+    /// Explain the choice for a message that may take only these rails
     #[arg(long, value_name = "WHICH", default_value = "best", ignore_case = true)]
     rails: Reach,
 }

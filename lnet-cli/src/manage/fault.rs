@@ -39,7 +39,7 @@ pub(crate) enum Verb<R: Args> {
     },
     /// List the rules, with their counters
     Show,
-    /// Set their counters to zero
+    /// Set the rules' counters to zero
     Reset,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct Ends {
     /// The senders: a NID, a range of NIDs, a network, or * for all
     #[arg(short, long, visible_alias = "src", value_name = "PATTERN")]
     source: Option<String>,
-    /// The destinations, likewise
+    /// The destinations: a NID, a range of NIDs, a network, or * for all
     #[arg(short, long, visible_alias = "dst", value_name = "PATTERN")]
     dest: Option<String>,
 }
@@ -61,7 +61,7 @@ pub(crate) struct DropRule {
     /// Act on one in this many of the messages that match
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     rate: Option<u32>,
-    /// Act on one message in each such time
+    /// Act on one message in each interval of this length
     #[arg(short, long, value_name = "TIME", value_parser = units::positive_duration)]
     interval: Option<Duration>,
     /// Only PUTs and GETs to these portals
@@ -76,7 +76,7 @@ pub(crate) struct DropRule {
 pub(crate) struct DelayRule {
     #[command(flatten)]
     filter: DropRule,
-    /// How long to hold each message, as in 50ms or 2
+    /// How long to delay each message, as in 50ms or 2s
     #[arg(short, long, value_name = "TIME", value_parser = units::positive_duration)]
     latency: Duration,
 }

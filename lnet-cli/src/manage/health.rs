@@ -14,7 +14,7 @@ pub(super) fn set_local(node: &Node, only: Option<Nid>, health: u16) {
 
 pub(super) fn set_peer(node: &Node, only: Option<Nid>, health: Option<u16>) -> Result<(), Error> {
     let health = health.ok_or_else(|| {
-        Error::new(ErrorKind::InvalidInput, "a peer has no bits of state to set")
+        Error::new(ErrorKind::InvalidInput, "setting --state is not supported")
             .with_fix("use --health, or `lnet peer del` to have it discovered anew")
     })?;
     let count = node.set_path_health(health, |_, peer| only.is_none_or(|nid| nid == peer.nid));

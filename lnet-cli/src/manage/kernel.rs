@@ -45,7 +45,7 @@ pub(super) async fn show(
         Command::Global(_) => ("global", Vec::new(), None),
         Command::Routing(_) => ("routing", Vec::new(), None),
         _ => {
-            let cause = "no `lnet serve` is running, and of this host's kernel LNet only the state can be shown";
+            let cause = "no `lnet serve` is running, and this host's kernel LNet supports only `show` commands";
             return Err(Error::new(ErrorKind::Refused, cause)
                 .with_fix("use Lustre's own lnetctl for the kernel, or start `lnet serve`"));
         }

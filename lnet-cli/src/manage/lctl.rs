@@ -14,7 +14,7 @@ use crate::output;
 
 #[derive(Args, Serialize, Deserialize)]
 pub(crate) struct Command {
-    /// The network that the verb is about
+    /// The network that the command applies to
     #[arg(long)]
     net: Option<Net>,
     #[command(subcommand)]
@@ -26,11 +26,11 @@ pub(crate) struct Command {
 enum Verb {
     /// Print the node's NIDs
     ListNids {
-        /// Also 0@lo
+        /// Also print the loopback NID, 0@lo
         #[arg(value_parser = ["all"])]
         all: Option<String>,
     },
-    /// Print the one of a peer's NIDs that is nearest
+    /// Print which of these NIDs of a peer is nearest to this node
     WhichNid {
         #[arg(required = true)]
         nids: Vec<Nid>,

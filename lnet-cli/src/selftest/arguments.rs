@@ -12,11 +12,11 @@ use crate::{inspector::Inspector, launch::ssh::Ssh, units};
 
 #[derive(Args, Clone, Serialize, Deserialize)]
 pub(crate) struct Arguments {
-    /// The servers: [PID-]NIDs, or host names for every shared network. Without it, a second
-    /// process on this host
+    /// The servers: [PID-]NIDs, or host names to test every shared network. Without --to, the
+    /// server is a second process on this host
     #[arg(long, value_name = "NIDS")]
     pub(super) to: Vec<String>,
-    /// The nodes that generate the load, in place of this process
+    /// The clients: running nodes that generate the load instead of this process
     #[arg(long, value_name = "NIDS", requires = "to")]
     pub(super) from: Vec<String>,
     #[command(flatten)]
@@ -25,25 +25,26 @@ pub(crate) struct Arguments {
     /// Have this host's kernel LNet do the work, even if `lnet serve` runs on the servers
     #[arg(long, requires = "to", conflicts_with_all = ["ssh", "raw", "busy_poll"])]
     pub(super) kernel: bool,
-    /// Use every network that reaches the servers in one run, in place of each network alone
+    /// Use all the networks that reach the servers at once, instead of one after another
     #[arg(long)]
     pub(super) all_rails: bool,
     /// Use the best network that works, RDMA first, and fall back to the others
     #[arg(long, conflicts_with = "all_rails")]
     pub(super) fallback: bool,
-    /// The tests
+    /// The tests to run: any of write, read and ping
     #[arg(long, value_name = "TESTS", value_delimiter = ',', default_value = "write,read,ping")]
     pub(super) test: Vec<Test>,
     /// The sizes of writes and reads, up to 1M [default: 4K,1M]
     #[arg(long, value_name = "SIZES", value_delimiter = ',', value_parser = units::size)]
     pub(super) size: Option<Vec<usize>>,
-    /// Operations in flight to each server; a list gives a run for each [default: 8, and 1 for ping]
+    /// Operations in flight from each client to each server. A list gives one run for each value
+    /// [default: 8, and 1 for ping]
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = units::trimmed::<usize>)]
     pub(super) concurrency: Option<Vec<usize>>,
     /// Change the defaults to --size 4K,16K,64K,256K,1M --concurrency 1,4,16,64 --duration 500ms
     #[arg(long)]
     pub(super) sweep: bool,
-    /// Also measure a bare socket, or bare RDMA WRITEs, on each network
+    /// Also measure each network without LNet, with a bare socket or bare RDMA WRITEs
     #[arg(long, conflicts_with_all = ["from", "all_rails", "fallback"])]
     pub(super) raw: bool,
     /// How long to measure each run [default: 2s]
@@ -70,18 +71,18 @@ pub(crate) struct Arguments {
     /// Spin instead of sleeping, for lower latency at the cost of a core
     #[arg(long)]
     pub(super) busy_poll: bool,
-    /// Take over nodes that are in another console's session
+    /// Take over nodes that are in the session of another selftest, survey or lst
     #[arg(long)]
     pub(super) force: bool,
     /// Store the results and the hosts' settings, for `lnet compare` and `lnet report`
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub(super) save: Option<PathBuf>,
-    /// Write the results as CSV; with no FILE, in place of the table
+    /// Write the results as CSV. Without FILE, print the CSV instead of the table
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
     #[serde(skip)]
     pub(super) csv: Option<PathBuf>,
-    /// Write one self-contained page, with charts and the doctor's findings
+    /// Write a self-contained web page, with charts and the doctor's findings
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub(super) html: Option<PathBuf>,

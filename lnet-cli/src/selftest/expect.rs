@@ -43,7 +43,7 @@ pub(super) fn shortfalls(plan: &Plan, report: &Report, mib_per_s: f64) -> Vec<Fa
     if report.interrupted {
         failures.push(Failure::new(
             "all networks",
-            "the expected rate is not shown, since the runs were interrupted",
+            "--expect cannot be confirmed, since the runs were interrupted",
         ));
     }
     failures

@@ -12,22 +12,22 @@ use crate::{launch::ssh::Ssh, units};
 
 #[derive(Args, Clone, Serialize, Deserialize)]
 pub(crate) struct Survey {
-    /// The nodes, as in 10.0.0.[1-8]@o2ib or ^FILE. Under srun, leave them out
+    /// The nodes, as in 10.0.0.[1-8]@o2ib. ^FILE reads them from a file. Under srun, leave them out
     #[arg(value_name = "NIDS")]
     pub(super) nodes: Vec<String>,
     #[command(flatten)]
     #[serde(skip)]
     pub(super) ssh: Ssh,
-    /// Have this host's kernel LNet be the console, even if `lnet serve` runs on the nodes
+    /// Have this host's kernel LNet direct the survey, even if `lnet serve` runs on the nodes
     #[arg(long, requires = "nodes", conflicts_with = "ssh")]
     pub(super) kernel: bool,
     /// Which nodes send to which [default: pairs]
     #[arg(long, value_enum, ignore_case = true)]
     pattern: Option<Pattern>,
-    /// With pairs: how many others each node meets [default: 7]
+    /// With --pattern pairs: how many partners each node is tested with [default: 7]
     #[arg(long, value_name = "N")]
     partners: Option<usize>,
-    /// With many-to-one: the node that receives [default: the first that is up]
+    /// With --pattern many-to-one: the node that receives [default: the first that is up]
     #[arg(long, value_name = "NODE")]
     into: Option<String>,
     /// What to measure: write or read for throughput, or ping for the round trip
@@ -36,32 +36,32 @@ pub(crate) struct Survey {
     /// The size of the writes or reads, up to 1M
     #[arg(long, default_value = "1M", value_parser = units::size)]
     size: usize,
-    /// Operations in flight in each flow [default: 8, fewer for many senders at once, 1 for ping]
+    /// Operations in flight between two nodes [default: 8, fewer for many senders at once, 1 for ping]
     #[arg(long, value_name = "N")]
     concurrency: Option<usize>,
-    /// How long to measure each round
+    /// How long to measure each round, which is a set of flows that run at the same time
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::positive_duration)]
     duration: Duration,
-    /// Call a flow slow below this percentage of the typical rate
+    /// Report a flow (one node's traffic to another) as slow below this percentage of the typical rate
     #[arg(long, value_name = "PERCENT", default_value = "70", value_parser = units::percentage)]
     threshold: f64,
-    /// How long a node may be silent, or a flow stand still
+    /// How long a node may be silent, or a flow may make no progress
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = units::positive_duration)]
     pub(super) timeout: Duration,
     /// Under srun or with --ssh: how long a node may take to start
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = units::positive_duration)]
     pub(super) arrival: Duration,
-    /// Take over nodes that are in another console's session
+    /// Take over nodes that are in the session of another selftest, survey or lst
     #[arg(long)]
     pub(super) force: bool,
-    /// Exit 1 if a flow stays below this rate, as in 90Gb/s or 500MiB/s. With many-to-one: their total
+    /// Exit 1 if any flow is below this rate, as in 90Gb/s or 500MiB/s. With many-to-one, judge the total
     #[arg(long, value_name = "RATE", value_parser = units::rate)]
     expect: Option<f64>,
     /// Store the results, for `lnet compare` and `lnet report`
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub(super) save: Option<PathBuf>,
-    /// Write one self-contained page, with a heat map of the flows
+    /// Write a self-contained web page, with a heat map of the flows
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub(super) html: Option<PathBuf>,
@@ -73,7 +73,7 @@ enum Pattern {
     Pairs,
     /// Test each node with every other. Many pairs run at once, and each node has one partner in a round
     AllToAll,
-    /// All nodes into one, at once
+    /// Have all the other nodes send to one node at the same time
     ManyToOne,
 }
 

@@ -35,7 +35,7 @@ const KEY_INTERVAL: Duration = Duration::from_millis(30);
 
 #[derive(Args)]
 pub(crate) struct Arguments {
-    /// The time between two readings. Without a terminal, one such interval is printed
+    /// The time between updates. With --json or without a terminal, print one interval and exit
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::positive_duration)]
     interval: Duration,
 }

@@ -62,7 +62,7 @@ pub(crate) fn receive_direct_get(
     is_heard: &mut bool,
 ) -> Result<Option<(Claim, SharedBuffer)>, Error> {
     if header.requested_len().is_none() || header.destination.nid != path.ni.nid() {
-        let cause = format!("{} sent a direct GET that is no GET for this NI", path.peer);
+        let cause = format!("{} sent an invalid or misaddressed direct GET", path.peer);
         return Err(Error::new(ErrorKind::Protocol, cause));
     }
     if path.core.faults.judge(header, false).is_some() {
@@ -170,10 +170,7 @@ fn dispatch_routed(
     if trust::may_speak_for_source(path, header) {
         let options = path.core.routing_options();
         if options.drop_asymmetric && is_asymmetric(path, header) {
-            path.refuse_to_forward(
-                header,
-                "it came through a gateway that is not ours for its source",
-            );
+            path.refuse_to_forward(header, "our routes back to its sender do not use that gateway");
         } else if has_arrived || (options.forwarding && path.core.is_self(header.destination)) {
             return Poll::Ready(receive::accept(path, header, whole));
         } else if options.forwarding {

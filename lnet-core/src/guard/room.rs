@@ -47,7 +47,7 @@ impl Room {
         } else {
             return Ok(room);
         };
-        Err(format!("its PUT matches nothing, and {most} bytes may wait; see `{setting}`"))
+        Err(format!("unmatched PUTs would exceed the {most} bytes of `{setting}`"))
     }
 }
 

@@ -151,7 +151,7 @@ impl Plan {
             );
         }
         if let Some(size) = self.sizes.iter().find(|size| !(1..=MAX_PAYLOAD).contains(size)) {
-            return invalid(format!("{size} bytes is not the size of one message"), "use 1 to 1M");
+            return invalid(format!("a size of {size} bytes is out of range"), "use 1 to 1M");
         }
         let counts = self.concurrencies_for(Test::Read);
         if let Some(count) = counts.iter().find(|n| !(1..=MOST_CONCURRENCY as usize).contains(n)) {

@@ -115,7 +115,7 @@ impl Server {
     pub(super) fn note(&self, peer: ProcessId, service: Service, status: Status) {
         let why = match status {
             Status::NOT_PERMITTED => "comes from a console that is not trusted",
-            Status::INVALID => "has a size, count or server that cannot be",
+            Status::INVALID => "has an invalid size, count or server",
             Status::NO_MEMORY => "exceeds the limits on tests, or the memory that is left",
             Status::PROTOCOL => "has an unknown version or features",
             _ => return,
