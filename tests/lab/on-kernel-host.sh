@@ -138,7 +138,11 @@ respects_sessions_and_leaves_none() {
     holds '.kernel_mib_per_s[0] > 0 and (.peers[] | select(.name == "10.10.0.2@tcp").messages_per_s[0] > 0)'
     kill -9 $!
     within 30 has_no_session
-    json timeout --preserve-status -s INT 10 lnet selftest --to 10.10.0.2@tcp --size 64K --duration 5m
+    rm "$scratch/err"
+    env --default-signal=INT lnet selftest --to 10.10.0.2@tcp --size 64K --duration 5m --interval 1s --json >"$scratch/json" 2>"$scratch/err" &
+    within 120 grep -s MiB/s "$scratch/err"
+    kill -INT $!
+    wait $!
     holds '.interrupted and .runs[0].ops > 0'
     has_no_session
 }
