@@ -371,7 +371,7 @@ const FOUR: [&str; 4] = ["a", "b", "c", "d"];
 
 /// What happens once the measured run is under way.
 enum Event {
-    /// For 2 s.
+    /// For 2.2 s, so that the stall lies well inside what a case accepts.
     ServerPauses,
     ClientPauses,
     /// The switch drops everything for half a second.
@@ -591,7 +591,7 @@ impl<'a> Stage<'a> {
         let Some(event) = &self.event else { return };
         let pause = |process: &Process| {
             process.signal(SIGSTOP);
-            sleep(2.0);
+            sleep(2.2);
             process.signal(SIGCONT);
         };
         carries(&self.client, "eth1", 4);
