@@ -48,7 +48,7 @@ pub(crate) fn receive(
             mark_heard(path, is_heard);
             return dispatch(path, header, whole, waker).map(Ok);
         }
-        Some(FaultAction::Drop) => ni.drop_message(header, "a fault rule took it"),
+        Some(FaultAction::Drop) => ni.drop_message(header, "a fault rule dropped it"),
         Some(FaultAction::Delay(delay)) => Some(Expected::filling(
             Buffer::zeroed(header.payload_len()),
             Arrival::Delayed(*header, delay),
@@ -66,7 +66,7 @@ pub(crate) fn receive_direct_get(
         return Err(Error::new(ErrorKind::Protocol, cause));
     }
     if path.core.faults.judge(header, false).is_some() {
-        return Ok(path.ni.drop_message(header, "a fault rule took it"));
+        return Ok(path.ni.drop_message(header, "a fault rule dropped it"));
     }
     if !trust::may_send(path, header) || !trust::may_speak_for_source(path, header) {
         return Ok(None);
