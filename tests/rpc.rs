@@ -15,7 +15,7 @@ use lnet::{
     rpc::{Endpoint, Request},
 };
 use serde::{Deserialize, Serialize};
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{io::AsyncReadExt, net::TcpListener, task::JoinSet, time::sleep};
 
 #[derive(Serialize, Deserialize)]
 struct Work(u32);
@@ -49,6 +49,28 @@ async fn a_server_on_port_0_is_found_by_its_name_and_port() {
     let json = serde_json::to_string(&server.address()).unwrap();
     assert_eq!(json, format!("\"{port}-127.0.0.1@tcp\""));
     assert_eq!(serde_json::from_str::<ProcessId>(&json).unwrap(), server.address());
+}
+
+#[tokio::test]
+async fn a_call_waits_for_a_server_whose_predecessor_hung_up() {
+    let predecessor = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = predecessor.local_addr().unwrap().port();
+    let client = client(false).await;
+    let address = client.node().resolve(&format!("127.0.0.1:{port}")).await.unwrap();
+    let call = client.call(address, &Work(0)).wait_for_server(Duration::from_secs(60));
+    let call = tokio::spawn(call.into_future());
+    tokio::select! {
+        () = sleep(Duration::from_millis(1500)) => {}
+        _ = async {
+            while let Ok((mut socket, _)) = predecessor.accept().await {
+                let _ = socket.read(&mut [0; 4096]).await;
+            }
+        } => {}
+    }
+    drop(predecessor);
+    let builder = Endpoint::builder().handle(async |Work(_), _| Ok(()));
+    let _server = builder.start(&node(Some(address.pid), false).await).await.unwrap();
+    call.await.unwrap().unwrap();
 }
 
 /// The blocked handler is let go only after the other call's reply, so a stall is a timeout.

@@ -120,7 +120,8 @@ impl Attempts {
         match error.kind() {
             Network::ConnectionLost | Network::Exhausted => false,
             Network::Refused | Network::Unreachable if awaited => false,
-            Network::Refused | Network::Unreachable | Network::TimedOut
+            // A server that is stopping or starting may take a connection and then reject it.
+            Network::Refused | Network::Rejected | Network::Unreachable | Network::TimedOut
                 if self.handle_absence(now, patience) =>
             {
                 false
