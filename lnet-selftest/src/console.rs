@@ -405,7 +405,7 @@ impl Console {
     }
 }
 
-/// Finds the process that [`run`] would test at `target`. Cancel-safe.
+/// Finds the process that a selftest would test at `target`. Cancel-safe.
 ///
 /// That is what [`Node::locate`] finds, unless it is a kernel that `node` cannot test and one of
 /// our servers runs beside it.

@@ -25,6 +25,7 @@ pub mod sample;
 mod wire;
 
 pub use agent::{Agent, AgentOptions, Consoles, MOST_BYTES, TEST_TIMEOUT, sink_size};
+#[doc(inline)]
 pub use console::locate;
 pub use kernel_console::KernelConsole;
 pub use sample::Stall;

@@ -7,7 +7,7 @@ mod console;
 
 use std::net::{IpAddr, SocketAddr};
 
-use lnet::{Error, MAX_PAYLOAD, NiInfo, driver::Interface};
+use lnet::{Error, MAX_PAYLOAD, driver::Interface};
 use lnet_facts::{Check, Counter};
 use lnet_fuzz::{Input, heap, run};
 use lnet_selftest::inspect::{Confirm, Facts, Flow, Inspector, Transfer};

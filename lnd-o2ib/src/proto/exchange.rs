@@ -146,6 +146,7 @@ impl<H: Default> Exchange<H> {
     }
 
     /// How many PUTs wait for a router's buffer.
+    #[cfg(feature = "simulation")]
     pub fn held_back(&self) -> usize {
         self.held.len()
     }

@@ -80,6 +80,7 @@ impl<H: Default> Transfer<H> {
     }
 
     /// The message of ours that it carries, if it does.
+    #[cfg(feature = "simulation")]
     pub fn message(&self) -> Option<&Outgoing> {
         match &self.0.operation {
             Operation::Send(message) | Operation::Get(message, _) => Some(message),
