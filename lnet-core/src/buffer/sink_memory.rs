@@ -140,16 +140,20 @@ impl Lender {
         if self.lent.iter().any(|(lent, _)| lent.start < range.end && range.start < lent.end) {
             return None;
         }
-        let mut parts = Vec::<Buffer>::new();
+        // Most loans have one part, and those cost no allocation.
+        let (mut parts, mut last) = (Vec::new(), None::<Buffer>);
         for (index, part) in super::cover(&self.ends, range.clone()) {
             let view = self.buffers[index].0.slice(part);
-            if !parts.last_mut().is_some_and(|last| last.0.absorb(&view)) {
-                parts.push(Buffer(view));
+            if !last.as_mut().is_some_and(|last| last.0.absorb(&view)) {
+                parts.extend(last.replace(Buffer(view)));
             }
         }
-        let loan = match parts.len() {
-            0 | 1 => SinkMemory::Lent(parts.pop().unwrap_or_else(|| Buffer::zeroed(0))),
-            _ => SinkMemory::Scattered(Box::new(Scattered { parts, staged: OnceLock::new() })),
+        let last = last.unwrap_or_else(|| Buffer::zeroed(0));
+        let loan = if parts.is_empty() {
+            SinkMemory::Lent(last)
+        } else {
+            parts.push(last);
+            SinkMemory::Scattered(Box::new(Scattered { parts, staged: OnceLock::new() }))
         };
         self.lent.push((range, loan.identity()));
         Some(loan)
