@@ -20,6 +20,31 @@ async fn data_crosses_both_ways_at_once() {
     node.shutdown().await;
 }
 
+/// Each GET binds a window, often behind a request that has to be sent again.
+#[tokio::test]
+#[ignore = "needs an RDMA device"]
+async fn windows_outlast_lost_packets() {
+    const SIZE: usize = 5000;
+    let (node, served) = (start(12345, |_| ()).await, EventQueue::new());
+    let source = Descriptor::source(Buffer::copy_of(&[7; SIZE])).remote_offset().unlimited();
+    node.attach(MatchEntry::new(PORTAL, MatchBits(1)), source, served.handler(), 0).unwrap();
+    connect_from_first(&node, "lossy").await;
+    if host() == 1 {
+        let _loss = Loss::of(3);
+        for _ in 0..25 {
+            let get =
+                || node.get(other(), PORTAL, MatchBits(1), Buffer::zeroed(SIZE)).into_future();
+            for get in [(); 8].map(|()| get()) {
+                let event = get.await;
+                event.result.unwrap();
+                assert!(event.buffer.unwrap()[..] == [7; SIZE]);
+            }
+        }
+    }
+    barrier("lossy-done").await;
+    node.shutdown().await;
+}
+
 /// `tests/lab/o2ib.sh` watches the wire during this one.
 #[tokio::test]
 #[ignore = "needs an RDMA device"]
@@ -46,7 +71,7 @@ async fn a_keepalive_finds_a_silent_peer_and_the_next_send_reconnects() {
     .await;
     let mut peers = node.peer_events();
     connect_from_first(&node, "keepalive").await;
-    let (cut, began) = (Cut::new(), Instant::now());
+    let (cut, began) = (Loss::of(100), Instant::now());
     assert!(matches!(peers.recv().await, Ok(PeerEvent::Lost { peer, .. }) if peer == other()));
     assert!(began.elapsed() < Duration::from_secs(7));
     barrier("keepalive-lost").await;
@@ -89,7 +114,7 @@ async fn a_peer_that_restarts_unseen_replaces_its_old_connections() {
         assert!(error.cause().contains("has restarted") && error.may_have_arrived(), "{error}");
     } else {
         barrier("restart-sent").await;
-        let cut = Cut::new();
+        let cut = Loss::of(100);
         node.shutdown().await;
         drop(cut);
         node = start(12345, |_| ()).await;
@@ -160,17 +185,17 @@ async fn exchange(node: &Node, name: &str) {
     barrier(&format!("{name}-exchanged")).await;
 }
 
-/// Drops everything that this node sends on its first rail.
-struct Cut;
+/// Drops a share of what this node sends on its first rail.
+struct Loss;
 
-impl Cut {
-    fn new() -> Self {
-        shell("tc qdisc add dev ens2 root netem loss 100%");
+impl Loss {
+    fn of(percent: u8) -> Self {
+        shell(&format!("tc qdisc add dev ens2 root netem loss {percent}%"));
         Self
     }
 }
 
-impl Drop for Cut {
+impl Drop for Loss {
     fn drop(&mut self) {
         shell("tc qdisc delete dev ens2 root");
     }

@@ -322,7 +322,7 @@ impl QueuePair {
     /// Posts as much of the backlog as the send queue holds, with one doorbell.
     pub(crate) fn flush(&mut self) -> io::Result<()> {
         let room = self.shape.send_queue - (self.posted - self.completed) as usize;
-        let count = self.backlog.len().min(room);
+        let count = self.postable().min(room);
         if count == 0 {
             self.place.slots.trim();
             return Ok(());
@@ -354,6 +354,26 @@ impl QueuePair {
         {
             self.place.slots.put_back(slot);
         }
+    }
+
+    /// How much of the backlog the device can be given now.
+    ///
+    /// When soft-RoCE resends, it repeats each binding that stands behind unacknowledged work. That
+    /// fails, and stops the queue pair without a word. So there a binding waits for all earlier work.
+    fn postable(&self) -> usize {
+        if !self.place.queues.domain.is_software() {
+            return self.backlog.len();
+        }
+        let mut is_clear = self.posted == self.completed;
+        for (index, work) in self.backlog.iter().enumerate() {
+            match work.request.opcode {
+                sys::IBV_WR_BIND_MW if !is_clear => return index,
+                sys::IBV_WR_BIND_MW => {}
+                // Soft-RoCE itself holds an invalidation until all earlier work has completed.
+                opcode => is_clear = opcode == sys::IBV_WR_LOCAL_INV,
+            }
+        }
+        self.backlog.len()
     }
 
     fn push(&mut self, request: sys::ibv_send_wr, element: sys::ibv_sge) {
