@@ -35,7 +35,9 @@ impl KernelLnet {
             ),
         );
         // An interface that is down is no fault of the files, and other checks name it.
-        let host = Host::new(host.interfaces().iter().map(|link| link.clone().with_up(true)));
+        let host = Host::new(
+            host.interfaces().iter().map(|link| link.clone().with_up(true).with_carrier(true)),
+        );
         let findings =
             match self.files.as_ref().map_err(Clone::clone).and_then(|files| files.plan(&host)) {
                 Ok(plan) => differences(state, &plan),
