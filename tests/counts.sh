@@ -7,6 +7,8 @@
 # callgrind counts user-space instructions, system calls and allocations in a short run and a long
 # one. Their difference leaves out the start and the end, and keeps the timers. Reading the clock
 # is a system call only under valgrind, so it does not count as one.
+# The machine must be idle. Beside another process, even one at nice 19, the scheduler can switch between
+# the two ends at each wake-up. Batches are then smaller, and take several times as many system calls.
 # Needs Debian's: jq valgrind
 # shellcheck disable=SC2317 source=tests/lib.sh
 . "$(dirname "$0")/lib.sh"
