@@ -38,6 +38,9 @@ pub(crate) async fn start(node: &Node, directory: &Path) -> Result<Endpoint, Err
 
 impl Objects {
     async fn write(self: Arc<Self>, mut request: Write, context: Context) -> Result<Stored, Error> {
+        if context.bulk_len() > STRIPE as u64 {
+            return Err(Error::new(format!("a stripe holds at most {STRIPE} bytes")));
+        }
         let name = format!("{}/{}", request.id, request.stripe);
         let next = (!request.rest.is_empty()).then(|| request.rest.remove(0));
         let next = next.map(|server| call(context.endpoint(), server, &request));

@@ -2,10 +2,14 @@
 
 use std::{fs, net::SocketAddr, time::Duration};
 
-use lnet::{FaultRule, Node, rpc::Endpoint, testing::Cluster};
+use lnet::{Buffer, FaultRule, Node, rpc::Endpoint, testing::Cluster};
 use tempfile::TempDir;
 
-use crate::{client::Client, metadata, objects, protocol::STRIPE};
+use crate::{
+    client::Client,
+    metadata, objects,
+    protocol::{STRIPE, Write},
+};
 
 struct Store {
     cluster: Cluster,
@@ -55,6 +59,18 @@ async fn a_slow_server_changes_nothing() {
     let data: Vec<u8> = (0..3 * STRIPE + 1).map(|index| (index % 251) as u8).collect();
     store.put(&data).await.unwrap();
     assert!(store.get().await.unwrap() == data && delay.applied() > 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stripe_that_is_too_long_stores_nothing() {
+    let store = Store::start().await;
+    let (server, directory) = &store.objects[0];
+    let entries = || fs::read_dir(directory.path().join("stripefs-objects/data")).unwrap().count();
+    let (before, write) = (entries(), Write { id: uuid::Uuid::new_v4(), stripe: 0, rest: vec![] });
+    let call = store.metadata.call(server.address(), &write);
+    let error = call.send([Buffer::zeroed(STRIPE + 1)]).await.err().unwrap();
+    assert!(error.to_string().contains("at most 1048576 bytes"), "{error}");
+    assert_eq!(entries(), before);
 }
 
 #[tokio::test(flavor = "multi_thread")]
