@@ -194,7 +194,7 @@ fn a_refused_change_says_why_and_changes_nothing() {
         ("route add --net tcp1 --gateway 127.0.0.8@o2ib", "no local network"),
         ("peer add --prim_nid 127.0.0.1@tcp", "it is this host"),
         ("peer add --prim_nid 0@lo", "not a peer"),
-        ("set lnd_timeout 3", "only ever shown"),
+        ("set lnd_timeout 3", "worked out from other settings"),
         ("set discovry 0", "did you mean `discovery`?"),
         ("set silence 0", "from 300ms"),
         ("route explain 127.0.0.[1-2]@tcp", "not one NID"),

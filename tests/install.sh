@@ -80,7 +80,7 @@ a_new_crate_runs_the_readme_example() {
     timeout 60 cargo run
     cargo tree --prefix none >"$scratch/tree"
     grep "^lnet v.*(file://$repository" "$scratch/tree"
-    if grep -E '^(clap|indicatif|console|tracing-subscriber|lnet-(cli|doctor|report|setup|survey))' "$scratch/tree"; then false; fi
+    if grep -E '^(clap|indicatif|console|tracing-subscriber|lnet-(cli|doctor|launch|report|results|server|setup|survey))' "$scratch/tree"; then false; fi
 }
 
 cd "$scratch" || exit

@@ -116,7 +116,7 @@ fn report_shows_the_whole_of_a_version_1_file() {
         assert!(shown.contains(words), "{shown}");
         assert!(!shown.contains("verified"), "that release verified nothing: {shown}");
         assert!(folder.read("page").contains("<svg"));
-        assert!(folder.lnet("report a --html a", 2).1.contains("named for two things"));
+        assert!(folder.lnet("report a --html a", 2).1.contains("/a twice"));
         assert_eq!(folder.read("a"), text);
     }
 }
@@ -213,14 +213,14 @@ fn a_bad_file_is_named_with_its_fault() {
         ("driver,net\n".into(), "b is not a saved selftest"),
         (r#"{"version": 1}"#.into(), "missing field `runs`"),
         (r#"{"version": 2, "runs": 5}"#.into(), "b has version 2 of the format"),
-        (saved(-1.0, 0.0).to_string(), "which cannot be"),
+        (saved(-1.0, 0.0).to_string(), "holds the impossible rate -1e0"),
     ] {
         folder.write("b", text);
         let (_, error) = folder.lnet("compare a b", 2);
         assert!(error.contains(fault), "{error}");
     }
     assert!(folder.lnet("compare absent a", 2).1.contains("absent cannot be read"));
-    assert!(folder.lnet("compare a a --csv a", 2).1.contains("named for two things"));
+    assert!(folder.lnet("compare a a --csv a", 2).1.contains("/a twice"));
     assert_eq!(folder.read("a"), VERSION_1);
 }
 
@@ -283,8 +283,8 @@ fn an_output_that_cannot_be_written_is_refused_before_the_runs() {
     for (options, fault) in [
         ("--save absent/file", "cannot write absent/file"),
         ("--html .", "cannot write ."),
-        ("--save x --csv ./x", "named for two things"),
-        ("--json --csv", "standard output is named for two things"),
+        ("--save x --csv ./x", "/x twice"),
+        ("--json --csv", "would use standard output twice"),
     ] {
         let command = format!("selftest --networks tcp(lo) --duration 1h {options}");
         let (_, error) = Folder::new().lnet(&command, 2);

@@ -7,7 +7,7 @@
 #   --seconds   how long the faults go on: 1800, or 300 on o2ib
 #   --seed      picks the faults and their order; random unless given
 #   --logs      an empty or new folder to keep the logs in. Those of a failed run are always kept
-#   --plant     plants a defect for each check, and passes only if every check fails
+#   --plant     plants a defect for each check but that for crashes, and passes only if all are found
 #   BUILD       holds `lnet` and `examples/soak`. Without it they are built
 #
 # Needs Debian's: iproute2 jq nftables procps python3, and for o2ib what tests/rdma-lab does

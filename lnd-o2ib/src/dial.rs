@@ -92,7 +92,7 @@ impl<'a> Dial<'a> {
             }
             return Err(Error::new(
                 ErrorKind::Refused,
-                format!("{peer} has no connection to us, and listens nowhere"),
+                format!("{peer} does not listen for connections, and has opened none to this node"),
             )
             .with_fix("that process must connect first"));
         };

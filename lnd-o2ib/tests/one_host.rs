@@ -43,7 +43,7 @@ async fn each_failure_has_its_cause_and_fix_within_seconds() {
     expect(
         ping(ProcessId::new(here, Pid::user(70_000))).await,
         ErrorKind::Refused,
-        "listens nowhere",
+        "does not listen",
     );
     expect(ping(process(7001, "10.10.0.99@o2ib")).await, ErrorKind::Unreachable, "10.10.0.99");
 

@@ -40,7 +40,7 @@ fn socket_of(id: ProcessId) -> SocketAddr {
     SocketAddr::from_abstract_name(format!("lnet-shm1-{}-{nid}", id.pid)).unwrap()
 }
 
-/// A server and a client that listens nowhere, once their shortcut has connected.
+/// A server and a client that does not listen, once their shortcut has connected.
 async fn connected() -> (Node, Node) {
     let server = builder("127.0.0.2@tcp").pid(free_pid()).start().await.unwrap();
     let client = builder("127.0.0.3@tcp").start().await.unwrap();

@@ -146,8 +146,11 @@ pub(crate) fn not_connected(peer: ProcessId) -> Error {
     if !peer.pid.is_user() {
         return well_known_port(peer.pid);
     }
-    Error::new(ErrorKind::Unreachable, format!("{peer} listens nowhere, and is not connected"))
-        .with_fix("let it connect first, or give it a PID that names a port")
+    Error::new(
+        ErrorKind::Unreachable,
+        format!("{peer} does not listen for connections, and has opened none to this node"),
+    )
+    .with_fix("let it connect first, or give it a PID that names a port")
 }
 
 pub(crate) fn lost(peer: ProcessId, reason: impl std::fmt::Display) -> Error {

@@ -108,7 +108,7 @@ impl TcpOptions {
             .with_fix(format!("set it to at most {LONGEST:?}")))
     }
 
-    /// The ports on which `pid` takes control and bulk connections, unless it listens nowhere.
+    /// The ports on which `pid` takes control and bulk connections, unless it does not listen.
     pub(crate) fn ports(&self, pid: Pid) -> Option<[u16; 2]> {
         // A kernel may be on its default port, whatever ours is.
         pid.port(KERNEL_PORT)?;

@@ -11,11 +11,11 @@ use std::{
 
 use clap::{ArgAction, Args, Parser, Subcommand};
 use lnet_core::Pid;
-use lnet_setup::Options;
+use lnet_server::{Address, Client, lst, manage};
+use lnet_setup::{Options, units};
 
 use crate::{
-    compare, config, control::Address, doctor, links, lst, manage, manuals, metrics, output,
-    report, selftest, survey::Survey, top, units,
+    compare, config, doctor, links, manuals, output, report, selftest, survey::Survey, top,
 };
 
 /// Lustre's LNet in user space: measure and serve RDMA and TCP networks.
@@ -92,6 +92,11 @@ impl Common {
         let Self { config, networks, options, wait, pid, .. } = self.clone();
         Options { files: config, networks, parameters: options, wait, pid }
     }
+
+    /// Those that name a running server.
+    pub(crate) fn client(&self) -> Client {
+        Client { address: self.control.clone(), pid: self.pid }
+    }
 }
 
 fn option(text: &str) -> Result<String, String> {
@@ -138,7 +143,15 @@ pub(crate) enum Command {
     Man(manuals::Man),
     /// Run the node that --ssh has asked for, until standard input closes
     #[command(hide = true)]
-    Follow(crate::launch::ssh::Follow),
+    Follow(crate::follow::Arguments),
+}
+
+#[derive(Args)]
+pub(crate) struct Ssh {
+    /// Start a temporary node on each listed host over ssh. To log in another way, give a COMMAND,
+    /// as in --ssh='ssh -l root'
+    #[arg(id = "ssh", long, value_name = "COMMAND", num_args = 0..=1, require_equals = true, default_missing_value = "ssh")]
+    pub(crate) command: Option<String>,
 }
 
 #[derive(Args)]
@@ -150,7 +163,7 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "SUBNET", value_delimiter = ',', value_parser = units::subnet)]
     pub(crate) allow_console: Vec<(IpAddr, u8)>,
     /// Serve Prometheus metrics at this address and port, as in 0.0.0.0:9988
-    #[arg(long, value_name = "ADDR", value_parser = metrics::address)]
+    #[arg(long, value_name = "ADDR", value_parser = lnet_server::metrics_address)]
     pub(crate) metrics: Option<SocketAddr>,
     /// Serve the selftest that started this process, on any free PID, until standard input closes
     #[arg(long, hide = true)]

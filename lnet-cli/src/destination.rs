@@ -8,7 +8,7 @@ use std::{
 };
 
 use lnet_core::{Error, ErrorKind};
-use lnet_facts::text::printable;
+use lnet_facts::text::file_name;
 use tempfile::NamedTempFile;
 
 use crate::output;
@@ -111,7 +111,7 @@ impl<T> Files<T> {
     pub(crate) fn write(&self, result: &T, is_empty: bool) -> Vec<Error> {
         let write = |(to, layout): &(Destination, Layout<T>)| match to {
             Destination::File(path) if is_empty && path.exists() => {
-                let name = name(path);
+                let name = file_name(path);
                 output::note(format_args!("note: nothing was measured, so {name} stays as it was"));
                 Ok(())
             }
@@ -131,21 +131,17 @@ fn check_distinct<'a>(
         if taken.contains(&destination) {
             let place = match destination {
                 Destination::StandardOutput => "standard output".into(),
-                Destination::Stream(path) | Destination::File(path) => name(path),
+                Destination::Stream(path) | Destination::File(path) => file_name(path),
             };
             return Err(Error::new(
                 ErrorKind::InvalidInput,
-                format!("{place} is named for two things"),
+                format!("the command would use {place} twice"),
             )
-            .with_fix("give each a file of its own"));
+            .with_fix("give each input and each output a file of its own"));
         }
         taken.push(destination);
     }
     Ok(())
-}
-
-pub(crate) fn name(path: &Path) -> String {
-    printable(&path.to_string_lossy())
 }
 
 fn append(path: &Path, text: &str) -> io::Result<()> {
@@ -173,5 +169,5 @@ fn beside(path: &Path) -> io::Result<NamedTempFile> {
 }
 
 fn cannot_write(kind: ErrorKind, path: &Path, error: &io::Error) -> Error {
-    Error::new(kind, format!("cannot write {}: {error}", name(path)))
+    Error::new(kind, format!("cannot write {}: {error}", file_name(path)))
 }

@@ -6,43 +6,28 @@ mod arguments;
 mod companion;
 mod compare;
 mod config;
-mod control;
 mod destination;
 mod doctor;
-#[cfg(fuzzing)]
-pub mod fuzzing;
-mod inspector;
-mod launch;
+mod follow;
 mod links;
-mod lst;
 mod manage;
 mod manuals;
-mod metrics;
 mod output;
-mod page;
 mod ping;
 mod progress;
 mod report;
-mod saved;
 mod selftest;
 mod serve;
 mod signals;
-mod spreadsheet;
 mod survey;
-mod systemd;
 mod top;
-mod trust;
-mod units;
 
 use std::{ffi::OsString, process::ExitCode};
 
 use lnet_core::{Error, ErrorKind};
 use lnet_setup::{Setup, host};
 
-use crate::{
-    arguments::{Arguments, Command},
-    control::Request,
-};
+use crate::arguments::{Arguments, Command};
 
 /// Runs a command line, whose first word is the program's name, and gives its exit status.
 ///
@@ -70,9 +55,9 @@ pub fn run(words: Vec<OsString>) -> ExitCode {
                 ping::run(Setup::new(common.node(), false).await?, arguments, common.json).await
             }
             Command::Doctor(arguments) => doctor::run(common, arguments).await,
-            Command::Follow(arguments) => launch::ssh::follow(common, arguments).await,
+            Command::Follow(arguments) => follow::run(&common, arguments).await,
             Command::Config(command) => config::run(&common, command),
-            Command::Manage(command) => manage::run(common, command).await,
+            Command::Manage(command) => manage::run(&common, command).await,
             Command::Links(arguments) => links::make(arguments),
             Command::Lsmod => links::lsmod(&common),
             Command::Completions(arguments) => manuals::completions(arguments),
@@ -81,9 +66,7 @@ pub fn run(words: Vec<OsString>) -> ExitCode {
                 Err(Error::new(ErrorKind::InvalidInput, "lst prints only Lustre's layouts")
                     .with_fix("leave out --json, or use `lnet selftest --json`"))
             }
-            Command::Lst(command) => {
-                control::call(&common, Request::Lst(lst::Request::new(command))).await
-            }
+            Command::Lst(command) => lnet_server::lst::run(&common.client(), command).await,
         }
     };
     lnet_setup::block_on(Box::pin(run)).unwrap_or_else(|error| {

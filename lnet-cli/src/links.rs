@@ -10,7 +10,7 @@ use std::{
 use clap::Args;
 use lnet_core::{Error, ErrorKind};
 
-use crate::{arguments::Common, control, destination, output};
+use crate::{arguments::Common, output};
 
 /// Lustre's `lst.sh` asks `lsmod` whether the selftest is there.
 const NAMES: [&str; 4] = ["lnetctl", "lst", "lctl", "lsmod"];
@@ -41,7 +41,7 @@ pub(crate) fn make(Links { directory }: Links) -> Result<ExitCode, Error> {
     let made = make().map_err(|error: io::Error| {
         Error::new(
             ErrorKind::InvalidInput,
-            format!("cannot make links in {}: {error}", destination::name(&directory)),
+            format!("cannot make links in {}: {error}", lnet_facts::text::file_name(&directory)),
         )
         .with_fix("name a new folder that you may write")
     })?;
@@ -51,7 +51,7 @@ pub(crate) fn make(Links { directory }: Links) -> Result<ExitCode, Error> {
 /// Lists the kernel's modules, and `lnet_selftest` too while a server of ours stands in for it.
 pub(crate) fn lsmod(common: &Common) -> Result<ExitCode, Error> {
     let mut modules = fs::read_to_string("/proc/modules").unwrap_or_default();
-    if control::is_running(common) && !modules.contains("lnet_selftest") {
+    if common.client().is_running() && !modules.contains("lnet_selftest") {
         modules += "lnet_selftest 0 0 -\n";
     }
     let row = |line: &str| {

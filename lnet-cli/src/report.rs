@@ -5,15 +5,10 @@ use std::{path::PathBuf, process::ExitCode};
 use clap::Args;
 use lnet_core::Error;
 use lnet_facts::text::printable;
+use lnet_results::{Saved, page};
 use serde::Serialize;
 
-use crate::{
-    arguments::Common,
-    destination::Files,
-    output,
-    saved::{self, Saved},
-    selftest, survey,
-};
+use crate::{arguments::Common, destination::Files, output};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -27,15 +22,15 @@ pub(crate) struct Arguments {
 
 /// Showing a result succeeds, whatever the result says.
 pub(crate) fn run(common: &Common, arguments: &Arguments) -> Result<ExitCode, Error> {
-    match saved::read(&arguments.file)? {
+    match Saved::read(&arguments.file)? {
         Saved::Selftest(report) => {
-            if show(common, arguments, &report, selftest::page)? {
+            if show(common, arguments, &report, page::selftest)? {
                 for failure in &report.failures {
                     output::print(format_args!("failed: {}\n", printable(&failure.reason)))?;
                 }
             }
         }
-        Saved::Survey(report) => _ = show(common, arguments, &report, survey::page)?,
+        Saved::Survey(report) => _ = show(common, arguments, &report, page::survey)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,21 +1,17 @@
 //! `lnet serve`.
 
-use std::{future::Future, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use lnet_config::Config;
 use lnet_core::{Error, ErrorKind, NetType, Nid, Node, Pid, Target, driver::Interface};
-use lnet_doctor::System;
+use lnet_doctor::{Inspector, System};
 use lnet_selftest::Agent;
+use lnet_server::{Hangups, Server};
 use lnet_setup::{Setup, identity, targets};
 
 use crate::{
     arguments::{Common, Serve},
-    companion,
-    control::{Listener, Request},
-    inspector::Inspector,
-    lst::Lst,
-    manage::{Hangups, Manager, Origin},
-    metrics, output, signals, systemd, top, trust,
+    companion, output, signals,
 };
 
 pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Error> {
@@ -45,62 +41,15 @@ pub(crate) async fn run(common: Common, arguments: Serve) -> Result<ExitCode, Er
             () = companion::orphaned() => {}
         }
     } else {
-        let origin = Origin::new(&setup, &nis);
-        let manager = Manager::start(&node, origin, &setup).await?;
-        inspector.follow(&manager);
-        let reload = manager.reload_on(hangups);
-        let control = Listener::bind(common.control.clone(), node.pid())?;
-        let scrapes = metrics::bind(arguments.metrics).await?;
+        let server =
+            Server::start(&node, &setup, &nis, common.control.clone(), arguments.metrics).await?;
+        inspector.follow(server.latest_plan());
         output::print(announcement(&node, &setup, common.json))?;
-        systemd::notify("READY=1");
-        if let Some(address) = scrapes.as_ref().and_then(|listener| listener.local_addr().ok()) {
-            output::note(format_args!("note: metrics are at http://{address}/metrics"));
-        }
-        manager.report_forwarding().await;
-        trust::report_admission(&setup.config);
-        trust::report_consoles(&node, &agent, &setup.config);
-        if let Some(address) = control.needs_naming().filter(|_| common.control.is_none()) {
-            output::note(format_args!(
-                "note: another server runs here; reach this one with --control {address}"
-            ));
-        }
-        let stop = async {
-            tokio::select! {
-                () = stop => systemd::notify("STOPPING=1"),
-                never = reload => never,
-                never = metrics::serve(scrapes, &node) => never,
-            }
-        };
-        obey(&node, &manager, &control, stop).await;
+        server.run(&agent, &setup.config, hangups, stop).await;
     }
     drop(agent);
     node.shutdown().await;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Carries out commands until `stop`.
-async fn obey(node: &Node, manager: &Manager, control: &Listener, stop: impl Future<Output = ()>) {
-    let lst = Lst::new(node);
-    let (console, manager, node) = (lst.clone(), manager.clone(), node.clone());
-    let handle = move |request, printer| {
-        let (lst, manager, node) = (console.clone(), manager.clone(), node.clone());
-        async move {
-            match request {
-                Request::Lst(request) => lst.handle(request, &printer).await,
-                Request::Manage(request) => manager.handle(request, &printer).await,
-                Request::Reading => {
-                    printer.out(output::json(&top::Reading::take(&node).await)).await;
-                    Ok(())
-                }
-            }
-        }
-    };
-    tokio::select! {
-        () = stop => {}
-        never = control.serve(handle) => never,
-        never = lst.maintain() => never,
-    }
-    lst.end().await;
 }
 
 /// A full disk leaves such a file, and a server would come up without its allow list.

@@ -32,10 +32,6 @@ pub(crate) fn was_terminated() -> bool {
     TERMINATED.load(Relaxed)
 }
 
-pub(crate) fn interrupted_early() -> Error {
-    Error::new(ErrorKind::ShutDown, "interrupted before anything was measured")
-}
-
 fn catch(kinds: Vec<SignalKind>) -> Result<impl Future<Output = ()>, Error> {
     let signals = kinds.into_iter().map(|kind| Ok((kind, signal(kind)?)));
     let mut signals: Vec<_> = signals.collect::<std::io::Result<_>>().map_err(|error| {

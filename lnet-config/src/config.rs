@@ -113,7 +113,7 @@ impl Config {
     }
 
     /// Replaces that PID, so that a host's processes can share one file. With `None` the process
-    /// listens nowhere.
+    /// does not listen.
     pub fn set_pid(&mut self, pid: Option<Pid>) {
         self.model.pid = pid;
     }

@@ -23,7 +23,7 @@ const LATENCY: Duration = Duration::from_millis(20);
 struct Site {
     cluster: Cluster,
     routers: Vec<Node>,
-    /// It listens nowhere.
+    /// It does not listen.
     client: Arc<Server>,
     server: Arc<Server>,
 }

@@ -110,7 +110,10 @@ impl<'a> Diagnosis<'a> {
             _ => named,
         };
         if error.kind() != ErrorKind::Refused {
-            lnet_setup::note(format_args!("note: running the doctor's steps to {}", named.ip()));
+            lnet_setup::output::note(format_args!(
+                "note: running the doctor's steps to {}",
+                named.ip()
+            ));
         }
         let (mut path_check, stop) = (PathCheck::default(), (self.interruption)()?);
         let has_ended = tokio::select! {

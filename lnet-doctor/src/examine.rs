@@ -32,10 +32,10 @@ pub async fn examine(
     mut stop: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<(Report, bool), Error> {
     let config = options.config()?;
-    lnet_setup::warn(config.warnings());
+    lnet_setup::output::warn(config.warnings());
     let here = ThisHost::read(config.clone()).await?;
     if let Some(plan) = config.plan(&here.links).ok().filter(|_| config.names_networks()) {
-        lnet_setup::warn(plan.warnings());
+        lnet_setup::output::warn(plan.warnings());
     }
     let mut doctor = here.doctor();
     if let Some(pid) = options.pid {

@@ -23,6 +23,7 @@ mod examine;
 mod facts;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod inspector;
 mod peer;
 mod this_host;
 
@@ -30,6 +31,7 @@ pub use checks::{Doctor, KernelLnet, RdmaAccess};
 pub use diagnosis::{Diagnosis, Interruption};
 pub use examine::{examine, examine_host, examine_paths};
 pub use facts::{ArpAnswers, Mac, Neighbour, Route, System, roce_mtu};
+pub use inspector::Inspector;
 pub use lnet_facts::{
     Check, Counter, CounterKind, Counters, Finding, HostReport, Layer, Link, Report, Status,
     text::printable,

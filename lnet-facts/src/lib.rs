@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod counters;
+pub mod fixes;
 mod fold;
 mod link;
 mod report;

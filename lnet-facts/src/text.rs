@@ -79,6 +79,11 @@ pub fn printable(text: &str) -> String {
     out
 }
 
+/// A path, made [`printable`].
+pub fn file_name(path: &std::path::Path) -> String {
+    printable(&path.to_string_lossy())
+}
+
 /// Lays out rows in columns. Those in `words` are aligned to the left, and empty ones are left out.
 pub fn columns<const N: usize>(rows: &[[String; N]], words: &[usize]) -> Vec<String> {
     let rows: Vec<_> = rows.iter().map(|row| row.each_ref().map(|cell| printable(cell))).collect();

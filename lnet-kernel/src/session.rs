@@ -11,6 +11,7 @@ use std::{
 };
 
 use lnet_core::{Error, ErrorKind, Nid, PingReply};
+use lnet_facts::fixes;
 use parking_lot::Mutex;
 
 use crate::{
@@ -379,7 +380,7 @@ fn succeeded(answer: &Answer, what: &str) -> Result<(), Error> {
 
 fn silent(nid: Nid) -> Error {
     Error::new(ErrorKind::TimedOut, format!("{nid} did not answer this host's selftest console"))
-        .with_fix("`lnet doctor` with its NID says why; on a very slow path, raise the timeout")
+        .with_fix(fixes::for_silence())
 }
 
 fn batch_name(client: Nid, batch: u64) -> String {

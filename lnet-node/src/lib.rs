@@ -22,7 +22,7 @@ const WAIT_STEP: Duration = Duration::from_millis(100);
 
 /// Starts every network that `config` names, or none, on the caller's tokio runtime.
 ///
-/// Unless the config sets `pid`, the node listens nowhere and is answered over the connections
+/// Unless the config sets `pid`, the node does not listen and is answered over the connections
 /// that it opens. If it sets `wait`, interfaces have that long to become ready. The config's
 /// warnings are logged. Cancel-safe.
 pub async fn start(config: &Config) -> Result<Node, Error> {

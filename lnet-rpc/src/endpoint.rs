@@ -110,7 +110,7 @@ impl Endpoint {
 
     /// Prepares a call to `peer`. Await it for the reply.
     ///
-    /// The peer may be one that listens nowhere, while it is connected: a handler finds its
+    /// The peer may be one that does not listen, while it is connected: a handler finds its
     /// address in [`Context::peer`](crate::Context::peer).
     pub fn call<R: Request>(&self, peer: ProcessId, request: &R) -> Call<R> {
         Call::new(self.clone(), peer, request)

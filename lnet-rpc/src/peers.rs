@@ -17,7 +17,7 @@ use tokio::{sync::broadcast, time::Instant};
 use crate::{Error, ErrorKind, Request, endpoint::Shared};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
-/// A peer that listens nowhere has this long to connect again.
+/// A peer that does not listen has this long to connect again.
 const RECONNECT: Duration = Duration::from_secs(2);
 /// A server that is down is pinged at an eighth of the time for which it has been, within these bounds.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(30)];
@@ -280,7 +280,7 @@ impl Shared {
         }
     }
 
-    /// Finds out whether a peer is down. For a node that listens nowhere, that also opens the
+    /// Finds out whether a peer is down. For a node that does not listen, that also opens the
     /// connections over which the peer can call it.
     pub(crate) fn suspect(self: &Arc<Self>, presence: &Arc<PeerState>) {
         if !presence.is_down() {
@@ -315,7 +315,7 @@ impl Shared {
     }
 }
 
-/// Whether a ping that failed deserves more time: a peer that listens nowhere gets that only while
+/// Whether a ping that failed deserves more time: a peer that does not listen gets that only while
 /// it is connected.
 fn is_slow(error: &Error, peer: ProcessId) -> bool {
     error.kind() == ErrorKind::TimedOut && !(peer.pid.is_user() && error.network().is_some())

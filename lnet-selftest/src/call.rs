@@ -12,6 +12,7 @@ use lnet_core::{
     Buffer, Descriptor, EntryHandle, Error, ErrorKind, EventKind, EventQueue, Handler, MatchBits,
     MatchEntry, Node, PeerEvent, ProcessId, Put, Rail, Rails,
 };
+use lnet_facts::fixes;
 use tokio::{
     sync::broadcast::{self, error::RecvError},
     time::{Instant, sleep, sleep_until},
@@ -39,7 +40,7 @@ pub(crate) fn data_entry(peer: ProcessId, id: u64) -> MatchEntry {
 
 pub(crate) fn no_reply(peer: ProcessId, timeout: Duration) -> Error {
     Error::new(ErrorKind::TimedOut, format!("{peer} did not answer within {timeout:?}"))
-        .with_fix("`lnet doctor` with its NID says why; on a very slow path, raise the timeout")
+        .with_fix(fixes::for_silence())
 }
 
 /// Waits for the next peer to be lost.

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     future::Future,
+    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -14,11 +15,11 @@ use lnet_core::{
     Buffer, Descriptor, Error, ErrorKind, Event, MatchBits, Nid, Node, PeerInfo, Pid, PingReply,
     ProcessId, Rails, Target,
 };
+use lnet_facts::fixes::{FORCE, START_WITH_LUSTRE_PID, TAKE_LUSTRE_PID};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::task::JoinSet;
 
-pub use crate::wire::{BatchAction, Counters, Work};
 use crate::{
     KernelConsole,
     call::{Answer, Call, Offer, fresh_id},
@@ -28,6 +29,8 @@ use crate::{
         SessionId, Status,
     },
 };
+
+pub use crate::wire::{BatchAction, Counters, Work};
 
 /// How often to speak to an idle test node, which forgets a session after 100 s of silence.
 pub const KEEPALIVE: Duration = Duration::from_secs(20);
@@ -139,11 +142,16 @@ impl Console {
         let mut calls = JoinSet::new();
         for (index, item) in items.into_iter().enumerate() {
             let call = ask(self.clone(), item);
-            calls.spawn(async move { (index, call.await) });
+            // Boxed, so that tokio's task is compiled once for each kind of answer.
+            let call: Pin<Box<dyn Future<Output = _> + Send>> =
+                Box::pin(async move { (index, call.await) });
+            calls.spawn(call);
         }
-        let mut answers = calls.join_all().await;
-        answers.sort_by_key(|&(index, _)| index);
-        answers.into_iter().map(|(_, answer)| answer).collect()
+        let mut answers: Vec<_> = std::iter::repeat_with(|| None).take(calls.len()).collect();
+        for (index, answer) in calls.join_all().await {
+            answers[index] = Some(answer);
+        }
+        answers.into_iter().flatten().collect()
     }
 
     /// Like [`Self::each`], with the first error in place of the answers.
@@ -169,10 +177,10 @@ impl Console {
             let cause = format!(
                 "{nid} is kernel LNet, whose selftest answers only PID 12345, and this process is {pid}"
             );
-            return Err(Error::new(ErrorKind::Rejected, cause).with_fix(
-                "run as root. Where this host runs no kernel LNet, take PID 12345, and stop any \
-                 `lnet serve` that holds port 988",
-            ));
+            return Err(Error::new(ErrorKind::Rejected, cause).with_fix(format!(
+                "run as root. Where this host runs no kernel LNet, {TAKE_LUSTRE_PID}, and stop any \
+                 `lnet serve` that holds port 988"
+            )));
         }
         self.node.discover(found.peer, self.timeout).await
     }
@@ -435,8 +443,7 @@ pub fn check_kernels<'a>(
         Some(other) => {
             let cause =
                 format!("{kernel} is kernel LNet, whose selftest cannot work with {}", other.peer);
-            Err(Error::new(ErrorKind::Rejected, cause)
-                .with_fix("start that node as root with PID 12345"))
+            Err(Error::new(ErrorKind::Rejected, cause).with_fix(START_WITH_LUSTRE_PID))
         }
         None => Ok(()),
     }
@@ -476,7 +483,7 @@ fn is_taken(peer: ProcessId, session: &str, console: Nid) -> Error {
         ErrorKind::Rejected,
         format!("{peer} is in the selftest session `{session}` of {console}"),
     )
-    .with_fix("wait for that to end, or take the node over by force")
+    .with_fix(format!("wait for that to end, or {FORCE}"))
 }
 
 fn succeeded(peer: ProcessId, what: &str, reply: Reply) -> Result<ReplyBody, Error> {

@@ -82,7 +82,7 @@ impl Host {
             if ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
         let unreachable = |reason: &dyn std::fmt::Display| {
             Error::new(ErrorKind::Unreachable, format!("no interface reaches {ip}: {reason}"))
-                .with_fix("check the address, `ip link` and `ip route`, or name an interface with --networks")
+                .with_fix("check the address, `ip link` and `ip route`, or name an interface with --networks; for a peer behind an LNet router, give the route in --config")
         };
         let source = UdpSocket::bind((any, 0))
             .and_then(|socket| socket.connect((ip, 9)).and_then(|()| socket.local_addr()))

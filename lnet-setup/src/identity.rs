@@ -25,7 +25,7 @@ pub async fn start_server(setup: &Setup, nis: &[Interface]) -> Result<Node, Erro
         }
         _ => error,
     })?;
-    crate::note(format_args!(
+    crate::output::note(format_args!(
         "note: serving as PID {} and not {}, because {reason}",
         node.pid(),
         Pid::LUSTRE
@@ -34,7 +34,7 @@ pub async fn start_server(setup: &Setup, nis: &[Interface]) -> Result<Node, Erro
 }
 
 /// Starts a process that talks to `targets`: as 12345 if one may be a kernel that needs it, and
-/// that is safe. Otherwise it listens nowhere.
+/// that is safe. Otherwise it does not listen.
 pub async fn start_client(
     setup: &Setup,
     nis: &[Interface],
@@ -113,7 +113,10 @@ pub fn check_listens(setup: &Setup, nis: &[Interface]) -> Result<(), Error> {
     let only_tcp =
         !nis.is_empty() && nis.iter().all(|ni| ni.nid().net().net_type() == NetType::TCP);
     let (cause, fix) = match setup.pid.filter(|pid| pid.is_user()) {
-        Some(pid) => (format!("PID {pid} listens nowhere"), "give a server a PID from 1 to 65535"),
+        Some(pid) => (
+            format!("PID {pid} does not listen on any port"),
+            "give a server a PID from 1 to 65535",
+        ),
         None if only_tcp && setup.config.lnet().accept == Some(Accept::None) => (
             "with accept=none, nothing could connect to the server".into(),
             "set accept=all or accept=secure",

@@ -48,7 +48,7 @@ pub async fn for_peers(
         Ok(Some(kernel)) => kernel,
         // An ordinary user learns from the failure at a kernel peer that root is needed.
         Err(error) if error.kind() != ErrorKind::Rejected => {
-            crate::note(format_args!("note: {error}"));
+            crate::output::note(format_args!("note: {error}"));
             return Ok(None);
         }
         _ => return Ok(None),
@@ -170,7 +170,9 @@ pub async fn targets(
 pub async fn console(kernel: &Kernel, force: bool) -> Result<KernelConsole, Error> {
     let console = KernelConsole::start(kernel, force).await?;
     if console.has_loaded_module() {
-        crate::note("note: loaded the module lnet_selftest; `rmmod lnet_selftest` removes it");
+        crate::output::note(
+            "note: loaded the module lnet_selftest; `rmmod lnet_selftest` removes it",
+        );
     }
     Ok(console)
 }

@@ -1,5 +1,6 @@
 //! What each of `lnet`'s commands starts from: the config, this host's interfaces, a PID for this
-//! process, and the NIDs of the peers that the user has named.
+//! process, and the NIDs of the peers that the user has named. It also reads the quantities that
+//! users type, and prints to them.
 //!
 //! It is a part of the command, so its errors name the command's flags.
 
@@ -9,15 +10,12 @@ pub mod host;
 pub mod identity;
 pub mod kernel;
 pub mod names;
+pub mod output;
 mod setup;
 pub mod targets;
+pub mod units;
 
-use std::{
-    fmt::Display,
-    io::{self, Write},
-    pin::Pin,
-    process::ExitCode,
-};
+use std::{pin::Pin, process::ExitCode};
 
 use lnet_core::{Error, ErrorKind};
 
@@ -38,14 +36,7 @@ pub fn block_on(
     result
 }
 
-/// Tells the user something on standard error.
-pub fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{text}");
-}
-
-/// The same for each of `warnings`.
-pub fn warn(warnings: &[impl Display]) {
-    for warning in warnings {
-        note(format_args!("warning: {warning}"));
-    }
+/// The error of a command that a signal ends before it has a result.
+pub fn interrupted_early() -> Error {
+    Error::new(ErrorKind::ShutDown, "interrupted before anything was measured")
 }

@@ -71,7 +71,7 @@ impl Setup {
 
     /// The same for a config that has been read.
     pub async fn with_config(config: Config, options: Options, quiet: bool) -> Result<Self, Error> {
-        let warn = |warnings: &[_]| crate::warn(if quiet { &[] } else { warnings });
+        let warn = |warnings: &[_]| crate::output::warn(if quiet { &[] } else { warnings });
         warn(config.warnings());
         let wait = options.wait.or(config.lnet().wait).unwrap_or_default();
         let mut plan = None;

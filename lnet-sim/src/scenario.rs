@@ -154,7 +154,7 @@ async fn work(
     let bursts = if workload.cluster.len() <= ALL_PAIRS { 12 } else { 4 };
     let mut times: Vec<_> = (0..bursts).map(|_| up_to(&mut rng, period)).collect();
     times.sort();
-    // Until it has connected to its gateways, nothing can reach a client that listens nowhere.
+    // Until it has connected to its gateways, nothing can reach a client that does not listen.
     if let Some(node) = workload.cluster.node(from).filter(|node| node.pid().is_user()) {
         node.check_gateways(PATIENT).await;
     }

@@ -24,7 +24,7 @@ pub(crate) struct Topology {
 #[derive(Debug)]
 pub(crate) struct Host {
     pub(crate) nids: Vec<Nid>,
-    /// `None` for a client that listens nowhere.
+    /// `None` for a client that does not listen.
     pub(crate) pid: Option<Pid>,
     pub(crate) routes: Vec<Route>,
     pub(crate) is_router: bool,

@@ -19,6 +19,7 @@ use std::{future::Future, time::Duration};
 
 use lnet_core::{Error, ErrorKind, Node, Target};
 use lnet_selftest::{Check, KernelConsole, Test, console::Work};
+use serde::{Deserialize, Serialize};
 
 use self::rounds::Survey;
 
@@ -40,7 +41,7 @@ pub struct Member {
 }
 
 /// Who loads whom.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pattern {
     /// Each node with this many others. The pairs of a round run together, and each node is in one flow at a time.
     Pairs(usize),
@@ -51,7 +52,7 @@ pub enum Pattern {
 }
 
 /// What a survey measures, and how it judges.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     /// Which nodes send to which.
     pub pattern: Pattern,
@@ -72,6 +73,7 @@ pub struct Plan {
     /// Whether nodes are taken from other consoles' sessions.
     pub force: bool,
     /// With one, this host's kernel LNet is the console in place of the node.
+    #[serde(skip)]
     pub kernel: Option<KernelConsole>,
 }
 

@@ -284,8 +284,8 @@ fn notes(survey: &Survey<'_>) -> Vec<String> {
     }
     if !survey.crowded_out.is_empty() {
         notes.push(format!(
-            "{} flows got a small share in the crowd, and are not named: alone, the slowest of them \
-             were as fast as a typical one",
+            "{} flows got a small share while all nodes sent at once. They are not reported as slow, \
+             since the slowest of them reached the typical rate when they ran alone",
             survey.crowded_out.len()
         ));
     }

@@ -72,7 +72,7 @@ pub(crate) fn on(networks: &str, more: &str) -> Config {
     config
 }
 
-/// A node on a free port, and one that listens nowhere.
+/// A node on a free port, and one that does not listen.
 pub(crate) async fn server_and_client(config: Config) -> [Node; 2] {
     server_and_client_of(config.clone(), &config).await
 }

@@ -7,9 +7,9 @@ use std::{net::IpAddr, path::PathBuf, process::ExitCode};
 use clap::{Subcommand, ValueEnum};
 use lnet_config::{Config, Format, Host, Interface};
 use lnet_core::{Error, ErrorKind};
-use lnet_setup::wrong_config;
+use lnet_setup::{units, wrong_config};
 
-use crate::{arguments::Common, output, units};
+use crate::{arguments::Common, output};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {

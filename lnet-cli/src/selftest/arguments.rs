@@ -3,14 +3,14 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
+use lnet_doctor::Inspector;
 use lnet_report::Plan;
 use lnet_selftest::{Check, Test};
-use lnet_setup::Setup;
-use serde::{Deserialize, Serialize};
+use lnet_setup::{Setup, units};
 
-use crate::{inspector::Inspector, launch::ssh::Ssh, units};
+use crate::arguments::Ssh;
 
-#[derive(Args, Clone, Serialize, Deserialize)]
+#[derive(Args)]
 pub(crate) struct Arguments {
     /// The servers: [PID-]NIDs, or host names to test every shared network. Without --to, the
     /// server is a second process on this host
@@ -20,7 +20,6 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "NIDS", requires = "to")]
     pub(super) from: Vec<String>,
     #[command(flatten)]
-    #[serde(skip)]
     pub(super) ssh: Ssh,
     /// Have this host's kernel LNet do the work, even if `lnet serve` runs on the servers
     #[arg(long, requires = "to", conflicts_with_all = ["ssh", "raw", "busy_poll"])]
@@ -76,15 +75,12 @@ pub(crate) struct Arguments {
     pub(super) force: bool,
     /// Store the results and the hosts' settings, for `lnet compare` and `lnet report`
     #[arg(long, value_name = "FILE")]
-    #[serde(skip)]
     pub(super) save: Option<PathBuf>,
     /// Write the results as CSV. Without FILE, print the CSV instead of the table
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
-    #[serde(skip)]
     pub(super) csv: Option<PathBuf>,
     /// Write a self-contained web page, with charts and the doctor's findings
     #[arg(long, value_name = "FILE")]
-    #[serde(skip)]
     pub(super) html: Option<PathBuf>,
     /// Whether one of those files has a place for the doctor's findings.
     #[arg(skip)]

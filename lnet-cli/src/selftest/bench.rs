@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use lnd_shm::ShmDriver;
 use lnet_core::{Error, ErrorKind, NetType, Nid, Node, Target, driver::Interface};
+use lnet_doctor::Inspector;
 use lnet_kernel::Kernel;
 use lnet_report::{Plan, Skipped};
 use lnet_selftest::console::Console;
@@ -12,7 +13,7 @@ use lnet_setup::{
     targets::{self, Named, one_per_network},
 };
 
-use crate::{companion::Companion, inspector::Inspector};
+use crate::companion::Companion;
 
 /// What a selftest runs on.
 pub(super) struct Bench {

@@ -3,13 +3,12 @@
 mod arguments;
 mod bench;
 mod expect;
-mod html;
 mod outputs;
-mod over_ssh;
 
 use std::{future::Future, pin::Pin, process::ExitCode, time::SystemTime};
 
 use lnet_core::{Error, ErrorKind, NetType, Node, driver::Interface};
+use lnet_launch::selftest::Hosts;
 use lnet_report::{Plan, Report};
 use lnet_setup::{Setup, kernel, names, networks_value, targets};
 use outputs::Outputs;
@@ -17,7 +16,6 @@ use outputs::Outputs;
 use crate::{arguments::Common, doctor::diagnosis, progress, signals};
 
 pub(crate) use arguments::Arguments;
-pub(crate) use html::page;
 
 pub(crate) async fn run(common: Common, mut arguments: Arguments) -> Result<ExitCode, Error> {
     let stop = std::pin::pin!(signals::stop_or_hangup()?);
@@ -36,7 +34,19 @@ pub(crate) async fn run(common: Common, mut arguments: Arguments) -> Result<Exit
             )
             .with_fix("name one, as in --to node02"));
         }
-        Some(command) => (over_ssh::run(common, command, &arguments, stop).await?, None),
+        Some(command) => {
+            let Arguments { to: servers, from: clients, busy_poll, .. } = &arguments;
+            let hosts = Hosts { command, servers, clients, busy_poll: *busy_poll };
+            // The bar appears with the first run, after the logins.
+            let mut display = None;
+            let show = |progress| {
+                display.get_or_insert_with(|| progress::Display::new(&plan)).show(&progress)
+            };
+            (
+                lnet_launch::selftest::run(common.node(), hosts, plan.clone(), show, stop).await?,
+                None,
+            )
+        }
         None => of_running_nodes(Setup::new(common.node(), false).await?, &arguments, stop).await?,
     };
     let shortfalls = arguments.expect.map(|rate| expect::shortfalls(&plan, &report, rate));
@@ -79,7 +89,7 @@ async fn of_running_nodes(
     };
     let bench = tokio::select! {
         bench = prepare => bench,
-        () = &mut stop => return Err(signals::interrupted_early()),
+        () = &mut stop => return Err(lnet_setup::interrupted_early()),
     };
     let diagnosis = diagnosis(&setup, &peers, plan.timeout);
     let bench = match bench {

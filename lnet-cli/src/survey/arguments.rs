@@ -5,18 +5,17 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, ValueEnum};
 use lnet_core::{Error, ErrorKind};
 use lnet_selftest::Test;
+use lnet_setup::units;
 use lnet_survey::Plan;
-use serde::{Deserialize, Serialize};
 
-use crate::{launch::ssh::Ssh, units};
+use crate::arguments::Ssh;
 
-#[derive(Args, Clone, Serialize, Deserialize)]
+#[derive(Args)]
 pub(crate) struct Survey {
     /// The nodes, as in 10.0.0.[1-8]@o2ib. ^FILE reads them from a file. Under srun, leave them out
     #[arg(value_name = "NIDS")]
     pub(super) nodes: Vec<String>,
     #[command(flatten)]
-    #[serde(skip)]
     pub(super) ssh: Ssh,
     /// Have this host's kernel LNet direct the survey, even if `lnet serve` runs on the nodes
     #[arg(long, requires = "nodes", conflicts_with = "ssh")]
@@ -59,15 +58,13 @@ pub(crate) struct Survey {
     expect: Option<f64>,
     /// Store the results, for `lnet compare` and `lnet report`
     #[arg(long, value_name = "FILE")]
-    #[serde(skip)]
     pub(super) save: Option<PathBuf>,
     /// Write a self-contained web page, with a heat map of the flows
     #[arg(long, value_name = "FILE")]
-    #[serde(skip)]
     pub(super) html: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Pattern {
     /// Test each node with a few partners. Many pairs run at once, so a larger cluster takes no more rounds
     Pairs,

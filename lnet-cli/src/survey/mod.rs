@@ -1,33 +1,27 @@
 //! `lnet survey`: of running nodes, or of those that Slurm or ssh starts for it.
 
 mod arguments;
-mod html;
-mod launched;
 
 use std::{
     collections::{HashMap, HashSet},
     future::Future,
+    pin::Pin,
     process::ExitCode,
     time::SystemTime,
 };
 
 use lnet_core::{Error, ErrorKind, Node, Target};
+use lnet_launch::{Launch, Step, slurm, ssh};
+use lnet_results::page;
 use lnet_setup::{
     Setup, identity, kernel, names,
     targets::{self, Named},
 };
-use lnet_survey::{Member, Report, Status};
+use lnet_survey::{Member, Plan, Report, Status};
 
-use crate::{
-    arguments::Common,
-    destination::Files,
-    launch::{Step, slurm, ssh},
-    output,
-    progress::Meter,
-    signals,
-};
+use crate::{arguments::Common, destination::Files, output, progress::Meter, signals};
 
-pub(crate) use self::{arguments::Survey, html::page};
+pub(crate) use arguments::Survey;
 
 const KERNEL_NOTE: &str = "kernel LNet did the work, with this host's as the console. Multi-rail kernels \
                            use every network that they share, whichever NIDs are named";
@@ -61,10 +55,11 @@ pub(crate) async fn run(common: Common, arguments: Survey) -> Result<ExitCode, E
         {
             return Ok(ExitCode::SUCCESS);
         }
-        return slurm::follow(step, common, arguments.arrival, stop).await;
+        return slurm::follow(step, common.node(), arguments.arrival, stop).await;
     }
     let mut stop = std::pin::pin!(stop);
-    let files = Files::new(&[(&arguments.save, output::json), (&arguments.html, page)], json)?;
+    let files =
+        Files::new(&[(&arguments.save, output::json), (&arguments.html, page::survey)], json)?;
     let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let mut report = match (step.filter(|_| arguments.nodes.is_empty()), &arguments.ssh.command) {
         (Some(step), _) if step.nodes.len() < 2 => {
@@ -72,15 +67,19 @@ pub(crate) async fn run(common: Common, arguments: Survey) -> Result<ExitCode, E
                 .with_fix("ask for more, as in `srun -N 8 lnet survey`, or name running nodes"));
         }
         (Some(step), _) => {
-            arguments.plan(step.nodes.iter())?;
-            let launch =
-                slurm::lead(&step, common, [arguments.arrival, arguments.timeout], stop.as_mut())
-                    .await?;
-            launched::run(launch, &arguments, stop).await?
+            let plan = arguments.plan(step.nodes.iter())?;
+            let launch = slurm::lead(
+                &step,
+                common.node(),
+                [arguments.arrival, arguments.timeout],
+                stop.as_mut(),
+            )
+            .await?;
+            of_launched_nodes(launch, &plan, stop).await?
         }
         (None, Some(command)) => {
             let places = &ssh::places(&arguments.nodes)?;
-            arguments.plan(places.iter().map(|place| &place.name))?;
+            let plan = arguments.plan(places.iter().map(|place| &place.name))?;
             let request = ssh::Request {
                 command,
                 places,
@@ -88,8 +87,8 @@ pub(crate) async fn run(common: Common, arguments: Survey) -> Result<ExitCode, E
                 busy_poll: false,
                 patience: arguments.arrival,
             };
-            launched::run(ssh::launch(common, request, stop.as_mut()).await?, &arguments, stop)
-                .await?
+            let launch = ssh::launch(common.node(), request, stop.as_mut()).await?;
+            of_launched_nodes(launch, &plan, stop).await?
         }
         (None, None) => {
             of_running_nodes(Setup::new(common.node(), false).await?, &arguments, stop).await?
@@ -106,6 +105,17 @@ pub(crate) async fn run(common: Common, arguments: Survey) -> Result<ExitCode, E
     let is_cut_short = report.interrupted && signals::was_terminated();
     let sound = report.is_sound() && problems.is_empty() && !is_cut_short;
     Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn of_launched_nodes(
+    launch: Launch,
+    plan: &Plan,
+    stop: Pin<&mut impl Future<Output = ()>>,
+) -> Result<Report, Error> {
+    // The bar appears with the first round, after the notes.
+    let mut meter = None;
+    let mut show = |done, total| show_round(meter.get_or_insert_with(Meter::new), done, total);
+    lnet_launch::survey::run(launch, plan, &mut show, stop).await
 }
 
 async fn of_running_nodes(

@@ -1,9 +1,6 @@
 //! `lnet top`.
 
-mod kernel;
-mod reading;
 mod screen;
-mod view;
 
 use std::{
     io::{self, IsTerminal},
@@ -15,19 +12,15 @@ use clap::Args;
 use lnet_core::{Error, ErrorKind};
 use lnet_facts::text::printable;
 use lnet_kernel::Kernel;
+use lnet_server::{
+    Client,
+    top::{Reading, View, read},
+};
+use lnet_setup::units;
 use tokio::time::sleep;
 
-use self::{
-    screen::{Input, Screen},
-    view::View,
-};
-use crate::{
-    arguments::Common,
-    control::{self, Request},
-    output, signals, units,
-};
-
-pub(crate) use self::reading::Reading;
+use self::screen::{Input, Screen};
+use crate::{arguments::Common, output, signals};
 
 /// How soon the first view comes, and how often the keyboard is read.
 const FIRST_INTERVAL: Duration = Duration::from_millis(200);
@@ -42,17 +35,18 @@ pub(crate) struct Arguments {
 
 pub(crate) async fn run(common: &Common, arguments: &Arguments) -> Result<ExitCode, Error> {
     let is_live = io::stdout().is_terminal() && !common.json;
-    let kernel = crate::control::kernel_in_place_of_server(common).await?;
+    let client = &common.client();
+    let kernel = client.kernel_in_place_of_server().await?;
     let kernel = kernel.as_ref();
-    let before = read(common, kernel).await?;
+    let before = read(client, kernel).await?;
     sleep(if is_live { FIRST_INTERVAL } else { arguments.interval }).await;
-    let after = read(common, kernel).await?;
+    let after = read(client, kernel).await?;
     let view = View::between(&before, &after);
     if is_live {
         let stop = signals::stop_or_hangup()?;
         tokio::select! {
             () = stop => {}
-            result = watch(common, kernel, arguments.interval, after, view) => result.map_err(|error| {
+            result = watch(client, kernel, arguments.interval, after, view) => result.map_err(|error| {
                 Error::new(ErrorKind::Device, format!("cannot use the terminal: {error}"))
             })?,
         }
@@ -67,7 +61,7 @@ pub(crate) async fn run(common: &Common, arguments: &Arguments) -> Result<ExitCo
 
 /// Goes on through a restart of the node, until the user quits.
 async fn watch(
-    common: &Common,
+    client: &Client,
     kernel: Option<&Kernel>,
     interval: Duration,
     first: Reading,
@@ -78,7 +72,7 @@ async fn watch(
         screen.draw(&view, trouble.as_deref())?;
         let mut next = std::pin::pin!(async {
             sleep(interval).await;
-            read(common, kernel).await
+            read(client, kernel).await
         });
         let reading = loop {
             match screen.poll()? {
@@ -94,25 +88,9 @@ async fn watch(
         trouble = reading.as_ref().err().map(|error| printable(error.cause()));
         let before = std::mem::replace(&mut last, reading.ok());
         if let Some((before, after)) =
-            before.zip(last.as_ref()).filter(|(one, next)| one.time_s < next.time_s)
+            before.zip(last.as_ref()).filter(|(one, next)| one.is_before(next))
         {
             view = View::between(&before, after);
         }
     }
-}
-
-async fn read(common: &Common, kernel: Option<&Kernel>) -> Result<Reading, Error> {
-    if let Some(kernel) = kernel {
-        return lnet_setup::kernel::call(kernel, kernel::read).await;
-    }
-    let mut text = String::new();
-    let keep = |part: &str| {
-        text.push_str(part);
-        Ok(true)
-    };
-    control::call_into(common, Request::Reading, keep).await?;
-    serde_json::from_str(&text).map_err(|_| {
-        Error::new(ErrorKind::Protocol, "the running node gave no reading")
-            .with_fix("restart it, so that both are the same release")
-    })
 }

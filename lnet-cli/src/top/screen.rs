@@ -12,8 +12,7 @@ use crossterm::{
     style::{Print, Stylize},
     terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen},
 };
-
-use super::view::{Style, View};
+use lnet_server::top::{Style, View};
 
 pub(super) struct Screen {
     /// The peers that have been scrolled out at the top.

@@ -33,7 +33,7 @@ impl Pid {
         self.0
     }
 
-    /// Whether the process listens nowhere, and is answered over connections that it opened.
+    /// Whether the process does not listen, and is answered over connections that it opened.
     pub const fn is_user(self) -> bool {
         self.0 & Self::USER_FLAG != 0
     }

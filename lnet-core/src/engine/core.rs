@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     fmt,
+    pin::Pin,
     sync::{
         Arc, Weak,
         atomic::{
@@ -280,6 +281,8 @@ impl<P> Core<P> {
 
     /// Runs a task that a shutdown ends.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
+        // Boxed, so that tokio's task is compiled once, and not for each caller.
+        let task: Pin<Box<dyn Future<Output = ()> + Send>> = Box::pin(task);
         let mut tasks = self.tasks.lock();
         while tasks.try_join_next().is_some() {}
         tasks.spawn_on(task, &self.runtime)

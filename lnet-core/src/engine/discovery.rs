@@ -181,7 +181,10 @@ async fn verify(core: Arc<Core>, claim: Arc<PeerRecord>, target: ProcessId) {
         core.loopback.refuse(
             Refusal::BadPush,
             &liar,
-            &format_args!("{} says that they are not one peer", target.nid),
+            &format_args!(
+                "it claimed {} as its own NID, but that node does not list it",
+                target.nid
+            ),
         );
         learn(&core, target, &advert, PushState::Pending);
     }

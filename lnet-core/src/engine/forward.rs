@@ -94,7 +94,7 @@ fn send_now(path: &Arc<Path>, forward: Forward<Path>, payload: Option<Buffer>) {
     });
 }
 
-/// Whether the path leads to a client that listens nowhere and may be about to connect. A server can
+/// Whether the path leads to a client that does not listen and may be about to connect. A server can
 /// find a restarted router before its clients do, and the router cannot dial them.
 fn awaits_client(path: &Path) -> bool {
     let has_just_started = || {

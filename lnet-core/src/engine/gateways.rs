@@ -113,7 +113,7 @@ async fn ask(core: &Arc<Core>, gateway: &Gateway) -> Answer {
     }
 }
 
-/// A node that listens nowhere is reached only over connections of its own, and an answer may come
+/// A node that does not listen is reached only over connections of its own, and an answer may come
 /// through any gateway, for any NID that it sends from. So it connects each of those NIs to the
 /// gateway. The channel closes when that is done.
 fn connect_for_answers(

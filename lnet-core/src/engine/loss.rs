@@ -36,7 +36,7 @@ pub(crate) fn report(
     ended.into_iter().for_each(Operation::end);
     ni.router.handle_loss(peer);
     core.routes.load().handle_loss(peer.nid);
-    // A process that listens nowhere has gone for good with the last of its connections.
+    // A process that does not listen has gone for good with the last of its connections.
     let record = core.peers.find(peer).filter(|_| peer.pid.is_user());
     if record.is_some_and(|record| !is_connected_to(core, &record)) {
         core.handle_peers_changed(&core.peers.remove(peer));

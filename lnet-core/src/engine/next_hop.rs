@@ -16,7 +16,7 @@ pub(super) fn pick(from: &Path, header: &Header) -> Result<Pick<Path>, Error> {
 }
 
 /// A source that knows its destination's other NIDs will take an answer from any of them. A client
-/// that listens nowhere can be reached only on the rails that it has connected.
+/// that does not listen can be reached only on the rails that it has connected.
 pub(super) fn pick_again(
     from: &Path,
     header: &Header,

@@ -165,7 +165,7 @@ impl Path {
     }
 
     /// The process that wrote a message. Only a gateway speaks for others, and a process that
-    /// listens nowhere is no gateway.
+    /// does not listen is no gateway.
     #[inline]
     pub(crate) fn author(&self, header: &Header) -> ProcessId {
         if self.is_author(header) { self.peer } else { header.source }

@@ -127,7 +127,7 @@ pub(super) fn may_speak_for_source(path: &Path, header: &Header) -> bool {
         || (is_for_us && core.is_self(source))
         || (suspect && is_unlikely())
     {
-        (Refusal::ForgedSource, "which needs no gateway to get here")
+        (Refusal::ForgedSource, "which would reach this node directly, and not through a gateway")
     } else if !core.admission.load().allows(source.nid) {
         (Refusal::NotAllowed, "which is not in `allow`")
     } else if is_for_us && !core.destinations.has_room_for(source) {

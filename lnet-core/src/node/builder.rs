@@ -69,14 +69,14 @@ impl NodeBuilder {
     /// How long an operation waits, unless [`Self::timeout`] says otherwise.
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(50);
 
-    /// Sets the PID, and with it [the port](Pid::port). Without one the node listens nowhere, and
+    /// Sets the PID, and with it [the port](Pid::port). Without one the node does not listen, and
     /// takes a user-flag PID that no other process on the host has.
     pub fn pid(mut self, pid: Pid) -> Self {
         self.pid = Some(pid);
         self
     }
 
-    /// Takes back [`Self::pid`], so that the node listens nowhere.
+    /// Takes back [`Self::pid`], so that the node does not listen.
     pub fn anonymous(mut self) -> Self {
         self.pid = None;
         self

@@ -510,7 +510,7 @@ impl Node {
 
     /// Waits until every gateway has been checked once, or for `timeout`. Cancel-safe.
     ///
-    /// A node that listens nowhere should wait for this before it sends. An answer that comes
+    /// A node that does not listen should wait for this before it sends. An answer that comes
     /// through a gateway to which it has yet to connect is lost.
     pub async fn check_gateways(&self, timeout: Duration) {
         let _ = tokio::time::timeout(timeout, gateways::wait_for_checks(self.core())).await;

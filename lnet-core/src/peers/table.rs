@@ -138,7 +138,7 @@ impl Peers {
             if same.is_some_and(|known| known.acquaintance >= acquaintance) {
                 return;
             }
-            // A process that listens nowhere cannot be asked.
+            // A process that does not listen cannot be asked.
             let others = info.nids.iter().copied().filter(|&nid| nid != sender.nid);
             let unverified = others.filter(|_| !pid.is_user()).collect();
             let record = PeerRecord::new(info, acquaintance, unverified);

@@ -127,7 +127,10 @@ fn trouble<P: PathView>(rail: &Candidate<P>, score: Score) -> Option<String> {
         return Some(error.cause().into());
     }
     if path.is_blocked() {
-        return Some(format!("{} listens nowhere, and has not connected here", path.peer()));
+        return Some(format!(
+            "{} does not listen for connections, and has opened none to this node",
+            path.peer()
+        ));
     }
     if score.standing == HealthRank::SUSPECT {
         return Some(format!("{} is slow to answer a probe", path.peer()));
@@ -146,7 +149,7 @@ fn outranked<P>(own: Rank, best: Rank, winner: &Candidate<P>) -> String {
     if own.routed != best.routed {
         "it needs a gateway".into()
     } else if own.gateway_unnamed != best.gateway_unnamed {
-        "a policy prefers another gateway".into()
+        "a udsp rule prefers another gateway".into()
     } else if own.route_priority != best.route_priority {
         worse("its route", own.route_priority, best.route_priority)
     } else if own.hops != best.hops {
@@ -162,7 +165,7 @@ fn outranked<P>(own: Rank, best: Rank, winner: &Candidate<P>) -> String {
     } else if own.peer_priority != best.peer_priority {
         worse("the peer's NID", own.peer_priority, best.peer_priority)
     } else if own.unpaired != best.unpaired {
-        "a policy pairs the local NI with another NID".into()
+        "a udsp rule pairs the local NI with another NID".into()
     } else {
         format!("the peer is not known to be multi-rail, so it sees only {}", winner.local)
     }

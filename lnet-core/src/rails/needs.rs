@@ -78,7 +78,7 @@ impl<P: PathView> Needs<'_, P> {
     }
 
     /// The rail's shortcut, if the message is to take it. A message that is resent or forwarded does
-    /// not, unless its peer listens nowhere and has no other connection.
+    /// not, unless its peer does not listen and has no other connection.
     #[inline(always)]
     pub(super) fn shortcut<'r>(&self, rail: &'r Candidate<P>) -> Option<&'r Arc<P>> {
         let shortcut = rail.shortcut.as_ref()?;

@@ -1,6 +1,7 @@
 use std::{
     future::Future,
     io,
+    pin::Pin,
     sync::{
         Arc, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -34,6 +35,8 @@ impl Shard {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
+        // Boxed, so that tokio's task is compiled once for each output, and not for each caller.
+        let task: Pin<Box<dyn Future<Output = F::Output> + Send>> = Box::pin(task);
         let Some(worker) = &self.worker else { return self.callers.spawn(task) };
         let Some(worker) = worker.upgrade() else {
             // As on a runtime that has shut down, the task is dropped and reported as cancelled.

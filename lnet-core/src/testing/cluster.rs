@@ -53,7 +53,7 @@ impl Cluster {
         self.start(Node::builder().pid(Pid::LUSTRE), nids).await
     }
 
-    /// Starts a node that listens nowhere. Cancel-safe.
+    /// Starts a node that does not listen. Cancel-safe.
     pub async fn client(&self, nids: &str) -> Node {
         self.start(Node::builder(), nids).await
     }

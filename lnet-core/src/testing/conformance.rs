@@ -61,7 +61,7 @@ pub async fn run(builder: impl Fn() -> NodeBuilder, pids: [Pid; 2]) {
     lazy(&a, &b).await;
     copies(&a, &b).await;
 
-    // Two processes that listen nowhere share a NID, and each is answered on its own connections.
+    // Two processes that do not listen share a NID, and each is answered on its own connections.
     let clients = [start(None).await, start(None).await];
     for client in &clients {
         assert_eq!(client.ping(id(&b), PATIENCE).await.expect("a ping").nids, b.nids());

@@ -14,7 +14,7 @@ pub(super) fn check(case: &Case<'_>) -> Vec<Finding> {
     let pid = asked.unwrap_or(Pid::LUSTRE);
     let Some(port) = pid.port(settings.accept_port.unwrap_or(TcpOptions::default().accept_port))
     else {
-        return vec![Finding::ok(format!("PID {pid} listens nowhere"))];
+        return vec![Finding::ok(format!("PID {pid} does not listen, so it needs no port"))];
     };
     // With no PID asked for, a server has another port to fall back on.
     let (gravity, effect) = match asked {

@@ -381,7 +381,7 @@ fn leading_to(setup: &Setup, target: Target, gateways: &[Nid]) -> Result<Vec<Int
     Ok(nis)
 }
 
-/// It listens nowhere, unless a kernel needs PID 12345 and that is safe to take.
+/// It does not listen, unless a kernel needs PID 12345 and that is safe to take.
 async fn start(
     setup: &Setup,
     ni: &Interface,

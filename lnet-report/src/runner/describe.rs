@@ -161,7 +161,7 @@ impl Network<'_> {
         if measured.concurrency < spec.concurrency {
             warnings.push(format!(
                 "{net} is too slow for {} {work}s in flight within the timeout, so there were {}; \
-                 raise --timeout for more",
+                 a longer timeout allows more",
                 spec.concurrency, measured.concurrency
             ));
         }

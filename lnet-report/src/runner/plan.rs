@@ -5,12 +5,13 @@ use lnet_selftest::{
     Check, KernelConsole, MOST_BYTES, MOST_CONCURRENCY, MOST_DESTINATIONS, Test, console::Work,
     inspect::Inspector, sample::rails,
 };
+use serde::{Deserialize, Serialize};
 
 const LONGEST: Duration = Duration::from_secs(30 * 86_400);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What to measure: each test at each size, on each network that a server is named on.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Plan {
     /// The test servers. Those on one network are loaded together, each over all its rails there.
@@ -46,8 +47,10 @@ pub struct Plan {
     pub fallback: bool,
     /// With one, this host's kernel LNet is the console in place of the node, and also the client
     /// unless the plan names others.
+    #[serde(skip)]
     pub kernel: Option<KernelConsole>,
     /// With one, the report has the hosts, and each run its ceiling, limit and counters.
+    #[serde(skip)]
     pub inspector: Option<Arc<dyn Inspector>>,
     /// With an inspector: whether the hosts' findings are gathered.
     pub findings: bool,

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use lnet_core::{Error, ErrorKind};
+use lnet_facts::fixes::RAISE_TIMEOUT;
 use lnet_selftest::{
     console::{BatchAction, Console, Counters, KEEPALIVE, TestSpec},
     meter::SLICES,
@@ -99,9 +100,9 @@ impl<'a> Remote<'a> {
                 moved = Instant::now();
             } else if moved.elapsed() >= patience {
                 let cause = format!("operations on {net} took more than {patience:.1?}");
-                return Err(Error::new(ErrorKind::TimedOut, cause).with_fix(
-                    "check that the clients can reach the servers, or raise the timeout",
-                ));
+                return Err(Error::new(ErrorKind::TimedOut, cause).with_fix(format!(
+                    "check that the clients can reach the servers, or {RAISE_TIMEOUT}"
+                )));
             }
             let looked = Instant::now();
             sleep(pause).await;

@@ -266,7 +266,7 @@ fn may_pass(error: &lnet_core::Error, destination: &Destination) -> bool {
     match error.kind() {
         Network::ConnectionLost | Network::TimedOut | Network::Unreachable => true,
         Network::Device | Network::Exhausted => true,
-        // A peer that listens nowhere may yet connect again.
+        // A peer that does not listen may yet connect again.
         Network::Refused => destination.peer.pid.is_user(),
         _ => false,
     }

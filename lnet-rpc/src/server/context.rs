@@ -63,7 +63,7 @@ impl Context {
     }
 
     /// The caller, as [events](crate::PeerEvent) name it. It can be [called](Endpoint::call) at
-    /// this address, now or later, even if it listens nowhere.
+    /// this address, now or later, even if it does not listen.
     pub fn peer(&self) -> ProcessId {
         self.call.peer
     }

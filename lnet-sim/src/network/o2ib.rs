@@ -166,7 +166,7 @@ impl O2ib {
     async fn dial(&self, peer: ProcessId) -> Result<(Pipe<Packet>, Agreement), Error> {
         let error = |kind, what: &str| Error::new(kind, format!("{peer} {what}"));
         if peer.pid.is_user() {
-            return Err(error(ErrorKind::Refused, "listens nowhere, and is not connected"));
+            return Err(error(ErrorKind::Refused, "does not listen, and is not connected"));
         }
         let (mut initiator, patience) = {
             let (known, nid) = (self.known_peers.lock(), peer.nid.to_short().expect("it is IPv4"));
