@@ -91,9 +91,9 @@ if [ "${2:-tcp}" = o2ib ]; then
     check costs read 1M 8 17000 10 1
 else
     # At most a quarter above the counts of CI's build, which has no link-time optimisation.
-    check costs ping 1 1 9500 3.5 0.1
+    check costs ping 1 1 8400 3.5 0.1
     check costs ping 1 256 3200 0.2 0.1
     check costs write 4K 256 9800 0.42 0.1
-    check costs read 1M 8 10600 2.6 0.3
+    check costs read 1M 8 10100 2.6 0.3
 fi
 finish
