@@ -9,7 +9,10 @@ use std::{
     time::Duration,
 };
 
-use clap::{ArgAction, Args, Parser, Subcommand};
+use clap::{
+    ArgAction, Args, Parser, Subcommand,
+    error::{ContextKind, ContextValue},
+};
 use lnet_core::Pid;
 use lnet_server::{Address, Client, lst, manage};
 use lnet_setup::{Options, units};
@@ -31,7 +34,9 @@ pub(crate) struct Arguments {
 impl Arguments {
     /// Prints the help, the version or a mistake, and then gives the status to exit with.
     pub(crate) fn read(words: Vec<OsString>) -> Result<Self, ExitCode> {
-        Self::try_parse_from(links::translate(words)).map_err(|message| {
+        let words = links::translate(words);
+        Self::try_parse_from(&words).map_err(|mut message| {
+            suggest_equals_sign(&mut message, &words);
             // clap itself exits 0 when it cannot print the help or the version.
             match message.print() {
                 Err(error) if !message.use_stderr() && error.kind() != ErrorKind::BrokenPipe => {
@@ -41,6 +46,17 @@ impl Arguments {
                 _ => ExitCode::from(message.exit_code() as u8),
             }
         })
+    }
+}
+
+/// `--ssh` takes its value only after `=`, since a list of hosts may follow it.
+fn suggest_equals_sign(mistake: &mut clap::Error, words: &[OsString]) {
+    let Some(ContextValue::String(unexpected)) = mistake.get(ContextKind::InvalidArg) else {
+        return;
+    };
+    if !unexpected.starts_with('-') && words.windows(2).any(|two| two == ["--ssh", unexpected]) {
+        let tip = "join the command to --ssh with `=`, as in --ssh='ssh -l root'";
+        mistake.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
 }
 

@@ -13,7 +13,7 @@ pub(crate) fn start_logging(verbosity: u8, serving: bool) {
     // A server that logs a path's failure must log its recovery too.
     let usual = if serving { "warn,lnet_core=info" } else { "warn" };
     let level = [usual, "info", "debug", "trace"][usize::from(verbosity.min(3))];
-    let wanted = std::env::var("RUST_LOG").ok().filter(|_| verbosity == 0);
+    let wanted = std::env::var("RUST_LOG").ok().filter(|text| verbosity == 0 && !text.is_empty());
     let filter: Option<Targets> = wanted.and_then(|text| text.parse().ok());
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)

@@ -128,10 +128,15 @@ pub(super) fn doubts(a: &Report, b: &Report, rows: &[Row<'_>]) -> Vec<String> {
         )
     }));
     let unmeasured = |row: &&Row<'_>| row.a.iter().chain(&row.b).any(|side| side.spread.is_none());
-    let unmeasured = rows.iter().filter(|row| row.change.is_some()).filter(unmeasured).count();
-    doubts.extend((unmeasured > 0).then(|| {
-        format!("the noise of {unmeasured} of the runs is not known; use a longer --duration")
-    }));
+    let mut unmeasured = rows.iter().filter(|row| row.change.is_some()).filter(unmeasured);
+    if let Some(first) = unmeasured.next() {
+        doubts.push(format!(
+            "the noise of {} of the runs is not known, such as the {} on {}; use a longer --duration",
+            1 + unmeasured.count(),
+            first.run.work(),
+            printable(first.net)
+        ));
+    }
     doubts
 }
 
