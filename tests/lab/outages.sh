@@ -11,7 +11,7 @@
 . "$(dirname "$0")/../lib.sh"
 driver=o2ib build=$1 plant=() victim=near_victim VERBOSE=1
 # A crowd is more operations than there are credits and room in the sockets.
-crowd=90 peer_credits=8
+crowd=90 peer_credits=32
 # The listing of connections includes dials, and takes over a minute to empty after a cut.
 lingering=120
 # shellcheck source=tests/soak/cluster.sh
