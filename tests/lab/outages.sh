@@ -1,7 +1,7 @@
 #!/bin/bash
 # What becomes of the operations on a directly connected peer that is killed, or cut off in silence.
 #
-#   tests/rdma-lab tests/lab/outages.sh BUILD
+#   tests/rdma-lab -t 1200 tests/lab/outages.sh BUILD
 #
 # This is for o2ib, and tests/system/outages.rs for tcp. BUILD holds `lnet` and `examples/soak`.
 # The bounds are far wider than the times that it prints, and only tell a failure that was noticed
@@ -12,8 +12,6 @@
 driver=o2ib build=$1 plant=() victim=near_victim VERBOSE=1
 # A crowd is more operations than there are credits and room in the sockets.
 crowd=90 peer_credits=32
-# The listing of connections includes dials, and takes over a minute to empty after a cut.
-lingering=120
 # shellcheck source=tests/soak/cluster.sh
 . "$(dirname "$0")/../soak/cluster.sh"
 
@@ -83,19 +81,28 @@ a_killed_peer() {
     inflict kill $victim
 }
 
-is_disconnected() {
+# Our ends of the connections to the victim. The listing includes the dials of probes, which go on during a cut.
+local_ends() {
+    connections_to 7001 | grep -o 'src-addr [^ ]* ' || true
+}
+
+# are_closed ENDS
+are_closed() {
     sleep 0.2
-    [ -z "$(connections_to 7001)" ]
+    ! local_ends | grep -qF "$1"
 }
 
 # As when its host loses power, and takes longer to boot than a silent connection is kept.
 a_peer_cut_off() {
+    local established
     connect $short
+    established=$(local_ends)
+    [ -n "$established" ]
     inflict partition b
     stall_a_crowd
     crowd_fails '.ended - .began' 0 $((short + slack))
     inflict kill $victim
-    within "$lingering" is_disconnected
+    within 30 are_closed "$established"
     mend partition b
     mend kill $victim
     succeeds rpc put get
