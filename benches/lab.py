@@ -8,6 +8,7 @@ median misses its target. Needs what tests/rdma-lab does, and Debian's: iperf3 j
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
 from collections import defaultdict
@@ -52,6 +53,9 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=3, help="of each tool in each round")
     options = parser.parse_args()
+    for tool, package in [("iperf3", "iperf3"), ("jq", "jq"), ("ib_write_bw", "perftest")]:
+        if not shutil.which(tool):
+            sys.exit(f"error: {tool} is missing; install Debian's {package}")
     lustre = [options.lustre.resolve()] if options.lustre else []
     figures = measure(
         [*map(str, [options.lnet.resolve(), options.rounds, options.seconds, *lustre])]
