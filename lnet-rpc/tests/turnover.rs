@@ -31,7 +31,7 @@ async fn routed_clients_that_have_ended_are_down_and_leave_nothing_behind() {
         client
     };
     let (_idle, mut events, mut heaps) = (visit().await, server.peer_events(), Vec::new());
-    for _ in 0..4 {
+    for _ in 0..12 {
         for _ in 0..100 {
             let client = visit().await;
             client.shutdown().await;
@@ -42,6 +42,9 @@ async fn routed_clients_that_have_ended_are_down_and_leave_nothing_behind() {
         assert_eq!(events.filter(|event| matches!(event, PeerEvent::Down { .. })).count(), 100);
         heaps.push(ALLOCATOR.heap());
     }
-    println!("{heaps:?}");
-    assert!(heaps[3] < heaps[1] + 200 * 100, "{heaps:?}");
+    // The tables take four rounds to grow to their size. After that, one sample may still include
+    // some 16 KB that is about to be freed, so the least of four stands for them.
+    let [early, late] = [4, 8].map(|round| *heaps[round..round + 4].iter().min().unwrap());
+    println!("{early}, then {late}");
+    assert!(late < early + 400 * 50, "400 clients left 50 bytes each, or more: {heaps:?}");
 }
