@@ -140,12 +140,13 @@ impl Measuring<'_> {
     }
 
     async fn warm_up(&mut self, work: Work) -> Result<(), Error> {
-        let (started, time) = (Instant::now(), self.network.plan.warm_up_time());
+        let mut left = self.network.plan.warm_up_time();
         let in_flight = self.result.concurrency as usize * self.network.pairs();
         if work.size * in_flight > PROBE_SIZE {
+            let started = Instant::now();
             self.fit_the_path(work).await?;
+            left = left.saturating_sub(started.elapsed());
         }
-        let left = time.saturating_sub(started.elapsed());
         if !left.is_zero() {
             self.verify(work, self.result.concurrency, Some(left)).await?;
         }

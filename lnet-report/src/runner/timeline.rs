@@ -34,12 +34,17 @@ impl Timeline {
         (elapsed >= Self::end_after(self.length, self.cut.0)).then(|| self.close(elapsed, ops))
     }
 
-    /// Adds what came after the last whole interval.
+    /// Adds what came after the last whole interval. `elapsed` may be by a client's clock, which
+    /// starts later. If that puts the end before the last cut, the last interval takes the rest.
     pub(super) fn finish(&mut self, elapsed: Duration, ops: u64) {
-        if ops > self.cut.1 && elapsed > self.cut.0 {
+        let rest = ops.saturating_sub(self.cut.1);
+        if rest > 0 && elapsed > self.cut.0 {
             let worst = self.worst;
             self.close(elapsed, ops);
             self.worst = worst;
+        } else if let Some(last) = self.intervals.last_mut() {
+            last.ops_per_s += rest as f64 / last.seconds;
+            last.mib_per_s = last.ops_per_s * self.mib_per_op;
         }
     }
 
@@ -97,5 +102,14 @@ mod tests {
         assert_eq!(timeline.intervals.len(), 900);
         let total: f64 = timeline.intervals.iter().map(|it| it.ops_per_s * it.seconds).sum();
         assert_eq!(total.round(), ops as f64);
+    }
+
+    #[test]
+    fn an_end_before_the_last_cut_loses_no_operation() {
+        let mut timeline = Timeline::new(Duration::from_millis(500), 1 << 20);
+        timeline.reach(Duration::from_millis(500), 100).unwrap();
+        timeline.finish(Duration::from_millis(499), 116);
+        let [only] = timeline.intervals[..] else { panic!("{:?}", timeline.intervals) };
+        assert_eq!((only.seconds, only.ops_per_s, only.mib_per_s), (0.5, 232.0, 232.0));
     }
 }
