@@ -46,15 +46,17 @@ impl Predecessors {
     /// Waits until one that is shutting down has stopped. Returns whether there was one.
     pub(crate) async fn wait_for_one(&mut self) -> bool {
         let give_up = Instant::now() + RELEASE;
-        while !self.0.is_empty() && Instant::now() < give_up {
+        loop {
             let is_leaving =
                 |core: &Weak<Core>| core.upgrade().is_none_or(|core| core.is_closing());
             if let Some(index) = self.0.iter().position(|(core, _)| is_leaving(core)) {
                 let _ = timeout(SHUTDOWN, self.0.swap_remove(index).1.changed()).await;
                 return true;
             }
+            if self.0.is_empty() || Instant::now() >= give_up {
+                return false;
+            }
             sleep(Duration::from_millis(1)).await;
         }
-        false
     }
 }
