@@ -168,6 +168,8 @@ impl Report {
         let (Survey { plan, participants, outcomes, .. }, findings) = (survey, survey.findings());
         let scale = if plan.work().size == 0 { 1.0 } else { plan.size as f64 / f64::from(1 << 20) };
         let mut causes = survey.causes(&findings);
+        let is_lossy =
+            |index| causes.get(&index).into_iter().flatten().any(|it| it.0 == Cause::Loss);
         let name = |index: usize| participants[index].member.name.clone();
         let (mut flows, mut rates, mut tested) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
         let mut errors = BTreeMap::new();
@@ -186,9 +188,11 @@ impl Report {
                 errors.extend(reason.clone().map(|reason| (end, reason)));
                 tested.insert(end.0);
             }
+            let is_held_back =
+                findings.crosses_bottleneck(pair) || is_lossy(pair.0) || is_lossy(pair.1);
             let unexplained = status != Status::Ok
                 && !findings.explains(pair)
-                && !(status == Status::Slow && findings.crosses_bottleneck(pair));
+                && !(status == Status::Slow && is_held_back);
             let (from, to) = (name(pair.0), name(pair.1));
             flows.push(FlowReport { from, to, rate, status, reason, unexplained });
         }

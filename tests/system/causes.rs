@@ -210,10 +210,12 @@ fn short_rates() -> Vec<Case> {
             .ends(0, long_writes)
             .says("look for an outage on the way")
             .but_not("being lost"),
-        case("an_outage_amid_loss", |s| s.slow_link().loses("b", 3).under_load(Event::Outage))
-            .ends(0, long_writes)
-            .says("stalled for.*packets are being lost")
-            .but_not("look for an outage"),
+        case("an_outage_amid_loss", |s| {
+            s.slow_link().single_packets(&["a"]).loses("b", 3).under_load(Event::Outage)
+        })
+        .ends(0, long_writes)
+        .says("stalled for.*packets are being lost")
+        .but_not("look for an outage"),
         case("less_than_expected", |s| s.slow_link())
             .ends(1, quick_selftest("10.77.1.2@tcp") + " --expect 90Mb/s")
             .says("below the expected 10.7 MiB/s"),
@@ -250,6 +252,16 @@ fn surveys() -> Vec<Case> {
             .ends(1, format!("{SURVEY} --threshold 40"))
             .says("10.77.1.4@tcp: .*loses packets")
             .but_not(": 10.77.1.[123]@"),
+        case("a_lossy_node_with_one_slow_flow", |s| {
+            let stage = s.servers("100mbit").single_packets(&FOUR).loses("d", 2);
+            stage.filter(
+                "d",
+                "ip saddr 10.77.1.1 limit rate over 2 mbytes/second burst 64 kbytes drop",
+            )
+        })
+        .ends(1, format!("{SURVEY} --threshold 40"))
+        .says("10.77.1.4@tcp: .*loses packets")
+        .but_not("slow pair"),
         case("a_node_with_other_credits", |s| {
             s.servers_with("100mbit", "options ksocklnd peer_credits=4\n")
         })
