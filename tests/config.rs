@@ -4,7 +4,6 @@
 use std::{
     fs,
     io::{BufRead, BufReader},
-    net::TcpListener,
     process::{Child, Command, Output, Stdio},
 };
 
@@ -30,13 +29,12 @@ fn texts(output: Output, status: i32) -> (String, String) {
 struct Server {
     process: Child,
     directory: TempDir,
-    pid: u16,
+    pid: u32,
 }
 
 impl Server {
     fn start() -> Self {
-        let mut ports = std::iter::repeat_with(|| fastrand::u16(13_000..32_000));
-        let pid = ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap();
+        let pid = lnet::testing::free_pid().get();
         let directory = TempDir::new().unwrap();
         let mut command = lnet(&format!("serve --networks tcp(lo) --pid {pid} --control socket"));
         command.current_dir(&directory).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -234,7 +232,10 @@ fn listings_give_the_settings_in_effect() {
     );
     for listing in ["global show", "routing show", "net show -v"] {
         server.write("shown.yaml", &server.ask(listing, 0).0);
-        server.ask("config check shown.yaml", 0);
+        server.ask(
+            "config check shown.yaml --interface lo=127.0.0.1/8 --interface eth0=10.0.0.1/24",
+            0,
+        );
     }
 }
 

@@ -1,13 +1,15 @@
 //! The behaviour that every driver shares.
 
 use lnd_shm::ShmDriver;
-use lnet_core::{Node, NodeBuilder, Pid, testing::conformance};
+use lnet_core::{
+    Node, NodeBuilder,
+    testing::{conformance, free_pid},
+};
 
 async fn conforms(change: impl Fn(NodeBuilder) -> NodeBuilder) {
     let builder =
         || Node::builder().driver(ShmDriver::default()).interface(ShmDriver::interface().unwrap());
-    let first = fastrand::u32(13_000..65_000);
-    conformance::run(|| change(builder()), [first, first + 1].map(Pid::new)).await;
+    conformance::run(|| change(builder()), [free_pid(), free_pid()]).await;
 }
 
 #[tokio::test]

@@ -2,7 +2,6 @@
 
 use std::{
     io::{Read, Write},
-    net::TcpListener,
     os::{
         linux::net::SocketAddrExt,
         unix::net::{SocketAddr, UnixListener, UnixStream},
@@ -13,7 +12,7 @@ use std::{
 
 use lnd_shm::ShmDriver;
 use lnd_tcp::TcpDriver;
-use lnet_core::{driver::Interface, *};
+use lnet_core::{driver::Interface, testing::free_pid, *};
 use tokio::time::{sleep, timeout};
 
 const PORTAL: Portal = Portal::new(9).unwrap();
@@ -24,11 +23,6 @@ fn builder(nid: &str) -> NodeBuilder {
     builder
         .interface(Interface::new(nid.parse().unwrap(), "lo", 8))
         .shortcut(Some(Arc::new(ShmDriver::default())))
-}
-
-fn free_pid() -> Pid {
-    let mut ports = std::iter::repeat_with(|| fastrand::u16(13_000..32_000));
-    Pid::new(ports.find(|&port| TcpListener::bind(("127.0.0.2", port)).is_ok()).unwrap().into())
 }
 
 fn id(node: &Node) -> ProcessId {

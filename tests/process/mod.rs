@@ -4,7 +4,6 @@
 
 use std::{
     io::{BufRead, BufReader},
-    net::TcpListener,
     os::unix::process::CommandExt,
     process::{Child, Command, Output, Stdio},
 };
@@ -28,8 +27,7 @@ pub(crate) fn document(output: &Output, status: i32) -> Value {
 }
 
 pub(crate) fn free_port() -> u16 {
-    let mut ports = std::iter::repeat_with(|| fastrand::u16(13_000..32_000));
-    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    lnet::testing::free_pid().get() as u16
 }
 
 /// A process that does not outlive its test.

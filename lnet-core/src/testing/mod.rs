@@ -6,7 +6,9 @@ mod cluster;
 pub mod conformance;
 mod fabric;
 mod memory;
+mod ports;
 
 pub use allocator::Counting;
 pub use cluster::Cluster;
 pub use memory::MemoryNetwork;
+pub use ports::free_pid;
