@@ -9,14 +9,10 @@ use tokio::{task::JoinSet, time::timeout};
 
 use crate::{
     channel::{Channel, LONG, SHORT},
-    fabric::Offer,
-    message::{Hello, News, Order},
-    rank::Rank,
-};
-use crate::{
-    fabric::{self, Fabric},
+    fabric::{self, Fabric, Offer},
     follower,
-    message::{self, Job},
+    message::{self, Hello, Job, News, Order},
+    rank::Rank,
 };
 
 /// How long the followers get to end by themselves.

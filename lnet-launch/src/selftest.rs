@@ -31,9 +31,9 @@ pub async fn run(
     mut stop: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<Report, Error> {
     let Hosts { command, servers, clients, busy_poll } = hosts;
-    let [servers, clients, places] =
-        [servers, clients, &[servers, clients].concat()].map(ssh::places);
-    let (servers, clients, places) = (servers?, clients?, places?);
+    let (servers, clients) = (ssh::places(servers)?, ssh::places(clients)?);
+    let mut places = servers.clone();
+    places.extend(clients.iter().filter(|place| !servers.contains(place)).cloned());
     let mut trial = plan.clone();
     trial.servers.push(Target { nid: lnet_core::Nid::LOOPBACK, pid: None });
     trial.check()?;

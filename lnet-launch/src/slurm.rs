@@ -18,11 +18,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::launch::Host;
 use crate::{
     Launch, Step,
     channel::{Channel, SHORT},
     follower,
+    launch::Host,
     message::{Hello, VERSION},
     rank::Rank,
 };

@@ -14,11 +14,11 @@ use tokio::{
     time::timeout,
 };
 
-use crate::launch::Host;
 use crate::{
     Launch,
     channel::{Channel, LONG, SHORT},
     follower,
+    launch::Host,
     message::{Hello, VERSION},
     rank::Rank,
 };

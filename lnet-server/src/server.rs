@@ -21,7 +21,6 @@ pub struct Server {
     node: Node,
     manager: Manager,
     control: Listener,
-    is_control_named: bool,
     scrapes: Option<TcpListener>,
 }
 
@@ -37,7 +36,6 @@ impl Server {
         Ok(Self {
             node: node.clone(),
             manager: Manager::start(node, Origin::new(setup, nis), setup).await?,
-            is_control_named: control.is_some(),
             control: Listener::bind(control, node.pid())?,
             scrapes: metrics::bind(metrics).await?,
         })
@@ -57,7 +55,7 @@ impl Server {
         hangups: Hangups,
         stop: impl Future<Output = ()>,
     ) {
-        let Self { node, manager, control, is_control_named, scrapes } = self;
+        let Self { node, manager, control, scrapes } = self;
         systemd::notify("READY=1");
         if let Some(address) = scrapes.as_ref().and_then(|listener| listener.local_addr().ok()) {
             output::note(format_args!("note: metrics are at http://{address}/metrics"));
@@ -65,7 +63,7 @@ impl Server {
         manager.report_forwarding().await;
         trust::report_admission(config);
         trust::report_consoles(&node, agent, config);
-        if let Some(address) = control.needs_naming().filter(|_| !is_control_named) {
+        if let Some(address) = control.needs_naming() {
             output::note(format_args!(
                 "note: another server runs here; reach this one with --control {address}"
             ));

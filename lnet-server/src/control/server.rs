@@ -33,6 +33,7 @@ pub(crate) struct Listener {
     first: (Address, UnixListener),
     second: Option<UnixListener>,
     by_process: Option<UnixListener>,
+    is_chosen: bool,
 }
 
 impl Listener {
@@ -56,12 +57,13 @@ impl Listener {
                 "give --control a free, short path in a directory that this user can write",
             )
         })?;
-        Ok(Self { first, second: plain, by_process: bind(&Address::of_this_process()).ok() })
+        let by_process = bind(&Address::of_this_process()).ok();
+        Ok(Self { first, second: plain, by_process, is_chosen: chosen.is_some() })
     }
 
-    /// The address that clients must name, if the default one leads elsewhere.
+    /// The address that clients must name, if none was chosen and the default one leads elsewhere.
     pub(crate) fn needs_naming(&self) -> Option<&Address> {
-        self.second.is_none().then_some(&self.first.0)
+        (!self.is_chosen && self.second.is_none()).then_some(&self.first.0)
     }
 
     /// Serves requests for as long as it is polled, each on a task of its own.

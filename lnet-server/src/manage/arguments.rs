@@ -36,7 +36,7 @@ pub enum Command {
     Routing(Show),
     /// Change one of a running node's global settings
     Set {
-        /// The setting: `silence`, or a key of `lnetctl set` such as `routing`, `discovery` or `retry_count`
+        /// The setting: `silence`, or a key of `lnetctl set` such as `routing`, `large_buffers`, `discovery` or `retry_count`
         key: String,
         /// The new value
         #[arg(allow_negative_numbers = true)]
