@@ -102,11 +102,11 @@ def growth(run: Run) -> Failures:
                 yield measure, f"of the {name} grew by {(late - early) // KIB:,} KiB"
 
 
-def unrest(run: Run) -> Failures:
-    """What is still held after the load has stopped."""
+def unrest(run: Run, samples: int = 4) -> Failures:
+    """What is still held, in each of the last samples, after the load has stopped."""
     latest = max(line["time"] for lines in run.logs.values() for line in lines)
     for name, log in LONG_LIVED.items():
-        recent = run.samples(log)[-4:]
+        recent = run.samples(log)[-samples:]
         if latest - recent[-1]["time"] > 30:
             yield "crash", f"of the {name}, which has stopped reporting"
         # A probe may be in flight in any one sample.
@@ -152,7 +152,8 @@ def main() -> bool:
     arguments = parser.parse_args()
     run = Run(arguments.logs)
     if arguments.at_rest:
-        return not any(unrest(run))
+        # More samples arrive before the verdict, whose four must still include a clean one.
+        return not any(unrest(run, samples=2))
 
     failures = list(incidents(run))
     if run.ended:

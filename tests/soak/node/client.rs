@@ -86,9 +86,16 @@ pub(crate) async fn run(config: Config, load: Load) -> Result<()> {
         lanes.push(lane);
     }
     if load.plant {
-        let get = node.get(load.peer[0], server::SOURCE, MatchBits(0), Buffer::zeroed(8));
-        let get = get.timeout(1000 * load.timeout).into_future();
-        tokio::spawn(watched(get, load.timeout, Kind::Get, load.peer[0]));
+        let (node, peer, limit) = (node.clone(), load.peer[0], load.timeout);
+        // Nothing answers this GET, but a fault can end it.
+        let endless = async move {
+            loop {
+                let get = node.get(peer, server::SOURCE, MatchBits(0), Buffer::zeroed(8));
+                let _ = get.timeout(1000 * limit).await;
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        tokio::spawn(watched(endless, limit, Kind::Get, peer));
     }
     tokio::spawn(async move { told_to_stop.recv().await.map(|()| stop.cancel()) });
 
