@@ -157,7 +157,7 @@ impl<'a> Site<'a> {
 
     /// Starts it where it can do nothing: as an ordinary user, on a host with no network.
     fn parses(&self, command: &str) -> bool {
-        let process = self.lab.host("island").under("timeout -s KILL 0.5").user().finish(command);
+        let process = self.lab.host("island").under("timeout -s KILL 2").user().finish(command);
         !process.errors().contains("For more information, try '--help'")
     }
 

@@ -2,7 +2,10 @@
 
 use std::{fs, io::Write, net::TcpStream, time::SystemTime};
 
-use crate::{Test, fixture::*};
+use crate::{
+    Test,
+    fixture::{topology::carries, *},
+};
 
 pub(crate) fn tests() -> Vec<Test> {
     const SELFTEST: &str = "lnet selftest --test write --from 10.77.0.2@tcp --to 10.77.0.1@tcp";
@@ -153,9 +156,11 @@ fn settings_reach_the_sockets(lab: &Lab) {
     b.serve("lnet serve --config lnet.toml");
     let load = a
         .env("LNET_CONFIG", "lnet.toml")
-        .start("lnet selftest --to 10.77.0.2@tcp --test write --size 1M --duration 2s");
-    sleep(1.5);
-    let sockets = b.run("ss -Htni --oneline --tos state established");
+        .start("lnet selftest --to 10.77.0.2@tcp --test write --size 1M --duration 3s");
+    let sockets = || b.run("ss -Htni --oneline --tos state established");
+    within(20, || sockets().count("%ens2:7989 ") >= 6);
+    carries(&a, "ens2", 64);
+    let sockets = sockets();
     load.succeeds();
     assert_eq!(sockets.count("%ens2:7988 .*tos:0x68.* reno "), 1);
     assert_eq!(sockets.count("%ens2:7989 .*tos:0x68.* reno "), 6);
@@ -317,7 +322,7 @@ fn nohup_keeps_a_selftest_running(lab: &Lab) {
     let (a, b) = lab.pair();
     let server = b.serve("lnet serve -v");
     let selftest =
-        a.start("nohup lnet selftest --to 10.77.0.2@tcp --test ping --duration 1s --json");
+        a.start("nohup lnet selftest --to 10.77.0.2@tcp --test ping --duration 4s --json");
     server.prints(30, IN_SESSION);
     assert_eq!(selftest.end_with(SIGHUP), 0);
     assert_eq!(selftest.document()["interrupted"], false);

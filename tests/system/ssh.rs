@@ -6,6 +6,7 @@ use crate::{
     Test,
     fixture::{
         cluster::{Cluster, configure_ssh, finds, start_sshd},
+        topology::carries,
         *,
     },
 };
@@ -90,7 +91,8 @@ fn nodes_obey_only_their_run_and_end_with_it(lab: &Lab) {
     assert_eq!(files_left(lab, &cluster), [] as [PathBuf; 0]);
     let stranger =
         format!("lnet selftest --to {}-10.81.0.4@tcp --test ping --force", cluster.port(4, 30));
-    cluster.hub.fails(1, 30, "does not trust|answers pings, but", stranger);
+    carries(&cluster.nodes[&4], "ens2", 1);
+    cluster.hub.fails(1, 30, "does not trust", stranger);
     console.end_with(SIGKILL);
     within(20, || is_clean(lab, &cluster));
 

@@ -4,6 +4,7 @@ use crate::{
     Test,
     fixture::{
         cluster::{Cluster, finds},
+        topology::carries,
         *,
     },
 };
@@ -130,6 +131,8 @@ fn ranks_obey_only_their_own_job(lab: &Lab) {
     let Slurm { cluster, admin, srun } = Slurm::start(lab, 1..=2);
     let job = srun.start("-w node[1-2] --job-name own lnet survey --size 64K --duration 1m");
     let rank = format!("{}-10.81.0.2@tcp", cluster.port(2, 60));
+    // A rank listens before it answers selftest requests.
+    carries(&cluster.nodes[&2], "ens2", 1);
     // Another host of the subnet, and other processes on the job's own hosts.
     for host in [&cluster.hub, &cluster.nodes[&1], &cluster.nodes[&2]] {
         let selftest = format!("lnet selftest --to {rank} --test ping --duration 100ms --force");
