@@ -9,6 +9,7 @@
 here=$(dirname "$(realpath "$0")")
 if ! declare -F barrier >/dev/null; then
     : "${LUSTRE_BUILD:?name a Lustre tree}"
+    hash jq tcpdump tshark || exit 2
     exec "$here/../rdma-lab" -n 3 -t 1500 "$here/kernel.sh" "$(realpath "$LUSTRE_BUILD")" "$(realpath "$1")" "${@:2}"
 fi
 export LUSTRE_BUILD=$1

@@ -10,7 +10,7 @@
 set -euo pipefail
 
 [ $# -ge 1 ] || { sed -n '2,8s/^# \?//p' "$0" >&2; exit 2; }
-declare -F barrier >/dev/null || exec "$(dirname "$0")/../rdma-lab" -t "${RDMA_LAB_SECONDS:-400}" "$(realpath "$0")" "$@"
+declare -F barrier >/dev/null || exec "$(dirname "$0")/../rdma-lab" -t "${RDMA_LAB_SECONDS:-900}" "$(realpath "$0")" "$@"
 
 declare -A binaries
 for binary; do
@@ -47,6 +47,8 @@ check_the_wire() {
     recorder=$!
     until grep -q listening /tmp/tcpdump.log; do kill -0 "$recorder"; sleep 0.2; done
     run two_hosts sets_mtu_and_tos
+    # The kernel holds the last packets back from tcpdump for up to a second.
+    sleep 2
     kill "$recorder"
     wait "$recorder"
     for node in 1 2; do

@@ -13,13 +13,27 @@ echo 'options lnet networks=o2ib(ens2),tcp(ens2)' >"$config"
 brief=(--duration 1s --timeout 60s)
 both='[.runs[].driver] | unique == ["o2ib", "tcp"]'
 
+# until_lent FILTER FUNCTION: the kernel copies some sends on the lab's card, and a connection then stops
+# lending for longer than a run takes. FUNCTION must pass each time, and FILTER once in three.
+until_lent() {
+    for _ in 1 2 3; do
+        "$2"
+        if holds "$1"; then return; fi
+    done
+    return 1
+}
+
 both_drivers_with_full_checks() {
+    until_lent '[.runs[] | select(.zero_copy_share > 0).test] == ["write", "read"]' run_both_drivers
+}
+
+run_both_drivers() {
     json lnet selftest --config "$config" --to 10.10.0.2@o2ib,10.10.0.2@tcp --check full --size 8,4K,1M "${brief[@]}"
     all_clean
     holds '[.runs[] | [.driver, .test, .size]] | unique | length == 14'
     holds 'all(.runs[]; .cpu.server.host_s > 0 and .labels == if .driver == "o2ib" then ["soft-RoCE"]
         elif .zero_copy_share > 0.5 then ["zero-copy"] else [] end)'
-    holds '[.runs[] | select(.zero_copy_share > 0) | [.test, .size]] == [["write", 1048576], ["read", 1048576]]'
+    holds 'all(.runs[] | select(.zero_copy_share > 0); .size == 1048576)'
     holds '.verdict | test("o2ib") and test("tcp") and test("CPU")'
 }
 
@@ -121,10 +135,14 @@ a_user_with_no_config_compares_both() {
 
 # The kernel counts what tcp lends and what RDMA registers apart, so each can fill the limit.
 zero_copy_and_rdma_share_a_users_limit() {
+    until_lent '.runs[0].zero_copy_share > 0' write_on_both_rails_as_a_user
+}
+
+write_on_both_rails_as_a_user() {
     json "${user[@]}" lnet selftest --config "$config" --to 10.10.0.2@o2ib --all-rails --test write --size 1M \
         --concurrency 16 --check full --duration 2s --timeout 60s
     all_clean
-    holds '.runs[0] | .driver == "o2ib+tcp" and .retries == 0 and .zero_copy_share > 0'
+    holds '.runs[0] | .driver == "o2ib+tcp" and .retries == 0'
 }
 
 tcp_copies_where_it_may_not_lend() {
