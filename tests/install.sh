@@ -5,6 +5,7 @@
 #
 # With --quick it builds without optimisation, with the locked dependencies, in the checkout's own
 # target directory. Without, it builds in release from nothing, with the newest dependencies.
+# The compiler yields to other tests, but the programs that it builds have timeouts, so they do not.
 # shellcheck disable=SC2317 source=tests/lib.sh
 . "$(dirname "$0")/lib.sh"
 checkout=$(realpath "$(dirname "$0")/..")
@@ -36,7 +37,7 @@ runs_the_selftest() {
 }
 
 installs_from_git() {
-    cargo install "${install[@]}" --root "$scratch/from-git" --git "file://$repository" lnet
+    nice -n 19 cargo install "${install[@]}" --root "$scratch/from-git" --git "file://$repository" lnet
     runs_the_selftest "$scratch/from-git"
 }
 
@@ -60,7 +61,7 @@ installs_from_packages() {
     done
     cd lnet-[0-9]*
     cargo update --workspace
-    cargo install "${install[@]}" --root "$scratch/from-packages" --path .
+    nice -n 19 cargo install "${install[@]}" --root "$scratch/from-packages" --path .
     runs_the_selftest "$scratch/from-packages"
 }
 
@@ -76,7 +77,7 @@ a_new_crate_runs_the_readme_example() {
     [ "$(wc -l <src/main.rs)" -le 40 ]
     readme_block toml | sed -E "/^\[dependencies\]/d; s|git = \"[^\"]*\"|git = \"file://$repository\"|" >>Cargo.toml
     [ -z "$quick" ] || cp "$repository/Cargo.lock" .
-    cargo build
+    nice -n 19 cargo build
     timeout 60 cargo run
     cargo tree --prefix none >"$scratch/tree"
     grep "^lnet v.*(file://$repository" "$scratch/tree"
