@@ -7,8 +7,6 @@
 # callgrind counts user-space instructions, system calls and allocations in a short run and a long
 # one. Their difference leaves out the start and the end, and keeps the timers. Reading the clock
 # is a system call only under valgrind, so it does not count as one.
-# The machine must be idle. Beside another process, even one at nice 19, the scheduler can switch between
-# the two ends at each wake-up. Batches are then smaller, and take several times as many system calls.
 # Needs Debian's: jq valgrind
 # shellcheck disable=SC2317 source=tests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -24,11 +22,26 @@ else
 fi
 callgrind=(valgrind --quiet --tool=callgrind --collect-systime=yes --compress-strings=no)
 
+# in_turns COMMAND...: it and the server never run at the same time. Left to itself, the scheduler
+# sometimes switches between them at each wake-up. Batches then shrink, and take many more system calls.
+in_turns() {
+    "$@" &
+    local running=$! stopped=$server client=$!
+    while kill -STOP "$stopped" && kill -CONT "$running"; do
+        sleep 0.01
+        read -r running stopped <<<"$stopped $running"
+    done
+    kill -CONT "$server"
+    wait "$client"
+}
+
 # count SECONDS TEST SIZE CONCURRENCY: prints the totals of both ends as JSON.
 count() {
-    local pid=$((13000 + RANDOM % 19000))
+    local pid=$((13000 + RANDOM % 19000)) turns=()
+    # Few operations in flight would end long before a turn does.
+    [ "$4" -lt 256 ] || turns=(in_turns)
     serve "${callgrind[@]}" --callgrind-out-file="$scratch/server" lnet serve --networks "$networks" --pid $pid
-    json "${callgrind[@]}" --callgrind-out-file="$scratch/client" lnet selftest --networks "$networks" --to "$pid-$nid" \
+    json "${turns[@]}" "${callgrind[@]}" --callgrind-out-file="$scratch/client" lnet selftest --networks "$networks" --to "$pid-$nid" \
         --duration "$1" --test "$2" --size "$3" --concurrency "$4" --warm-up 0 --timeout 60 2>/dev/null
     all_clean
     stop_server
@@ -90,7 +103,7 @@ if [ "${2:-tcp}" = o2ib ]; then
     check costs read 64K 8 17000 10 1
     check costs read 1M 8 17000 10 1
 else
-    # At most a quarter above the counts of CI's build, which has no link-time optimisation.
+    # The instructions are at most a quarter above those of CI's build, which has no link-time optimisation.
     check costs ping 1 1 8400 3.5 0.1
     check costs ping 1 256 3200 0.2 0.1
     check costs write 4K 256 9800 0.42 0.1
